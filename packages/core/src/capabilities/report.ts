@@ -1,0 +1,104 @@
+import { CorruptError, MaintenanceError, messageOf, quote } from '../errors.js'
+import type { Member } from '../stack/member.js'
+import { type Place, findingAtTop } from '../stack/walk.js'
+import type { Finding, Report } from './capabilities.js'
+import type { Outcome } from './job.js'
+
+/** What one store's job adds to a report. */
+interface Share {
+  place: Place
+  ms: number
+  freedBytes: number
+  /** The job threw, or left damage. */
+  failed: boolean
+}
+
+const PROBLEMS_IN_MESSAGE = 5
+
+/** Gathers the outcomes of one run of a helper. */
+export class ReportBuilder {
+  readonly report: Report = { ran: [], skipped: [], findings: [], freedBytes: 0 }
+  readonly shares: Share[] = []
+  readonly #places: Map<Member, Place>
+  readonly #done = new Set<Member>()
+  readonly #thrown: { path: string; error: unknown }[] = []
+
+  constructor(places: readonly Place[]) {
+    this.#places = new Map(places.map((place) => [place.member, place]))
+  }
+
+  /** Whether the store's job has run, be it at a parent's request. */
+  hasRun(member: Member): boolean {
+    return this.#done.has(member)
+  }
+
+  skip(place: Place, reason: string): void {
+    this.report.skipped.push({ path: place.path, reason })
+  }
+
+  add(place: Place, outcome: Outcome): void {
+    const { findings, freedBytes } = this.report
+    const before = findings.length
+    this.#include(outcome, true, true)
+    if (outcome.failure) {
+      const { error } = outcome.failure
+      // A nested helper's damage is among the findings already.
+      const errors =
+        error instanceof MaintenanceError ? error.errors.filter((each) => !damage.has(each as object)) : [error]
+      for (const each of errors) this.#thrown.push({ path: place.path, error: each })
+      if (errors.length === 0 && findings.slice(before).every(isRepaired))
+        this.#thrown.push({ path: place.path, error })
+    }
+    this.shares.push({
+      place,
+      ms: outcome.ms,
+      freedBytes: this.report.freedBytes - freedBytes,
+      failed: outcome.failure !== undefined || !findings.slice(before).every(isRepaired),
+    })
+  }
+
+  /** The report, unless a job threw or, outside a dry run, damage is left. */
+  finish(name: string, dryRun: boolean): Report {
+    const left = dryRun ? [] : this.report.findings.filter((finding) => !finding.repaired)
+    if (this.#thrown.length === 0 && left.length === 0) return this.report
+
+    const errors = this.#thrown.map(({ error }) => error)
+    const paths = new Set<string>()
+    for (const finding of left) {
+      if (paths.has(finding.path)) continue
+      paths.add(finding.path)
+      const error = new CorruptError(describe(finding))
+      damage.add(error)
+      errors.push(error)
+    }
+    const problems = [...this.#thrown.map(({ path, error }) => `${path}: ${messageOf(error)}`), ...left.map(describe)]
+    const more = problems.splice(PROBLEMS_IN_MESSAGE).length
+    if (more > 0) problems.push(`... and ${more} more, in the report.`)
+    throw new MaintenanceError(`${name} failed. ${problems.join('\n')}`, this.report, errors)
+  }
+
+  /** A job that ran its children's answers for them: what it returns stands for theirs, and what it omits does not. */
+  #include({ member, ms, result, beneath }: Outcome, countFindings: boolean, countFreed: boolean): void {
+    const place = this.#places.get(member)
+    if (!place) return
+    const { report } = this
+    this.#done.add(member)
+    report.ran.push({ path: place.path, type: member.store.traits.type, ms, result })
+    if (countFindings) for (const finding of result.findings ?? []) report.findings.push(findingAtTop(place, finding))
+    if (countFreed) report.freedBytes += result.freedBytes ?? 0
+    for (const outcome of beneath) {
+      this.#include(outcome, countFindings && !result.findings, countFreed && result.freedBytes === undefined)
+    }
+  }
+}
+
+/** The errors that stand for findings, as against those that a job threw. */
+const damage = new WeakSet<object>()
+
+function isRepaired(finding: Finding): boolean {
+  return finding.repaired
+}
+
+function describe({ path, message, key }: Finding & { path: string }): string {
+  return `${path}: ${key === undefined || message.includes(quote(key)) ? '' : `key ${quote(key)}: `}${message}`
+}

@@ -1,0 +1,117 @@
+import { hasMethod } from '../capabilities/capabilities.js'
+import { JOB_NAMES, lockedJob } from '../capabilities/job.js'
+import { Member, memberOf } from '../stack/member.js'
+import { checkOptions, checkType } from './arguments.js'
+import type { Calls } from './calls.js'
+import type {
+  BatchOptions,
+  CallOptions,
+  Datastore,
+  Entry,
+  OpenOptions,
+  Operation,
+  Query,
+  Range,
+  ReadOptions,
+  Results,
+  Traits,
+  WriteOptions,
+} from './datastore.js'
+import { GatedCalls } from './gated-calls.js'
+import { Lifecycle, type LifecycleSteps } from './lifecycle.js'
+import { queryEntries, queryKeys } from './query.js'
+
+export const connect = Symbol('cairnstore.connect')
+
+/** What back ends and wrappers have in common: the gate, the lifecycle, queries, and the lock around their jobs. */
+export abstract class AbstractDatastore implements Datastore {
+  abstract readonly traits: Traits
+
+  readonly #calls: GatedCalls
+  readonly #lifecycle: Lifecycle
+
+  /** @internal */
+  constructor(children: readonly Datastore[], steps: LifecycleSteps) {
+    const member = new Member(
+      this,
+      children.map((child) => memberOf(child)),
+    )
+    this.#lifecycle = member.lifecycle = new Lifecycle(member, steps)
+    this.#calls = new GatedCalls(member, children[0] as Calls)
+
+    // A subclass's jobs take the lock even when they are called directly, without having to mention it.
+    const prototype = Object.getPrototypeOf(this) as object
+    for (const name of JOB_NAMES) {
+      if (!hasMethod(prototype, name)) continue
+      Object.defineProperty(this, name, {
+        value: lockedJob(member, name, prototype),
+        writable: true,
+        configurable: true,
+      })
+    }
+  }
+
+  /**
+   * Says where calls go once they are through the gate. Until then, that is the first child.
+   * @internal
+   */
+  [connect](target: Calls): void {
+    this.#calls.target = target
+  }
+
+  async open(options: OpenOptions = {}): Promise<void> {
+    checkOptions(options)
+    checkType('createIfMissing', options.createIfMissing, 'boolean')
+    checkType('salvage', options.salvage, 'boolean')
+    return this.#lifecycle.open(options)
+  }
+
+  close(): Promise<void> {
+    return this.#lifecycle.close()
+  }
+
+  /** The same as `close`. */
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close()
+  }
+
+  get(key: string, options?: ReadOptions): Promise<Uint8Array | undefined> {
+    return this.#calls.get(key, options)
+  }
+
+  getMany(keys: readonly string[], options?: ReadOptions): Promise<(Uint8Array | undefined)[]> {
+    return this.#calls.getMany(keys, options)
+  }
+
+  has(key: string, options?: ReadOptions): Promise<boolean> {
+    return this.#calls.has(key, options)
+  }
+
+  put(key: string, value: Uint8Array, options?: WriteOptions): Promise<void> {
+    return this.#calls.put(key, value, options)
+  }
+
+  delete(key: string, options?: WriteOptions): Promise<void> {
+    return this.#calls.delete(key, options)
+  }
+
+  batch(operations: readonly Operation[], options?: BatchOptions): Promise<void> {
+    return this.#calls.batch(operations, options)
+  }
+
+  sync(options?: CallOptions): Promise<void> {
+    return this.#calls.sync(options)
+  }
+
+  scan(range: Range = {}, options?: ReadOptions): AsyncIterable<Entry[]> {
+    return this.#calls.scan(range, options)
+  }
+
+  query(query?: Query, options?: ReadOptions): Results<Entry> {
+    return queryEntries(this, query, options)
+  }
+
+  queryKeys(query?: Query, options?: ReadOptions): Results<string> {
+    return queryKeys(this, query, options)
+  }
+}

@@ -1,0 +1,146 @@
+/** What a store promises. A stack's traits hold for every key in it. */
+export interface Traits {
+  /** A short name for the kind of store, such as `level` or `mount`. */
+  readonly type: string
+  /** Every batch is all or nothing, also across a crash. */
+  readonly atomicBatch: boolean
+  /** A write that resolved survives the death of the process, and after `sync` the machine's. */
+  readonly durable: boolean
+  /** The longest key, in UTF-8 bytes, with its leading `/`. */
+  readonly maxKeyBytes: number
+  /** The largest value. */
+  readonly maxValueBytes: number
+}
+
+/** What every call takes. A wrapper passes on the options that it got: they carry more than is listed. */
+export interface CallOptions {
+  /** Aborts the call, which then rejects with the signal's reason. An aborted write may have been applied. */
+  signal?: AbortSignal | undefined
+}
+
+/** Options of `open`. */
+export interface OpenOptions extends CallOptions {
+  /** Create the store if there is none. Default: true. */
+  createIfMissing?: boolean | undefined
+  /** Open a damaged store by giving up what cannot be read. The damaged files are kept aside. */
+  salvage?: boolean | undefined
+}
+
+/** Options of reads. */
+export interface ReadOptions extends CallOptions {
+  /** Set on reads made through a snapshot. A wrapper that keeps read results bypasses them then. */
+  snapshot?: object | undefined
+}
+
+/** Options of writes. */
+export interface WriteOptions extends CallOptions {
+  /** The write is on stable storage before the promise resolves. */
+  sync?: boolean | undefined
+  /** How long the keys live. `UnsupportedError` unless an `ExpiringDatastore` lies on their way. */
+  ttlMs?: number | undefined
+}
+
+/** Options of `batch`. */
+export interface BatchOptions extends WriteOptions {
+  /** All or nothing, or `UnsupportedError` before anything is written. */
+  atomic?: boolean | undefined
+  /** Write only if these keys hold these values, checked and written as one step. Else `ConflictError`. */
+  expect?: readonly Expectation[] | undefined
+}
+
+/** A condition of a batch. */
+export interface Expectation<T = Uint8Array> {
+  key: string
+  /** `undefined`: the key is absent. */
+  value: T | undefined
+}
+
+/** One step of a batch. */
+export type Operation<T = Uint8Array> = { type: 'put'; key: string; value: T } | { type: 'delete'; key: string }
+
+/** A key with its value. */
+export interface Entry<T = Uint8Array> {
+  key: string
+  value: T
+}
+
+/** A span of keys in UTF-8 byte order. Bounds are plain strings, compared as given. */
+export interface Range {
+  gte?: string | undefined
+  lt?: string | undefined
+  reverse?: boolean | undefined
+  /** False: any order will do. */
+  ordered?: boolean | undefined
+  /** True: the values are not needed, and may be left empty. */
+  keysOnly?: boolean | undefined
+  /** At most this many entries. */
+  limit?: number | undefined
+}
+
+/** What to list. Steps apply in this order: range, filter, offset, limit. */
+export interface Query<T = Uint8Array> {
+  /** `/a` selects `/a/x`; never `/a` or `/ab`. */
+  prefix?: string | undefined
+  gt?: string | undefined
+  gte?: string | undefined
+  lt?: string | undefined
+  lte?: string | undefined
+  reverse?: boolean | undefined
+  /** False: any order will do, which is cheaper on flatfs. */
+  ordered?: boolean | undefined
+  filter?: ((entry: Entry<T>) => boolean) | undefined
+  offset?: number | undefined
+  limit?: number | undefined
+}
+
+/** The answer to a query. Each iteration runs the query anew. */
+export interface Results<T> extends AsyncIterable<T> {
+  toArray(): Promise<T[]>
+}
+
+/**
+ * A map from path-like keys to bytes.
+ *
+ * A key gets a leading `/` if it has none, and loses trailing ones. Nothing else in it is interpreted.
+ *
+ * Calls on one key take effect in call order, awaited or not. A caller may reuse its buffer as soon as a write
+ * returns, and may change a value that it got.
+ */
+export interface Datastore extends AsyncDisposable {
+  readonly traits: Traits
+
+  /** Opens the store and all beneath it. A store that was never opened is opened by its first call. */
+  open(options?: OpenOptions): Promise<void>
+
+  /** Lets calls in flight finish, and aborts and awaits maintenance. Later calls are `ClosedError`. */
+  close(): Promise<void>
+
+  /** The key's value, or `undefined` if it is absent. */
+  get(key: string, options?: ReadOptions): Promise<Uint8Array | undefined>
+
+  /** One result for each key, in their order. */
+  getMany(keys: readonly string[], options?: ReadOptions): Promise<(Uint8Array | undefined)[]>
+
+  has(key: string, options?: ReadOptions): Promise<boolean>
+
+  put(key: string, value: Uint8Array, options?: WriteOptions): Promise<void>
+
+  /** Deleting an absent key is no error. */
+  delete(key: string, options?: WriteOptions): Promise<void>
+
+  /** Applies the operations in order. The batch is validated whole before any of it is written. */
+  batch(operations: readonly Operation[], options?: BatchOptions): Promise<void>
+
+  /** Puts every earlier write on stable storage. */
+  sync(options?: CallOptions): Promise<void>
+
+  /**
+   * Lists a range in chunks. It starts at its first `next()` and sees every write that had resolved by then. A key
+   * that nobody touches meanwhile appears exactly once. A scan cut by `close` rejects with `ClosedError`.
+   */
+  scan(range: Range, options?: ReadOptions): AsyncIterable<Entry[]>
+
+  query(query?: Query, options?: ReadOptions): Results<Entry>
+
+  queryKeys(query?: Query, options?: ReadOptions): Results<string>
+}

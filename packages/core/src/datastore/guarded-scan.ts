@@ -1,0 +1,51 @@
+import { breathe } from '../async/pace.js'
+import type { Member } from '../stack/member.js'
+import { checkOptions, checkRange } from './arguments.js'
+import type { Calls } from './calls.js'
+import type { Entry, Range, ReadOptions } from './datastore.js'
+
+/**
+ * A scan in which each chunk is one call at the store's gate. Between chunks it holds nothing, so one that is left
+ * open blocks neither a job nor `close`. It also keeps to the range's limit, which the source may ignore.
+ */
+export async function* guardedScan(
+  member: Member,
+  source: Pick<Calls, 'scan'>,
+  range: Range,
+  options: ReadOptions | undefined,
+): AsyncGenerator<Entry[], void> {
+  checkRange(range)
+  checkOptions(options)
+  const { gate, lifecycle } = member
+  let chunks: AsyncIterator<Entry[]> | undefined
+  const end = (): unknown => chunks?.return?.()
+
+  const next = (): Promise<IteratorResult<Entry[]>> => {
+    if (!chunks) {
+      chunks = source.scan(range, options)[Symbol.asyncIterator]()
+      lifecycle?.closers.add(end)
+    } else if (lifecycle && !lifecycle.closers.has(end)) {
+      // The store was closed and opened again. The ended source would now say "done".
+      throw lifecycle.closedError()
+    }
+    return chunks.next()
+  }
+
+  let wanted = range.limit ?? Infinity
+  try {
+    for (;;) {
+      const step = await (gate.clear ? gate.count(next) : gate.admit(options, () => gate.count(next)))
+      options?.signal?.throwIfAborted()
+      if (step.done) return
+      const chunk = step.value.length > wanted ? step.value.slice(0, wanted) : step.value
+      wanted -= chunk.length
+      if (chunk.length > 0) yield chunk
+      if (wanted === 0) return
+      const turn = breathe()
+      if (turn) await turn
+      options?.signal?.throwIfAborted()
+    }
+  } finally {
+    if (lifecycle?.closers.delete(end) ?? true) await gate.count(end)
+  }
+}

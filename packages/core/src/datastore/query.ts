@@ -1,0 +1,145 @@
+import { ignore } from '../async/promises.js'
+import { checkBound, checkCount, checkObject, checkType } from './arguments.js'
+import type { Datastore, Entry, Query, Range, ReadOptions, Results } from './datastore.js'
+import { normalizePrefix } from './keys.js'
+import { boundsOfPrefix, intersect, successor } from './ranges.js'
+
+type Scannable = Pick<Datastore, 'scan'>
+
+export function queryEntries(store: Scannable, query: Query = {}, options?: ReadOptions): Results<Entry> {
+  return resultsOf(
+    () => select(store, query, false, options),
+    (entry) => entry,
+    options,
+  )
+}
+
+export function queryKeys(store: Scannable, query: Query = {}, options?: ReadOptions): Results<string> {
+  return resultsOf(
+    () => select(store, query, true, options),
+    (entry) => entry.key,
+    options,
+  )
+}
+
+/** The range that holds a query's answer, before its filter, offset and limit. Throws for a bad query. */
+export function rangeOfQuery<T>(query: Query<T>): Range {
+  checkObject('query', query)
+  const { prefix, gt, gte, lt, lte, reverse, ordered } = query
+  checkType('prefix', prefix, 'string')
+  checkBound('gt', gt)
+  checkBound('gte', gte)
+  checkBound('lt', lt)
+  checkBound('lte', lte)
+  checkType('filter', query.filter, 'function')
+  checkCount('offset', query.offset)
+  checkCount('limit', query.limit)
+
+  let bounds = intersect(
+    { gte, lt },
+    { gte: gt === undefined ? undefined : successor(gt), lt: lte === undefined ? undefined : successor(lte) },
+  )
+  if (prefix !== undefined) bounds = intersect(bounds, boundsOfPrefix(normalizePrefix(prefix)))
+  return { gte: bounds.gte, lt: bounds.lt, reverse, ordered }
+}
+
+async function* select(
+  store: Scannable,
+  query: Query,
+  keysOnly: boolean,
+  options: ReadOptions | undefined,
+): AsyncGenerator<Entry[], void> {
+  const range = rangeOfQuery(query)
+  const { filter } = query
+  let { offset: toSkip = 0, limit: wanted = Infinity } = query
+  if (wanted === 0) range.limit = 0
+  else if (!filter && toSkip + wanted < Infinity) range.limit = toSkip + wanted
+  if (keysOnly && !filter) range.keysOnly = true
+
+  for await (const chunk of store.scan(range, options)) {
+    let selected = chunk
+    if (filter || toSkip > 0 || chunk.length > wanted) {
+      selected = []
+      for (const entry of chunk) {
+        if (selected.length === wanted) break
+        if (filter && !filter(entry)) continue
+        if (toSkip > 0) toSkip--
+        else selected.push(entry)
+      }
+    }
+    wanted -= selected.length
+    if (selected.length > 0) yield selected
+    if (wanted === 0) return
+  }
+}
+
+/** Results that give `pick` of each item in the chunks that `start` lists. */
+export function resultsOf<Item, T>(
+  start: () => AsyncGenerator<Item[], void>,
+  pick: (item: Item) => T,
+  options: ReadOptions | undefined,
+): Results<T> {
+  return {
+    [Symbol.asyncIterator]: () => new Unchunked(start(), pick, options?.signal),
+    async toArray(): Promise<T[]> {
+      const all: T[] = []
+      for await (const chunk of start()) for (const item of chunk) all.push(pick(item))
+      return all
+    },
+  }
+}
+
+/** Hands out chunks item by item. An async generator would take three times as long over it. */
+class Unchunked<Item, T> implements AsyncIterableIterator<T, undefined> {
+  readonly #chunks: AsyncGenerator<Item[], void>
+  readonly #pick: (item: Item) => T
+  readonly #signal: AbortSignal | undefined
+  #chunk: Item[] = []
+  #index = 0
+  #refill: Promise<unknown> | undefined
+
+  constructor(chunks: AsyncGenerator<Item[], void>, pick: (item: Item) => T, signal: AbortSignal | undefined) {
+    this.#chunks = chunks
+    this.#pick = pick
+    this.#signal = signal
+  }
+
+  next(): Promise<IteratorResult<T, undefined>> {
+    if (this.#refill) return this.#refill.then(() => this.next())
+    if (this.#index < this.#chunk.length && !this.#signal?.aborted) return Promise.resolve(this.#take())
+    const step = this.#nextChunk()
+    this.#refill = step.catch(ignore)
+    return step
+  }
+
+  async return(): Promise<IteratorResult<T, undefined>> {
+    await this.#chunks.return()
+    this.#chunk = []
+    return { done: true, value: undefined }
+  }
+
+  [Symbol.asyncIterator](): this {
+    return this
+  }
+
+  #take(): IteratorResult<T, undefined> {
+    return { done: false, value: this.#pick(this.#chunk[this.#index++] as Item) }
+  }
+
+  async #nextChunk(): Promise<IteratorResult<T, undefined>> {
+    try {
+      if (this.#signal?.aborted) {
+        await this.return()
+        throw this.#signal.reason
+      }
+      let step = await this.#chunks.next()
+      while (!step.done && step.value.length === 0) step = await this.#chunks.next()
+      if (step.done) return { done: true, value: undefined }
+      this.#chunk = step.value
+      this.#index = 0
+      return this.#take()
+    } finally {
+      this.#refill = undefined
+    }
+  }
+}

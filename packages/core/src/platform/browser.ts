@@ -1,0 +1,26 @@
+// A browser cannot follow a context across an await, so there a job must pass its options on.
+
+export function currentContext(): object | undefined {
+  return undefined
+}
+
+export function runInContext<T>(_context: object, fn: () => Promise<T>): Promise<T> {
+  return fn()
+}
+
+export function runOutsideContext<T>(fn: () => T): T {
+  return fn()
+}
+
+/** Resolves once timers and I/O have had a turn. Unlike a timer, a message is not slowed in a hidden tab. */
+export function nextTurn(): Promise<void> {
+  return new Promise((resolve) => {
+    const { port1, port2 } = new MessageChannel()
+    port1.addEventListener('message', () => {
+      port1.close()
+      resolve()
+    })
+    port1.start()
+    port2.postMessage(undefined)
+  })
+}

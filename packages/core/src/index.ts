@@ -65,6 +65,7 @@ export { exclusive } from './lock/lock.js'
 
 export { type SnapshotOptions, snapshot } from './snapshots/snapshot.js'
 export type { Transaction } from './transactions/pending-writes.js'
+export { transaction } from './transactions/transaction.js'
 
 export { WrappingDatastore } from './wrappers/wrapping-datastore.js'
 export { TransformingDatastore } from './wrappers/transforming-datastore.js'

@@ -7,11 +7,17 @@ import { boundsOfPrefix, intersect, successor } from './ranges.js'
 type Scannable = Pick<Datastore, 'scan'>
 
 export function queryEntries(store: Scannable, query: Query = {}, options?: ReadOptions): Results<Entry> {
-  return resultsOf(
-    () => select(store, query, false, options),
-    (entry) => entry,
-    options,
-  )
+  return queryMapped(store, query, options, (entry) => entry)
+}
+
+/** Gives `map` of each entry, as it is asked for. */
+export function queryMapped<T>(
+  store: Scannable,
+  query: Query,
+  options: ReadOptions | undefined,
+  map: (entry: Entry) => T,
+): Results<T> {
+  return resultsOf(() => select(store, query, false, options), map, options)
 }
 
 export function queryKeys(store: Scannable, query: Query = {}, options?: ReadOptions): Results<string> {
@@ -74,7 +80,7 @@ async function* select(
 }
 
 /** Results that give `pick` of each item in the chunks that `start` lists. */
-export function resultsOf<Item, T>(
+function resultsOf<Item, T>(
   start: () => AsyncGenerator<Item[], void>,
   pick: (item: Item) => T,
   options: ReadOptions | undefined,
@@ -106,7 +112,13 @@ class Unchunked<Item, T> implements AsyncIterableIterator<T, undefined> {
 
   next(): Promise<IteratorResult<T, undefined>> {
     if (this.#refill) return this.#refill.then(() => this.next())
-    if (this.#index < this.#chunk.length && !this.#signal?.aborted) return Promise.resolve(this.#take())
+    if (this.#index < this.#chunk.length && !this.#signal?.aborted) {
+      try {
+        return Promise.resolve(this.#take())
+      } catch (error) {
+        return this.#fail(error)
+      }
+    }
     const step = this.#nextChunk()
     this.#refill = step.catch(ignore)
     return step
@@ -126,18 +138,23 @@ class Unchunked<Item, T> implements AsyncIterableIterator<T, undefined> {
     return { done: false, value: this.#pick(this.#chunk[this.#index++] as Item) }
   }
 
+  /** A loop does not end an iterator that throws, so this one ends its scan itself. */
+  async #fail(error: unknown): Promise<never> {
+    await this.return()
+    throw error
+  }
+
   async #nextChunk(): Promise<IteratorResult<T, undefined>> {
     try {
-      if (this.#signal?.aborted) {
-        await this.return()
-        throw this.#signal.reason
-      }
+      this.#signal?.throwIfAborted()
       let step = await this.#chunks.next()
       while (!step.done && step.value.length === 0) step = await this.#chunks.next()
       if (step.done) return { done: true, value: undefined }
       this.#chunk = step.value
       this.#index = 0
       return this.#take()
+    } catch (error) {
+      return await this.#fail(error)
     } finally {
       this.#refill = undefined
     }

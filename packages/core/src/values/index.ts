@@ -1,1 +1,3 @@
-export {}
+export { type ClearOptions, clear } from './clear.js'
+export { type Codec, json, text } from './codecs.js'
+export { type TypedDatastore, typed } from './typed.js'

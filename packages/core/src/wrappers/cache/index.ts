@@ -1,1 +1,1 @@
-export {}
+export { CacheDatastore, type CacheOptions, type CacheStats } from './cache-datastore.js'

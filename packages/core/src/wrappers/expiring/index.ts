@@ -1,1 +1,1 @@
-export {}
+export { ExpiringDatastore, type ExpiringOptions } from './expiring-datastore.js'

@@ -1,0 +1,102 @@
+import { runInContext } from '#platform'
+import { abortable } from '../async/abort.js'
+import { type Awaitable, ignore } from '../async/promises.js'
+import { checkOptions, invalid } from '../datastore/arguments.js'
+import { CallOrder } from '../datastore/call-order.js'
+import { keysOf, sameValue } from '../datastore/calls.js'
+import type { CallOptions, Datastore, Expectation, WriteOptions } from '../datastore/datastore.js'
+import { ConflictError } from '../errors.js'
+import { holdGates } from '../lock/lock.js'
+import { Pass, passOf } from '../lock/pass.js'
+import { checkHonoured } from '../stack/hand-written.js'
+import { type Member, memberOf } from '../stack/member.js'
+import { PendingWrites, type Transaction } from './pending-writes.js'
+
+/** After this many conflicts, plain writes are at fault, which take no turns. They then have to wait. */
+const CONFLICTS_BEFORE_QUIET = 16
+
+/** For each store, the turns of the transactions that have met a conflict. */
+const retries = new WeakMap<Member, CallOrder>()
+
+/** What one run of the function came to: its result, or the keys that it must try again for. */
+type Attempt<T> = { result: T } | { contested: string[] }
+
+/** `transaction` on bytes. */
+export async function runTransaction<T>(
+  store: Datastore,
+  fn: (tx: Transaction) => Awaitable<T>,
+  options: WriteOptions = {},
+): Promise<T> {
+  const member = memberOf(store)
+  if (typeof fn !== 'function') throw invalid('fn', 'a function', fn)
+  checkOptions(options)
+  const turns = retries.get(member) ?? new CallOrder()
+  retries.set(member, turns)
+
+  // A newcomer must not overtake those that wait for the same keys, or they might never finish.
+  let attempt = await tryOnce(store, fn, options, (key) => turns.isWriting(key))
+  for (let conflicts = 1; 'contested' in attempt; conflicts++) {
+    const turn = Promise.resolve(turns.beforeWrite(attempt.contested))
+    const endTurn = turns.addWrite(attempt.contested)
+    try {
+      await abortable(turn, options.signal)
+      attempt = await (conflicts < CONFLICTS_BEFORE_QUIET
+        ? tryOnce(store, fn, options)
+        : tryInQuiet(store, fn, options))
+    } finally {
+      turn.then(endTurn, ignore)
+    }
+  }
+  return attempt.result
+}
+
+async function tryOnce<T>(
+  store: Datastore,
+  fn: (tx: Transaction) => Awaitable<T>,
+  options: WriteOptions,
+  isSpokenFor: (key: string) => boolean = () => false,
+): Promise<Attempt<T>> {
+  options.signal?.throwIfAborted()
+  const readOptions = { ...options, ttlMs: undefined }
+  const pending = new PendingWrites(store, readOptions)
+  const [outcome] = await Promise.allSettled([abortable((async () => fn(pending.tx))(), options.signal)])
+  pending.end()
+  options.signal?.throwIfAborted()
+  const expect = await pending.expectations()
+  const operations = outcome.status === 'fulfilled' ? pending.operations() : []
+  const again = { contested: keysOf([...operations, ...expect]) }
+
+  if (operations.length === 0) {
+    // A result, or an error, that rests on reads which never held together is none.
+    if (!(await stillHold(store, expect, readOptions))) return again
+  } else {
+    if (keysOf(operations).some(isSpokenFor)) return again
+    const commit = { ...options, expect, atomic: operations.length > 1 }
+    checkHonoured(store, commit)
+    try {
+      await store.batch(operations, commit)
+    } catch (error) {
+      if (error instanceof ConflictError && expect.length > 0) return again
+      throw error
+    }
+  }
+  if (outcome.status === 'rejected') throw outcome.reason
+  return { result: outcome.value }
+}
+
+function tryInQuiet<T>(
+  store: Datastore,
+  fn: (tx: Transaction) => Awaitable<T>,
+  options: WriteOptions,
+): Promise<Attempt<T>> {
+  const pass = new Pass(passOf(options))
+  return holdGates(memberOf(store).subtree(), pass, options.signal, () =>
+    runInContext(pass, () => tryOnce(store, fn, pass.stamp(options))),
+  )
+}
+
+async function stillHold(store: Datastore, reads: readonly Expectation[], options: CallOptions): Promise<boolean> {
+  if (reads.length < 2) return true
+  const values = await store.getMany(keysOf(reads), options)
+  return reads.every(({ value }, index) => sameValue(value, values[index]))
+}

@@ -1,0 +1,33 @@
+import { checkOptions, checkStore } from '../datastore/arguments.js'
+import type { CallOptions, Datastore } from '../datastore/datastore.js'
+import { rangeOfQuery } from '../datastore/query.js'
+import { InvalidArgumentError, quote } from '../errors.js'
+
+/** Options of `clear`. */
+export interface ClearOptions extends CallOptions {
+  /** Only the keys beneath it, as in a query. Default: all. */
+  prefix?: string | undefined
+}
+
+const KEYS_PER_BATCH = 1000
+const QUERY_FIELDS = ['gt', 'gte', 'lt', 'lte', 'filter', 'offset', 'limit']
+
+/** Deletes every key, or those beneath a prefix, in batches. Resolves with their number. It is not atomic. */
+export async function clear(store: Datastore, options: ClearOptions = {}): Promise<number> {
+  checkStore('The store', store)
+  checkOptions(options)
+  // To ignore one of these would delete more than was meant.
+  const unknown = QUERY_FIELDS.find((field) => field in options)
+  if (unknown) throw new InvalidArgumentError(`clear takes a prefix, but no ${quote(unknown)}. Nothing was deleted.`)
+
+  const { prefix, ...passed } = options
+  let deleted = 0
+  for await (const chunk of store.scan({ ...rangeOfQuery({ prefix, ordered: false }), keysOnly: true }, passed)) {
+    for (let start = 0; start < chunk.length; start += KEYS_PER_BATCH) {
+      const operations = chunk.slice(start, start + KEYS_PER_BATCH).map(({ key }) => ({ type: 'delete' as const, key }))
+      await store.batch(operations, passed)
+    }
+    deleted += chunk.length
+  }
+  return deleted
+}

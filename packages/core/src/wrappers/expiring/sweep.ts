@@ -1,0 +1,56 @@
+import pLimit from 'p-limit'
+import { allFinished } from '../../async/promises.js'
+import type { Finding, JobOptions, JobResult } from '../../capabilities/capabilities.js'
+import { sameValue } from '../../datastore/calls.js'
+import type { Entry } from '../../datastore/datastore.js'
+import { ConflictError, ReadOnlyError, UnsupportedError, messageOf } from '../../errors.js'
+import { pause } from '../../lock/lock.js'
+import type { WrappingDatastore } from '../wrapping-datastore.js'
+import { deadlineOf } from './format.js'
+
+const CONCURRENT_DELETES = 64
+const MAX_FINDINGS = 1000
+
+/** Deletes the expired entries in the wrapper's child, beside traffic. What it cannot read, it reports and keeps. */
+export async function sweep(wrapper: WrappingDatastore, options: JobOptions): Promise<JobResult> {
+  const limit = pLimit(CONCURRENT_DELETES)
+  const findings: Finding[] = []
+  const hasExpired = ({ key, value }: Entry): boolean => {
+    try {
+      return deadlineOf(value, key) <= Date.now()
+    } catch (error) {
+      if (findings.length < MAX_FINDINGS) findings.push({ message: messageOf(error), repaired: false, key })
+      return false
+    }
+  }
+
+  let done = 0
+  let swept = 0
+  for await (const chunk of wrapper.child.scan({ ordered: false }, options)) {
+    const deletes = chunk
+      .filter(hasExpired)
+      .map((entry) => options.dryRun === true || limit(() => deleteUnlessRenewed(wrapper, entry, options)))
+    swept += (await allFinished(deletes)).filter(Boolean).length
+    done += chunk.length
+    options.onProgress?.({ done })
+  }
+  return { findings, notes: [`${options.dryRun ? 'Would delete' : 'Deleted'} ${swept} expired of ${done} keys.`] }
+}
+
+async function deleteUnlessRenewed(wrapper: WrappingDatastore, entry: Entry, options: JobOptions): Promise<boolean> {
+  const { child } = wrapper
+  const { key } = entry
+  try {
+    await child.batch([{ type: 'delete', key }], { ...options, expect: [entry] })
+    return true
+  } catch (error) {
+    if (error instanceof ConflictError || error instanceof ReadOnlyError) return false
+    if (!(error instanceof UnsupportedError)) throw error
+  }
+  // The child has no `expect`, so renewals are held off for the moment between looking and deleting.
+  return pause(wrapper, options, async () => {
+    const unchanged = sameValue(await child.get(key, options), entry.value)
+    if (unchanged) await child.delete(key, options)
+    return unchanged
+  })
+}

@@ -1,0 +1,47 @@
+import { existsSync, readFileSync, readdirSync } from 'node:fs'
+import { dirname, join } from 'node:path'
+import { describe, expect, test } from 'vitest'
+import { blocksOf, root, runExamples, typeErrorsIn } from './support/docs.js'
+
+const docs = readdirSync(join(root, 'docs')).filter((name) => name.endsWith('.md'))
+const pages = ['README.md', ...docs.map((name) => `docs/${name}`)]
+const read = (path) => readFileSync(join(root, path), 'utf8')
+
+describe.each(pages)('%s', (page) => {
+  test('runs as it says', () => runExamples(page))
+})
+
+test('every program in the manual compiles under strict', () => {
+  expect(typeErrorsIn(pages)).toBe('')
+})
+
+test('every link leads somewhere, and the README lists every page', () => {
+  for (const page of pages) {
+    for (const [, target, anchor] of read(page).matchAll(/\]\((?!https?:)([^)#]*)#?([^)]*)\)/g)) {
+      const path = target ? join(dirname(page), target) : page
+      expect(existsSync(join(root, path)), `${page} links to ${target}`).toBe(true)
+      if (!anchor) continue
+      const headings = [...read(path).matchAll(/^#+ (.*)$/gm)]
+      const anchors = headings.map(([, title]) =>
+        title
+          .toLowerCase()
+          .replace(/[^\w -]/g, '')
+          .replaceAll(' ', '-'),
+      )
+      expect(anchors, `${page} links to ${target}#${anchor}`).toContain(anchor)
+    }
+  }
+  for (const name of docs) expect(read('README.md')).toContain(`(docs/${name})`)
+})
+
+test('CI runs the commands that the README gives for a fresh clone', () => {
+  const blocks = blocksOf('README.md').filter(({ flags }) => flags.includes('clone'))
+  const commands = blocks.flatMap(({ code }) =>
+    code
+      .replace(/ *#.*/g, '')
+      .trim()
+      .split(/\n| && /),
+  )
+  expect(commands).toContain('npm test')
+  for (const command of commands) expect(read('.ci/run').split('\n')).toContain(command)
+})

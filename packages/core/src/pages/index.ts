@@ -1,1 +1,1 @@
-export {}
+export { type Page, type PageQuery, paginate } from './paginate.js'

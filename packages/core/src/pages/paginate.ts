@@ -1,0 +1,50 @@
+import { checkObject, checkType, invalid } from '../datastore/arguments.js'
+import type { CallOptions, Entry, Query, Results } from '../datastore/datastore.js'
+import { normalizePrefix } from '../datastore/keys.js'
+import { decodeCursor, encodeCursor } from './cursor.js'
+
+/** Which page to read. All but `limit` and `cursor` stay the same from page to page. */
+export interface PageQuery<T = Uint8Array> extends CallOptions {
+  /** `/a` selects `/a/x`; never `/a` or `/ab`. */
+  prefix?: string | undefined
+  /** The most entries on the page: 1 or more. */
+  limit: number
+  reverse?: boolean | undefined
+  filter?: ((entry: Entry<T>) => boolean) | undefined
+  /** The cursor of the page before. Leave it out for the first page. */
+  cursor?: string | undefined
+}
+
+/** One page of entries. */
+export interface Page<T = Uint8Array> {
+  entries: Entry<T>[]
+  /** Gives the next page. The last page has none. */
+  cursor: string | undefined
+}
+
+/**
+ * Reads one page, in key order. Its cursor is a URL-safe string that names a key, never a position, so it survives
+ * deletes, `gc` and reopening. One that is malformed, or comes from another prefix or direction, is `CursorError`.
+ */
+export async function paginate<T = Uint8Array>(
+  store: { query(query?: Query<T>, options?: CallOptions): Results<Entry<T>> },
+  query: PageQuery<T>,
+): Promise<Page<T>> {
+  if (typeof (store as Partial<typeof store> | undefined)?.query !== 'function') {
+    throw invalid('The store', 'a Datastore', store)
+  }
+  checkObject('query', query)
+  const { prefix = '/', limit, reverse = false, filter, cursor, ...options } = query
+  checkType('prefix', prefix, 'string')
+  checkType('reverse', reverse, 'boolean')
+  if (!Number.isSafeInteger(limit) || limit < 1) throw invalid('limit', 'a whole number, 1 or more', limit)
+  const listing = { prefix: normalizePrefix(prefix), reverse }
+  const after = cursor === undefined ? undefined : decodeCursor(listing, cursor)
+
+  // One entry more tells whether this page is the last.
+  const entries = await store
+    .query({ prefix, reverse, filter, limit: limit + 1, [reverse ? 'lt' : 'gt']: after }, options)
+    .toArray()
+  const last = entries.splice(limit).length > 0 ? entries.at(-1) : undefined
+  return { entries, cursor: last && encodeCursor(listing, last.key) }
+}

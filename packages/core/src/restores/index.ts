@@ -1,0 +1,3 @@
+export { type Reach, covers, isBackEnd, reachesOf } from './reach.js'
+export { MARKER_KEY, RestoreGuard } from './restore-guard.js'
+export { checkNoUnfinishedRestore } from './unfinished.js'

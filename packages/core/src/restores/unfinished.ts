@@ -1,7 +1,7 @@
 import type { Report } from '../capabilities/capabilities.js'
 import type { CallOptions, Datastore } from '../datastore/datastore.js'
 import { boundsOfPrefix } from '../datastore/ranges.js'
-import { CorruptError, DatastoreError } from '../errors.js'
+import { CorruptError } from '../errors.js'
 import { type Member, memberOf } from '../stack/member.js'
 import { isBackEnd, reachesOf } from './reach.js'
 import { RestoreGuard } from './restore-guard.js'
@@ -11,9 +11,9 @@ export async function findUnfinishedRestores(root: Member, options: CallOptions)
   for (const member of new Set(reachesOf(root).flatMap((reach) => (isBackEnd(reach) ? [reach.member] : [])))) {
     try {
       await RestoreGuard.of(member).load(options)
-    } catch (error) {
-      // A back end that cannot be read is for its own jobs to report and repair.
-      if (options.signal?.aborted || (member.lifecycle && !(error instanceof DatastoreError))) throw error
+    } catch {
+      // A back end that cannot be read is for its own jobs to report and repair, or for a mirror to read around.
+      options.signal?.throwIfAborted()
     }
   }
   return knownUnfinishedRestores(root)

@@ -1,1 +1,2 @@
 export { MemoryDatastore } from './memory-datastore.js'
+export { LevelDatastore } from './level-datastore.js'

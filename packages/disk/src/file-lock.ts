@@ -1,5 +1,6 @@
-import { open } from 'node:fs/promises'
+import { open, stat } from 'node:fs/promises'
 import { tryLock } from 'fs-native-extensions'
+import { unlessGone } from './files.js'
 
 export interface FileLock {
   release(): Promise<void>
@@ -10,12 +11,17 @@ export interface FileLock {
  * The lock ends with the process, so none is ever stale.
  */
 export async function lockFile(path: string): Promise<FileLock | undefined> {
-  const handle = await open(path, 'a')
-  let locked = false
-  try {
-    locked = tryLock(handle.fd)
-  } finally {
-    if (!locked) await handle.close()
+  for (;;) {
+    const handle = await open(path, 'a')
+    let held = false
+    try {
+      if (!tryLock(handle.fd)) return undefined
+      // Kubo removes its lock file as it lets go, and a lock on a removed file keeps nobody out.
+      const [ours, named] = await Promise.all([handle.stat(), unlessGone(stat(path))])
+      held = ours.ino === named?.ino && ours.dev === named.dev
+      if (held) return { release: () => handle.close() }
+    } finally {
+      if (!held) await handle.close()
+    }
   }
-  return locked ? { release: () => handle.close() } : undefined
 }

@@ -1,1 +1,1 @@
-export {}
+export { ChecksumDatastore } from './checksum-datastore.js'

@@ -1,0 +1,201 @@
+import { resolve } from 'node:path'
+import {
+  type Awaitable,
+  BaseDatastore,
+  type BatchOptions,
+  type CallOptions,
+  type CheckedDatastore,
+  ClosedError,
+  type Entry,
+  type GCDatastore,
+  InvalidArgumentError,
+  type JobOptions,
+  type JobResult,
+  type OpenOptions,
+  type Operation,
+  type PersistentDatastore,
+  type Range,
+  type ReadOptions,
+  type ScrubbedDatastore,
+} from '#core'
+import {
+  asCall,
+  asDatastoreError,
+  checkObject,
+  checkType,
+  contains,
+  invalid,
+  passesOptionsOn,
+  quote,
+  tuning,
+} from '#core/internal'
+import { type FileLock, folderSize } from '#disk'
+import { WIDTH } from './file-calls.js'
+import { MAX_KEY_BYTES } from './file-names.js'
+import { Inspection, type Parts, collectGarbage, sweepLeftovers } from './jobs.js'
+import { openFolder } from './opening.js'
+import { Reader } from './reader.js'
+import { DEFAULT_SHARDING, type Sharding, parseSharding } from './sharding.js'
+import { sortedKeys } from './sorted-keys.js'
+import { Writer } from './writer.js'
+
+/** Options of `FlatfsDatastore`. */
+export interface FlatfsOptions {
+  /**
+   * How a new store spreads its files over folders, as Kubo's `shardFunc`. One that exists keeps its own. Default:
+   * `/repo/flatfs/shard/v1/next-to-last/2`.
+   */
+  sharding?: string | undefined
+  /** Treat every write as if it had `sync: true`. Default: false. */
+  sync?: boolean | undefined
+}
+
+/** About how many bytes of values a scan reads at a time. */
+const CHUNK_BYTES = 4 * 1024 * 1024
+const NO_VALUE = new Uint8Array(0)
+const JOBS = Object.freeze(['check', 'scrub', 'gc'])
+
+/**
+ * Keeps each value in a file of its own, in the layout of Kubo's `blocks` folder. It suits large values that are read
+ * by key. A write is atomic and a batch is not; a scan lists every file, whatever its range.
+ */
+export class FlatfsDatastore
+  extends BaseDatastore
+  implements CheckedDatastore, ScrubbedDatastore, GCDatastore, PersistentDatastore
+{
+  readonly online: readonly string[] = JOBS
+  readonly dryRuns: readonly string[] = JOBS
+  /** The store's folder, as an absolute path. */
+  readonly path: string
+
+  readonly #sharding: Sharding
+  readonly #syncsAll: boolean
+  #opened: (Parts & { lock: FileLock }) | undefined
+
+  constructor(path: string, options: FlatfsOptions = {}) {
+    const traits = {
+      type: 'flatfs',
+      durable: true,
+      maxKeyBytes: MAX_KEY_BYTES,
+      [tuning]: { copiesValues: true, syncsBatches: true },
+    }
+    super(traits)
+    if (typeof path !== 'string') throw invalid('path', 'a string', path)
+    if (path === '' || path.includes('\0')) throw new InvalidArgumentError(`${quote(path)} is not a folder's path.`)
+    checkObject('options', options)
+    checkType('sharding', options.sharding, 'string')
+    checkType('sync', options.sync, 'boolean')
+    this.path = resolve(path)
+    const { sharding: id = DEFAULT_SHARDING } = options
+    const sharding = parseSharding(id, this.path)
+    if (!sharding) throw new InvalidArgumentError(`sharding must look like ${DEFAULT_SHARDING}, not ${quote(id)}.`)
+    this.#sharding = sharding
+    this.#syncsAll = options.sync ?? false
+  }
+
+  /** Removes what unfinished writes left, and moves files that lie in the wrong shard to the right one. */
+  check(options: JobOptions = {}): Promise<JobResult> {
+    return this.#job(options, (parts) => new Inspection(this, parts, options).run(false))
+  }
+
+  /** Does what `check` does and reads every file. Flatfs has no checksums: a `ChecksumDatastore` adds them. */
+  scrub(options: JobOptions = {}): Promise<JobResult> {
+    return this.#job(options, (parts) => new Inspection(this, parts, options).run(true))
+  }
+
+  /** Removes what unfinished writes left, and empty shards. A deleted value's own space is free at once. */
+  gc(options: JobOptions = {}): Promise<JobResult> {
+    return this.#job(options, (parts) => collectGarbage(parts, options))
+  }
+
+  /** The sizes of all files in the store's folder. */
+  async diskUsage(options: CallOptions = {}): Promise<number> {
+    // Only opening is a call: the count can take minutes, and a job that wants the store would wait for it.
+    await asCall(this, options, () => undefined)
+    return this.#job(options, ({ folder }) => folderSize(folder.root, options.signal))
+  }
+
+  protected override async _open(options: OpenOptions): Promise<void> {
+    const { folder, lock, salvaged } = await openFolder(this.path, this.#sharding, options)
+    const parts = { folder, reader: new Reader(folder), writer: new Writer(folder), lock, salvaged }
+    try {
+      const leftovers = sweepLeftovers(parts, options)
+      while (!(await leftovers.next()).done);
+    } catch (error) {
+      await lock.release()
+      throw error
+    }
+    this.#opened = parts
+  }
+
+  protected override async _close(): Promise<void> {
+    const { writer, lock } = this.#parts
+    this.#opened = undefined
+    // The next instance cannot know which files its `sync` would have to cover.
+    await writer.unsynced.close().finally(() => lock.release())
+  }
+
+  protected _get(key: string): Awaitable<Uint8Array | undefined> {
+    const { folder, reader } = this.#parts
+    return reader.get(folder.fileOf(key))
+  }
+
+  protected override _getMany(keys: readonly string[], options: ReadOptions): Promise<(Uint8Array | undefined)[]> {
+    const { folder, reader } = this.#parts
+    return reader.getMany(
+      keys.map((key) => folder.fileOf(key)),
+      options.signal,
+    )
+  }
+
+  protected override _has(key: string): Awaitable<boolean> {
+    const { folder, reader } = this.#parts
+    return reader.has(folder.fileOf(key))
+  }
+
+  protected _batch(operations: readonly Operation[], options: BatchOptions): Awaitable<void> {
+    return this.#parts.writer.write(operations, this.#syncsAll || options.sync === true, options.signal)
+  }
+
+  protected override _sync(options: CallOptions): Promise<void> {
+    return this.#parts.writer.unsynced.sync(options.signal)
+  }
+
+  protected async *_scan(range: Range, options: ReadOptions): AsyncGenerator<Entry[], void> {
+    const list = (): AsyncIterable<string[]> => this.#parts.folder.keys(options.signal)
+    let wanted = range.limit ?? Infinity
+    // Sizes are not known ahead, so the number of values read at once follows the sizes so far.
+    let count = 1
+    for await (const listed of range.ordered === false ? list() : sortedKeys(range, list)) {
+      const keys = listed.filter((key) => contains(range, key))
+      if (range.keysOnly || keys.length === 0) {
+        yield keys.map((key) => ({ key, value: NO_VALUE }))
+        continue
+      }
+      while (keys.length > 0) {
+        const some = keys.splice(0, Math.max(1, Math.min(count, wanted)))
+        const values = await this._getMany(some, options)
+        const entries = some.flatMap((key, index) => (values[index] ? { key, value: values[index] } : []))
+        const largest = Math.max(1, ...entries.map(({ value }) => value.length))
+        count = Math.min(2 * count, WIDTH, Math.ceil(CHUNK_BYTES / largest))
+        wanted -= entries.length
+        yield entries
+      }
+    }
+  }
+
+  get #parts(): Parts & { lock: FileLock } {
+    if (!this.#opened) throw new ClosedError('The flatfs store is closed. Call open() to use it again.')
+    return this.#opened
+  }
+
+  async #job<T>(options: CallOptions, run: (parts: Parts) => Promise<T>): Promise<T> {
+    try {
+      return await run(this.#parts)
+    } catch (error) {
+      throw asDatastoreError(error, this.path, options.signal)
+    }
+  }
+}
+
+passesOptionsOn(FlatfsDatastore.prototype, 'check', 'scrub', 'gc')

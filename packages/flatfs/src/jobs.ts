@@ -1,0 +1,175 @@
+import { randomUUID } from 'node:crypto'
+import { lstat, mkdir, readFile, rename, rm, rmdir } from 'node:fs/promises'
+import { basename } from 'node:path'
+import { type Datastore, type Finding, IOError, type JobOptions, type JobResult, exclusive } from '#core'
+import { breathe, messageOf, quote, sameValue } from '#core/internal'
+import { folderSize, hasCode, unlessGone } from '#disk'
+import { keyOf } from './file-names.js'
+import { type Folder, SHARDING_FILE, TEMP_FOLDER } from './folder.js'
+import type { Reader } from './reader.js'
+import { parseSharding } from './sharding.js'
+import type { Writer } from './writer.js'
+
+/** Where salvage keeps what it gives up. Kubo skips folders whose names start with a dot. */
+const DAMAGED_FOLDER = '.damaged'
+
+/** What there is to repair with. */
+export interface Parts {
+  folder: Folder
+  reader: Reader
+  writer: Writer
+  /** What `open` salvaged, until a job has reported it. */
+  salvaged: Finding[]
+}
+
+/** Removes, unless in a dry run, the temporary files that no write is using. Yields each with its size. */
+export async function* sweepLeftovers(
+  { folder, writer }: Parts,
+  { signal, dryRun }: JobOptions,
+): AsyncGenerator<{ path: string; bytes: number }, void> {
+  for await (const entries of folder.entries(TEMP_FOLDER)) {
+    for (const { name } of entries) {
+      signal?.throwIfAborted()
+      const file = `${TEMP_FOLDER}/${name}`
+      if (name.startsWith('.') || writer.isWriting(file)) continue
+      const path = folder.pathOf(file)
+      const stats = await unlessGone(lstat(path))
+      if (!stats) continue
+      const bytes = stats.isDirectory() ? await folderSize(path, signal) : stats.size
+      if (!dryRun) await rm(path, { recursive: true, force: true })
+      yield { path, bytes }
+    }
+  }
+}
+
+/** A deleted value's space is free at once, so this is left with leftovers and empty folders. */
+export async function collectGarbage(parts: Parts, options: JobOptions): Promise<JobResult> {
+  let freedBytes = 0
+  for await (const { bytes } of sweepLeftovers(parts, options)) freedBytes += bytes
+  if (options.dryRun) return { freedBytes }
+  for await (const { folder, files, shardsDone } of parts.folder.walk(options.signal)) {
+    options.onProgress?.({ done: shardsDone })
+    if (files.length > 0) continue
+    try {
+      await rmdir(parts.folder.pathOf(folder))
+      // A delete that is not synced yet is now a change to the store's own folder.
+      parts.writer.unsynced.madeShard()
+    } catch (error) {
+      // A write got there first, or the shard is a link or a mount point.
+      if (!hasCode(error, 'ENOTEMPTY', 'EEXIST', 'ENOENT', 'ENOTDIR', 'EBUSY')) throw error
+    }
+  }
+  return { freedBytes }
+}
+
+/** One `check` or `scrub`. It runs beside traffic, and has the store to itself only while it moves a file. */
+export class Inspection {
+  readonly #store: Datastore
+  readonly #parts: Parts
+  readonly #options: JobOptions
+  readonly #findings: Finding[] = []
+
+  constructor(store: Datastore, parts: Parts, options: JobOptions) {
+    this.#store = store
+    this.#parts = parts
+    this.#options = options
+  }
+
+  async run(readValues: boolean): Promise<JobResult> {
+    const { folder, salvaged } = this.#parts
+    const { signal, dryRun, onProgress } = this.#options
+    await this.#checkSharding()
+    for await (const { path } of sweepLeftovers(this.#parts, this.#options)) {
+      this.#findings.push({ message: `${quote(path)} was left by an unfinished write.`, file: path, repaired: !dryRun })
+    }
+    const unlisted = (shard: string, error: unknown): void => {
+      const file = folder.pathOf(shard)
+      this.#findings.push({ message: `Cannot list ${file}: ${messageOf(error)}`, file, repaired: false })
+    }
+    let done = 0
+    for await (const { files } of folder.walk(signal, unlisted)) {
+      for (const file of files) {
+        const key = keyOf(file)
+        if (key === undefined) continue
+        done++
+        const finding =
+          folder.fileOf(key) !== file ? await this.#putBack(key, file) : readValues && (await this.#verify(key, file))
+        if (finding) this.#findings.push({ ...finding, key, file: folder.pathOf(file) })
+        signal?.throwIfAborted()
+      }
+      onProgress?.({ done })
+      await breathe()
+    }
+    for (const finding of dryRun ? salvaged : salvaged.splice(0)) this.#findings.push(finding)
+    return { findings: this.#findings }
+  }
+
+  /** Damage there does no harm until the next open, so this is the time to say so. */
+  async #checkSharding(): Promise<void> {
+    const { folder } = this.#parts
+    const file = folder.pathOf(SHARDING_FILE)
+    const text = await unlessGone(readFile(file, 'utf8'))
+    if (text === undefined) throw folder.goneError()
+    if (parseSharding(text, folder.root)?.id === folder.sharding.id) return
+    const message = `${file} has changed since the store was opened. Write ${folder.sharding.id} into it again.`
+    this.#findings.push({ message, file, repaired: false })
+  }
+
+  async #putBack(key: string, file: string): Promise<Finding | undefined> {
+    const { folder, reader, writer } = this.#parts
+    const home = folder.fileOf(key)
+    const message = `${folder.pathOf(file)} belongs at ${folder.pathOf(home)}.`
+    if (this.#options.dryRun) return { message, repaired: false }
+    const repair = async (): Promise<Finding> => {
+      if (!(await reader.has(home))) {
+        await writer.move(file, home)
+        return { message: `${message} It was moved there.`, repaired: true }
+      }
+      if (sameValue(await reader.get(file), await reader.get(home))) {
+        await writer.prepare()
+        await rm(folder.pathOf(file))
+        return { message: `${message} An equal file was there, so it was removed.`, repaired: true }
+      }
+      return this.#giveUp(file, `${message} A different file is there.`)
+    }
+    return exclusive(this.#store, repair, this.#options).catch((error: unknown) => {
+      if (!(error instanceof IOError)) throw error
+      return { message: `${message} ${error.message}`, repaired: false }
+    })
+  }
+
+  async #verify(key: string, file: string): Promise<Finding | undefined> {
+    if ((await this.#problemWith(file)) === undefined) return undefined
+    const lookAgain = async (): Promise<Finding | undefined> => {
+      const problem = await this.#problemWith(file)
+      return problem === undefined ? undefined : this.#giveUp(file, `Key ${quote(key)} is unreadable. ${problem}`)
+    }
+    // A write or delete may have got between the listing and the read.
+    return exclusive(this.#store, lookAgain, this.#options)
+  }
+
+  async #problemWith(file: string): Promise<string | undefined> {
+    const path = this.#parts.folder.pathOf(file)
+    try {
+      if (await this.#parts.reader.get(file)) return undefined
+    } catch (error) {
+      // Running out of descriptors or memory says nothing about the file.
+      if (hasCode((error as Error).cause, 'EMFILE', 'ENFILE', 'ENOMEM')) throw error
+      return messageOf(error)
+    }
+    return (await unlessGone(lstat(path)))?.isSymbolicLink() ? `${path} links to nothing.` : undefined
+  }
+
+  async #giveUp(file: string, problem: string): Promise<Finding> {
+    const { folder, writer } = this.#parts
+    if (!this.#options.salvage || this.#options.dryRun) {
+      return { message: `${problem} Mend it by hand, or scrub with salvage to set it aside.`, repaired: false }
+    }
+    const aside = folder.pathOf(`${DAMAGED_FOLDER}/${randomUUID()}`)
+    await writer.prepare()
+    await mkdir(aside, { recursive: true })
+    await rename(folder.pathOf(file), `${aside}/${basename(file)}`)
+    writer.unsynced.add(file)
+    return { message: `${problem} It was moved to ${aside}, and what it held is lost.`, repaired: true }
+  }
+}

@@ -1,0 +1,144 @@
+import pLimit from 'p-limit'
+import { IOError } from '#core'
+import { allFinished, messageOf } from '#core/internal'
+import { syncFolder, unlessGone } from '#disk'
+import { WIDTH, close, flush, open } from './file-calls.js'
+import { foldersOf } from './file-names.js'
+import type { Folder } from './folder.js'
+import { type Page, ScratchFile } from './scratch-file.js'
+
+const FILES_IN_MEMORY = 8192
+/** About four million files. A store that is never synced must not fill its disk with their names. */
+const MAX_PAGES = 512
+/** Windows syncs only a file that is open for writing. */
+const SYNC_MODE = process.platform === 'win32' ? 'r+' : 'r'
+
+/** The files that were written or deleted and are not yet on stable storage. */
+export class Unsynced {
+  readonly #folder: Folder
+  /** One sync or spill at a time: a sync that found the list taken by another would resolve too soon. */
+  readonly #inTurn = pLimit(1)
+  readonly #files = new Set<string>()
+  readonly #pages: Page[] = []
+  #scratch: ScratchFile | undefined
+  /** After a failed fsync the system drops the data and calls the file clean, so only a new write helps. */
+  readonly #failed = new Map<string, IOError>()
+  /** Starts ahead: a process that was killed may have left a shard unsynced. */
+  #shardsMade = 1
+  #shardsSynced = 0
+
+  constructor(folder: Folder) {
+    this.#folder = folder
+  }
+
+  /** Call `makeRoom` before adding more. */
+  get full(): boolean {
+    return this.#files.size >= FILES_IN_MEMORY
+  }
+
+  /** The file was replaced or deleted. */
+  add(file: string): void {
+    this.#files.add(file)
+    if (this.#failed.size > 0) this.#failed.delete(file)
+  }
+
+  madeShard(): void {
+    this.#shardsMade++
+  }
+
+  /** Moves the list to disk. Syncing it instead would make every put of a long import wait for an fsync. */
+  makeRoom(): Promise<void> {
+    return this.#inTurn(async () => {
+      if (!this.full) return
+      const spilled = this.#pages.length < MAX_PAGES && (await this.#take((files) => this.#spill(files)).catch(() => 0))
+      // On a full disk, syncing is the way to shorten the list.
+      if (!spilled) await this.#syncAll(undefined)
+    })
+  }
+
+  sync(signal?: AbortSignal): Promise<void> {
+    return this.#inTurn(async () => {
+      await this.#syncAll(signal)
+      for (const error of this.#failed.values()) throw error
+    })
+  }
+
+  /** Finishes a write whose files were synced before they got their names. */
+  async syncNames(files: readonly string[]): Promise<void> {
+    await this.#syncFolders(files, undefined)
+    for (const file of files) this.#files.delete(file)
+  }
+
+  async close(): Promise<void> {
+    await this.sync().finally(() => this.#scratch?.close())
+  }
+
+  /** Empties the list into `use`, and puts it back if that fails. */
+  async #take<T>(use: (files: string[]) => Promise<T>): Promise<T> {
+    const files = [...this.#files]
+    this.#files.clear()
+    try {
+      return await use(files)
+    } catch (error) {
+      for (const file of files) this.#files.add(file)
+      throw error
+    }
+  }
+
+  async #spill(files: string[]): Promise<number> {
+    this.#scratch ??= await ScratchFile.create(this.#folder.root)
+    return this.#pages.push(await this.#scratch.append(files))
+  }
+
+  async #syncAll(signal: AbortSignal | undefined): Promise<void> {
+    await this.#take((files) => this.#syncFiles(files, signal))
+    const scratch = this.#scratch
+    if (!scratch) return
+    for (let page; (page = this.#pages.at(-1)); this.#pages.pop())
+      await this.#syncFiles(await scratch.read(page), signal)
+    this.#scratch = undefined
+    await scratch.close()
+  }
+
+  async #syncFiles(files: string[], signal: AbortSignal | undefined): Promise<void> {
+    await this.#forEach(files, signal, async (file, path) => {
+      const fd = await unlessGone(open(path, SYNC_MODE))
+      if (fd === undefined) return
+      try {
+        await flush(fd)
+      } catch (cause) {
+        const error = new IOError(`Cannot sync ${path}: ${messageOf(cause)}. Put or delete its key again.`, { cause })
+        this.#failed.set(file, error)
+        throw error
+      } finally {
+        await close(fd)
+      }
+    })
+    await this.#syncFolders(files, signal)
+  }
+
+  async #syncFolders(files: readonly string[], signal: AbortSignal | undefined): Promise<void> {
+    if (files.length === 0) return
+    const made = this.#shardsMade
+    const folders = new Set(files.flatMap(foldersOf))
+    if (made > this.#shardsSynced) folders.add('')
+    await this.#forEach([...folders], signal, (_, path) => unlessGone(syncFolder(path)))
+    this.#shardsSynced = Math.max(this.#shardsSynced, made)
+  }
+
+  /** Several at once, so that the file system can commit them together; not so many that reads find no turn. */
+  async #forEach(
+    files: string[],
+    signal: AbortSignal | undefined,
+    step: (file: string, path: string) => Promise<void>,
+  ): Promise<void> {
+    const left = files.values()
+    const work = async (): Promise<void> => {
+      for (const file of left) {
+        signal?.throwIfAborted()
+        await this.#folder.descriptors.withOne(() => step(file, this.#folder.pathOf(file)))
+      }
+    }
+    await allFinished(Array.from({ length: Math.min(WIDTH / 2, files.length) }, work))
+  }
+}

@@ -24,6 +24,8 @@ const guards = new WeakMap<Member, RestoreGuard>()
 export class RestoreGuard {
   /** Set while a restore has the back end to itself. */
   lifted = false
+  /** True for a back end that looks for its marker whenever it opens. */
+  looksOnOpen = false
   readonly #member: Member
   readonly #calls: Calls
   readonly #connect: ((target: Calls) => void) | undefined
@@ -49,6 +51,7 @@ export class RestoreGuard {
 
   /** Looks for a marker while the back end opens. If it cannot be read, `scrub` must still get in to repair that. */
   async loadOnOpen(): Promise<void> {
+    this.looksOnOpen = true
     try {
       this.#take(await this.#calls.get(MARKER_KEY))
     } catch {

@@ -1,3 +1,4 @@
+import type { Awaitable } from '../async/promises.js'
 import type { Report } from '../capabilities/capabilities.js'
 import type { CallOptions, Datastore } from '../datastore/datastore.js'
 import { boundsOfPrefix } from '../datastore/ranges.js'
@@ -6,9 +7,42 @@ import { type Member, memberOf } from '../stack/member.js'
 import { isBackEnd, reachesOf } from './reach.js'
 import { RestoreGuard } from './restore-guard.js'
 
-/** A finding for each back end of an open stack in which a restore did not finish. */
-export async function findUnfinishedRestores(root: Member, options: CallOptions): Promise<Report['findings']> {
-  for (const member of new Set(reachesOf(root).flatMap((reach) => (isBackEnd(reach) ? [reach.member] : [])))) {
+type Findings = Report['findings']
+
+/** A finding for each back end in which a restore is known not to have finished. */
+export function knownUnfinishedRestores(root: Member): Findings {
+  return reachesOf(root).flatMap((reach) => {
+    const message = isBackEnd(reach) && RestoreGuard.of(reach.member).problemWithin(boundsOfPrefix(reach.inner))
+    return message ? [{ path: reach.route.path, message, repaired: false }] : []
+  })
+}
+
+/**
+ * The same for `check` and `scrub`, after asking the durable back ends that did not look as they opened. With none to
+ * ask it answers at once, so that jobs queue in the order of their calls.
+ */
+export function findUnfinishedRestores(root: Member, options: CallOptions): Awaitable<Findings> {
+  const unasked = backEndsOf(root).filter(
+    (member) => member.store.traits.durable && !RestoreGuard.of(member).looksOnOpen,
+  )
+  if (unasked.length === 0) return knownUnfinishedRestores(root)
+  return loadMarkers(unasked, options).then(() => knownUnfinishedRestores(root))
+}
+
+/** Asks every back end of the open stack, and throws `CorruptError` if a restore into it did not finish. */
+export async function checkNoUnfinishedRestore(store: Datastore, options: CallOptions = {}): Promise<void> {
+  const root = memberOf(store)
+  await loadMarkers(backEndsOf(root), options)
+  const [finding] = knownUnfinishedRestores(root)
+  if (finding) throw new CorruptError(finding.message)
+}
+
+function backEndsOf(root: Member): Member[] {
+  return [...new Set(reachesOf(root).flatMap((reach) => (isBackEnd(reach) ? [reach.member] : [])))]
+}
+
+async function loadMarkers(backEnds: readonly Member[], options: CallOptions): Promise<void> {
+  for (const member of backEnds) {
     try {
       await RestoreGuard.of(member).load(options)
     } catch {
@@ -16,19 +50,4 @@ export async function findUnfinishedRestores(root: Member, options: CallOptions)
       options.signal?.throwIfAborted()
     }
   }
-  return knownUnfinishedRestores(root)
-}
-
-/** The same, as far as it is known without reading. */
-export function knownUnfinishedRestores(root: Member): Report['findings'] {
-  return reachesOf(root).flatMap((reach) => {
-    const message = isBackEnd(reach) && RestoreGuard.of(reach.member).problemWithin(boundsOfPrefix(reach.inner))
-    return message ? [{ path: reach.route.path, message, repaired: false }] : []
-  })
-}
-
-/** Throws `CorruptError` if a restore into the open stack did not finish. */
-export async function checkNoUnfinishedRestore(store: Datastore, options: CallOptions = {}): Promise<void> {
-  const [finding] = await findUnfinishedRestores(memberOf(store), options)
-  if (finding) throw new CorruptError(finding.message)
 }

@@ -35,14 +35,14 @@ export async function* guardedScan(
   try {
     for (;;) {
       const step = await (gate.clear ? gate.count(next) : gate.admit(options, () => gate.count(next)))
+      const turn = breathe()
+      if (turn) await turn
       options?.signal?.throwIfAborted()
       if (step.done) return
       const chunk = step.value.length > wanted ? step.value.slice(0, wanted) : step.value
       wanted -= chunk.length
       if (chunk.length > 0) yield chunk
       if (wanted === 0) return
-      const turn = breathe()
-      if (turn) await turn
       options?.signal?.throwIfAborted()
     }
   } finally {

@@ -10,14 +10,17 @@ export interface ClearOptions extends CallOptions {
 }
 
 const KEYS_PER_BATCH = 1000
-const QUERY_FIELDS = ['gt', 'gte', 'lt', 'lte', 'filter', 'offset', 'limit']
+/** The last five are there when a job passes its options on. */
+const KNOWN_OPTIONS = ['prefix', 'signal', 'onProgress', 'dryRun', 'salvage', 'required', 'name']
 
 /** Deletes every key, or those beneath a prefix, in batches. Resolves with their number. It is not atomic. */
 export async function clear(store: Datastore, options: ClearOptions = {}): Promise<number> {
   checkStore('The store', store)
   checkOptions(options)
-  // To ignore one of these would delete more than was meant.
-  const unknown = QUERY_FIELDS.find((field) => field in options)
+  // To ignore a misspelt prefix, a bound or a dry run would delete more than was meant.
+  const unknown = Object.keys(options).find(
+    (name) => !KNOWN_OPTIONS.includes(name) || (name === 'dryRun' && Reflect.get(options, name)),
+  )
   if (unknown) throw new InvalidArgumentError(`clear takes a prefix, but no ${quote(unknown)}. Nothing was deleted.`)
 
   const { prefix, ...passed } = options

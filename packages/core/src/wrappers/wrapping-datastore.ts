@@ -9,6 +9,7 @@ import { hooksOf, preflight } from '../stack/hooks.js'
 import { memberOf } from '../stack/member.js'
 
 export const openChildren = Symbol('cairnstore.openChildren')
+export const closeChildren = Symbol('cairnstore.closeChildren')
 
 /**
  * The base of every wrapper. Each method forwards to the same method of the child, so a wrapper overrides only what
@@ -58,6 +59,15 @@ export class WrappingDatastore<Child extends Datastore = Datastore> extends Abst
     for (const child of member.children) await child.openFor(member, options)
   }
 
+  /**
+   * Also runs after a failed open.
+   * @internal
+   */
+  protected async [closeChildren](options: CallOptions | undefined): Promise<void> {
+    const member = memberOf(this)
+    await allFinished(member.children.map((child) => child.closeFor(member, options)))
+  }
+
   /** @internal */
   [preflight](operations: readonly Operation[], options: BatchOptions): void {
     if (this.children.length === 1) preflightOn(this.child, operations, options)
@@ -69,18 +79,13 @@ export class WrappingDatastore<Child extends Datastore = Datastore> extends Abst
       await this[openChildren](options)
       await this._open?.(options)
     } catch (error) {
-      await this.#closeChildren(options).catch(ignore)
+      await this[closeChildren](options).catch(ignore)
       throw error
     }
   }
 
   #close(options: CallOptions | undefined): Promise<void> {
-    return attempt(() => this._close?.()).finally(() => this.#closeChildren(options))
-  }
-
-  async #closeChildren(options: CallOptions | undefined): Promise<void> {
-    const member = memberOf(this)
-    await allFinished(member.children.map((child) => child.closeFor(member, options)))
+    return attempt(() => this._close?.()).finally(() => this[closeChildren](options))
   }
 }
 

@@ -1,7 +1,9 @@
+import { isPromise } from '../async/promises.js'
 import { checkType, invalid } from '../datastore/arguments.js'
 import type { Datastore } from '../datastore/datastore.js'
 import { InvalidArgumentError, UnsupportedError, quote } from '../errors.js'
 import { JobPass, asMaintenance, checkNesting } from '../lock/lock.js'
+import { findUnfinishedRestores } from '../restores/unfinished.js'
 import { afterJobs, hooksOf } from '../stack/hooks.js'
 import { memberOf } from '../stack/member.js'
 import { type Place, walk, whyUnavailable } from '../stack/walk.js'
@@ -75,11 +77,15 @@ export async function runCapability<T extends Datastore>(
   await root.lifecycle?.ready(openOptionsFor(options))
   return asMaintenance([root], [options.signal, outer?.signal], async (signal) => {
     const builder = new ReportBuilder(places)
+    const looksForDamage = (name === 'check' || name === 'scrub') && under.length === 0
+    const found = looksForDamage ? findUnfinishedRestores(root, { ...options, signal }) : []
+    const unfinished = isPromise(found) ? await found : found
+    builder.report.findings.push(...unfinished)
     try {
       for (const place of capable) {
         const { member, path, readOnly } = place
         if (builder.hasRun(member)) continue
-        const reason = whySkipped(place, name, options)
+        const reason = unfinished.length > 0 ? 'a restore did not finish' : whySkipped(place, name, options)
         if (reason !== undefined) {
           builder.skip(place, reason)
           continue

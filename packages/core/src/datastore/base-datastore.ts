@@ -1,5 +1,6 @@
 import type { Awaitable } from '../async/promises.js'
 import { asDatastoreError } from '../errors.js'
+import { RestoreGuard } from '../restores/restore-guard.js'
 import type { Instant } from '../snapshots/instant.js'
 import { capture, preflight } from '../stack/hooks.js'
 import { memberOf } from '../stack/member.js'
@@ -42,15 +43,20 @@ export abstract class BaseDatastore extends AbstractDatastore {
   /** @param traits - Those left out default to the weaker claim and to the default limits. */
   constructor(traits: Pick<Traits, 'type'> & Partial<Traits>) {
     super([], {
-      open: (options) =>
-        this.#step(options, () => this._open?.({ ...options, createIfMissing: options.createIfMissing ?? true })),
+      open: async (options) => {
+        await this.#step(options, () => this._open?.({ ...options, createIfMissing: options.createIfMissing ?? true }))
+        // Only built-in back ends are asked: an author's hooks see no call that the app did not make.
+        if (tuning in traits && this.traits.durable) await guard.loadOnOpen()
+      },
       close: () => this.#step({}, () => this._close?.()),
     })
     const claimed = completeTraits(traits, WEAKEST)
     this.traits = this._sync ? claimed : completeTraits({ durable: false }, claimed)
     const member = memberOf(this)
     this.#driver = new BackEndDriver(member, (traits as { [tuning]?: Tuning })[tuning] ?? {})
-    this[connect](new OrderedCalls(this.#driver, this.traits, member.gate))
+    const calls = new OrderedCalls(this.#driver, this.traits, member.gate)
+    const guard = new RestoreGuard(member, calls, this[connect].bind(this))
+    this[connect](calls)
   }
 
   /** The key's value, in a buffer that the caller may keep and change, or `undefined`. */

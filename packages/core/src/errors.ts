@@ -47,10 +47,16 @@ export class IOError extends DatastoreError {
   readonly code = 'ERR_IO'
   /** The same call may succeed later. `RetryDatastore` tries these again. */
   readonly transient: boolean
+  /** The write is known not to have been applied. Only then does `RetryDatastore` repeat one with `expect`. */
+  readonly unapplied: boolean
 
-  constructor(message: string, options?: ErrorOptions & { transient?: boolean | undefined }) {
+  constructor(
+    message: string,
+    options?: ErrorOptions & { transient?: boolean | undefined; unapplied?: boolean | undefined },
+  ) {
     super(message, options)
     this.transient = options?.transient ?? false
+    this.unapplied = options?.unapplied ?? false
   }
 }
 

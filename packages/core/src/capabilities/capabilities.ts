@@ -43,6 +43,8 @@ export interface MaintenanceOptions extends CallOptions {
   dryRun?: boolean | undefined
   /** Allow a repair that gives up data. The damaged files are kept aside. */
   salvage?: boolean | undefined
+  /** For `gc`: also do the slow rewrite that makes traffic wait, where a back end has one, as PostgreSQL does. */
+  full?: boolean | undefined
   /** `UnsupportedError` if no store in the stack can do the job. */
   required?: boolean | undefined
 }
@@ -52,6 +54,7 @@ export interface JobOptions extends CallOptions {
   onProgress?: ((progress: { done: number; total?: number | undefined }) => void) | undefined
   dryRun?: boolean | undefined
   salvage?: boolean | undefined
+  full?: boolean | undefined
 }
 
 /** A store with jobs, and what it says of them. */

@@ -62,6 +62,7 @@ export function checkMaintenanceOptions(options: MaintenanceOptions): void {
   checkType('onProgress', options.onProgress, 'function')
   checkType('dryRun', options.dryRun, 'boolean')
   checkType('salvage', options.salvage, 'boolean')
+  checkType('full', options.full, 'boolean')
   checkType('required', options.required, 'boolean')
 }
 

@@ -12,6 +12,12 @@ export const capture = Symbol('cairnstore.capture')
 export const afterJobs = Symbol('cairnstore.afterJobs')
 export const keptRecords = Symbol('cairnstore.keptRecords')
 
+/**
+ * An option of a batch with `expect`, whose value is an `AbortSignal`. A back end that processes share reserves the first
+ * expected key for that signal until it aborts, and refuses a batch with another signal with `LockedError`.
+ */
+export const soleWriter = Symbol('cairnstore.soleWriter')
+
 /** How a wrapper relates to one child. */
 export interface Link {
   /** Tells the child from its siblings in a path. */

@@ -10,8 +10,8 @@ export interface ClearOptions extends CallOptions {
 }
 
 const KEYS_PER_BATCH = 1000
-/** The last five are there when a job passes its options on. */
-const KNOWN_OPTIONS = ['prefix', 'signal', 'onProgress', 'dryRun', 'salvage', 'required', 'name']
+/** All but the first two are there when a job passes its options on. */
+const KNOWN_OPTIONS = ['prefix', 'signal', 'onProgress', 'dryRun', 'salvage', 'full', 'required', 'name']
 
 /** Deletes every key, or those beneath a prefix, in batches. Resolves with their number. It is not atomic. */
 export async function clear(store: Datastore, options: ClearOptions = {}): Promise<number> {

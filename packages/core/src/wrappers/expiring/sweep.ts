@@ -1,6 +1,7 @@
 import pLimit from 'p-limit'
 import { allFinished } from '../../async/promises.js'
-import type { Finding, JobOptions, JobResult } from '../../capabilities/capabilities.js'
+import { Findings } from '../checksum/findings.js'
+import type { JobOptions, JobResult } from '../../capabilities/capabilities.js'
 import { sameValue } from '../../datastore/calls.js'
 import type { Entry } from '../../datastore/datastore.js'
 import { ConflictError, ReadOnlyError, UnsupportedError, messageOf } from '../../errors.js'
@@ -9,17 +10,16 @@ import type { WrappingDatastore } from '../wrapping-datastore.js'
 import { deadlineOf } from './format.js'
 
 const CONCURRENT_DELETES = 64
-const MAX_FINDINGS = 1000
 
 /** Deletes the expired entries in the wrapper's child, beside traffic. What it cannot read, it reports and keeps. */
 export async function sweep(wrapper: WrappingDatastore, options: JobOptions): Promise<JobResult> {
   const limit = pLimit(CONCURRENT_DELETES)
-  const findings: Finding[] = []
+  const findings = new Findings()
   const hasExpired = ({ key, value }: Entry): boolean => {
     try {
       return deadlineOf(value, key) <= Date.now()
     } catch (error) {
-      if (findings.length < MAX_FINDINGS) findings.push({ message: messageOf(error), repaired: false, key })
+      findings.add({ message: messageOf(error), repaired: false, key })
       return false
     }
   }
@@ -34,7 +34,10 @@ export async function sweep(wrapper: WrappingDatastore, options: JobOptions): Pr
     done += chunk.length
     options.onProgress?.({ done })
   }
-  return { findings, notes: [`${options.dryRun ? 'Would delete' : 'Deleted'} ${swept} expired of ${done} keys.`] }
+  return {
+    findings: findings.toArray(),
+    notes: [`${options.dryRun ? 'Would delete' : 'Deleted'} ${swept} expired of ${done} keys.`],
+  }
 }
 
 async function deleteUnlessRenewed(wrapper: WrappingDatastore, entry: Entry, options: JobOptions): Promise<boolean> {

@@ -1,1 +1,26 @@
-export {}
+/**
+ * The conformance suite, fault injection and the crash harness, for authors of back ends and wrappers.
+ * @module cairnstore/testing
+ */
+
+import type { ConformanceCase, ConformanceSubject, TestFunction } from './conformance/subject.js'
+import { listCases, registerCases } from './conformance/suite.js'
+import { mkdtemp, rm } from 'node:fs/promises'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+
+export * from './portable.js'
+
+/** The conformance suite as a list, for running it without a test runner or for choosing among its cases. */
+export function conformanceCases(subject: ConformanceSubject): ConformanceCase[] {
+  return listCases(subject, async (_id, defer) => {
+    const folder = await mkdtemp(join(tmpdir(), 'cairnstore-'))
+    defer(() => rm(folder, { recursive: true, force: true }))
+    return folder
+  })
+}
+
+/** Declares each case of the conformance suite as a test. */
+export function testConformance(test: TestFunction, subject: ConformanceSubject): void {
+  registerCases(test, conformanceCases(subject))
+}

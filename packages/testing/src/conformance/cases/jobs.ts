@@ -1,0 +1,159 @@
+import {
+  type Entry,
+  check,
+  diskUsage,
+  exclusive,
+  gc,
+  isCheckedDatastore,
+  isGCDatastore,
+  isPersistentDatastore,
+  isScrubbedDatastore,
+  scrub,
+} from '#core'
+import { allFinished, nextTurn } from '#core/internal'
+import { ensure, rejection, same, show, succeedsUnless } from '../assertions.js'
+import { bytes, entriesFor, holds, numberedKeys, put, puts, remove } from '../data.js'
+import type { Check, Trial } from '../trial.js'
+
+const JOBS = [check, scrub, gc]
+
+function withJobs(run: (trial: Trial) => Promise<void>): Check['run'] {
+  return async (trial) => {
+    const guards = [isCheckedDatastore, isScrubbedDatastore, isGCDatastore]
+    return trial.stack.some((store) => guards.some((guard) => guard(store))) ? run(trial) : 'no store has a job'
+  }
+}
+
+/** Leaves overwritten and deleted entries for the jobs to meet. Returns the live ones. */
+async function churn(trial: Trial): Promise<Entry[]> {
+  const keys = ['/a/x', '/日', ...numberedKeys(trial.count(200))]
+  await trial.fill(keys)
+  const live = entriesFor(keys.filter((_, index) => index % 3 !== 2))
+  for (const entry of live.filter((_, index) => index % 2 === 0)) entry.value = bytes(`new ${entry.key}`)
+  live.push({ key: '/empty', value: new Uint8Array() })
+  await trial.writer.batch([...keys.filter((_, index) => index % 3 === 2).map(remove), ...puts(live)])
+  return live
+}
+
+export const jobChecks: Check[] = [
+  {
+    name: 'on a healthy store they find nothing and keep every entry, in a dry run or a real one',
+    fits: 'any store',
+    run: withJobs(async (trial) => {
+      const { store } = trial
+      for (const job of JOBS) same((await job(store)).findings, [], `The findings of ${job.name} on an empty store`)
+      const live = await churn(trial)
+      for (const job of JOBS) {
+        for (const dryRun of [true, false]) {
+          const { findings, freedBytes } = await job(store, { dryRun })
+          same(findings, [], `The findings of ${job.name}`)
+          ensure(freedBytes >= 0 && Number.isFinite(freedBytes), `${job.name} says that it freed ${freedBytes} bytes.`)
+        }
+        await holds(store, live, `after ${job.name}`)
+      }
+    }),
+  },
+  {
+    name: 'they run beside traffic and each other: no call fails and no write is lost',
+    run: withJobs(async (trial) => {
+      const { store } = trial
+      const live = await churn(trial)
+      let running = true
+      const traffic = async (prefix: string): Promise<Entry> => {
+        for (let step = 0; ; step++) {
+          const entry = { key: `${prefix}/${step % 2}`, value: bytes(`step ${step}`) }
+          await store.put(entry.key, entry.value)
+          await store.batch([remove(`${prefix}/${(step + 1) % 2}`)])
+          same(await store.get(entry.key), entry.value, 'get beside a job')
+          if (step % 4 === 0) same(await store.query({ prefix }).toArray(), [entry], 'A query beside a job')
+          if (!running) return entry
+          await nextTurn()
+        }
+      }
+      const jobs = allFinished([...JOBS, gc].map((job) => job(store))).finally(() => (running = false))
+      const writers = allFinished([traffic('/a/t'), traffic('/t')])
+      await allFinished<unknown>([jobs, writers])
+      for (const { findings } of await jobs) same(findings, [], 'The findings of a job beside traffic')
+      await holds(store, [...live, ...(await writers)], 'after jobs beside traffic')
+    }),
+  },
+  {
+    name: 'a query that is left open does not block them, and goes on afterwards',
+    fits: 'any store',
+    run: withJobs(async (trial) => {
+      const entries = await trial.fill(numberedKeys(trial.count(600)))
+      const seen = []
+      for await (const entry of trial.store.query()) {
+        if (seen.push(entry) === 1) for (const job of JOBS) await job(trial.store)
+      }
+      same(seen, entries, 'A query with jobs in its midst')
+    }),
+  },
+  {
+    name: "an aborted job rejects with the signal's reason and harms nothing",
+    run: withJobs(async (trial) => {
+      const { store } = trial
+      const live = await churn(trial)
+      const reason = new Error('aborted by the suite')
+      for (const job of JOBS) {
+        const early = await rejection(() => job(store, { signal: AbortSignal.abort(reason) }), job.name, 'the reason')
+        ensure(early === reason, `An aborted ${job.name} must not reject with ${show(early)}.`)
+        const controller = new AbortController()
+        const abort = (): void => controller.abort(reason)
+        const [late] = await Promise.allSettled([
+          job(store, { signal: controller.signal, onProgress: abort }),
+          nextTurn().then(abort),
+        ])
+        if (late.status === 'rejected' && late.reason !== reason) throw late.reason
+      }
+      await holds(store, live, 'after aborted jobs')
+    }),
+  },
+  {
+    name: 'when gc, a batch and close race, all three settle',
+    run: withJobs(async (trial) => {
+      const { store } = trial
+      const live = await churn(trial)
+      const batch = entriesFor(['/a/raced', '/raced'])
+      const collecting = succeedsUnless('ERR_CLOSED', gc(store))
+      await allFinished<unknown>([
+        collecting,
+        nextTurn().then(() => Promise.all([store.batch(puts(batch)), store.close()])),
+      ])
+      await store.open()
+      if (store.traits.durable) await holds(store, [...live, ...batch], 'after the race')
+    }),
+  },
+  {
+    name: 'traffic waits for exclusive, whose own calls pass',
+    async run({ store, handWritten }) {
+      if (handWritten) return 'a store that extends neither base class has no lock of its own'
+      await store.put('/k', bytes('before'))
+      let entered!: () => void
+      const outside = new Promise<void>((resolve) => (entered = resolve)).then(() => store.put('/k', bytes('after')))
+      await exclusive(store, async (options) => {
+        entered()
+        await nextTurn()
+        same(await store.get('/k', options), bytes('before'), 'get inside exclusive, while a put waits outside')
+        await store.batch([put('/k', 'inside')], options)
+        same(await store.query({}, options).toArray(), [{ key: '/k', value: bytes('inside') }], 'A query inside')
+      })
+      await outside
+      same(await store.get('/k'), bytes('after'), 'get once the waiting put has run')
+    },
+  },
+  {
+    name: 'diskUsage counts what is stored',
+    fits: 'any store',
+    async run({ store, writer, stack, random }) {
+      if (!stack.some(isPersistentDatastore)) return 'no store has diskUsage'
+      const empty = await diskUsage(store)
+      ensure(empty >= 0 && Number.isFinite(empty), `diskUsage of an empty store is ${empty}.`)
+      if (!store.traits.durable) return
+      const size = Math.min(200_000, store.traits.maxValueBytes)
+      await writer.put('/k', random.bytes(size), { sync: true })
+      const used = await diskUsage(store)
+      ensure(used >= size, `diskUsage is ${used}, though the store holds ${size} random bytes.`)
+    },
+  },
+]

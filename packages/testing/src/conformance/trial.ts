@@ -1,0 +1,140 @@
+import {
+  type Awaitable,
+  BaseDatastore,
+  type Datastore,
+  type Entry,
+  WrappingDatastore,
+  check,
+  findCapability,
+  scrub,
+} from '#core'
+import { checkStore } from '#core/internal'
+import { SeededRandom } from '../seeded-random.js'
+import { entriesFor, puts } from './data.js'
+import type { ConformanceSubject, Locate, TestPlace } from './subject.js'
+
+/** One check of the contract. */
+export interface Check {
+  name: string
+  /** Which stores it fits. Default: those that take writes. */
+  fits?: 'any store' | 'read-only stores'
+  /** Goes between a wrapper under test and its child. */
+  spy?(child: Datastore): Datastore
+  /** Returns a reason if the store's traits or capabilities rule the check out. */
+  run(trial: Trial): Promise<string | void>
+}
+
+/** The stores of one run of one case, from their making to their removal. */
+export class Trial {
+  /** The store under test. */
+  store!: Datastore
+  /** What the wrapper under test was given; without one, the store itself. */
+  child!: Datastore
+  readonly seed: number
+  readonly random: SeededRandom
+  readonly readOnly: boolean
+
+  readonly #subject: ConformanceSubject
+  readonly #check: Check
+  readonly #locate: Locate
+  readonly #places = new Map<string, TestPlace>()
+  readonly #cleanUps: (() => Awaitable<unknown>)[] = []
+  readonly #made: Datastore[] = []
+
+  constructor(subject: ConformanceSubject, check: Check, locate: Locate) {
+    this.#subject = subject
+    this.#check = check
+    this.#locate = locate
+    this.seed = subject.seed ?? 1
+    this.random = new SeededRandom(this.seed)
+    this.readOnly = subject.readOnly ?? false
+  }
+
+  /** Runs the check, then `check` and `scrub` on what it leaves. The first failure is the one that is thrown. */
+  async run(): Promise<string | void> {
+    const failures: unknown[] = []
+    let skipped: string | void = undefined
+    try {
+      await this.build()
+      skipped = await this.#check.run(this)
+      await this.store.open()
+      await check(this.store)
+      await scrub(this.store)
+    } catch (error) {
+      failures.push(error)
+    }
+    for (const step of [...this.#cleanUps, ...this.#made.map((store) => () => store.close())].reverse()) {
+      try {
+        await step()
+      } catch (error) {
+        failures.push(error)
+      }
+    }
+    if (failures.length > 0) throw failures[0]
+    return skipped
+  }
+
+  /** Makes the store under test. After the first time, it is a new instance in the same place. */
+  async build(): Promise<Datastore> {
+    const created = await this.create('store')
+    this.store = this.child = this.#check.spy?.(created) ?? created
+    if (this.#subject.wrap) {
+      this.store = await this.#subject.wrap(this.child, await this.#place('wrapper'))
+      checkStore('What wrap returns', this.store)
+      this.#made.push(this.store)
+    }
+    return this.store
+  }
+
+  /** A store from the subject's `create`, in the place of this name. */
+  async create(place: string): Promise<Datastore> {
+    const store = await this.#subject.create(await this.#place(place))
+    checkStore('What create returns', store)
+    this.#made.push(store)
+    return store
+  }
+
+  /** Where to write what the store under test is to read. */
+  get writer(): Datastore {
+    return this.readOnly ? this.child : this.store
+  }
+
+  /** Stores an entry for each key, and returns them. */
+  async fill(keys: readonly string[]): Promise<Entry[]> {
+    const entries = entriesFor(keys)
+    await this.store.open()
+    await this.writer.batch(puts(entries))
+    return entries
+  }
+
+  /** A number of keys or steps, scaled as the subject asks. */
+  count(atFullScale: number): number {
+    return Math.max(4, Math.round(atFullScale * (this.#subject.scale ?? 1)))
+  }
+
+  /** Every store in the stack. */
+  get stack(): Datastore[] {
+    return findCapability(this.store, (_store): _store is Datastore => true).map(({ store }) => store)
+  }
+
+  /** The stack holds a store that extends neither base class, which may refuse `expect` and snapshots. */
+  get handWritten(): boolean {
+    return !this.stack.every((store) => store instanceof BaseDatastore || store instanceof WrappingDatastore)
+  }
+
+  /** Keys may land in different stores, so the stack may accept more than its traits promise, or refuse to join them. */
+  get branches(): boolean {
+    return this.stack.some((store) => store instanceof WrappingDatastore && store.children.length > 1)
+  }
+
+  async #place(name: string): Promise<TestPlace> {
+    let place = this.#places.get(name)
+    if (!place) {
+      const id = `t${crypto.randomUUID().replaceAll('-', '').slice(0, 16)}`
+      const defer: TestPlace['defer'] = (cleanUp) => void this.#cleanUps.push(cleanUp)
+      place = { id, defer, location: await this.#locate(id, defer) }
+      this.#places.set(name, place)
+    }
+    return place
+  }
+}

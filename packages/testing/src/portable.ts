@@ -1,0 +1,3 @@
+// What the entry points for Node and for browsers have in common.
+
+export type { ConformanceCase, ConformanceSubject, TestFunction, TestPlace } from './conformance/subject.js'

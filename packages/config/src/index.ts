@@ -1,1 +1,8 @@
-export {}
+/**
+ * Opens the stack that a folder holds: a cairnstore.json, a Kubo repo, or a bare LevelDB or flatfs.
+ * @module cairnstore/config
+ */
+
+export { type InitStoreOptions, initStore } from './init-store.js'
+export { type OpenStoreOptions, openStore } from './open-store.js'
+export type { FieldKinds, StoreSpec, StoreType } from './spec/store-spec.js'

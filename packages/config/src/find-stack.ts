@@ -1,0 +1,42 @@
+import { realpath } from 'node:fs/promises'
+import { dirname, join } from 'node:path'
+import { type Datastore, InvalidArgumentError } from '#core'
+import { SPEC_NAME, isKuboRepo, kindOfFolder } from './folders.js'
+import { buildOwnSpec } from './spec/own-spec.js'
+import { SpecFile } from './spec/spec-file.js'
+import type { Stack } from './spec/stack-builder.js'
+import type { StoreType } from './spec/store-spec.js'
+import { flatfsAt, levelAt } from './types/back-ends.js'
+
+/** The stack that a folder holds, unopened. It reads, and changes nothing. */
+export async function findStack(directory: string, types?: Readonly<Record<string, StoreType>>): Promise<Stack> {
+  const kind = await kindOfFolder(directory)
+  switch (kind) {
+    case 'spec':
+      return buildOwnSpec(directory, await SpecFile.read(join(directory, SPEC_NAME)), types)
+    case 'kubo':
+      return (await import('./kubo/kubo-repo.js')).buildKuboRepo(directory)
+    case 'level':
+      return bare(directory, await levelAt(directory))
+    case 'flatfs':
+      return bare(directory, await flatfsAt(directory))
+    case 'missing':
+      throw new InvalidArgumentError(`${directory} does not exist. Check the path, or run \`cairnstore init\` on it.`)
+    case 'other':
+      throw new InvalidArgumentError(
+        `${directory} is not a store: it has no ${SPEC_NAME}, and is no Kubo repo, LevelDB or flatfs. ` +
+          'Check the path, or run `cairnstore init` on it.',
+      )
+  }
+}
+
+/** A back end on its own. If it is a part of a Kubo repo, Kubo must be kept out all the same. */
+async function bare(directory: string, backEnd: Datastore): Promise<Stack> {
+  const paths = new Map([[backEnd, directory]])
+  for (const parent of [dirname(directory), dirname(await realpath(directory))]) {
+    if (!(await isKuboRepo(parent))) continue
+    const { KuboLockDatastore } = await import('./kubo/kubo-lock-datastore.js')
+    return { store: new KuboLockDatastore(backEnd, parent), paths }
+  }
+  return { store: backEnd, paths }
+}

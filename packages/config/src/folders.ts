@@ -1,0 +1,35 @@
+import { readdir, stat } from 'node:fs/promises'
+import { join, sep } from 'node:path'
+import { InvalidArgumentError } from '#core'
+import { hasCode } from '#disk'
+
+export const SPEC_NAME = 'cairnstore.json'
+
+/** What a folder holds. */
+export type FolderKind = 'spec' | 'kubo' | 'level' | 'flatfs' | 'other' | 'missing'
+
+/** Tells a folder's kind by the names in it. */
+export async function kindOfFolder(directory: string): Promise<FolderKind> {
+  let names: string[]
+  try {
+    names = await readdir(directory)
+  } catch (cause) {
+    if (hasCode(cause, 'ENOENT')) return 'missing'
+    if (!hasCode(cause, 'ENOTDIR')) throw cause
+    throw new InvalidArgumentError(`${directory} is not a folder. Name the folder that holds the store.`, { cause })
+  }
+  if (names.includes(SPEC_NAME)) return 'spec'
+  if (await isKuboRepo(directory)) return 'kubo'
+  if (names.includes('SHARDING')) return 'flatfs'
+  return names.some((name) => /^(CURRENT|MANIFEST-\d+|\d{6,}\.ldb)$/.test(name)) ? 'level' : 'other'
+}
+
+export async function isKuboRepo(directory: string): Promise<boolean> {
+  const found = await Promise.allSettled(['config', 'datastore_spec'].map((name) => stat(join(directory, name))))
+  return found.every((result) => result.status === 'fulfilled' && result.value.isFile())
+}
+
+/** Whether a path is the folder, or lies beneath it. Both are resolved. */
+export function isInside(path: string, folder: string): boolean {
+  return path === folder || path.startsWith(folder.endsWith(sep) ? folder : folder + sep)
+}

@@ -1,0 +1,7 @@
+// What the command shares with this package. The installed package does not export it.
+
+export { isInside } from './folders.js'
+export { initStore } from './init-store.js'
+export { type StackOptions, openStack } from './open-stack.js'
+export type { Stack } from './spec/stack-builder.js'
+export type { StoreType } from './spec/store-spec.js'

@@ -1,0 +1,40 @@
+import { join } from 'node:path'
+import { type CallOptions, type Datastore, LockedError, type OpenOptions, WrappingDatastore } from '#core'
+import { asDatastoreError, closeChildren, openChildren } from '#core/internal'
+import { type FileLock, lockFile } from '#disk'
+
+/**
+ * Holds a Kubo repo's `repo.lock` for as long as anything beneath it is open. Kubo does not see LevelDB's own lock as
+ * classic-level takes it, so nothing else keeps the two apart.
+ */
+export class KuboLockDatastore extends WrappingDatastore {
+  readonly #repo: string
+  #lock: FileLock | undefined
+
+  constructor(child: Datastore, repo: string) {
+    super(child, { type: 'kubo' })
+    this.#repo = repo
+  }
+
+  protected override async [openChildren](options: OpenOptions): Promise<void> {
+    this.#lock ??= await this.#takeLock()
+    await super[openChildren](options)
+  }
+
+  protected override async [closeChildren](options: CallOptions | undefined): Promise<void> {
+    try {
+      await super[closeChildren](options)
+    } finally {
+      await this.#lock?.release()
+      this.#lock = undefined
+    }
+  }
+
+  async #takeLock(): Promise<FileLock> {
+    const lock = await lockFile(join(this.#repo, 'repo.lock')).catch((error: unknown) => {
+      throw asDatastoreError(error, this.#repo)
+    })
+    if (lock) return lock
+    throw new LockedError(`The Kubo repo ${this.#repo} is in use. Stop Kubo, or whatever else holds its repo.lock.`)
+  }
+}

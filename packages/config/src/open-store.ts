@@ -1,0 +1,21 @@
+import type { CallOptions, Datastore } from '#core'
+import { openStack } from './open-stack.js'
+import type { StoreType } from './spec/store-spec.js'
+
+/** Options of `openStore`. */
+export interface OpenStoreOptions extends CallOptions {
+  /** The app's own back ends and wrappers, by the `type` that the spec calls them. */
+  types?: Readonly<Record<string, StoreType>> | undefined
+  /** Open a damaged store by giving up what cannot be read. The damaged files are kept aside. */
+  salvage?: boolean | undefined
+}
+
+/**
+ * Opens the stack in a folder: the one that its cairnstore.json describes, a Kubo repo, or a bare LevelDB or flatfs.
+ * Closing the result releases every file, lock and connection.
+ *
+ * It never creates a missing back end, so an unmounted disk does not open as an empty store. `initStore` does.
+ */
+export async function openStore(directory: string, options: OpenStoreOptions = {}): Promise<Datastore> {
+  return (await openStack(directory, options)).store
+}

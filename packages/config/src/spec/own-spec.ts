@@ -1,0 +1,46 @@
+import { UnsupportedError } from '#core'
+import { quote } from '#core/internal'
+import { BACK_ENDS } from '../types/back-ends.js'
+import { WRAPPERS } from '../types/wrappers.js'
+import { Fields } from './fields.js'
+import type { SpecFile } from './spec-file.js'
+import { type BuiltInType, type Stack, StackBuilder } from './stack-builder.js'
+import type { StoreType } from './store-spec.js'
+
+const VERSION = 1
+
+/** What `init` writes into a folder that has no spec. */
+export const DEFAULT_SPEC = `{
+  "version": ${VERSION},
+  "store": {
+    "type": "mount",
+    "mounts": [{ "mountpoint": "/", "type": "level", "path": "data" }]
+  }
+}
+`
+
+/** The stack that a cairnstore.json describes. An app's own types replace built-in ones of the same name. */
+export async function buildOwnSpec(
+  directory: string,
+  file: SpecFile,
+  ownTypes: Readonly<Record<string, StoreType>> = {},
+): Promise<Stack> {
+  const top = new Fields(file)
+  const version = top.required('version', 'number')
+  if (version !== VERSION) {
+    throw new UnsupportedError(
+      `${top.locate('version')} is ${version}, and this cairnstore reads only version ${VERSION}. Upgrade cairnstore.`,
+    )
+  }
+  const root = top.object('store')
+  top.refuseOthers('the spec')
+
+  const types = new Map<string, BuiltInType>(Object.entries({ ...BACK_ENDS, ...WRAPPERS, ...ownTypes }))
+  const builder = new StackBuilder(directory, file.path, {
+    types,
+    strict: true,
+    unknownType: (fields, type) =>
+      fields.refuse('type', `is ${quote(type)}, which is unknown. The types are ${[...types.keys()].join(', ')}.`),
+  })
+  return { store: await builder.build(root), paths: builder.paths }
+}

@@ -1,0 +1,133 @@
+import { isAbsolute, join, resolve } from 'node:path'
+import { type Awaitable, type Datastore, InvalidArgumentError, LimitError, UnsupportedError } from '#core'
+import { checkStore, messageOf, quote } from '#core/internal'
+import { isInside } from '../folders.js'
+import type { Fields } from './fields.js'
+import type { FieldKinds, StoreSpec } from './store-spec.js'
+
+/** A type that may use all of `SpecReader`. */
+export type BuiltInType = (spec: SpecReader) => Awaitable<Datastore>
+
+/** What one kind of spec file may hold. */
+export interface Dialect {
+  types: ReadonlyMap<string, BuiltInType>
+  /** Refuse the fields that no type asks for. Another program's file has many. */
+  strict: boolean
+  unknownType(fields: Fields, type: string): Error
+}
+
+/** A stack that has not been opened. */
+export interface Stack {
+  store: Datastore
+  /** The file or folder of each store that has one. */
+  paths: ReadonlyMap<Datastore, string>
+}
+
+/** Makes the stores of one spec file. It opens nothing, so a bad spec leaves no trace. */
+export class StackBuilder {
+  readonly paths = new Map<Datastore, string>()
+  readonly #directory: string
+  readonly #file: string
+  readonly #dialect: Dialect
+  readonly #taken: string[] = []
+
+  constructor(directory: string, file: string, dialect: Dialect) {
+    this.#directory = directory
+    this.#file = file
+    this.#dialect = dialect
+  }
+
+  async build(fields: Fields): Promise<Datastore> {
+    const type = fields.required('type', 'string')
+    const make = this.#dialect.types.get(type)
+    if (!make) throw this.#dialect.unknownType(fields, type)
+    const spec = new SpecReader(fields, this)
+    let store: Datastore
+    try {
+      store = await make(spec)
+      checkStore(`What the type ${quote(type)} made`, store)
+    } catch (error) {
+      throw messageOf(error).startsWith(`${this.#file}:`) ? error : located(error, fields)
+    }
+    if (this.#dialect.strict) fields.refuseOthers(`the type ${quote(type)}`)
+    if (spec.firstPath !== undefined) this.paths.set(store, spec.firstPath)
+    return store
+  }
+
+  /** Two stores in one folder, or one inside another, would take each other's files for damage. */
+  claimPath(fields: Fields, field: string): string {
+    const given = fields.required(field, 'string')
+    if (given.trim() === '') throw fields.refuse(field, 'is empty. It must name a folder, such as "data".')
+    if (given.trim() !== given) throw fields.refuse(field, `is ${quote(given)}, with a space at one end. Remove it.`)
+    if (/\p{Cc}/u.test(given)) {
+      throw fields.refuse(field, `is ${quote(given)}, with a control character in it. Write / or \\\\ for \\.`)
+    }
+    if (/^~($|[/\\])/.test(given))
+      throw fields.refuse(field, 'starts with ~, which only a shell expands. Spell it out.')
+
+    const path = isAbsolute(given) ? given : join(this.#directory, given)
+    const whole = resolve(path)
+    if (isInside(resolve(this.#directory), whole)) {
+      throw fields.refuse(field, 'holds the spec itself. Give the store a folder of its own, such as "data".')
+    }
+    const other = this.#taken.find((each) => isInside(whole, each) || isInside(each, whole))
+    if (other !== undefined) {
+      throw fields.refuse(field, `overlaps ${quote(other)}, which another store uses. Give each a folder of its own.`)
+    }
+    this.#taken.push(whole)
+    return path
+  }
+}
+
+/** `StoreSpec`, with the raw fields for the built-in types. */
+export class SpecReader implements StoreSpec {
+  readonly fields: Fields
+  readonly builder: StackBuilder
+  firstPath: string | undefined
+
+  constructor(fields: Fields, builder: StackBuilder) {
+    this.fields = fields
+    this.builder = builder
+  }
+
+  required<Kind extends keyof FieldKinds>(field: string, kind: Kind): FieldKinds[Kind] {
+    return this.fields.required(field, kind)
+  }
+
+  optional<Kind extends keyof FieldKinds>(field: string, kind: Kind): FieldKinds[Kind] | undefined {
+    return this.fields.optional(field, kind)
+  }
+
+  path(field = 'path'): string {
+    const path = this.builder.claimPath(this.fields, field)
+    this.firstPath ??= path
+    return path
+  }
+
+  secret(field: string, fallback?: string): string {
+    const name = fallback === undefined ? this.required(field, 'string') : (this.optional(field, 'string') ?? fallback)
+    // Someone may have put the secret itself here, so only what looks like a variable's name is ever shown.
+    if (!/^[A-Z_][A-Z\d_]*$/.test(name)) {
+      throw this.fields.refuse(field, 'must be the name of an environment variable, in capitals, not its value.')
+    }
+    const value = process.env[name]
+    if (!value) throw this.fields.refuse(field, `needs the environment variable ${name}, which is not set.`)
+    return value
+  }
+
+  async child(field = 'child'): Promise<Datastore> {
+    return this.builder.build(this.fields.object(field))
+  }
+
+  async children(field = 'children'): Promise<Datastore[]> {
+    const stores: Datastore[] = []
+    for (const fields of this.fields.objects(field)) stores.push(await this.builder.build(fields))
+    return stores
+  }
+}
+
+/** A constructor's refusal, with the place in the spec that caused it. */
+function located(cause: unknown, fields: Fields): Error {
+  const Kind = [LimitError, UnsupportedError].find((each) => cause instanceof each) ?? InvalidArgumentError
+  return new Kind(`${fields.locate()}: ${messageOf(cause)}`, { cause })
+}

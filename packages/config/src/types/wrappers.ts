@@ -1,0 +1,56 @@
+import {
+  CacheDatastore,
+  ChecksumDatastore,
+  type Datastore,
+  ExpiringDatastore,
+  MeasureDatastore,
+  MountDatastore,
+  NamespaceDatastore,
+  ReadOnlyDatastore,
+} from '#core'
+import { messageOf, normalizePrefix, quote } from '#core/internal'
+import type { Fields } from '../spec/fields.js'
+import type { BuiltInType, SpecReader } from '../spec/stack-builder.js'
+
+/** The types of the wrappers. */
+export const WRAPPERS = {
+  measure: async (spec) => new MeasureDatastore(await spec.child(), { name: spec.optional('name', 'string') }),
+  mount: mountFrom,
+  namespace: async (spec) => new NamespaceDatastore(await spec.child(), spec.required('prefix', 'string')),
+  readonly: async (spec) => new ReadOnlyDatastore(await spec.child()),
+  checksum: async (spec) => new ChecksumDatastore(await spec.child()),
+  cache: async (spec) => new CacheDatastore(await spec.child(), { maxBytes: spec.required('maxBytes', 'number') }),
+  expiring: async (spec) => new ExpiringDatastore(await spec.child(), { ttlMs: spec.optional('ttlMs', 'number') }),
+  'content-addressed': async (spec) =>
+    new (await import('#ipfs/blocks')).ContentAddressedDatastore(await spec.child(), {
+      prefix: spec.optional('prefix', 'string'),
+      verifyReads: spec.optional('verifyReads', 'boolean'),
+    }),
+} satisfies Record<string, BuiltInType>
+
+/** As in Kubo's spec, each of `mounts` is a store with one more field. */
+export async function mountFrom({ fields, builder }: SpecReader): Promise<Datastore> {
+  const mounts = new Map<string, Datastore>()
+  for (const mount of fields.objects('mounts')) {
+    const point = mountPointOf(mount)
+    if (mounts.has(point)) throw mount.refuse('mountpoint', `is ${quote(point)}, as an earlier mount's is.`)
+    mounts.set(point, await builder.build(mount))
+  }
+  return new MountDatastore(Object.fromEntries(mounts))
+}
+
+function mountPointOf(mount: Fields): string {
+  const given = mount.required('mountpoint', 'string')
+  // Such a mount would be valid, and the keys meant for it would silently land in another.
+  if (given === '' || given.trim() !== given) {
+    throw mount.refuse(
+      'mountpoint',
+      `is ${quote(given)}. It must be a prefix such as "/" or "/blocks", with no space around it.`,
+    )
+  }
+  try {
+    return normalizePrefix(given) || '/'
+  } catch (error) {
+    throw mount.refuse('mountpoint', `is no prefix: ${messageOf(error)}`)
+  }
+}

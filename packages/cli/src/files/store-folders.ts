@@ -1,0 +1,23 @@
+import { realpath } from 'node:fs/promises'
+import { basename, dirname, join, resolve } from 'node:path'
+import { InvalidArgumentError } from '#core'
+import { type Stack, isInside } from '#config/internal'
+import { unlessGone } from '#disk'
+
+/** Where a path leads, through any symbolic links, even if its last parts do not exist yet. */
+export async function whereItLeads(path: string): Promise<string> {
+  const whole = resolve(path)
+  return (await unlessGone(realpath(path))) ?? join(await whereItLeads(dirname(whole)), basename(whole))
+}
+
+/**
+ * The real paths of the stack's back ends, which import and export keep out of: even reading LevelDB's `LOCK` drops
+ * its lock. Refuses a folder that lies in one.
+ */
+export async function foldersToAvoid(stack: Stack, folder: string, real: string): Promise<string[]> {
+  const paths = await Promise.all([...stack.paths.values()].map(whereItLeads))
+  if (paths.some((path) => isInside(real, path))) {
+    throw new InvalidArgumentError(`${folder} lies among the store's own files. Name a folder outside them.`)
+  }
+  return paths
+}

@@ -1,0 +1,150 @@
+import { resolve } from 'node:path'
+import { pathToFileURL } from 'node:url'
+import { InvalidArgumentError, InvalidKeyError } from '#core'
+import { abortable, ignore, messageOf } from '#core/internal'
+import { type Stack, type StackOptions, type StoreType, openStack } from '#config/internal'
+import { hasCode } from '#disk'
+import { FAILURE, USAGE } from './exit-status.js'
+import { harmless, toJson } from './terminal/harmless.js'
+import { ProgressDisplay } from './terminal/progress.js'
+
+/** The options that `Invocation` sees to. */
+export interface CommonOptions {
+  json?: boolean
+  dryRun?: boolean
+  types?: string
+}
+
+/** Whoever read standard output has had enough, as `head` does. */
+class ReaderGone extends Error {}
+
+const STOP_SIGNALS = ['SIGINT', 'SIGTERM'] as const
+
+/** One run of a verb: its stores, its output, its stop on Ctrl-C, and its exit status. */
+export class Invocation {
+  readonly json: boolean
+  readonly dryRun: boolean
+  readonly progress = new ProgressDisplay(process.stderr)
+  /** Set by a verb that runs until it is stopped, for which Ctrl-C is success. */
+  endless = false
+
+  readonly #stop = new AbortController()
+  readonly signal: AbortSignal = this.#stop.signal
+  readonly #typesModule: string | undefined
+  #stoppedBy: NodeJS.Signals | undefined
+
+  constructor({ json = false, dryRun = false, types }: CommonOptions) {
+    this.json = json
+    this.dryRun = dryRun
+    this.#typesModule = types
+  }
+
+  /** Runs the verb, and turns how it ended into a message and an exit status. */
+  async perform(verb: (run: this) => Promise<number | void>): Promise<void> {
+    // A failed write is reported to its own callback.
+    process.stdout.on('error', ignore)
+    process.stderr.on('error', ignore)
+    const stopListening = this.#stopOnSignals()
+    try {
+      process.exitCode = (await verb(this)) ?? 0
+    } catch (error) {
+      if (!this.#stoppedBy) process.exitCode = this.#report(error)
+      else if (!this.endless) this.#dieBy(this.#stoppedBy)
+    } finally {
+      this.progress.end()
+      stopListening()
+    }
+  }
+
+  /** What opening a store needs from the command line. */
+  async stackOptions(): Promise<StackOptions> {
+    return { signal: this.signal, dryRun: this.dryRun, types: await this.#loadTypes() }
+  }
+
+  /** Opens a store for as long as `use` runs. */
+  async withStore<T>(directory: string, use: (stack: Stack) => Promise<T>, options?: StackOptions): Promise<T> {
+    const stack = await openStack(directory, { ...(await this.stackOptions()), ...options })
+    let result: T
+    try {
+      result = await use(stack)
+    } catch (error) {
+      await stack.store.close().catch(ignore)
+      throw error
+    }
+    await stack.store.close()
+    return result
+  }
+
+  /** Writes a part of the data that was asked for, once the reader has room. The verb ends if there is no reader. */
+  write(chunk: string | Uint8Array): Promise<void> {
+    return abortable(
+      new Promise((done, fail) => {
+        process.stdout.write(chunk, (error) => {
+          if (error) fail(hasCode(error, 'EPIPE', 'ERR_STREAM_DESTROYED') ? new ReaderGone() : error)
+          else done()
+        })
+      }),
+      this.signal,
+    )
+  }
+
+  /** Prints how the verb went: `value` with `--json`, else `lines`. The exit status does not depend on a reader. */
+  async result(value: unknown, lines: string | readonly string[]): Promise<void> {
+    this.progress.end()
+    const text = this.json
+      ? `${toJson(value)}\n`
+      : harmless(
+          [lines]
+            .flat()
+            .map((line) => `${line}\n`)
+            .join(''),
+        )
+    await this.write(text).catch((error: unknown) => {
+      if (!(error instanceof ReaderGone)) throw error
+    })
+  }
+
+  /** Says something on standard error. */
+  warn(message: string): void {
+    this.progress.end()
+    process.stderr.write(`${harmless(message)}\n`)
+  }
+
+  #report(error: unknown): number {
+    if (error instanceof ReaderGone) return 0
+    this.warn(`cairnstore: ${messageOf(error)}`)
+    return error instanceof InvalidArgumentError || error instanceof InvalidKeyError ? USAGE : FAILURE
+  }
+
+  /** The first signal asks the verb to stop. Nothing listens for a second, so that one ends the process at once. */
+  #stopOnSignals(): () => void {
+    const stopListening = (): void => {
+      for (const name of STOP_SIGNALS) process.off(name, stop)
+    }
+    const stop = (name: NodeJS.Signals): void => {
+      stopListening()
+      this.#stoppedBy = name
+      if (!this.endless) this.warn('cairnstore: stopping. Press Ctrl-C again to stop at once.')
+      this.#stop.abort()
+    }
+    for (const name of STOP_SIGNALS) process.on(name, stop)
+    return stopListening
+  }
+
+  /** A shell leaves a loop or script on Ctrl-C only if the command died of it. */
+  #dieBy(signal: NodeJS.Signals): void {
+    this.progress.end()
+    process.exitCode = FAILURE
+    process.kill(process.pid, signal)
+  }
+
+  async #loadTypes(): Promise<Record<string, StoreType> | undefined> {
+    const path = this.#typesModule
+    if (path === undefined) return undefined
+    const loaded = (await import(pathToFileURL(resolve(path)).href).catch((cause: unknown) => {
+      throw new InvalidArgumentError(`--types ${path} cannot be loaded: ${messageOf(cause)}`, { cause })
+    })) as { default?: Record<string, StoreType> }
+    if (loaded.default) return loaded.default
+    throw new InvalidArgumentError(`--types ${path} has no default export. It must export an object of spec types.`)
+  }
+}

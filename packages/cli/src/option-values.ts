@@ -1,0 +1,21 @@
+import { InvalidArgumentError } from 'commander'
+
+const UNIT_MS: Partial<Record<string, number>> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 }
+
+/** A parser for a whole number within bounds. */
+export function wholeNumber(least: number, most = Number.MAX_SAFE_INTEGER): (text: string) => number {
+  return (text) => {
+    const value = /^-?\d+$/.test(text) ? Number(text) : NaN
+    if (value >= least && value <= most) return value
+    const bounds = most === Number.MAX_SAFE_INTEGER ? `${least} or more` : `from ${least} to ${most}`
+    throw new InvalidArgumentError(`It must be a whole number, ${bounds}.`)
+  }
+}
+
+/** Milliseconds. The unit is required: a bare 60 is a minute to some people and a blink to others. */
+export function duration(text: string): number {
+  const [, amount, unit = ''] = /^(\d+(?:\.\d+)?) ?([a-z]+)$/.exec(text) ?? []
+  const ms = Math.ceil(Number(amount) * (UNIT_MS[unit] ?? NaN))
+  if (Number.isSafeInteger(ms) && ms > 0) return ms
+  throw new InvalidArgumentError('It must be a time with a unit, such as 500ms, 30s, 15m, 12h or 7d.')
+}

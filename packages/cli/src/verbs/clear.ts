@@ -1,0 +1,27 @@
+import { type Datastore, InvalidArgumentError, clear as clearKeys } from '#core'
+import { preflightOn } from '#core/internal'
+import type { Invocation } from '../invocation.js'
+import { count } from '../terminal/amounts.js'
+
+/** `cairnstore clear` */
+export async function clear(run: Invocation, { prefix }: { prefix: string }, directory: string): Promise<void> {
+  // An empty prefix is what a script passes when its variable is not set.
+  if (prefix === '') throw new InvalidArgumentError('--prefix is empty. To delete every key, give --prefix /.')
+  const { signal } = run
+  const deleted = await run.withStore(directory, async ({ store }) => {
+    if (run.dryRun) return countKeys(store, prefix, signal)
+    const done = await clearKeys(store, { prefix, signal })
+    await store.sync()
+    return done
+  })
+  await run.result(deleted, `${run.dryRun ? 'Would delete' : 'Deleted'} ${count(deleted, 'key')}.`)
+}
+
+async function countKeys(store: Datastore, prefix: string, signal: AbortSignal): Promise<number> {
+  let found = 0
+  for await (const key of store.queryKeys({ prefix, ordered: false }, { signal })) {
+    preflightOn(store, [{ type: 'delete', key }], {})
+    found++
+  }
+  return found
+}

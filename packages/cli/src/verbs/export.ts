@@ -1,0 +1,84 @@
+import { mkdir, stat } from 'node:fs/promises'
+import { CorruptError, type Datastore, InvalidArgumentError } from '#core'
+import { normalizePrefix } from '#core/internal'
+import { hasCode } from '#disk'
+import { FAILURE } from '../exit-status.js'
+import { ExportFolder } from '../files/export-folder.js'
+import { markParents, whyNoFile } from '../files/file-names.js'
+import { foldersToAvoid, whereItLeads } from '../files/store-folders.js'
+import type { Invocation } from '../invocation.js'
+import { type Totals, count, showTotals } from '../terminal/amounts.js'
+import { toJson } from '../terminal/harmless.js'
+
+/** `cairnstore export` */
+export async function exportFolder(
+  run: Invocation,
+  options: { prefix?: string },
+  directory: string,
+  folder: string,
+): Promise<number> {
+  const prefix = normalizePrefix(options.prefix ?? '')
+  await checkFolder(folder)
+  const result = await run.withStore(directory, async (stack) => {
+    const real = await whereItLeads(folder)
+    const avoid = await foldersToAvoid(stack, folder, real)
+    if (!run.dryRun) await mkdir(real, { recursive: true })
+    return writeAll(run, stack.store, prefix, new ExportFolder(real, avoid, run.dryRun))
+  })
+  await run.result(result, `${run.dryRun ? 'Would export' : 'Exported'} ${showTotals(result, 'file')}.`)
+  if (result.skipped === 0) return 0
+  run.warn(`cairnstore: the export leaves out ${count(result.skipped, 'key')}. \`cairnstore backup\` saves any key.`)
+  return FAILURE
+}
+
+async function checkFolder(folder: string): Promise<void> {
+  const usable = await stat(folder).then(
+    (found) => found.isDirectory(),
+    (error: unknown) => !hasCode(error, 'ENOTDIR'),
+  )
+  if (!usable || folder === '') throw new InvalidArgumentError(`${toJson(folder)} is not a folder.`)
+}
+
+async function writeAll(
+  run: Invocation,
+  store: Datastore,
+  prefix: string,
+  folder: ExportFolder,
+): Promise<Totals & { skipped: number }> {
+  const options = { signal: run.signal }
+  const totals = { entries: 0, bytes: 0, skipped: 0 }
+  const partsOf = (key: string): string[] => key.slice(prefix.length + 1).split('/')
+
+  const write = async (key: string): Promise<string | undefined> => {
+    let value: Uint8Array | undefined
+    try {
+      value = await store.get(key, options)
+    } catch (error) {
+      if (error instanceof CorruptError) return error.message.replace(/\.$/, '')
+      throw error
+    }
+    if (!value) return 'it expired or was deleted meanwhile'
+    const problem = await folder.add(partsOf(key), value)
+    if (problem !== undefined) return problem
+    totals.entries++
+    totals.bytes += value.length
+    return undefined
+  }
+
+  let total = 0
+  for await (const _key of store.queryKeys({ prefix, ordered: false }, options)) {
+    run.progress.show({ label: 'count', done: ++total })
+  }
+  const keys = markParents(store.queryKeys({ prefix }, options), (key) => whyNoFile(partsOf(key)) === undefined)
+  for await (const { key, isParent } of keys) {
+    const problem =
+      whyNoFile(partsOf(key)) ?? (isParent ? 'the keys beneath it need a folder of its name' : await write(key))
+    if (problem !== undefined) {
+      totals.skipped++
+      run.warn(`Left out ${toJson(key)}: ${problem}.`)
+    }
+    const done = totals.entries + totals.skipped
+    run.progress.show({ label: 'export', done, total, detail: () => showTotals(totals, 'file') })
+  }
+  return totals
+}

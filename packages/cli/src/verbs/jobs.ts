@@ -1,0 +1,74 @@
+import prettyBytes from 'pretty-bytes'
+import * as core from '#core'
+import { messageOf } from '#core/internal'
+import { FAILURE } from '../exit-status.js'
+import type { Invocation } from '../invocation.js'
+import { count } from '../terminal/amounts.js'
+import { showFinding, showStores } from '../terminal/report.js'
+
+type JobName = 'check' | 'scrub' | 'gc'
+type JobVerb = (run: Invocation, options: { salvage?: boolean }, directory: string) => Promise<number>
+
+/** `cairnstore check` */
+export const check = jobVerb('check')
+/** `cairnstore scrub` */
+export const scrub = jobVerb('scrub')
+/** `cairnstore gc` */
+export const gc = jobVerb('gc')
+
+function jobVerb(name: JobName): JobVerb {
+  return async (run, { salvage = false }, directory) => {
+    const { report, thrown } = await run.withStore(directory, ({ store }) => runJob(run, name, store, salvage), {
+      salvage: salvage && !run.dryRun,
+      halfRestored: true,
+    })
+    const repaired = report.findings.filter((finding) => finding.repaired)
+    const left = report.findings.filter((finding) => !finding.repaired)
+    const lines = [...showStores(report, run.dryRun), ...repaired.map(showFinding)]
+    if (thrown.length === 0 && left.length === 0) {
+      await run.result(report, [...lines, summary(name, report, run.dryRun)])
+      return 0
+    }
+
+    await run.result(report, lines)
+    if (!run.json) for (const finding of left) run.warn(showFinding(finding))
+    for (const error of thrown) run.warn(`cairnstore: ${name} failed: ${messageOf(error)}`)
+    if (left.length > 0) {
+      const state = run.dryRun ? 'This was a dry run, so nothing was repaired.' : advice(name, salvage, directory)
+      run.warn(`cairnstore: ${name} left ${count(left.length, 'finding')} unrepaired. ${state}`.trimEnd())
+    }
+    return FAILURE
+  }
+}
+
+async function runJob(
+  run: Invocation,
+  name: JobName,
+  store: core.Datastore,
+  salvage: boolean,
+): Promise<{ report: core.Report; thrown: readonly unknown[] }> {
+  const { signal, dryRun } = run
+  const onProgress = ({ path, done, total }: core.Progress): void => {
+    run.progress.show({ label: `${name} ${path}`, done, total })
+  }
+  try {
+    return { report: await core[name](store, { signal, dryRun, salvage, required: true, onProgress }), thrown: [] }
+  } catch (error) {
+    if (!(error instanceof core.MaintenanceError)) throw error
+    const { report, errors } = error
+    // After what the jobs threw comes an error for each store with damage left, which the findings say better.
+    const damaged = new Set(dryRun ? [] : report.findings.filter((each) => !each.repaired).map(({ path }) => path))
+    return { report, thrown: errors.slice(0, errors.length - damaged.size) }
+  }
+}
+
+function summary(name: JobName, { ran, findings, freedBytes }: core.Report, dryRun: boolean): string {
+  if (ran.length === 0) return `${name} ran on no store.`
+  if (name === 'gc') return `gc ${dryRun ? 'would free' : 'freed'} ${prettyBytes(freedBytes)}.`
+  return findings.length === 0 ? `${name} found no damage.` : `${name} repaired ${count(findings.length, 'finding')}.`
+}
+
+function advice(name: JobName, salvaged: boolean, directory: string): string {
+  if (name !== 'scrub') return `Run \`cairnstore scrub ${directory}\`.`
+  return salvaged ? '' : `Restore a backup, or run \`cairnstore scrub ${directory} --salvage\` to keep the rest.`
+}

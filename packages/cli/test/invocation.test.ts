@@ -1,0 +1,96 @@
+import { once } from 'node:events'
+import { existsSync } from 'node:fs'
+import { join } from 'node:path'
+import { openStore } from 'cairnstore/config'
+import { expect, test } from 'vitest'
+import { fingerprint, tempFolder } from '../../../test/support/folders.js'
+import { folderWithSpec, level, wrap } from '../../config/test/specs.js'
+import { cairnstore, contentsOf, folderWith, ok, start, storeWith } from './command.js'
+
+test.each([
+  [['scurb', 'repo'], 'Did you mean scrub?'],
+  [['\u001b[2J'], "unknown command '\\u001b[2J'"],
+  [['get', 'repo'], "missing required argument 'key'"],
+  [['put', 'repo', '/k', 'two', 'words'], 'too many arguments'],
+  [['init', 'repo', '--dry-run'], "unknown option '--dry-run'"],
+  [['clear', 'repo'], "'-p, --prefix <prefix>' not specified"],
+  [['ls', 'repo', '--limit', '1e3'], 'must be a whole number, 1 or more'],
+  [['put', 'repo', '/k', 'v', '--ttl', '60'], 'a time with a unit'],
+  [['put', 'repo', '/k', '--file', 'none'], 'Cannot read none: no such file or directory.'],
+  [['get', 'repo', '/'], '"/" is not a key'],
+  [['put', 'repo', '/k', 'v'], 'repo does not exist'],
+  [['gc', '.'], '. is not a store'],
+])('%j is wrong usage, and creates nothing', async (args, message) => {
+  const cwd = tempFolder()
+  const { status, stdout, stderr } = await cairnstore(...args, { cwd })
+  expect({ status, stdout }).toEqual({ status: 2, stdout: '' })
+  expect(stderr).toContain(message)
+  expect(stderr.match(/^cairnstore: /gm)).toHaveLength(1)
+  expect(fingerprint(cwd)).toEqual({})
+})
+
+test('help is success when asked for, and wrong usage when no verb is given', async () => {
+  expect(await ok('--help')).toContain('scrub')
+  expect(await cairnstore()).toMatchObject({ status: 2, stdout: '', stderr: expect.stringContaining('Usage:') })
+})
+
+test('a store in use is a failure, in one line', async () => {
+  const repo = await storeWith()
+  await using _held = await openStore(repo)
+  expect(await cairnstore('ls', repo)).toMatchObject({ status: 1, stderr: expect.stringMatching(/^cairnstore: .*\n$/) })
+})
+
+test('a reader that leaves early ends a listing quietly', async () => {
+  const keys = Array.from({ length: 3000 }, (_, index) => [`/${index}/${'x'.repeat(500)}`, ''])
+  const { child, ended } = start(['ls', await storeWith(Object.fromEntries(keys))])
+  await once(child.stdout, 'data')
+  child.stdout.destroy()
+  expect(await ended).toMatchObject({ status: 0, stderr: '' })
+})
+
+const TYPES = `
+import { writeFileSync } from 'node:fs'
+import { setTimeout } from 'node:timers/promises'
+import { WrappingDatastore } from ${JSON.stringify(new URL('../../core/dist/index.js', import.meta.url))}
+
+class Slow extends WrappingDatastore {
+  async gc({ signal }) {
+    console.error('working')
+    await setTimeout(1e6, 0, this.stubborn ? {} : { signal })
+  }
+  _close() {
+    writeFileSync('closed', '')
+  }
+}
+export default {
+  slow: async (spec) => Object.assign(new Slow(await spec.child()), { stubborn: spec.optional('stubborn', 'boolean') }),
+}`
+
+async function startSlowGc(fields?) {
+  const cwd = folderWith({ 'types.mjs': TYPES })
+  const repo = folderWithSpec(wrap('slow', level(), fields))
+  await ok('init', repo, '--types', join(cwd, 'types.mjs'), { cwd: tempFolder() })
+  const running = start(['gc', repo, '--types', 'types.mjs'], { cwd })
+  await running.shows(/working/)
+  return { ...running, repo, closed: () => existsSync(join(cwd, 'closed')) }
+}
+
+test.each(['SIGINT', 'SIGTERM'])(
+  '%s stops a job, closes the store, and ends the command by that signal',
+  async (name) => {
+    const { child, ended, closed, repo } = await startSlowGc()
+    child.kill(name)
+    expect(await ended).toMatchObject({ signal: name, stdout: '', stderr: expect.stringMatching(/stopping[^\n]*\n$/) })
+    expect(closed()).toBe(true)
+    expect(await contentsOf(join(repo, 'data'))).toEqual({})
+  },
+)
+
+test('a second Ctrl-C ends a job that will not stop', async () => {
+  const { child, ended, shows, closed } = await startSlowGc({ stubborn: true })
+  child.kill('SIGINT')
+  await shows(/stopping/)
+  child.kill('SIGINT')
+  expect((await ended).signal).toBe('SIGINT')
+  expect(closed()).toBe(false)
+})

@@ -1,1 +1,10 @@
-export {}
+/**
+ * Backups of a live store, and the way back.
+ * @module cairnstore/backup
+ */
+
+export { type BackupOptions, backup } from './backup.js'
+export type { Compression } from './frames.js'
+export type { BackupProgress, BackupSummary, ProgressOptions } from './progress.js'
+export { type RestoreOptions, restore } from './restore.js'
+export { verifyBackup } from './verify.js'

@@ -1,10 +1,11 @@
 import { concatUint8Arrays } from 'uint8array-extras'
-import { type Awaitable, ignore } from '../async/promises.js'
-import { copyBytes } from '../datastore/arguments.js'
+import { breathe } from '../async/pace.js'
+import { type Awaitable, allFinished, ignore } from '../async/promises.js'
+import { DEFAULT_LIMITS, type Limits, copyBytes } from '../datastore/arguments.js'
 import type { Datastore, Entry, Range } from '../datastore/datastore.js'
 import { compareKeys, utf8Length } from '../datastore/keys.js'
 import { addPrefix, contains, rangeAfter, successor } from '../datastore/ranges.js'
-import { LimitError } from '../errors.js'
+import { ClosedError, LimitError, quote } from '../errors.js'
 import type { Instant } from './instant.js'
 
 type Value = Uint8Array | undefined
@@ -12,6 +13,8 @@ type Value = Uint8Array | undefined
 /** Roughly what the map, the index and the buffer take for one entry, beyond its bytes. */
 const ENTRY_OVERHEAD = 200
 const PAGE_KEYS = 256
+/** Enough to hide a server's latency, and few enough that large values do not add up. */
+const CONCURRENT_SAVES = 8
 const CHUNK_BYTES = 1024 * 1024
 /** The first byte of a spilled value. */
 const ABSENT = 0
@@ -40,10 +43,13 @@ export class SavedValues {
   /** Saves the keys that are about to change. If that fails, so does the snapshot; the write never does. */
   async save(keys: readonly string[], read: (key: string) => Awaitable<Value>): Promise<void> {
     try {
-      for (const key of keys) {
-        if (this.#instant.ended) return
-        if (this.#values.has(key) || (await this.#spill?.has(this.#spillPrefix + key))) continue
-        await this.#keep(key, await read(key))
+      const unsaved = [...new Set(keys)].filter((key) => !this.#values.has(key))
+      for (let at = 0; at < unsaved.length && !this.#instant.ended; at += CONCURRENT_SAVES) {
+        const saves = unsaved.slice(at, at + CONCURRENT_SAVES).map(async (key) => {
+          if (!(await this.#spill?.has(this.#spillPrefix + key))) await this.#keep(key, await read(key))
+        })
+        await allFinished(saves)
+        await breathe()
       }
     } catch (error) {
       this.#instant.end(error).catch(ignore)
@@ -80,8 +86,13 @@ export class SavedValues {
     await Promise.allSettled(this.#spilling)
     const spill = this.#spill
     if (!spill) return
-    for await (const chunk of spill.scan({ ...addPrefix({}, this.#spillPrefix), keysOnly: true })) {
-      await spill.batch(chunk.map(({ key }) => ({ type: 'delete', key })))
+    try {
+      for await (const chunk of spill.scan({ ...addPrefix({}, this.#spillPrefix), keysOnly: true })) {
+        await spill.batch(chunk.map(({ key }) => ({ type: 'delete', key })))
+      }
+    } catch (error) {
+      // Whoever closes the spill store first has no more use for it.
+      if (!(error instanceof ClosedError)) throw error
     }
   }
 
@@ -95,14 +106,17 @@ export class SavedValues {
           `More than ${instant.maxBytes} bytes of old values changed while the snapshot was open. Raise maxBytes, or give it a spill store.`,
         )
       }
-      const { maxKeyBytes, maxValueBytes } = instant.spill.traits
-      // The rare entry that is within a few bytes of the limits does not fit there, and stays in memory.
-      if (utf8Length(this.#spillPrefix + key) <= maxKeyBytes && (value?.length ?? 0) < maxValueBytes) {
-        return this.#putInSpill(instant.spill, key, value)
+      const fits = ({ maxKeyBytes, maxValueBytes }: Limits): boolean =>
+        utf8Length(this.#spillPrefix + key) <= maxKeyBytes && (value?.length ?? 0) < maxValueBytes
+      if (fits(instant.spill.traits)) return this.#putInSpill(instant.spill, key, value)
+      // Only the rare entry that is within a few bytes of any store's limits stays in memory.
+      if (fits(DEFAULT_LIMITS)) {
+        throw new LimitError(`${quote(key)} or its old value is over the limits of the snapshot's spill store.`)
       }
     }
     instant.savedBytes += bytes
-    this.#values.set(key, value)
+    // A slice of a larger buffer would keep all of that alive, uncounted.
+    this.#values.set(key, value && value.length < value.buffer.byteLength ? copyBytes(value) : value)
     this.#keys.splice(this.#indexOf(key), 0, key)
   }
 

@@ -2,9 +2,10 @@ import { ignore } from '../async/promises.js'
 import { checkCount, checkOptions, checkStore } from '../datastore/arguments.js'
 import { BaseDatastore, type NativeSnapshot, tuning } from '../datastore/base-datastore.js'
 import type { CallOptions, Datastore, Entry, OpenOptions, Range, ReadOptions } from '../datastore/datastore.js'
-import { ClosedError, InvalidArgumentError, ReadOnlyError, UnsupportedError } from '../errors.js'
+import { ClosedError, CorruptError, InvalidArgumentError, ReadOnlyError, UnsupportedError } from '../errors.js'
 import { holdGates } from '../lock/lock.js'
 import { Pass, passOf } from '../lock/pass.js'
+import { knownUnfinishedRestores } from '../restores/unfinished.js'
 import { checkHonoured, underLock } from '../stack/hand-written.js'
 import { capture, hooksOf } from '../stack/hooks.js'
 import { type Member, memberOf } from '../stack/member.js'
@@ -34,10 +35,12 @@ export async function snapshot(store: Datastore, options: SnapshotOptions = {}):
   const instant = new Instant(maxBytes, spill)
   for (const member of members) checkHonoured(member.store, { snapshot: instant })
 
-  root.gate.onKnock?.(options)
+  knock(root, options)
   try {
     await holdGates(members, new Pass(passOf(options)), signal, async () => {
       root.gate.checkOpen()
+      const [unfinished] = knownUnfinishedRestores(root)
+      if (unfinished) throw new CorruptError(unfinished.message)
       // A side of a mirror may be closed. It is left out, and a read that reaches it is refused.
       for (const member of members) if (member.lifecycle?.isOpen) await enlist(member, instant)
     })
@@ -54,6 +57,17 @@ export async function snapshot(store: Datastore, options: SnapshotOptions = {}):
 export function optionsAtSnapshot(view: Datastore, options: CallOptions = {}): ReadOptions {
   if (!(view instanceof SnapshotDatastore)) throw new InvalidArgumentError('The store is not a snapshot.')
   return { ...options, snapshot: SnapshotDatastore.readOf(view) }
+}
+
+/** The stack that a store is a snapshot of, if it is one. */
+export function stackOfSnapshot(store: Datastore): Datastore | undefined {
+  return store instanceof SnapshotDatastore ? SnapshotDatastore.sourceOf(store) : undefined
+}
+
+/** Opens a stack that was never opened. A hand-written wrapper leaves that to its children's first calls. */
+function knock(member: Member, options: CallOptions): void {
+  if (member.lifecycle) member.gate.onKnock?.(options)
+  else for (const child of member.children) knock(child, options)
 }
 
 function checkSpill(spill: Datastore, members: readonly Member[]): void {
@@ -89,6 +103,10 @@ class SnapshotDatastore extends BaseDatastore {
     super(traits)
     this.#source = source
     this.#instant = instant
+  }
+
+  static sourceOf(view: SnapshotDatastore): Datastore {
+    return view.#source
   }
 
   static readOf(view: SnapshotDatastore): SnapshotRead {

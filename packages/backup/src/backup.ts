@@ -1,0 +1,135 @@
+import type { Writable } from 'node:stream'
+import { CorruptError, type Datastore, type Entry, InvalidArgumentError, compareKeys, snapshot } from '#core'
+import {
+  asMaintenance,
+  checkCount,
+  checkNoUnfinishedRestore,
+  ignore,
+  memberOf,
+  optionsAtSnapshot,
+  quote,
+  stackOfSnapshot,
+  withDeadlines,
+} from '#core/internal'
+import { checkDestination, writeTo } from './destination.js'
+import { COMPRESSIONS, type Compression, writeFrames } from './frames.js'
+import { END, type Item, Kind, writeItems } from './items.js'
+import { type Position, encodePosition, fits, keepersOf } from './keepers.js'
+import { type BackupSummary, type ProgressOptions, checkProgressOptions, tellProgress } from './progress.js'
+import { SpillDatastore } from './spill-datastore.js'
+
+/** Options of `backup`. */
+export interface BackupOptions extends ProgressOptions {
+  /** Default: `none`. */
+  compression?: Compression | undefined
+  /** How much memory the old values of keys that change meanwhile may take, before they go to disk. Default: 16 MiB. */
+  maxBytes?: number | undefined
+}
+
+const DEFAULT_MAX_BYTES = 16 * 1024 * 1024
+
+/**
+ * Saves the store as it is at the moment of the call, while it goes on serving reads and writes.
+ *
+ * @param destination - A file appears under its name only when it is complete and synced, and may replace an earlier
+ * backup but nothing else. A stream is ended, or destroyed if the backup fails.
+ */
+export async function backup(
+  store: Datastore,
+  destination: string | Writable,
+  options: BackupOptions = {},
+): Promise<BackupSummary> {
+  const root = memberOf(store)
+  checkDestination(destination)
+  checkProgressOptions(options)
+  const { compression = 'none', maxBytes = DEFAULT_MAX_BYTES, onProgress, ...callOptions } = options
+  checkCount('maxBytes', maxBytes)
+  if (!COMPRESSIONS.includes(compression)) {
+    throw new InvalidArgumentError(`compression must be ${COMPRESSIONS.map(quote).join(' or ')}.`)
+  }
+
+  // Nothing is awaited until the snapshot has been asked for.
+  const failed = new AbortController()
+  return asMaintenance([root], [options.signal, failed.signal], async (signal) => {
+    const reading = { ...callOptions, signal }
+    const spill = new SpillDatastore()
+    const view = snapshot(store, { ...reading, maxBytes, spill })
+    view.catch(ignore)
+    const summary = { entries: 0, bytes: 0 }
+    async function* chunks(): AsyncGenerator<Buffer> {
+      for await (const chunk of writeFrames(writeItems(itemsOf(store, await view, reading, summary)), compression)) {
+        summary.bytes += chunk.length
+        tellProgress({ onProgress }, { phase: 'backup', ...summary })
+        yield chunk
+      }
+    }
+    try {
+      await writeTo(destination, chunks(), signal)
+      return summary
+    } catch (error) {
+      // The snapshot may still be waiting for a job.
+      failed.abort(error)
+      throw error
+    } finally {
+      // The spill goes first, which spares the snapshot deleting its keys one by one.
+      await spill.remove().finally(() => view.then((taken) => taken.close(), ignore))
+    }
+  })
+}
+
+/** The data, then each keeper's records. Counts the entries. */
+async function* itemsOf(
+  store: Datastore,
+  view: Datastore,
+  options: { signal: AbortSignal },
+  count: { entries: number },
+): AsyncGenerator<Item[]> {
+  await checkNoUnfinishedRestore(store, options)
+  // Where the store is itself a snapshot, the deadlines and records are those of the stack that it was taken of.
+  let [stack, instant] = [store, view]
+  for (let source; (source = stackOfSnapshot(stack));) [stack, instant] = [source, stack]
+
+  const deadlines = new Map<string, number>()
+  const listening = withDeadlines(stack, options, (key, deadline) => {
+    deadlines.set(key, Math.min(deadline, deadlines.get(key) ?? Infinity))
+  })
+  for await (const chunk of inOrder(view.scan({}, listening))) {
+    count.entries += chunk.length
+    yield chunk.map(({ key, value }) => {
+      const deadline = deadlines.get(key)
+      deadlines.delete(key)
+      return { kind: deadline === undefined ? Kind.entry : Kind.expiring, key, value, deadline }
+    })
+  }
+
+  const saved: Position[] = []
+  for (const { records, position } of keepersOf(stack)) {
+    // The other side of a mirror has the same.
+    if (saved.some((other) => fits(other, position))) continue
+    saved.push(position)
+    yield [{ kind: Kind.keeper, key: '', value: encodePosition(position) }]
+    for await (const chunk of inOrder(records.read(optionsAtSnapshot(instant, options)))) {
+      yield chunk.map(({ key, value }) => ({ kind: Kind.entry, key, value }))
+    }
+  }
+  yield [END]
+}
+
+/** A store that lists its keys wrongly must fail the backup now, and not the restore on the day it is needed. */
+async function* inOrder(chunks: AsyncIterable<Entry[]>): AsyncGenerator<Entry[]> {
+  let last = ''
+  for await (const chunk of chunks) {
+    for (const { key } of chunk) {
+      if (compareKeys(key, last) <= 0) {
+        throw new CorruptError(
+          `The store listed ${quote(key)} after ${quote(last)}. A scan must give each key once, in UTF-8 byte order.`,
+        )
+      }
+      if (!key.startsWith('/') || key.endsWith('/')) {
+        throw new CorruptError(`The store listed ${quote(key)}, which is not a key, so no store could take it back.`)
+      }
+      last = key
+    }
+    yield chunk
+  }
+}

@@ -1,0 +1,92 @@
+import { randomUUID } from 'node:crypto'
+import { open, realpath, rename, rm, stat } from 'node:fs/promises'
+import { basename, dirname, join, resolve } from 'node:path'
+import { Readable, type Writable } from 'node:stream'
+import { pipeline } from 'node:stream/promises'
+import { InvalidArgumentError } from '#core'
+import { asDatastoreError, invalid, quote } from '#core/internal'
+import { syncFolder, unlessGone } from '#disk'
+import { startsLikeBackup } from './frames.js'
+
+/** Syncing as it goes keeps the last sync, and other writers' syncs on the same disk, short. */
+const BYTES_PER_SYNC = 64 * 1024 * 1024
+/** Leaves room for the rest of a temporary name, however many bytes each character takes. */
+const NAME_CHARACTERS = 60
+
+export function checkDestination(destination: string | Writable): void {
+  const valid =
+    typeof destination === 'string'
+      ? destination !== ''
+      : typeof (destination as Partial<Writable> | undefined)?.write === 'function' && 'on' in destination
+  if (!valid) throw invalid('The destination', "a file's path or a Writable", destination)
+}
+
+/** Writes the chunks no faster than the destination takes them, and resolves when it has them all. */
+export async function writeTo(
+  destination: string | Writable,
+  chunks: AsyncIterable<Buffer>,
+  signal: AbortSignal,
+): Promise<void> {
+  try {
+    if (typeof destination === 'string') await writeFile(destination, chunks, signal)
+    else await pipeline(Readable.from(chunks, { objectMode: false }), destination, { signal })
+  } catch (error) {
+    throw asDatastoreError(
+      error,
+      `The backup to ${typeof destination === 'string' ? quote(destination) : 'a stream'}`,
+      signal,
+    )
+  }
+}
+
+/** The file appears under its name only when it is complete and synced. */
+async function writeFile(given: string, chunks: AsyncIterable<Buffer>, signal: AbortSignal): Promise<void> {
+  if (/[/\\]$/.test(given)) throw notAFile(given, true)
+  const path = (await unlessGone(realpath(given))) ?? resolve(given)
+  const mode = await modeOfReplaced(given)
+  const partial = join(dirname(path), `${basename(path).slice(0, NAME_CHARACTERS)}.${randomUUID()}.partial`)
+  const file = await open(partial, 'wx', mode)
+  try {
+    try {
+      let unsynced = 0
+      for await (const chunk of chunks) {
+        signal.throwIfAborted()
+        await file.writeFile(chunk)
+        unsynced += chunk.length
+        if (unsynced < BYTES_PER_SYNC) continue
+        await file.datasync()
+        unsynced = 0
+      }
+      await file.sync()
+    } finally {
+      await file.close()
+    }
+    signal.throwIfAborted()
+    await rename(partial, path)
+  } catch (error) {
+    await rm(partial, { force: true })
+    throw error
+  }
+  await syncFolder(dirname(path))
+}
+
+/** The permissions of the backup that is at the path, if one is. Nothing else may be replaced. */
+async function modeOfReplaced(path: string): Promise<number | undefined> {
+  const stats = await unlessGone(stat(path))
+  if (!stats) return undefined
+  if (!stats.isFile()) throw notAFile(path, stats.isDirectory())
+  const file = await open(path)
+  const { buffer, bytesRead } = await file.read().finally(() => file.close())
+  if (startsLikeBackup(Buffer.from(buffer.buffer, buffer.byteOffset, bytesRead))) return stats.mode & 0o777
+  throw new InvalidArgumentError(
+    `${quote(path)} exists and is not a cairnstore backup, so it was not replaced. Remove it, or choose another name.`,
+  )
+}
+
+function notAFile(path: string, isFolder: boolean): InvalidArgumentError {
+  return new InvalidArgumentError(
+    isFolder
+      ? `${quote(path)} names a folder. Give the name of a file in it.`
+      : `${quote(path)} is a pipe or a device. To write there, give a stream.`,
+  )
+}

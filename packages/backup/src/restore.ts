@@ -1,0 +1,127 @@
+import type { Readable } from 'node:stream'
+import {
+  type CallOptions,
+  type Datastore,
+  DatastoreError,
+  InvalidArgumentError,
+  type Operation,
+  exclusive,
+} from '#core'
+import { checkType, memberOf, preflightOn, quote, walk } from '#core/internal'
+import { readContents } from './contents.js'
+import type { Item } from './items.js'
+import { type Keeper, type Position, fits, keepersOf } from './keepers.js'
+import { Marker } from './marker.js'
+import { type BackupSummary, type ProgressOptions, checkProgressOptions } from './progress.js'
+import { type Source, checkSource, withSource } from './source.js'
+import { Target } from './target.js'
+
+/** Options of `restore`. */
+export interface RestoreOptions extends ProgressOptions {
+  /** Delete all that the target holds. Without it, a target that is not empty is `InvalidArgumentError`. */
+  replace?: boolean | undefined
+  /** Where the target cannot expire a key that has a deadline, keep it for ever. Without it: `UnsupportedError`. */
+  ignoreDeadlines?: boolean | undefined
+}
+
+/**
+ * Makes the store hold what the backup holds, and nothing else. The whole backup is verified first, and so is that the
+ * store can take every key and value; until then the store is untouched. While it writes, other traffic waits.
+ *
+ * If it fails or is killed after that, the store is refused with `CorruptError` until a restore is run again, which
+ * then needs no `replace`.
+ */
+export async function restore(
+  source: string | Readable,
+  store: Datastore,
+  options: RestoreOptions = {},
+): Promise<BackupSummary> {
+  checkSource(source)
+  const root = memberOf(store)
+  checkProgressOptions(options)
+  const { replace = false, ignoreDeadlines = false, onProgress, ...callOptions } = options
+  checkType('replace', replace, 'boolean')
+  checkType('ignoreDeadlines', ignoreDeadlines, 'boolean')
+
+  return withSource(source, { signal: options.signal, twice: true }, async (bytes) => {
+    const target = new Target(store, new Marker(store).keys, ignoreDeadlines)
+    await verify(bytes, store, target, options)
+
+    const apply = async (locked: CallOptions): Promise<BackupSummary> => {
+      const marker = new Marker(store)
+      return marker.lifted(async () => {
+        const resumed = await marker.isSet(locked)
+        if (!replace && !resumed) await checkEmpty(store, marker, locked)
+        if (walk(root).some(({ readOnly }) => readOnly)) {
+          for await (const deletes of deletesOfAll(store, marker, locked)) preflightOn(store, deletes, {})
+        }
+
+        const keepers = writableKeepersOf(store)
+        await marker.set(locked)
+        // A keeper's writes pass through those beneath it, which must not record them.
+        for (const { records } of keepers.toReversed()) await records.beginRestore(locked)
+        for await (const deletes of deletesOfAll(store, marker, locked)) await store.batch(deletes, locked)
+        const summary = await readContents(bytes, 'restore', { ...locked, onProgress }, async (entries, saved) => {
+          if (!saved) return target.write(entries, locked)
+          for (const { records } of heirsOf(saved, keepers)) await records.write(entries, locked)
+        })
+        for (const { records } of keepers) await records.finishRestore(locked)
+        await store.sync(locked)
+        await marker.remove(locked)
+        return summary
+      })
+    }
+    return exclusive(store, apply, callOptions)
+  })
+}
+
+/** Reads the whole backup, and throws if it is bad or the store would refuse any of it. */
+async function verify(source: Source, store: Datastore, target: Target, options: ProgressOptions): Promise<void> {
+  preflightOn(store, [], {})
+  const keepers = writableKeepersOf(store)
+  await readContents(source, 'verify', options, (entries, saved) => {
+    try {
+      if (!saved) return target.check(entries)
+      for (const { reach } of heirsOf(saved, keepers)) {
+        for (const child of reach.member.children) preflightOn(child.store, entries.map(toPut), {})
+      }
+    } catch (error) {
+      if (error instanceof DatastoreError) {
+        error.message = `${source.name} does not fit the target, which is untouched. ${error.message}`
+      }
+      throw error
+    }
+  })
+}
+
+/** Each once, though a stack may reach one in several ways. */
+function writableKeepersOf(store: Datastore): Keeper[] {
+  return keepersOf(store)
+    .filter(({ reach }) => !reach.readOnly)
+    .filter(({ reach }, index, all) => all.findIndex((other) => other.reach.member === reach.member) === index)
+}
+
+/** The keepers that take the records which were saved in this position: several, if they are a mirror's sides. */
+function heirsOf(saved: Position, keepers: readonly Keeper[]): Keeper[] {
+  return keepers.filter(({ position }) => fits(saved, position))
+}
+
+function toPut({ key, value }: Item): Operation {
+  return { type: 'put', key, value }
+}
+
+async function checkEmpty(store: Datastore, marker: Marker, options: CallOptions): Promise<void> {
+  for await (const [first] of deletesOfAll(store, marker, options)) {
+    if (!first) continue
+    throw new InvalidArgumentError(
+      `The target is not empty: it holds ${quote(first.key)}. Nothing was changed. ` +
+        'To delete all that it holds, pass replace: true (--replace).',
+    )
+  }
+}
+
+async function* deletesOfAll(store: Datastore, marker: Marker, options: CallOptions): AsyncGenerator<Operation[]> {
+  for await (const chunk of store.scan({ keysOnly: true, ordered: false }, options)) {
+    yield chunk.flatMap(({ key }) => (marker.keys.has(key) ? [] : [{ type: 'delete', key }]))
+  }
+}

@@ -4,3 +4,7 @@
  */
 
 export * from './blocks.js'
+export type { IpfsLifecycle } from './adapter.js'
+export { type IpfsDatastoreTraits, fromIpfsDatastore } from './from-ipfs-datastore.js'
+export { type IpfsBlockstore, toIpfsBlockstore } from './to-ipfs-blockstore.js'
+export { type IpfsDatastore, toIpfsDatastore } from './to-ipfs-datastore.js'

@@ -1,1 +1,1 @@
-export {}
+export { type Schedule, type ScheduleOptions, type ScheduledRun, scheduleMaintenance } from './schedule-maintenance.js'

@@ -5,6 +5,8 @@ import { join } from 'node:path'
 /** One measured figure. Each file in `suites` exports `run(): Promise<Figure[]>`. */
 export interface Figure {
   name: string
+  /** Whose figure it is, where a suite measures several contenders. */
+  of?: string
   value: number
   /** `x` for a ratio. */
   unit: string

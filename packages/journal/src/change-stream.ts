@@ -1,0 +1,192 @@
+import { type CallOptions, type Datastore, snapshot } from '#core'
+import {
+  abortable,
+  asCall,
+  boundsOfPrefix,
+  checkOptions,
+  checkType,
+  ignore,
+  isUnder,
+  normalizePrefix,
+  onAbort,
+} from '#core/internal'
+import type { Ledger, Reader } from './ledger.js'
+import { list } from './listing.js'
+import { Log } from './log.js'
+import { ChangeBuffer, type ChangesOptions, type Cursor, MESSAGE_BYTES, type Message } from './messages.js'
+import type { LogRecord } from './records.js'
+import { type Header, NONE, type State } from './state.js'
+import { cursorOf, resolveToken } from './tokens.js'
+import { undoSteps } from './undo.js'
+
+/** How much of the log, and how long, a stream goes through between checkpoints, whether or not it has data to send. */
+const CHECKPOINT_BYTES = 1024 * 1024
+const CHECKPOINT_MS = 1000
+
+type Messages = AsyncGenerator<Message, void>
+
+/** The messages of one call of `changes`. */
+export async function* streamChanges(journal: Datastore, ledger: Ledger, options: ChangesOptions): Messages {
+  checkOptions(options)
+  const { from = 'start', prefix = '/', live = false, ...callOptions } = options
+  checkType('from', from, 'string')
+  checkType('prefix', prefix, 'string')
+  checkType('live', live, 'boolean')
+  const stream = new ChangeStream(ledger, normalizePrefix(prefix), callOptions)
+  const { signal } = stream
+  const stopListening = onAbort(options.signal, (reason) => void stream.end(reason).catch(ignore))
+  try {
+    await abortable(
+      asCall(journal, options, () => ledger.turn(options, () => stream.join(from))),
+      signal,
+    )
+    for await (const message of stream.messages(live)) {
+      signal.throwIfAborted()
+      yield message
+      signal.throwIfAborted()
+    }
+  } catch (error) {
+    // A read that was cut has its own words for it.
+    throw signal.aborted ? signal.reason : error
+  } finally {
+    stopListening()
+    await stream.end(undefined)
+  }
+}
+
+/** Reads at the pace of its consumer, from the log alone, so a slow one costs no memory and holds no lock. */
+class ChangeStream implements Reader {
+  readonly #ledger: Ledger
+  readonly #prefix: string
+  readonly #controller = new AbortController()
+  readonly #options: CallOptions
+  readonly #log: Log
+  readonly #buffer = new ChangeBuffer()
+  /** The state at which the stream joined. */
+  #joined: State
+  /** The last record that was read. */
+  #at: Header
+  /** The snapshot to list. */
+  #view: Datastore | undefined
+  #resumed = false
+  #count = 0
+  /** The last checkpoint, or where the stream resumed. */
+  #told: { at: Header; finalized: number | undefined; time: number }
+
+  constructor(ledger: Ledger, prefix: string, options: CallOptions) {
+    this.#ledger = ledger
+    this.#prefix = prefix
+    this.#options = { ...options, signal: this.signal }
+    this.#log = new Log(ledger.child, this.#options)
+    this.#joined = ledger.state
+    this.#at = ledger.state.head
+    this.#told = { at: this.#at, finalized: undefined, time: 0 }
+  }
+
+  get signal(): AbortSignal {
+    return this.#controller.signal
+  }
+
+  get position(): number {
+    return this.#at.position
+  }
+
+  /** Runs in the ledger's turn, so that no write, rollback or pruning comes between its steps. */
+  async join(from: string): Promise<void> {
+    const ledger = this.#ledger
+    const state = (this.#joined = ledger.wholeState())
+    this.#resumed = from !== 'start' && from !== 'now'
+    this.#at = this.#resumed ? await resolveToken(from, state, this.#log) : state.head
+    this.#told = { at: this.#at, finalized: undefined, time: performance.now() }
+    if (from === 'start') this.#view = await snapshot(ledger.child, this.#options)
+    if (this.signal.aborted) await this.end(undefined)
+    else ledger.readers.add(this)
+  }
+
+  async end(reason: unknown): Promise<void> {
+    this.#controller.abort(reason)
+    this.#ledger.readers.delete(this)
+    await this.#view?.close()
+  }
+
+  async *messages(live: boolean): Messages {
+    if (this.#view) yield* this.#listing(this.#view)
+    if (!this.#resumed) yield* this.#checkpoint(this.#joined.finalized)
+    for (let state = this.#joined; ; state = this.#ledger.state) {
+      for await (const record of this.#log.forward(this.position, state.head.position)) yield* this.#send(record)
+      if (this.#told.at !== this.#at || this.#told.finalized !== state.finalized) {
+        yield* this.#checkpoint(state.finalized)
+      }
+      if (!live) return
+      if (this.#ledger.state === state) await abortable(this.#ledger.changed(), this.signal)
+    }
+  }
+
+  async *#listing(view: Datastore): Messages {
+    for await (const changes of list(view, this.#joined, boundsOfPrefix(this.#prefix), this.#options)) {
+      yield { count: this.#count++, kind: 'data', changes, nextCheckpoint: this.#cursor(this.#at) }
+    }
+    await view.close()
+  }
+
+  async *#send(record: LogRecord): Messages {
+    const { header } = record
+    // The finality of that moment, not today's: a rewind that this stream has yet to reach may go below today's.
+    if (this.#isCheckpointDue(header)) yield* this.#checkpoint(header.finalized)
+    yield* header.backTo === undefined ? this.#data(record) : this.#rewind(header.position - 1, header.backTo)
+    this.#at = header
+  }
+
+  #isCheckpointDue(next: Header): boolean {
+    const at = this.#at
+    const told = this.#told
+    if (told.at === at) return false
+    return (
+      next.kind !== 'write' ||
+      at.kind === 'rewind' ||
+      at.parts > 0 ||
+      at.bytes - told.at.bytes >= CHECKPOINT_BYTES ||
+      performance.now() - told.time >= CHECKPOINT_MS
+    )
+  }
+
+  async *#data(record: LogRecord): Messages {
+    const { watermark, parts } = record.header
+    for await (const changes of this.#log.parts(record)) {
+      for (const { key, value } of changes) {
+        if (!isUnder(key, this.#prefix)) continue
+        const full = this.#buffer.add({ key, value: await this.#log.value(value), watermark })
+        if (!full) continue
+        // Every stream has a checkpoint after a record of several parts, so the promise outlasts a reconnection.
+        const sure = parts > 0 ? { nextCheckpoint: this.#cursor(record.header) } : {}
+        yield { count: this.#count++, kind: 'data', changes: full, ...sure }
+      }
+    }
+  }
+
+  async *#rewind(from: number, backTo: number): Messages {
+    const target = await this.#log.header(backTo, this.#ledger.state)
+    const { watermark } = target
+    const wants = (key: string): boolean => isUnder(key, this.#prefix)
+    let sent = false
+    for await (const { values, last } of undoSteps(this.#log, { from, backTo }, MESSAGE_BYTES, wants)) {
+      if (values.size === 0 && (sent || !last)) continue
+      const changes = Array.from(values, ([key, value]) => ({ key, value, watermark }))
+      yield { count: this.#count++, kind: 'rewind', backTo: this.#cursor(target), changes }
+      sent = true
+    }
+  }
+
+  *#checkpoint(finalized: number): Generator<Message, void> {
+    const at = this.#at
+    const changes = this.#buffer.take()
+    if (changes) yield { count: this.#count++, kind: 'data', changes, nextCheckpoint: this.#cursor(at) }
+    this.#told = { at, finalized, time: performance.now() }
+    const cursor = this.#cursor(at)
+    yield { count: this.#count++, kind: 'checkpoint', cursor, finalized: finalized === NONE ? undefined : finalized }
+  }
+
+  #cursor(header: Header): Cursor {
+    return cursorOf(this.#joined.history, header)
+  }
+}

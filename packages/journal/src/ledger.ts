@@ -1,0 +1,182 @@
+import pLimit from 'p-limit'
+import {
+  type BatchOptions,
+  type CallOptions,
+  ConflictError,
+  CorruptError,
+  type Datastore,
+  IOError,
+  LockedError,
+  type Operation,
+  ReadOnlyError,
+} from '#core'
+import { type Awaitable, type Deferred, boundsOfPrefix, deferred, memberOf, sameValue } from '#core/internal'
+import { Log } from './log.js'
+import { HEAD_KEY, LOG_PREFIX } from './record-keys.js'
+import { type Header, type State, damaged, decodeState, encodeJson, newState, randomId } from './state.js'
+
+/** An open stream, as the journal sees it. */
+export interface Reader {
+  /** It still needs the records after this one, so `gc` keeps them. */
+  position: number
+  end(reason: unknown): Promise<void>
+}
+
+/** Keeps the head record. Whoever writes, or needs the log to hold still, takes a turn here, in call order. */
+export class Ledger {
+  readonly child: Datastore
+  readonly readers = new Set<Reader>()
+  /** How many turns were asked for so far. */
+  turns = 0
+  /** A rollback failed part of the way, so the data must not be read until it is finished. */
+  torn = false
+
+  readonly #queue = pLimit(1)
+  readonly #mend: (options: CallOptions) => Promise<void>
+  /** A hand-written back end cannot honour `expect`. */
+  readonly #guarded: boolean
+  #epoch = ''
+  #state: State = newState('', '')
+  /** The bytes of the head record, which the next batch expects to find. */
+  #stored: Uint8Array | undefined
+  /** A batch failed, and may have been applied. */
+  #unsure = false
+  #changed: Deferred<void> | undefined
+
+  /** @param mend - Finishes the rollback that the state names. */
+  constructor(child: Datastore, mend: (options: CallOptions) => Promise<void>) {
+    this.child = child
+    this.#mend = mend
+    this.#guarded = memberOf(child)
+      .subtree()
+      .every((member) => member.lifecycle !== undefined || member.children.length > 0)
+  }
+
+  get state(): State {
+    return this.#state
+  }
+
+  get epoch(): string {
+    return this.#epoch
+  }
+
+  /** The state, for calls that need a history. */
+  wholeState(): State {
+    if (!this.#state.restoring) return this.#state
+    throw new CorruptError('A restore into the journal did not finish, so it has no history. Run the restore again.')
+  }
+
+  /** Reads the head record, or writes the first one. */
+  async load(options: CallOptions): Promise<void> {
+    this.#epoch = randomId()
+    this.#unsure = false
+    const stored = await this.child.get(HEAD_KEY, options)
+    this.#adopt(stored ? decodeState(stored) : newState(randomId(), this.#epoch), stored)
+    this.torn = this.#state.rollback !== undefined
+    if (stored) return
+    if (await new Log(this.child, options).firstKey(boundsOfPrefix(LOG_PREFIX))) throw damaged(HEAD_KEY, 'is missing')
+    try {
+      await this.save(this.#state, [], options)
+    } catch (error) {
+      // Nothing will ever be recorded here, but the data can still be read and listed.
+      if (!(error instanceof ReadOnlyError)) throw error
+    }
+  }
+
+  /** Runs `fn` after all earlier turns, on a state that is known to be the stored one. */
+  turn<T>(options: CallOptions, fn: () => Awaitable<T>): Promise<T> {
+    this.turns++
+    return this.#queue(() => (this.#unsure || this.torn ? this.#recover(options).then(fn) : fn()))
+  }
+
+  /** A turn for whoever will `overwrite` the state, and so need not wait for it to be put right. */
+  discardingTurn<T>(fn: () => Promise<T>): Promise<T> {
+    this.turns++
+    return this.#queue(fn)
+  }
+
+  /** The header of the next record, with what it inherits from `from`. */
+  nextHeader(kind: Header['kind'], from: Header = this.#state.head): Header {
+    const { head, finalized } = this.#state
+    const { watermark, id, commit } = from
+    const position = head.position + 1
+    return { position, kind, epoch: this.#epoch, watermark, id, commit, finalized, bytes: head.bytes, parts: 0 }
+  }
+
+  /** Writes the operations and the new state in one batch, unless someone else has written the head record. */
+  async save(next: State, operations: readonly Operation[], options: BatchOptions): Promise<void> {
+    const state = { ...next, writer: this.#epoch }
+    const stored = encodeJson(state)
+    const guard = this.#guarded ? [{ key: HEAD_KEY, value: this.#stored }] : []
+    const expect = [...guard, ...(options.expect ?? [])]
+    // With a signal, the child would reject while it is still writing, and the outcome could not be read back.
+    const unstoppable = { ...options, signal: undefined }
+    try {
+      await this.child.batch([...operations, { type: 'put', key: HEAD_KEY, value: stored }], { ...unstoppable, expect })
+      this.#adopt(state, stored)
+    } catch (error) {
+      const before = this.#stored
+      this.#unsure = true
+      await this.#reread(unstoppable).catch((failure: unknown) => {
+        if (failure instanceof LockedError) throw failure
+      })
+      if (!(error instanceof ConflictError)) throw error
+      // A retry beneath us met the batch's own first attempt.
+      if (this.#stored !== before && sameValue(this.#stored, stored)) return
+      if (error.key !== HEAD_KEY) throw error
+      throw new IOError('An earlier write to the journal, which had failed, was applied late. Try again.', {
+        cause: error,
+        transient: true,
+      })
+    }
+  }
+
+  /** Like `save`, for a head record that cannot be trusted. */
+  async overwrite(state: State, operations: readonly Operation[], options: CallOptions): Promise<void> {
+    const stored = encodeJson(state)
+    this.#unsure = true
+    await this.child.batch([...operations, { type: 'put', key: HEAD_KEY, value: stored }], { ...options, sync: true })
+    this.#unsure = this.torn = false
+    this.#adopt(state, stored)
+  }
+
+  /** Resolves at the next change of state. */
+  changed(): Promise<void> {
+    return (this.#changed ??= deferred()).promise
+  }
+
+  async endReaders(reason: unknown): Promise<void> {
+    await Promise.allSettled([...this.readers].map((reader) => reader.end(reason)))
+  }
+
+  async #recover(given: CallOptions): Promise<void> {
+    const options = { ...given, signal: undefined, expect: undefined }
+    if (this.#unsure) await this.#reread(options)
+    if (this.#state.rollback) await this.#mend(options)
+    this.torn = false
+  }
+
+  async #reread(options: CallOptions): Promise<void> {
+    const stored = await this.child.get(HEAD_KEY, options)
+    if (!sameValue(stored, this.#stored)) {
+      const state = stored && decodeState(stored)
+      if (state?.writer !== this.#epoch || state.head.position < this.#state.head.position) {
+        const refusal = new LockedError(
+          "The journal's head was changed by another writer, and a journal can have only one. Nothing was written. " +
+            'Close the other writer, then close and open this one.',
+        )
+        await this.endReaders(refusal)
+        throw refusal
+      }
+      this.#adopt(state, stored)
+    }
+    this.#unsure = false
+  }
+
+  #adopt(state: State, stored: Uint8Array | undefined): void {
+    this.#state = state
+    this.#stored = stored
+    this.#changed?.resolve()
+    this.#changed = undefined
+  }
+}

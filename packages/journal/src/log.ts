@@ -1,0 +1,110 @@
+import type { CallOptions, Datastore, Range } from '#core'
+import { boundsOfPrefix, breathe } from '#core/internal'
+import { MARK_PREFIX, numberedKey } from './record-keys.js'
+import {
+  type LogRecord,
+  type Mark,
+  type StoredChange,
+  type StoredValue,
+  decodeMark,
+  decodePart,
+  decodeRecord,
+  detach,
+  partKey,
+} from './records.js'
+import { type Header, type State, damaged } from './state.js'
+
+/** With the size of a part, this bounds what a reader holds. */
+const RECORDS_PER_READ = 16
+
+/** Reads a journal's records. They never change once written, so this needs no lock and holds nothing between reads. */
+export class Log {
+  readonly #store: Datastore
+  readonly #options: CallOptions
+
+  /** @param store - The journal's child, or a snapshot of it. */
+  constructor(store: Datastore, options: CallOptions) {
+    this.#store = store
+    this.#options = options
+  }
+
+  async record(position: number): Promise<LogRecord> {
+    return decodeRecord(position, await this.#store.get(partKey(position, 0), this.#options))
+  }
+
+  /** The header of a position from the floor to the head. */
+  async header(position: number, { head, floor }: State): Promise<Header> {
+    if (position === head.position) return head
+    return position === floor.position ? floor : (await this.record(position)).header
+  }
+
+  /** Every record after one position and up to another, oldest first. */
+  async *forward(after: number, upTo: number): AsyncGenerator<LogRecord, void> {
+    for (let first = after + 1; first <= upTo; first += RECORDS_PER_READ) {
+      yield* await this.#records(first, Math.min(upTo, first + RECORDS_PER_READ - 1))
+    }
+  }
+
+  /** The records after one position whose writes still stand at another, newest first. */
+  async *standing(after: number, at: number): AsyncGenerator<LogRecord, void> {
+    for (let next = at; next > after;) {
+      const page = await this.#records(Math.max(after + 1, next - RECORDS_PER_READ + 1), next)
+      for (const record of page.reverse()) {
+        const { position, backTo } = record.header
+        if (position !== next) continue
+        next = backTo ?? position - 1
+        if (backTo === undefined) yield record
+      }
+    }
+  }
+
+  /** All of a record's changes, part by part. */
+  async *parts({ header, changes }: LogRecord): AsyncGenerator<StoredChange[], void> {
+    yield changes
+    for (let index = 1; index <= header.parts; index++) {
+      await breathe()
+      const stored = await this.#store.get(partKey(header.position, index), this.#options)
+      yield decodePart(header.position, index, stored).changes
+    }
+  }
+
+  async value(stored: StoredValue): Promise<Uint8Array | undefined> {
+    if (typeof stored !== 'string') return detach(stored)
+    const value = await this.#store.get(stored, this.#options)
+    if (!value) throw damaged(stored, 'is missing')
+    return value
+  }
+
+  async mark(watermark: number): Promise<Mark | undefined> {
+    const key = numberedKey(MARK_PREFIX, watermark)
+    const stored = await this.#store.get(key, this.#options)
+    return stored && decodeMark(key, stored)
+  }
+
+  /** The mark of the first commit above a watermark. */
+  async markAbove(watermark: number): Promise<Mark | undefined> {
+    const range = { ...boundsOfPrefix(MARK_PREFIX), gte: numberedKey(MARK_PREFIX, watermark + 1), limit: 1 }
+    const [entry] = await this.#store.query(range, this.#options).toArray()
+    return entry && decodeMark(entry.key, entry.value)
+  }
+
+  /** The last standing position that carries this watermark or a lower one. */
+  async endOf(watermark: number, { head }: State): Promise<number> {
+    if (watermark >= head.watermark) return head.position
+    const above = await this.markAbove(watermark)
+    if (!above) throw damaged(numberedKey(MARK_PREFIX, head.watermark), 'is missing')
+    return above.position - 1
+  }
+
+  async firstKey({ gte, lt, reverse }: Range): Promise<string | undefined> {
+    const [key] = await this.#store.queryKeys({ gte, lt, reverse, limit: 1 }, this.#options).toArray()
+    return key
+  }
+
+  async #records(first: number, last: number): Promise<LogRecord[]> {
+    await breathe()
+    const keys = Array.from({ length: last - first + 1 }, (_, index) => partKey(first + index, 0))
+    const stored = await this.#store.getMany(keys, this.#options)
+    return stored.map((value, index) => decodeRecord(first + index, value))
+  }
+}

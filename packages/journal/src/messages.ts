@@ -1,0 +1,73 @@
+import type { CallOptions } from '#core'
+
+/** A place in a journal's history. */
+export interface Cursor {
+  /** Opaque and URL-safe. Resume with `from: token`. */
+  token: string
+  watermark: number
+  /** The id of the commit that set the watermark, if it has one. */
+  id?: string
+}
+
+/** What became of one key. */
+export interface Change {
+  key: string
+  /** `undefined`: the key was deleted. */
+  value: Uint8Array | undefined
+  watermark: number
+}
+
+/**
+ * One item of a change stream. `count` is the number of messages sent before it on this stream.
+ *
+ * - `data`: writes, in order. `nextCheckpoint` names a checkpoint that is sure to come.
+ * - `checkpoint`: all before it was sent. No later rewind undoes a watermark of `finalized` or less.
+ * - `rewind`: all since the checkpoint `backTo` was undone, and `changes` restore the old values. A long one comes as
+ *   several messages with the same `backTo`.
+ */
+export type Message = { count: number } & (
+  | { kind: 'data'; changes: Change[]; nextCheckpoint?: Cursor }
+  | { kind: 'checkpoint'; cursor: Cursor; finalized: number | undefined }
+  | { kind: 'rewind'; backTo: Cursor; changes: Change[] }
+)
+
+/** Options of `changes`. */
+export interface ChangesOptions extends CallOptions {
+  /** `'start'` (the default) lists what the store holds first, `'now'` begins at the head, and a token resumes. */
+  from?: string | undefined
+  /** Only the keys beneath it. */
+  prefix?: string | undefined
+  /** Wait for more at the head, instead of ending there. */
+  live?: boolean | undefined
+}
+
+/** What a message's changes may weigh together. A heavier change travels alone. */
+export const MESSAGE_BYTES = 256 * 1024
+
+/** Roughly the memory that a change takes. */
+export function weightOf(key: string, value: Uint8Array | undefined): number {
+  return 64 + 2 * key.length + (value?.length ?? 0)
+}
+
+/** Collects changes for one message after another. */
+export class ChangeBuffer {
+  #changes: Change[] = []
+  #bytes = 0
+
+  /** Returns the earlier changes if this one does not fit in with them. */
+  add(change: Change): Change[] | undefined {
+    const weight = weightOf(change.key, change.value)
+    const full = this.#bytes + weight > MESSAGE_BYTES ? this.take() : undefined
+    this.#changes.push(change)
+    this.#bytes += weight
+    return full
+  }
+
+  /** Empties the buffer. `undefined` if it was empty. */
+  take(): Change[] | undefined {
+    const changes = this.#changes
+    this.#changes = []
+    this.#bytes = 0
+    return changes.length > 0 ? changes : undefined
+  }
+}

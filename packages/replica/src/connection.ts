@@ -1,0 +1,80 @@
+import { once } from 'node:events'
+import http, { type IncomingMessage, type OutgoingHttpHeaders } from 'node:http'
+import https from 'node:https'
+import { DatastoreError, IOError, InvalidArgumentError, UnsupportedError } from '#core'
+import { ignore, messageOf, onAbort, quote } from '#core/internal'
+import type { Message } from '#journal'
+import { type Refusal, errorOf } from './wire-errors.js'
+import { PROTOCOL_VERSION, VERSION_HEADER, readLines } from './wire.js'
+
+/** One request for a stream. */
+export interface Request {
+  url: URL
+  headers: OutgoingHttpHeaders
+  timeoutMs: number
+  signal: AbortSignal | undefined
+}
+
+/** The messages of one response. It ends only where the server says that the stream does; a cut is a transient `IOError`. */
+export async function* connect({ url, headers, timeoutMs, signal }: Request): AsyncGenerator<Message, void> {
+  signal?.throwIfAborted()
+  const where = url.origin + url.pathname
+  const request = (url.protocol === 'https:' ? https : http).get(url, {
+    headers: { ...headers, [VERSION_HEADER]: PROTOCOL_VERSION },
+    agent: false,
+  })
+  // Once there is a response, its body reports the same failure.
+  request.on('error', ignore)
+  const stopListening = onAbort(signal, () => request.destroy())
+
+  let silent = false
+  /** Only the server's silence counts, not the time that our consumer takes. */
+  const inTime = async <T>(waiting: Promise<T>): Promise<T> => {
+    const timer = setTimeout(() => {
+      silent = true
+      request.destroy()
+    }, timeoutMs)
+    return waiting.finally(() => clearTimeout(timer))
+  }
+  async function* chunksOf(response: IncomingMessage): AsyncGenerator<Buffer, void> {
+    const chunks = response[Symbol.asyncIterator]() as AsyncIterator<Buffer, undefined>
+    for (let step; !(step = await inTime(chunks.next())).done;) yield step.value
+  }
+
+  try {
+    const [response] = (await inTime(once(request, 'response'))) as [IncomingMessage]
+    const lines = readLines(chunksOf(response))
+    if (response.statusCode !== 200)
+      throw errorOf(where, { ...(await refusalIn(lines)), status: response.statusCode ?? 0 })
+    checkVersion(where, response.headers[VERSION_HEADER])
+    for await (const line of lines) {
+      if (line.kind === 'end') return
+      if (line.kind === 'error') throw errorOf(where, line)
+      if ('count' in line) yield line
+    }
+    throw new Error('the response ended before the stream did')
+  } catch (error) {
+    signal?.throwIfAborted()
+    if (error instanceof DatastoreError) throw error
+    const what = silent ? `nothing came for ${timeoutMs} ms` : messageOf(error)
+    throw new IOError(`${where}: ${what}.`, { cause: error, transient: true })
+  } finally {
+    stopListening()
+    request.destroy()
+  }
+}
+
+/** A proxy's error page says nothing that we can read, and its status has to do. */
+async function refusalIn(lines: ReturnType<typeof readLines>): Promise<Partial<Refusal>> {
+  const first = await lines.next().catch(ignore)
+  return first?.value?.kind === 'error' ? first.value : {}
+}
+
+function checkVersion(where: string, version: string | string[] | undefined): void {
+  if (version === undefined) throw new InvalidArgumentError(`${where} does not serve a change stream. Check the URL.`)
+  if (version !== PROTOCOL_VERSION) {
+    throw new UnsupportedError(
+      `${where} speaks protocol ${quote(String(version))}, and this cairnstore speaks ${PROTOCOL_VERSION}.`,
+    )
+  }
+}

@@ -1,1 +1,7 @@
-export {}
+/**
+ * A back end on PostgreSQL. It needs the package `pg`.
+ * @module cairnstore/postgres
+ */
+
+export type { PostgresOptions, PostgresPool } from './options.js'
+export { PostgresDatastore } from './postgres-datastore.js'

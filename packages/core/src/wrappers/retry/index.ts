@@ -1,1 +1,1 @@
-export {}
+export { RetryDatastore, type RetryOptions } from './retry-datastore.js'

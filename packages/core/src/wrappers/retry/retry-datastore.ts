@@ -1,0 +1,125 @@
+import { onAbort } from '../../async/abort.js'
+import { checkCount, checkObject, checkType, invalid } from '../../datastore/arguments.js'
+import { forwardWrite } from '../../datastore/calls.js'
+import type { CallOptions, Datastore, Entry, OpenOptions, Range, ReadOptions } from '../../datastore/datastore.js'
+import { rangeAfter } from '../../datastore/ranges.js'
+import { IOError, InvalidArgumentError } from '../../errors.js'
+import { driveWith } from '../drive-with.js'
+import { WrappingDatastore, openChildren } from '../wrapping-datastore.js'
+
+/** Options of `RetryDatastore`. */
+export interface RetryOptions {
+  /** How often a call is tried, the first time included. Default: 10. */
+  attempts?: number | undefined
+  /** The first pause is between half of this and all of it. Each later one may be twice as long. Default: 100. */
+  minDelayMs?: number | undefined
+  /** No pause is longer. Default: 5,000, or `minDelayMs` if that is more. */
+  maxDelayMs?: number | undefined
+  /** Called before each pause. If it throws, the call rejects with that. */
+  onRetry?: ((retry: { error: IOError; attempt: number; delayMs: number }) => void) | undefined
+}
+
+/** A timer that is set for longer fires at once. */
+const LONGEST_DELAY_MS = 2 ** 31 - 1
+
+/**
+ * Tries a call again, after a growing pause, while it fails with an `IOError` that is `transient`. Later calls on the
+ * same key wait, so writes keep their order. A scan goes on after the last key that it gave.
+ *
+ * A batch with `expect` is tried again only if its error is also `unapplied`. Otherwise a second try could conflict
+ * with the first, or apply it twice, so the caller gets the `IOError`.
+ */
+export class RetryDatastore extends WrappingDatastore {
+  readonly #attempts: number
+  readonly #minDelayMs: number
+  readonly #maxDelayMs: number
+  readonly #onRetry: RetryOptions['onRetry']
+
+  constructor(child: Datastore, options: RetryOptions = {}) {
+    super(child, { type: 'retry' })
+    checkObject('options', options)
+    const { attempts = 10, minDelayMs = 100, maxDelayMs = Math.max(5000, minDelayMs), onRetry } = options
+    checkCount('attempts', attempts, 1)
+    checkDelay('minDelayMs', minDelayMs)
+    checkDelay('maxDelayMs', maxDelayMs)
+    checkType('onRetry', onRetry, 'function')
+    if (maxDelayMs < minDelayMs) {
+      throw new InvalidArgumentError(`maxDelayMs (${maxDelayMs}) must not be less than minDelayMs (${minDelayMs}).`)
+    }
+    this.#attempts = attempts
+    this.#minDelayMs = minDelayMs
+    this.#maxDelayMs = maxDelayMs
+    this.#onRetry = onRetry
+
+    driveWith(this, {
+      get: (key, given) => this.#retry(given, () => this.child.get(key, given)),
+      getMany: (keys, given) => this.#retry(given, () => this.child.getMany(keys, given)),
+      has: (key, given) => this.#retry(given, () => this.child.has(key, given)),
+      write: (operations, given, method) => {
+        const repeatable = given.expect === undefined || operations.length === 0
+        return this.#retry(given, () => forwardWrite(this.child, operations, given, method), repeatable)
+      },
+      sync: (given) => this.#retry(given, () => this.child.sync(given)),
+      scan: (range, given) => this.#scan(range, given),
+    })
+  }
+
+  /** @internal */
+  protected override [openChildren](options: OpenOptions): Promise<void> {
+    return this.#retry(options, () => super[openChildren](options))
+  }
+
+  async #retry<T>(options: CallOptions, call: () => Promise<T>, repeatable = true): Promise<T> {
+    for (let attempt = 1; ; attempt++) {
+      try {
+        return await call()
+      } catch (error) {
+        if (!repeatable && !(error instanceof IOError && error.unapplied)) throw error
+        await this.#pauseAfter(error, attempt, options)
+      }
+    }
+  }
+
+  async *#scan(range: Range, options: ReadOptions): AsyncGenerator<Entry[], void> {
+    // Only a scan in order can be taken up again at a key.
+    let rest: Range = { ...range, ordered: true }
+    for (let attempt = 1; ; attempt++) {
+      try {
+        for await (const chunk of this.child.scan(rest, options)) {
+          const last = chunk.at(-1)
+          if (!last) continue
+          rest = { ...rangeAfter(rest, last.key), limit: rest.limit && Math.max(0, rest.limit - chunk.length) }
+          attempt = 1
+          yield chunk
+        }
+        return
+      } catch (error) {
+        await this.#pauseAfter(error, attempt, options)
+      }
+    }
+  }
+
+  /** Throws the error unless the call is to be tried again. */
+  async #pauseAfter(error: unknown, attempt: number, { signal }: CallOptions): Promise<void> {
+    if (!(error instanceof IOError) || !error.transient || attempt >= this.#attempts) throw error
+    signal?.throwIfAborted()
+    const longest = Math.min(this.#maxDelayMs, this.#minDelayMs * 2 ** Math.min(attempt - 1, 31))
+    const delayMs = (longest * (1 + Math.random())) / 2
+    this.#onRetry?.({ error, attempt, delayMs })
+    await new Promise<void>((resolve, reject) => {
+      const timer = setTimeout(() => {
+        stopListening()
+        resolve()
+      }, delayMs)
+      const stopListening = onAbort(signal, (reason) => {
+        clearTimeout(timer)
+        reject(reason)
+      })
+    })
+  }
+}
+
+function checkDelay(name: string, delayMs: number): void {
+  if (typeof delayMs === 'number' && delayMs >= 0 && delayMs <= LONGEST_DELAY_MS) return
+  throw invalid(name, `a number from 0 to ${LONGEST_DELAY_MS}`, delayMs)
+}

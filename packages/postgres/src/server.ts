@@ -1,0 +1,111 @@
+import pLimit, { type LimitFunction } from 'p-limit'
+import type { Client, ClientConfig, Pool, PoolClient } from 'pg'
+import { UnsupportedError } from '#core'
+import { ignore, quote } from '#core/internal'
+import { translate } from './failures.js'
+import type { PostgresOptions } from './options.js'
+import { type Row, type Run, type Step, roundTrip } from './round-trip.js'
+import { Session } from './session.js'
+
+const CONNECT_TIMEOUT_MS = 30_000
+const KEEP_ALIVE_MS = 10_000
+
+/** The way to the server: the pool for calls, and connections outside it for whatever is held for long. */
+export class Server {
+  /** How messages name the store. */
+  readonly where: string
+  readonly #pool: Pool
+  readonly #ownsPool: boolean
+  /** Calls wait here, where they cannot time out or get ahead of the app's own queries. */
+  readonly #limit: LimitFunction
+  /** The pool drops an idle connection that breaks, and then ends the process unless someone listens. */
+  readonly #onIdleError = (): void => {}
+
+  private constructor(pool: Pool, options: PostgresOptions) {
+    this.where = `PostgreSQL table ${quote(options.table)}`
+    this.#pool = pool
+    this.#ownsPool = options.pool === undefined
+    this.#limit = pLimit(pool.options.max)
+    // Any number of stores may share a pool.
+    if (pool.getMaxListeners() > 0) pool.setMaxListeners(pool.getMaxListeners() + 1)
+    pool.on('error', this.#onIdleError)
+  }
+
+  static async reach(options: PostgresOptions): Promise<Server> {
+    return new Server((options.pool as Pool | undefined) ?? (await createPool(options.connectionString)), options)
+  }
+
+  /** Makes a round trip on a pooled connection. */
+  readonly run: Run = (steps, answer) => this.#limit(() => this.#run(steps, answer))
+
+  /** The same, but a call that is aborted while it waits for a connection sends nothing. */
+  runUnless(signal: AbortSignal | undefined): Run {
+    if (!signal) return this.run
+    return (steps, answer) =>
+      this.#limit(() => {
+        signal.throwIfAborted()
+        return this.#run(steps, answer)
+      })
+  }
+
+  /** A connection of its own, set up as the pool's are, so that holding it starves no call. */
+  async openSession(): Promise<Session> {
+    const pool = this.#pool as Pool & { Client: new (config: ClientConfig) => Client }
+    const { options } = pool
+    // The pool hides the password from a spread. A job may take longer than the app lets a query.
+    const client = new pool.Client({ ...options, password: options.password, query_timeout: undefined })
+    const session = new Session(client, this.where)
+    try {
+      await client.connect()
+      await options.onConnect?.(client)
+      pool.emit('connect', client)
+    } catch (error) {
+      await session.close()
+      throw translate(error, this.where, false)
+    }
+    return session
+  }
+
+  async close(): Promise<void> {
+    const pool = this.#pool
+    if (this.#ownsPool) return pool.end()
+    pool.off('error', this.#onIdleError)
+    if (pool.getMaxListeners() > 1) pool.setMaxListeners(pool.getMaxListeners() - 1)
+  }
+
+  async #run(steps: readonly Step[], answer = steps.length - 1): Promise<Row[]> {
+    let client: PoolClient
+    try {
+      client = await this.#pool.connect()
+    } catch (error) {
+      throw translate(error, this.where, false)
+    }
+    // The round trip gets the same error.
+    client.on('error', ignore)
+    let failed = false
+    try {
+      return await roundTrip(client as unknown as Client, steps, answer)
+    } catch (error) {
+      // It may be left inside a transaction, so it does not go back to the pool.
+      failed = true
+      throw translate(error, this.where, true)
+    } finally {
+      client.off('error', ignore)
+      client.release(failed)
+    }
+  }
+}
+
+async function createPool(connectionString: string | undefined): Promise<Pool> {
+  const { default: pg } = await import('pg').catch((cause: unknown) => {
+    throw new UnsupportedError('PostgresDatastore cannot load the package pg. Run `npm install pg`.', { cause })
+  })
+  return new pg.Pool({
+    connectionString,
+    fallback_application_name: 'cairnstore',
+    connectionTimeoutMillis: CONNECT_TIMEOUT_MS,
+    keepAlive: true,
+    keepAliveInitialDelayMillis: KEEP_ALIVE_MS,
+    allowExitOnIdle: true,
+  })
+}

@@ -56,5 +56,8 @@ export async function vacuum(run: Run, table: string, where: string, options: Jo
   const freedBytes = Math.max(0, before - (await sizeOfTable(run, table)))
   options.onProgress?.({ done: 1, total: 1 })
   if (options.full) return { freedBytes }
-  return { freedBytes, notes: ['Space inside the table is kept for new rows. A gc with the option full gives it back.'] }
+  return {
+    freedBytes,
+    notes: ['Space inside the table is kept for new rows. A gc with the option full gives it back.'],
+  }
 }

@@ -36,10 +36,14 @@ export function normalizeOptions(options: PostgresOptions): PostgresOptions {
 function checkTable(table: string): void {
   if (typeof table !== 'string') throw invalid('table', 'a name', table)
   if (table === '' || table.includes('\0') || !table.isWellFormed()) {
-    throw new InvalidArgumentError(`${quote(table)} cannot name a table: it is empty, or holds NUL or a lone surrogate.`)
+    throw new InvalidArgumentError(
+      `${quote(table)} cannot name a table: it is empty, or holds NUL or a lone surrogate.`,
+    )
   }
   if (utf8Length(table) > MAX_TABLE_BYTES) {
-    throw new LimitError(`The table name ${quote(table)} is longer than PostgreSQL's limit of ${MAX_TABLE_BYTES} bytes.`)
+    throw new LimitError(
+      `The table name ${quote(table)} is longer than PostgreSQL's limit of ${MAX_TABLE_BYTES} bytes.`,
+    )
   }
 }
 

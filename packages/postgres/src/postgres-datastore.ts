@@ -92,7 +92,14 @@ export class PostgresDatastore extends BaseDatastore {
       const table = await openTable(server, this.#options.table, options)
       const writes = new Writes(table)
       const joined = new JoinedWrites((operations) => writes.write(server.run, operations))
-      this.#parts = { server, table, reads: new Reads(table), writes, joined, soleWriters: new SoleWriters(server, table) }
+      this.#parts = {
+        server,
+        table,
+        reads: new Reads(table),
+        writes,
+        joined,
+        soleWriters: new SoleWriters(server, table),
+      }
     } catch (error) {
       await server.close()
       throw error

@@ -19,7 +19,11 @@ const SURVEY = statement(`
     (SELECT indexrelid::regclass FROM pg_index WHERE indrelid = $1::regclass AND indisprimary)`)
 
 /** Has the server read every row, and verify the table and its index with amcheck if it can. */
-export async function scrubTable(run: Run, table: string, options: JobOptions): Promise<Required<Omit<JobResult, 'freedBytes'>>> {
+export async function scrubTable(
+  run: Run,
+  table: string,
+  options: JobOptions,
+): Promise<Required<Omit<JobResult, 'freedBytes'>>> {
   const [[checksums, amcheck, index] = []] = await run([[SURVEY, table]])
   const findings: Finding[] = []
   const notes: string[] = []
@@ -106,7 +110,8 @@ async function readRows(run: Run, table: string, findings: Finding[], options: J
 }
 
 function faultOf(key: Buffer, length: string | null | undefined): string | undefined {
-  if (key[0] !== SLASH || key.at(-1) === SLASH || !isUtf8(key)) return `The row ${key.toString('hex')} has no valid key.`
+  if (key[0] !== SLASH || key.at(-1) === SLASH || !isUtf8(key))
+    return `The row ${key.toString('hex')} has no valid key.`
   return length === null ? 'The row has a null value.' : undefined
 }
 

@@ -14,7 +14,12 @@ const KEEP_ALIVE = statement(`
 
 /** The number of the advisory lock with this name. */
 export function lockNumber(...name: string[]): string {
-  return String(createHash('sha256').update(['cairnstore', ...name].join('\0')).digest().readBigInt64BE())
+  return String(
+    createHash('sha256')
+      .update(['cairnstore', ...name].join('\0'))
+      .digest()
+      .readBigInt64BE(),
+  )
 }
 
 /** One connection outside the pool. Its locks and its transaction end with it. */

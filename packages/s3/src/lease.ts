@@ -1,0 +1,169 @@
+import { randomUUID } from 'node:crypto'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { IOError, LockedError, UnsupportedError } from '#core'
+import { ignore, onAbort } from '#core/internal'
+import { type Bucket, statusOf } from './bucket.js'
+
+/** The holder renews this often in a lease's time, and a waiter looks at least as often. */
+const RENEWALS = 6
+const LONGEST_LOOK_PAUSE_MS = 1000
+/** The holder gives up with this much of its time gone, so that it has stopped before another starts. */
+const USABLE_SHARE = 0.8
+const LEASE = /^cairnstore lease 1 holder ([\w-]+) for (\d+) ms, write \d+\n$/
+
+/** What the lease's object says. */
+interface Seen {
+  etag: string | undefined
+  holder: string | undefined
+  /** Zero once it is released. */
+  ms: number
+}
+
+/**
+ * Runs a job once no other process runs one. The job must stop when its signal aborts, which it does if the lease is
+ * lost.
+ */
+export async function withLease<T>(
+  bucket: Bucket,
+  leaseMs: number,
+  signal: AbortSignal | undefined,
+  job: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  const lease = new Lease(bucket, leaseMs)
+  const stopListening = onAbort(signal, (reason) => lease.end(reason))
+  let renewing: Promise<void> | undefined
+  try {
+    await lease.acquire()
+    renewing = lease.keepRenewing()
+    const result = await job(lease.signal)
+    lease.signal.throwIfAborted()
+    return result
+  } catch (error) {
+    lease.signal.throwIfAborted()
+    throw error
+  } finally {
+    stopListening()
+    lease.end()
+    await renewing
+    // One that cannot be released runs out.
+    await lease.release().catch(ignore)
+  }
+}
+
+/**
+ * An object that only conditional writes change. No two clocks are compared: a waiter takes the lease over once it has
+ * itself watched it stay the same for as long as it is good.
+ */
+class Lease {
+  readonly #bucket: Bucket
+  readonly #name: string
+  readonly #ms: number
+  readonly #holder = randomUUID()
+  readonly #controller = new AbortController()
+  readonly signal = this.#controller.signal
+  /** Makes each write's ETag a new one. */
+  #writes = 0
+  #etag: string | undefined
+  #expiry: NodeJS.Timeout | undefined
+
+  constructor(bucket: Bucket, ms: number) {
+    this.#bucket = bucket
+    this.#name = `${bucket.prefix}lease`
+    this.#ms = ms
+  }
+
+  async acquire(): Promise<void> {
+    for (let watched: string | undefined, since = 0; ;) {
+      const asked = performance.now()
+      const seen = await this.#read(this.signal)
+      if (seen?.etag !== watched) [watched, since] = [seen?.etag, performance.now()]
+      const free = !seen || seen.ms === 0 || asked - since >= seen.ms
+      if (free && (await this.#hold(seen?.etag))) return this.#checkConditions()
+      const pause = Math.min(LONGEST_LOOK_PAUSE_MS, this.#ms / RENEWALS)
+      await sleep(pause * Math.random(), undefined, { signal: this.signal })
+    }
+  }
+
+  /** Resolves when the lease has ended. */
+  async keepRenewing(): Promise<void> {
+    while (!this.signal.aborted) {
+      try {
+        await sleep(this.#ms / RENEWALS, undefined, { signal: this.signal })
+        if (!(await this.#hold(this.#etag))) this.#lose()
+      } catch {
+        // The next one may get through before the expiry.
+      }
+    }
+  }
+
+  end(reason?: unknown): void {
+    clearTimeout(this.#expiry)
+    this.#controller.abort(reason)
+  }
+
+  async release(): Promise<void> {
+    if (this.#writes === 0) return
+    const signal = AbortSignal.timeout(this.#ms)
+    // A write that was cut short may have changed the ETag.
+    const seen = await this.#read(signal)
+    if (seen?.holder === this.#holder) await this.#write(0, seen.etag, signal)
+  }
+
+  /** Takes or renews the lease, if its object is still the one with this ETag. */
+  async #hold(etag: string | undefined): Promise<boolean> {
+    const start = performance.now()
+    const written = await this.#write(this.#ms, etag, this.signal)
+    if (written === undefined) {
+      // An earlier try may have been applied though its answer was lost.
+      const seen = await this.#read(this.signal)
+      if (seen?.holder !== this.#holder) return false
+      if (seen.etag === etag)
+        throw new IOError(`${this.#bucket.where}: the lease cannot be renewed.`, { transient: true })
+      return this.#hold(seen.etag)
+    }
+    this.#etag = written
+    clearTimeout(this.#expiry)
+    if (!this.signal.aborted)
+      this.#expiry = setTimeout(() => this.#lose(), start + this.#ms * USABLE_SHARE - performance.now())
+    return true
+  }
+
+  /** A server that ignores conditions would give the lease to all who ask. */
+  async #checkConditions(): Promise<void> {
+    for (const etag of [undefined, `"${'0'.repeat(32)}"`]) {
+      if ((await this.#write(this.#ms, etag, this.signal)) === undefined) continue
+      throw new UnsupportedError(
+        `${this.#bucket.where}: the server ignores If-Match or If-None-Match on writes, so jobs could overlap. ` +
+          'Only dry runs work on it.',
+      )
+    }
+  }
+
+  #lose(): void {
+    this.end(new LockedError(`${this.#bucket.where}: the job lost its lease, and has stopped. Run it again.`))
+  }
+
+  /** Gives the new ETag, or `undefined` if the object is not as `etag` says. */
+  async #write(ms: number, etag: string | undefined, signal: AbortSignal): Promise<string | undefined> {
+    const Body = `cairnstore lease 1 holder ${this.#holder} for ${ms} ms, write ${++this.#writes}\n`
+    const condition = etag === undefined ? { IfNoneMatch: '*' } : { IfMatch: etag }
+    try {
+      return (await this.#bucket.upload({ Key: this.#name, Body, ...condition }, signal)) ?? ''
+    } catch (error) {
+      if ([404, 409, 412].includes(statusOf(error) ?? 0)) return undefined
+      throw error
+    }
+  }
+
+  async #read(signal: AbortSignal): Promise<Seen | undefined> {
+    const found = await this.#bucket.download(this.#name, signal)
+    if (!found) return undefined
+    const text = new TextDecoder().decode(found.body)
+    if (/^cairnstore lease (?!1 )\d+ /.test(text)) {
+      throw new UnsupportedError(`${this.#bucket.where}: its lease is of a later format. Upgrade cairnstore.`)
+    }
+    // A damaged lease runs out like any other.
+    const [, holder, ms = this.#ms] = LEASE.exec(text) ?? []
+    return { etag: found.etag, holder, ms: Number(ms) }
+  }
+}

@@ -1,0 +1,79 @@
+import { randomUUID } from 'node:crypto'
+import { CorruptError, type Finding, IOError, type JobOptions, type JobResult } from '#core'
+import { quote } from '#core/internal'
+import { statusOf } from './bucket.js'
+import type { Objects } from './objects.js'
+import { listKeys, takeChunk } from './scan.js'
+
+/** Runs a step while the store's own calls wait. */
+export type Quietly = <T>(step: () => Promise<T>) => Promise<T>
+
+/** Reads every object and verifies its checksum. */
+export async function scrubObjects(objects: Objects, quietly: Quietly, options: JobOptions): Promise<JobResult> {
+  const { signal, salvage, dryRun, onProgress } = options
+  const findings: Finding[] = []
+  const strangers = { count: 0, first: '' }
+  const onStranger = (name: string): void => {
+    if (strangers.count++ === 0) strangers.first = name
+  }
+  let done = 0
+  for await (const page of listKeys(objects, {}, signal, onStranger)) {
+    while (page.length > 0) {
+      const chunk = takeChunk(page)
+      const faults = await objects.each(chunk, ({ key }) => faultOf(objects, key, signal))
+      for (const [index, { key }] of chunk.entries()) {
+        const fault = faults[index]
+        if (!fault) continue
+        const finding =
+          fault === 'damaged' && salvage && !dryRun
+            ? await quietly(() => setAside(objects, key, signal))
+            : { key, file: objects.names.nameOf(key), message: MESSAGES[fault], repaired: false }
+        if (finding) findings.push(finding)
+      }
+      onProgress?.({ done: (done += chunk.length) })
+    }
+  }
+  if (strangers.count === 0) return { findings }
+  return {
+    findings,
+    notes: [`Objects that are no keys were left alone: ${strangers.count}, such as ${quote(strangers.first)}.`],
+  }
+}
+
+const MESSAGES = {
+  damaged: 'The object fails its checksum. Put the key again, restore a backup, or scrub with salvage to set it aside.',
+  unreadable: 'The server lists the object but fails to read it. Scrub again; if it stays so, put the key again.',
+}
+
+async function faultOf(
+  objects: Objects,
+  key: string,
+  signal: AbortSignal | undefined,
+): Promise<keyof typeof MESSAGES | undefined> {
+  try {
+    await objects.get(key, signal)
+    return undefined
+  } catch (error) {
+    if (error instanceof CorruptError) return 'damaged'
+    // This is how a server answers whose own checksum fails. It must not keep the other objects from being read.
+    if (error instanceof IOError && statusOf(error) === 500) return 'unreadable'
+    throw error
+  }
+}
+
+async function setAside(objects: Objects, key: string, signal: AbortSignal | undefined): Promise<Finding | undefined> {
+  // The key may have been put again since it was read.
+  if ((await faultOf(objects, key, signal)) !== 'damaged') return undefined
+  const { bucket, names } = objects
+  const file = `${bucket.prefix}damaged/${randomUUID()}`
+  const CopySource = `${bucket.name}/${names.nameOf(key)}`.split('/').map(encodeURIComponent).join('/')
+  const copy = new bucket.sdk.CopyObjectCommand({ Bucket: bucket.name, Key: file, CopySource })
+  await bucket.request(signal, (sending) => bucket.client.send(copy, sending))
+  await objects.write([{ type: 'delete', key }], signal)
+  return {
+    key,
+    file,
+    message: `The object failed its checksum, and the key is lost. Its bytes are kept in ${quote(file)}.`,
+    repaired: true,
+  }
+}

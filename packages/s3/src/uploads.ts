@@ -1,0 +1,71 @@
+import type { JobOptions, JobResult } from '#core'
+import { type Bucket, reasonOf } from './bucket.js'
+
+interface Upload {
+  Bucket: string
+  Key: string
+  UploadId: string
+}
+
+/** Aborts the multipart uploads under the prefix that have been idle for too long. */
+export async function removeAbandonedUploads(
+  bucket: Bucket,
+  abandonedAfterMs: number,
+  { signal, dryRun, onProgress }: JobOptions,
+): Promise<JobResult> {
+  let [freedBytes, done, abandoned] = [0, 0, 0]
+  for await (const { upload, started } of listUploads(bucket, signal)) {
+    try {
+      const { bytes, lastPart } = await survey(bucket, upload, signal)
+      const active = Math.max(started, lastPart)
+      // Some servers do not say when an upload began. With no part either, it may be new, and it takes no space.
+      if (active > 0 && Date.now() - active >= abandonedAfterMs) {
+        const command = new bucket.sdk.AbortMultipartUploadCommand(upload)
+        if (!dryRun) await bucket.request(signal, (sending) => bucket.client.send(command, sending))
+        freedBytes += bytes
+        abandoned++
+      }
+    } catch (error) {
+      // It was finished or aborted meanwhile.
+      if (reasonOf(error) !== 'NoSuchUpload') throw error
+    }
+    onProgress?.({ done: ++done })
+  }
+  if (done === 0) return { freedBytes }
+  const note = `Of ${done} unfinished uploads, ${abandoned} ${dryRun ? 'would be' : 'were'} removed as abandoned.`
+  return { freedBytes, notes: [note] }
+}
+
+async function* listUploads(
+  bucket: Bucket,
+  signal: AbortSignal | undefined,
+): AsyncGenerator<{ upload: Upload; started: number }, void> {
+  const { name: Bucket, prefix: Prefix } = bucket
+  for (let after = {}; ;) {
+    const command = new bucket.sdk.ListMultipartUploadsCommand({ Bucket, Prefix, ...after })
+    const page = await bucket.request(signal, (sending) => bucket.client.send(command, sending))
+    for (const { Key = '', UploadId = '', Initiated } of page.Uploads ?? []) {
+      if (Key.startsWith(Prefix)) yield { upload: { Bucket, Key, UploadId }, started: Initiated?.getTime() ?? 0 }
+    }
+    if (!page.IsTruncated) return
+    after = { KeyMarker: page.NextKeyMarker, UploadIdMarker: page.NextUploadIdMarker }
+  }
+}
+
+async function survey(
+  bucket: Bucket,
+  upload: Upload,
+  signal: AbortSignal | undefined,
+): Promise<{ bytes: number; lastPart: number }> {
+  let [bytes, lastPart] = [0, 0]
+  for (let PartNumberMarker: string | undefined; ;) {
+    const command = new bucket.sdk.ListPartsCommand({ ...upload, PartNumberMarker })
+    const page = await bucket.request(signal, (sending) => bucket.client.send(command, sending))
+    for (const { Size = 0, LastModified } of page.Parts ?? []) {
+      bytes += Size
+      lastPart = Math.max(lastPart, LastModified?.getTime() ?? 0)
+    }
+    if (!page.IsTruncated) return { bytes, lastPart }
+    PartNumberMarker = page.NextPartNumberMarker
+  }
+}

@@ -94,13 +94,14 @@ class ChangeStream implements Reader {
   /** Runs in the ledger's turn, so that no write, rollback or pruning comes between its steps. */
   async join(from: string): Promise<void> {
     const ledger = this.#ledger
-    const state = (this.#joined = ledger.wholeState())
+    if (from === 'start') this.#view = await snapshot(ledger.child, this.#options)
+    // An abort during the snapshot found nothing to close yet.
+    if (this.signal.aborted) return this.end(undefined)
+    const state = (this.#joined = await ledger.refresh(this.#options, this.#view))
     this.#resumed = from !== 'start' && from !== 'now'
     this.#at = this.#resumed ? await resolveToken(from, state, this.#log) : state.head
     this.#told = { at: this.#at, finalized: undefined, time: performance.now() }
-    if (from === 'start') this.#view = await snapshot(ledger.child, this.#options)
-    if (this.signal.aborted) await this.end(undefined)
-    else ledger.readers.add(this)
+    if (!this.signal.aborted) ledger.readers.add(this)
   }
 
   async end(reason: unknown): Promise<void> {

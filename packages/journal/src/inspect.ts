@@ -1,29 +1,34 @@
-import { type CallOptions, CorruptError, CursorError, type Finding, type JobOptions, type Operation } from '#core'
+import { type CallOptions, CorruptError, type Finding, type JobOptions, type JobResult, type Operation } from '#core'
 import { boundsOfPrefix, quote } from '#core/internal'
 import type { Ledger } from './ledger.js'
 import { Log } from './log.js'
 import { deleteRange } from './prune.js'
 import { DAMAGED_HEAD_KEY, HEAD_KEY, LOG_PREFIX, MARK_PREFIX, numberOf, numberedKey } from './record-keys.js'
 import { putMark } from './records.js'
-import { type Header, NONE, type State, damaged, decodeState, newState, randomId } from './state.js'
+import { type Header, NONE, type State, damaged, newState, randomId } from './state.js'
 
 /**
  * Looks for records that disagree with the head. It stops at the first: history is of use only while it is whole.
  *
  * @param deep - Also read every record and all that belongs to it.
  */
-export async function inspect(ledger: Ledger, deep: boolean, options: JobOptions): Promise<Finding[]> {
+export async function inspect(ledger: Ledger, deep: boolean, options: JobOptions): Promise<JobResult> {
   const log = new Log(ledger.child, options)
+  let state = ledger.state
   try {
-    const state = await ledger.turn(options, () => checkHead(ledger, log, options))
+    await ledger.turn(options, async () => checkHead((state = await ledger.refresh(options)), log))
     await (deep ? readRecords(log, state, options) : countRecords(ledger, state, options))
-    return []
+    return {}
   } catch (error) {
     if (!(error instanceof CorruptError)) throw error
-    if (!options.salvage || options.dryRun || ledger.state.restoring) {
-      return [{ message: error.message, repaired: false }]
+    const now = await ledger.turn(options, () => ledger.refresh(options)).catch(() => state)
+    if (now !== state && now.writer !== ledger.epoch) {
+      return { notes: ['Another process wrote to the journal meanwhile, so its records were not checked.'] }
     }
-    return [await ledger.discardingTurn(() => giveUpHistory(ledger, error, ledger.state, options))]
+    if (!options.salvage || options.dryRun || ledger.state.restoring) {
+      return { findings: [{ message: error.message, repaired: false }] }
+    }
+    return { findings: [await ledger.discardingTurn(() => giveUpHistory(ledger, error, ledger.state, options))] }
   }
 }
 
@@ -39,7 +44,6 @@ export async function giveUpHistory(
   options: CallOptions,
 ): Promise<Finding> {
   const { child, epoch } = ledger
-  await ledger.endReaders(new CursorError("The journal's history was damaged, and was given up."))
   const lastKey = await new Log(child, options).firstKey({ ...boundsOfPrefix(LOG_PREFIX), reverse: true })
   const last = Math.max(old?.head.position ?? 0, (lastKey && numberOf(LOG_PREFIX, lastKey)) || 0)
   const fresh = newState(old?.name ?? randomId(), epoch, last + 1)
@@ -59,13 +63,7 @@ export async function giveUpHistory(
   }
 }
 
-async function checkHead(ledger: Ledger, log: Log, options: CallOptions): Promise<State> {
-  const state = ledger.wholeState()
-  const { head, floor } = state
-  const stored = await ledger.child.get(HEAD_KEY, options)
-  if (stored ? !sameRecord(decodeState(stored).head, head) : head.position > 0) {
-    throw damaged(HEAD_KEY, 'is not the one that this journal wrote last')
-  }
+async function checkHead({ head, floor }: State, log: Log): Promise<void> {
   const afterHead = { ...boundsOfPrefix(LOG_PREFIX), gte: numberedKey(LOG_PREFIX, head.position + 1) }
   const stray = await log.firstKey(afterHead)
   if (stray !== undefined) throw damaged(stray, `lies beyond the head, which is record ${head.position}`)
@@ -75,7 +73,6 @@ async function checkHead(ledger: Ledger, log: Log, options: CallOptions): Promis
   const above = await log.markAbove(head.watermark)
   if (above) throw damaged(numberedKey(MARK_PREFIX, above.watermark), `lies above the watermark ${head.watermark}`)
   if (head.watermark !== NONE) await checkMark(log, head)
-  return state
 }
 
 async function checkMark(log: Log, { watermark, commit, id }: Header): Promise<void> {

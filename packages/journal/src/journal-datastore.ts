@@ -1,8 +1,6 @@
 import {
-  type Awaitable,
   type BatchOptions,
   type CallOptions,
-  ClosedError,
   CorruptError,
   type Datastore,
   type Entry,
@@ -79,7 +77,7 @@ export class JournalDatastore extends WrappingDatastore {
   readonly #calls: JournaledCalls
   readonly #onRollback: JournalOptions['onRollback']
   readonly #keepBytes: number
-  #release: (() => Awaitable<unknown>) | undefined
+  #release: (() => void) | undefined
   #justOpened = false
   /** What `open` salvaged, for the next job to report. */
   readonly #salvaged: Finding[] = []
@@ -116,13 +114,13 @@ export class JournalDatastore extends WrappingDatastore {
 
   /** The cursor after the last write that was called. */
   async head(options?: CallOptions): Promise<Cursor> {
-    const { history, head } = await this.#calls.inTurn(options, () => this.#ledger.wholeState())
+    const { history, head } = await this.#calls.inTurn(options, (given) => this.#ledger.refresh(given))
     return cursorOf(history, head)
   }
 
   /** The finalized watermark, if there is one. */
   async finalized(options?: CallOptions): Promise<number | undefined> {
-    const { finalized } = await this.#calls.inTurn(options, () => this.#ledger.wholeState())
+    const { finalized } = await this.#calls.inTurn(options, (given) => this.#ledger.refresh(given))
     return finalized === NONE ? undefined : finalized
   }
 
@@ -235,16 +233,15 @@ export class JournalDatastore extends WrappingDatastore {
       () => undefined,
       () => ledger.load(options),
     )
-    const release = await claim(this.child, ledger.state.name)
+    const release = claim(this.child, ledger.state.name)
     try {
-      // The last writer may have gone on until the claim was ours.
-      await ledger.load(options)
       await salvaging(
         () => ledger.state,
         () => ledger.turn(options, ignore),
       )
     } catch (error) {
-      await release()
+      release()
+      await ledger.close()
       throw error
     }
     this.#release = release
@@ -252,8 +249,8 @@ export class JournalDatastore extends WrappingDatastore {
   }
 
   protected override async _close(): Promise<void> {
-    await this.#ledger.endReaders(new ClosedError('The journal was closed. Open it, and resume from a checkpoint.'))
-    await this.#release?.()
+    await this.#ledger.close()
+    this.#release?.()
   }
 
   /** @internal */
@@ -272,8 +269,8 @@ export class JournalDatastore extends WrappingDatastore {
   }
 
   async #inspect(deep: boolean, options: JobOptions): Promise<JobResult> {
-    const found = await inspect(this.#ledger, deep, options)
-    return { findings: [...this.#salvaged.splice(0), ...found] }
+    const result = await inspect(this.#ledger, deep, options)
+    return { ...result, findings: [...this.#salvaged.splice(0), ...(result.findings ?? [])] }
   }
 
   async #tell(options: CallOptions): Promise<void> {

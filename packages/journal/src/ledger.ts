@@ -2,15 +2,25 @@ import pLimit from 'p-limit'
 import {
   type BatchOptions,
   type CallOptions,
+  ClosedError,
   ConflictError,
   CorruptError,
+  CursorError,
   type Datastore,
   IOError,
   LockedError,
   type Operation,
   ReadOnlyError,
 } from '#core'
-import { type Awaitable, type Deferred, boundsOfPrefix, deferred, memberOf, sameValue } from '#core/internal'
+import {
+  type Awaitable,
+  type Deferred,
+  boundsOfPrefix,
+  deferred,
+  memberOf,
+  sameValue,
+  soleWriter,
+} from '#core/internal'
 import { Log } from './log.js'
 import { HEAD_KEY, LOG_PREFIX } from './record-keys.js'
 import { type Header, type State, damaged, decodeState, encodeJson, newState, randomId } from './state.js'
@@ -36,6 +46,8 @@ export class Ledger {
   /** A hand-written back end cannot honour `expect`. */
   readonly #guarded: boolean
   #epoch = ''
+  /** Aborted at `close`. Until then, a back end that processes share keeps the head record for us. */
+  #tenure = new AbortController()
   #state: State = newState('', '')
   /** The bytes of the head record, which the next batch expects to find. */
   #stored: Uint8Array | undefined
@@ -69,18 +81,44 @@ export class Ledger {
   /** Reads the head record, or writes the first one. */
   async load(options: CallOptions): Promise<void> {
     this.#epoch = randomId()
+    this.#tenure = new AbortController()
     this.#unsure = false
     const stored = await this.child.get(HEAD_KEY, options)
-    this.#adopt(stored ? decodeState(stored) : newState(randomId(), this.#epoch), stored)
+    this.#adopt(stored ? decodeState(stored) : newState(randomId(), randomId()), stored)
     this.torn = this.#state.rollback !== undefined
     if (stored) return
     if (await new Log(this.child, options).firstKey(boundsOfPrefix(LOG_PREFIX))) throw damaged(HEAD_KEY, 'is missing')
     try {
-      await this.save(this.#state, [], options)
+      // Not by `save`: whoever opens a journal first is not thereby its writer.
+      const first = encodeJson(this.#state)
+      const expect = this.#guarded ? [{ key: HEAD_KEY, value: undefined }] : undefined
+      await this.child.batch([putHead(first)], { ...options, expect })
+      this.#stored = first
     } catch (error) {
+      if (error instanceof ConflictError) return this.load(options)
       // Nothing will ever be recorded here, but the data can still be read and listed.
       if (!(error instanceof ReadOnlyError)) throw error
     }
+  }
+
+  /**
+   * Makes sure that the state is the one in `store`: the child, or a snapshot of it. An instance that has not written
+   * takes up what another process wrote. The caller has the turn.
+   */
+  async refresh(options: CallOptions, store: Datastore = this.child): Promise<State> {
+    const stored = await store.get(HEAD_KEY, options)
+    if (sameValue(stored, this.#stored)) return this.wholeState()
+    if (!stored) throw damaged(HEAD_KEY, 'is missing')
+    const state = decodeState(stored)
+    if (this.#state.writer === this.#epoch) {
+      await this.#reread(options)
+    } else if (state.rollback) {
+      throw new IOError('Another process is rolling the journal back. Try again.', { transient: true })
+    } else {
+      if (state.history !== this.#state.history) await this.#endReaders(historyReplaced())
+      this.#adopt(state, stored)
+    }
+    return this.wholeState()
   }
 
   /** Runs `fn` after all earlier turns, on a state that is known to be the stored one. */
@@ -107,12 +145,10 @@ export class Ledger {
   async save(next: State, operations: readonly Operation[], options: BatchOptions): Promise<void> {
     const state = { ...next, writer: this.#epoch }
     const stored = encodeJson(state)
-    const guard = this.#guarded ? [{ key: HEAD_KEY, value: this.#stored }] : []
-    const expect = [...guard, ...(options.expect ?? [])]
     // With a signal, the child would reject while it is still writing, and the outcome could not be read back.
     const unstoppable = { ...options, signal: undefined }
     try {
-      await this.child.batch([...operations, { type: 'put', key: HEAD_KEY, value: stored }], { ...unstoppable, expect })
+      await this.child.batch([...operations, putHead(stored)], this.#guard(this.#stored, unstoppable))
       this.#adopt(state, stored)
     } catch (error) {
       const before = this.#stored
@@ -131,12 +167,19 @@ export class Ledger {
     }
   }
 
-  /** Like `save`, for a head record that cannot be trusted. */
-  async overwrite(state: State, operations: readonly Operation[], options: CallOptions): Promise<void> {
+  /** Begins another history in place of whatever the head record holds, and ends the streams of the old one. */
+  async overwrite(next: State, operations: readonly Operation[], options: CallOptions): Promise<void> {
+    const state = { ...next, writer: this.#epoch }
     const stored = encodeJson(state)
+    const synced = { ...options, signal: undefined, sync: true }
+    const guarded = await this.child.get(HEAD_KEY, options).then(
+      (found) => this.#guard(found, synced),
+      (error: unknown) => (error instanceof CorruptError ? synced : Promise.reject(error)),
+    )
     this.#unsure = true
-    await this.child.batch([...operations, { type: 'put', key: HEAD_KEY, value: stored }], { ...options, sync: true })
+    await this.child.batch([...operations, putHead(stored)], guarded)
     this.#unsure = this.torn = false
+    await this.#endReaders(historyReplaced())
     this.#adopt(state, stored)
   }
 
@@ -145,8 +188,19 @@ export class Ledger {
     return (this.#changed ??= deferred()).promise
   }
 
-  async endReaders(reason: unknown): Promise<void> {
+  async close(): Promise<void> {
+    await this.#endReaders(new ClosedError('The journal was closed. Open it, and resume from a checkpoint.'))
+    this.#tenure.abort()
+  }
+
+  async #endReaders(reason: unknown): Promise<void> {
     await Promise.allSettled([...this.readers].map((reader) => reader.end(reason)))
+  }
+
+  #guard(head: Uint8Array | undefined, options: BatchOptions): BatchOptions {
+    if (!this.#guarded) return options
+    const expect = [{ key: HEAD_KEY, value: head }, ...(options.expect ?? [])]
+    return { ...options, expect, [soleWriter]: this.#tenure.signal } as BatchOptions
   }
 
   async #recover(given: CallOptions): Promise<void> {
@@ -165,7 +219,7 @@ export class Ledger {
           "The journal's head was changed by another writer, and a journal can have only one. Nothing was written. " +
             'Close the other writer, then close and open this one.',
         )
-        await this.endReaders(refusal)
+        await this.#endReaders(refusal)
         throw refusal
       }
       this.#adopt(state, stored)
@@ -179,4 +233,12 @@ export class Ledger {
     this.#changed?.resolve()
     this.#changed = undefined
   }
+}
+
+function putHead(value: Uint8Array): Operation {
+  return { type: 'put', key: HEAD_KEY, value }
+}
+
+function historyReplaced(): CursorError {
+  return new CursorError('A restore or a salvage has replaced the history that this stream was reading.')
 }

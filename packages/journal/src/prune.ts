@@ -9,8 +9,8 @@ import { type Header, NONE, type State } from './state.js'
 export async function prune(ledger: Ledger, keepBytes: number, options: JobOptions): Promise<JobResult> {
   const notes: string[] = []
   const floor = await ledger.turn(options, async () => {
-    const { state } = ledger
-    if (state.restoring) return state.floor
+    if (ledger.state.restoring) return ledger.state.floor
+    const state = await ledger.refresh(options)
     const log = new Log(ledger.child, options)
     const allowed = await lastToPrune(log, state, keepBytes)
     const unread = [...ledger.readers].reduce((least, { position }) => Math.min(least, position), allowed)

@@ -1,4 +1,4 @@
-import { type CallOptions, CursorError, type Datastore, type Entry, type Operation, type ReadOptions } from '#core'
+import { type CallOptions, type Datastore, type Entry, type Operation, type ReadOptions } from '#core'
 import { type Awaitable, type RecordKeeper, asCall, boundsOfPrefix, successor } from '#core/internal'
 import type { Ledger } from './ledger.js'
 import { deleteRange } from './prune.js'
@@ -23,10 +23,9 @@ export class JournalRecords implements RecordKeeper {
   beginRestore(options: CallOptions): Promise<void> {
     const ledger = this.#ledger
     return asCall(this.#journal, options, async () => {
-      await ledger.discardingTurn(async () => {
-        await ledger.endReaders(new CursorError('A restore has replaced the history that this stream was reading.'))
-        await ledger.overwrite({ ...newState(ledger.state.name, ledger.epoch), restoring: true }, [], options)
-      })
+      await ledger.discardingTurn(() =>
+        ledger.overwrite({ ...newState(ledger.state.name, ledger.epoch), restoring: true }, [], options),
+      )
       const { gte, lt } = boundsOfPrefix(JOURNAL_PREFIX)
       await deleteRange(ledger.child, { gte, lt: HEAD_KEY }, options)
       await deleteRange(ledger.child, { gte: successor(HEAD_KEY), lt }, options)

@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict'
 import { check, gc, scrub } from 'cairnstore'
 import { JournalDatastore } from 'cairnstore/journal'
+import { SeededRandom } from '../../packages/testing/src/seeded-random.js'
 import { bytes, contents } from '../support/values.js'
 import { ApplyingClient, DroppingClient, UndoingClient } from './clients.js'
-import { seeded } from './random.js'
 
 /** What a journal should hold: a list of the writes that stand. */
 class Model {
@@ -40,7 +40,8 @@ const toOperations = (changes) =>
  * @param connect - Gives what the clients read from, and the function that ends it. Default: the journal itself.
  */
 export async function runModel({ seed, steps = 300, open, connect = async (source) => ({ source, close() {} }) }) {
-  const random = seeded(seed)
+  const seeded = new SeededRandom(seed)
+  const random = (bound) => seeded.below(bound)
   const model = new Model()
   const counts = { rollbacks: 0, rewinds: 0, undone: 0, pruned: 0, refused: 0, reopened: 0 }
   let serial = 0

@@ -7,8 +7,9 @@ import { type Run, type Statement, type Step, statement } from './round-trip.js'
 
 /** A message to the server holds under 1 GiB. */
 const MAX_BATCH_BYTES = 768 * 1024 * 1024
-const DEADLOCK = '40P01'
-const DEADLOCK_ATTEMPTS = 10
+/** A serialization failure, and a deadlock. */
+const LOST_RACE = /^(40001|40P01)$/
+const RACE_ATTEMPTS = 10
 
 // Both hold whatever the database's defaults are.
 const BEGIN = statement('BEGIN ISOLATION LEVEL READ COMMITTED')
@@ -108,13 +109,18 @@ function columnsOf(rows: readonly Expectation[]): [keys: Buffer, values: Buffer]
   return [byteaArray(keysOf(rows)), byteaArray(rows.map(({ value }) => value))]
 }
 
-/** Runs the steps as one transaction. Only the app's own SQL on the table can deadlock with it. */
-async function commit(run: Run, steps: readonly Step[], answer = 0): ReturnType<Run> {
+/**
+ * Runs the steps as one transaction, again if it loses a race, as it may with the app's own SQL on the table.
+ * @param answer - The step that checks expectations. Without one, any isolation level gives the right result, so the
+ * first try spends nothing on choosing it.
+ */
+async function commit(run: Run, steps: readonly Step[], answer?: number): ReturnType<Run> {
   for (let attempt = 1; ; attempt++) {
     try {
-      return await run([[BEGIN], [BE_DURABLE], ...steps, [COMMIT]], answer + 2)
+      if (answer === undefined && attempt === 1) return await run([[BE_DURABLE], ...steps])
+      return await run([[BEGIN], [BE_DURABLE], ...steps, [COMMIT]], (answer ?? 0) + 2)
     } catch (error) {
-      if (stateOf(error) !== DEADLOCK || attempt === DEADLOCK_ATTEMPTS) throw error
+      if (!LOST_RACE.test(stateOf(error) ?? '') || attempt === RACE_ATTEMPTS) throw error
     }
   }
 }

@@ -1,0 +1,69 @@
+import { type ChildProcess, type SpawnOptions, spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { type AddressInfo, createServer } from 'node:net'
+import { setTimeout as sleep } from 'node:timers/promises'
+
+export const LOOPBACK = '127.0.0.1'
+
+const START_TIMEOUT_MS = 100_000
+const LOG_TAIL = 4000
+
+/** Loopback ports that were free a moment ago. */
+export async function freePorts(count: number): Promise<number[]> {
+  const servers = Array.from({ length: count }, () => createServer().listen(0, LOOPBACK))
+  await Promise.all(servers.map((server) => once(server, 'listening')))
+  const ports = servers.map((server) => (server.address() as AddressInfo).port)
+  await Promise.all(servers.map((server) => once(server.close(), 'close')))
+  return ports
+}
+
+/** A program from PATH, which ends with this process at the latest. */
+export class Program {
+  readonly #name: string
+  readonly #child: ChildProcess
+  readonly #ended: Promise<void>
+  #running = true
+  #log = ''
+
+  /** @param halt - The signal that ends it, and what it started, at once. */
+  constructor(name: string, args: string[], options: SpawnOptions, halt: NodeJS.Signals) {
+    this.#name = name
+    const child = (this.#child = spawn(name, args, { ...options, stdio: ['ignore', 'pipe', 'pipe'] }))
+    const record = (text: unknown): void => void (this.#log = (this.#log + String(text)).slice(-LOG_TAIL))
+    const onExit = (): void => void child.kill(halt)
+    child.stdout.on('data', record)
+    child.stderr.on('data', record)
+    child.on('error', (error) => record(`${error.message}. Install it, and put it on PATH.`))
+    process.on('exit', onExit)
+    this.#ended = new Promise((resolve) => {
+      child.on('close', () => {
+        this.#running = false
+        process.off('exit', onExit)
+        resolve()
+      })
+    })
+  }
+
+  async succeeded(): Promise<void> {
+    await this.#ended
+    if (this.#child.exitCode !== 0) throw new Error(`${this.#name} failed:\n${this.#log}`)
+  }
+
+  /** Resolves once `probe` does. */
+  async ready(probe: () => Promise<unknown>): Promise<void> {
+    for (const deadline = performance.now() + START_TIMEOUT_MS; ; await sleep(100)) {
+      try {
+        await probe()
+        return
+      } catch (cause) {
+        if (this.#running && performance.now() < deadline) continue
+        throw new Error(`${this.#name} did not start:\n${this.#log}`, { cause })
+      }
+    }
+  }
+
+  stop(signal: NodeJS.Signals): Promise<void> {
+    this.#child.kill(signal)
+    return this.#ended
+  }
+}

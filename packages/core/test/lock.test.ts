@@ -214,6 +214,11 @@ describe('a job may call into its own subtree', () => {
     expect(store.data.has('/a')).toBe(true)
   })
 
+  test('and another store, which its first call opens', async () => {
+    const other = new MeasureDatastore(new ProbeDatastore())
+    expect(await exclusive(new ProbeDatastore(), (options) => other.has('/a', options))).toBe(false)
+  })
+
   test('helpers, whose jobs still take turns', async () => {
     let running = 0
     const child = new JobDatastore(async () => {

@@ -6,7 +6,7 @@ import { checkOptions, invalid } from '../datastore/arguments.js'
 import type { CallOptions, Datastore } from '../datastore/datastore.js'
 import { UnsupportedError } from '../errors.js'
 import { type Member, memberOf } from '../stack/member.js'
-import { Pass, passOf } from './pass.js'
+import { type Caller, Pass, passOf } from './pass.js'
 
 /** The pass of a job or of `exclusive`. It has the job locks of a store and of all beneath it. */
 export class JobPass extends Pass {
@@ -26,6 +26,11 @@ export class JobPass extends Pass {
     let pass = passOf(options)
     while (pass && !(pass instanceof JobPass)) pass = pass.parent
     return pass
+  }
+
+  /** A job's own options also pass the `exclusive` that it asked for. */
+  override admits(caller: Caller): boolean {
+    return super.admits(caller) || (caller.given !== undefined && this.isWithin(caller.given))
   }
 
   covers(member: Member): boolean {

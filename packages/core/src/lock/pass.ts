@@ -21,9 +21,7 @@ export class Pass {
 
   /** Whether a call may go ahead while this pass holds the gate. */
   admits(caller: Caller): boolean {
-    // A job's own options also pass the `exclusive` that it asked for.
-    if (caller.given && (caller.given.isWithin(this) || this.isWithin(caller.given))) return true
-    return caller.context?.isWithin(this) ?? false
+    return caller.given?.isWithin(this) === true || caller.context?.isWithin(this) === true
   }
 
   /** A copy of the options that bears this pass. */

@@ -1,2 +1,7 @@
+/**
+ * Back ends on LevelDB and in memory.
+ * @module cairnstore/level
+ */
+
+export { LevelDatastore, type LevelOptions } from './level-datastore.js'
 export { MemoryDatastore } from './memory-datastore.js'
-export { LevelDatastore } from './level-datastore.js'

@@ -1,120 +1,157 @@
-import { mkdir, readFile, readdir, realpath } from 'node:fs/promises'
-import { join } from 'node:path'
-import { ClassicLevel } from 'classic-level'
+import { resolve } from 'node:path'
 import {
   BaseDatastore,
+  type CallOptions,
+  type CheckedDatastore,
   type Entry,
-  type Finding,
-  InvalidArgumentError,
+  type GCDatastore,
+  type JobOptions,
   type JobResult,
-  LockedError,
   type NativeSnapshot,
   type OpenOptions,
   type Operation,
+  type PersistentDatastore,
   type Range,
   type ReadOptions,
+  type ScrubbedDatastore,
   type WriteOptions,
-  CorruptError,
 } from '#core'
-import { copyBytes, successor } from '#core/internal'
-import { type FileLock, folderSize, lockFile, unlessGone } from '#disk'
-import { userKey } from './format/internal-key.js'
-import { readManifest } from './format/manifest.js'
-import { verifyTable } from './format/table.js'
+import { type Awaitable, type Tuning, invalid, passesOptionsOn, tuning } from '#core/internal'
+import { folderSize } from '#disk'
+import { translate } from './engine/database.js'
+import { Engine, type Settings } from './engine/engine.js'
+import { scan } from './engine/scan.js'
+import type { Snapshot } from './engine/session.js'
+import { compact } from './jobs/compact.js'
+import { examine } from './jobs/examine.js'
 
-type Database = ClassicLevel<string, Uint8Array>
-type Snapshot = ReturnType<Database['snapshot']> | undefined
+/** Options of `LevelDatastore`. */
+export interface LevelOptions {
+  /**
+   * How many bytes of tables `open` verifies, the last changed first. Damage in the others goes unseen until a `scrub`.
+   * Default: 64 MiB. `Infinity` verifies all.
+   */
+  verifyBytes?: number | undefined
+}
 
-/** A store in a LevelDB folder. */
-export class LevelDatastore extends BaseDatastore {
+const DEFAULT_VERIFY_BYTES = 64 << 20
+
+const TUNING: Tuning = { copiesValues: true, readsAtOnce: true, syncsBatches: true }
+
+/**
+ * A store in a LevelDB folder. It holds each key as UTF-8, with its leading `/`, and each value as it is, so it opens
+ * what datastore-level and Kubo wrote, and they open what it wrote.
+ *
+ * `open` recovers from a crash, and repairs what it can without loss. Other damage is `CorruptError`, with the files
+ * untouched, until a salvage is asked for. If the damage lies inside tables, the store opens read-only and serves the
+ * keys that it cannot touch.
+ */
+export class LevelDatastore extends BaseDatastore implements CheckedDatastore, ScrubbedDatastore, GCDatastore, PersistentDatastore {
   readonly online: readonly string[] = ['check', 'scrub', 'gc']
   readonly dryRuns: readonly string[] = ['check', 'scrub']
+  /** The folder, as it was given. */
   readonly path: string
-  #db!: Database
-  #lock: FileLock | undefined
 
-  constructor(path: string) {
-    super({ type: 'level', atomicBatch: true, durable: true })
+  readonly #location: string
+  readonly #settings: Settings
+  /** Set by `_open`, before any other hook or job runs. */
+  #engine!: Engine
+
+  static {
+    passesOptionsOn(this.prototype, 'check', 'scrub', 'gc')
+  }
+
+  /** @param path - The store's folder. Nothing is read or created until the store is opened. */
+  constructor(path: string, options: LevelOptions = {}) {
+    const traits = { type: 'level', atomicBatch: true, durable: true, [tuning]: TUNING }
+    super(traits)
+    if (typeof path !== 'string' || path === '' || path.includes('\0')) throw invalid('path', 'the path of a folder', path)
+    if (typeof options !== 'object' || options === null) throw invalid('options', 'an object', options)
+    const { verifyBytes = DEFAULT_VERIFY_BYTES } = options
+    if (typeof verifyBytes !== 'number' || !(verifyBytes >= 0)) throw invalid('verifyBytes', 'a number, 0 or more', verifyBytes)
     this.path = path
+    this.#location = resolve(path)
+    this.#settings = { path, verifyBytes, repairs: [] }
   }
 
-  async check(): Promise<JobResult> {
-    return this.scrub()
+  /** Verifies the manifest and the logs, and that each table is there at its size. Also reports what `open` repaired. */
+  check(options: JobOptions = {}): Promise<JobResult> {
+    return this.#examine(0, options)
   }
 
-  async scrub(): Promise<JobResult> {
-    const manifest = await readManifest(join(this.path, (await readFile(join(this.path, 'CURRENT'), 'utf8')).trim()))
-    if (manifest.state !== 'whole') throw new CorruptError(`${this.path}: the manifest ${manifest.problem}`)
-    const findings: Finding[] = []
-    for (const { number, smallest, largest } of manifest.version.tables) {
-      const file = `${String(number).padStart(6, '0')}.ldb`
-      if ((await unlessGone(verifyTable(join(this.path, file)))) !== false) continue
-      const range = { gte: userKey(smallest).toString(), lt: successor(userKey(largest).toString()) }
-      findings.push({ message: `table ${file} fails its checksum`, repaired: false, file, range })
-    }
-    return { findings }
+  /** Does what `check` does, and verifies every block of every table. */
+  scrub(options: JobOptions = {}): Promise<JobResult> {
+    return this.#examine(Infinity, options)
   }
 
-  async gc(): Promise<JobResult> {
-    const before = await this.diskUsage()
-    await this.#db.compactRange('/', '0')
-    return { freedBytes: Math.max(0, before - (await this.diskUsage())) }
-  }
-
-  diskUsage(): Promise<number> {
-    return folderSize(this.path)
-  }
-
-  protected override async _open({ createIfMissing }: OpenOptions): Promise<void> {
-    const names = (await unlessGone(readdir(this.path))) ?? []
-    if (!names.includes('CURRENT') && (!createIfMissing || names.some((name) => !name.startsWith('.')))) {
-      throw new InvalidArgumentError(`${this.path} holds no LevelDB store.`)
-    }
-    await mkdir(this.path, { recursive: true })
-    this.#lock = await lockFile(join(this.path, 'cairnstore.lock'))
-    if (!this.#lock) throw new LockedError(`${this.path} is in use.`)
-    this.#db = new ClassicLevel(await realpath(this.path), { valueEncoding: 'view' })
-    await this.#db.open()
-  }
-
-  protected override async _close(): Promise<void> {
-    await this.#db.close()
-    await this.#lock?.release()
-  }
-
-  protected _get(key: string, options: ReadOptions): Uint8Array | undefined {
-    const value = this.#db.getSync<Buffer, Uint8Array>(Buffer.from(key), {
-      keyEncoding: 'buffer',
-      snapshot: options.snapshot as Snapshot,
+  /** Gives back the space of deleted and overwritten values. It scrubs first, and compacts nothing if damage is left. */
+  gc(options: JobOptions = {}): Promise<JobResult> {
+    return this.#translating(options, async () => {
+      const { signal } = options
+      const before = await this.diskUsage(options)
+      const findings = await examine(this.#engine, Infinity, { signal })
+      if (findings.some(({ repaired }) => !repaired)) return { findings, freedBytes: 0 }
+      await compact(this.#engine, options)
+      return { findings, freedBytes: Math.max(0, before - (await this.diskUsage(options))) }
     })
-    return value && copyBytes(value)
   }
 
-  protected _batch(operations: readonly Operation[], { sync = false }: WriteOptions): Promise<void> {
-    return this.#db.batch(
-      operations.map((each) => (each.type === 'put' ? each : { type: 'del', key: each.key })),
-      { sync },
-    )
+  /** The size of the files in the store's folder. */
+  diskUsage(options: CallOptions = {}): Promise<number> {
+    return this.#translating(options, () => folderSize(this.#location, options.signal))
   }
 
-  protected override _sync(): Promise<void> {
-    return this.#db.del('/', { sync: true })
+  protected override async _open(options: OpenOptions): Promise<void> {
+    this.#engine = await this.#translating(options, () => Engine.open(this.#location, this.#settings, options))
   }
 
-  protected async *_scan(
-    { gte = '/', lt = '0', reverse = false }: Range,
-    options: ReadOptions,
-  ): AsyncGenerator<Entry[]> {
-    const iterator = this.#db.iterator({ gte, lt, reverse, snapshot: options.snapshot as Snapshot })
+  protected override _close(): Promise<void> {
+    return this.#translating({}, () => this.#engine.close())
+  }
+
+  protected _get(key: string, options: ReadOptions): Awaitable<Uint8Array | undefined> {
+    const { session } = this.#engine
+    if (session) return session.get(key, snapshotIn(options))
+    return this.#engine.use((running) => running.get(key, snapshotIn(options)))
+  }
+
+  protected override _getMany(keys: readonly string[], options: ReadOptions): Awaitable<(Uint8Array | undefined)[]> {
+    return this.#engine.use((session) => session.getMany(keys, snapshotIn(options)))
+  }
+
+  protected _batch(operations: readonly Operation[], options: WriteOptions): Promise<void> {
+    return this.#engine.write(operations, options.sync === true)
+  }
+
+  protected _scan(range: Range, options: ReadOptions): AsyncIterable<Entry[]> {
+    return scan(this.#engine, range, snapshotIn(options))
+  }
+
+  protected override _sync(): Awaitable<void> {
+    return this.#engine.use((session) => session.writer.sync())
+  }
+
+  protected override _snapshot(): Awaitable<NativeSnapshot> {
+    return this.#engine.use((session) => session.snapshot())
+  }
+
+  #examine(verifyBytes: number, options: JobOptions): Promise<JobResult> {
+    return this.#translating(options, async () => {
+      const findings = await examine(this.#engine, verifyBytes, options)
+      const { repairs } = this.#settings
+      return { findings: [...(options.dryRun ? repairs : repairs.splice(0)), ...findings] }
+    })
+  }
+
+  async #translating<T>({ signal }: CallOptions, work: () => Promise<T>): Promise<T> {
     try {
-      for (let rows; (rows = await iterator.nextv(1000)).length > 0;)
-        yield rows.map(([key, value]) => ({ key, value: copyBytes(value) }))
-    } finally {
-      await iterator.close()
+      return await work()
+    } catch (error) {
+      throw signal?.aborted ? error : translate(error, this.path)
     }
   }
+}
 
-  protected override _snapshot(): NativeSnapshot {
-    return this.#db.snapshot()
-  }
+function snapshotIn(options: ReadOptions): Snapshot | undefined {
+  return options.snapshot as Snapshot | undefined
 }

@@ -1,0 +1,48 @@
+import { ClassicLevel } from 'classic-level'
+import { CorruptError, DatastoreError, IOError } from '#core'
+import { messageOf } from '#core/internal'
+import { hasCode } from '#disk'
+import { lockedError } from '../folder/claim.js'
+import type { LiveTable } from '../folder/find-version.js'
+
+export type Database = ClassicLevel<Buffer, Buffer>
+export type EngineSnapshot = ReturnType<Database['snapshot']>
+
+/** Sorts before every key. No store holds it, and no table overlaps it. */
+const NO_KEY = Buffer.alloc(0)
+
+export async function openDatabase(folder: string, createIfMissing: boolean): Promise<Database> {
+  const db: Database = new ClassicLevel(folder, { keyEncoding: 'buffer', valueEncoding: 'buffer', createIfMissing })
+  await db.open().catch((error: unknown) => {
+    throw (error as Error).cause ?? error
+  })
+  return db
+}
+
+/** Turns the logs into a table, and deletes the files that nothing needs any more. It resolves even if it failed. */
+export function flush(db: Database): Promise<void> {
+  return db.compactRange(NO_KEY, NO_KEY)
+}
+
+/** The tables that LevelDB is using, whatever its manifest says. */
+export function liveTables(db: Database): LiveTable[] {
+  return db
+    .getProperty('leveldb.sstables')
+    .split(/^--- level \d+ ---$/m)
+    .slice(1)
+    .flatMap((lines, level) => [...lines.matchAll(/^ (\d+):/gm)].map(([, number]) => ({ level, number: Number(number) })))
+}
+
+/** The error that a caller gets for one from LevelDB or the file system. */
+export function translate(error: unknown, path: string): DatastoreError {
+  if (error instanceof DatastoreError) return error
+  if (hasCode(error, 'LEVEL_LOCKED')) return lockedError(path, error)
+  const message = `${path}: ${messageOf(error)}.`
+  if (hasCode(error, 'LEVEL_CORRUPTION')) {
+    return new CorruptError(`${message} Run scrub to see which keys are affected.`, { cause: error })
+  }
+  // LevelDB gives the system's words, without their code.
+  const full = /no space left|quota exceeded|file too large|not enough space/i.test(message)
+  const advice = full ? ' No acknowledged write is lost. Free some space on the disk, and try again.' : ''
+  return new IOError(message + advice, { cause: error, transient: full })
+}

@@ -1,0 +1,223 @@
+import { mkdir, realpath, rm } from 'node:fs/promises'
+import { join } from 'node:path'
+import type { Finding, JobOptions, OpenOptions, Operation } from '#core'
+import { type Awaitable, attempt, ignore, ownValues } from '#core/internal'
+import { Claim, lockedError } from '../folder/claim.js'
+import { type Damage, corruptError, isLossy, toFinding } from '../folder/damage.js'
+import type { LiveTable } from '../folder/find-version.js'
+import { type Inspection, inspect, sizeOf } from '../folder/inspect.js'
+import { OWN, checkFolder, holdsNoStore, list } from '../folder/listing.js'
+import { keepAside, rebuild } from '../folder/rebuild.js'
+import { checkRoom, roomToOpen } from '../folder/room.js'
+import { readState, writeState } from '../folder/state.js'
+import { flush, liveTables, translate } from './database.js'
+import { Session } from './session.js'
+
+/** What outlasts one open of a store. */
+export interface Settings {
+  /** The folder as the user gave it, for messages. */
+  path: string
+  verifyBytes: number
+  /** Repairs that no job has reported yet. */
+  repairs: Finding[]
+}
+
+interface StartOptions {
+  /** The first start. It may make a store, and refuses one whose tables are not all there. */
+  first?: OpenOptions
+  salvage?: boolean | undefined
+  live?: LiveTable[] | undefined
+}
+
+/** Holds a store's folder, and runs LevelDB in it. After a fault it starts LevelDB anew, while calls wait. */
+export class Engine {
+  readonly folder: string
+  readonly path: string
+  /** The running LevelDB. There is none during a restart, after one that failed, or until a dry run is followed by a call. */
+  session: Session | undefined
+  /** What the last start found, repaired or not. */
+  found: readonly Damage[] = []
+
+  readonly #settings: Settings
+  readonly #claim: Claim
+  #untouched = true
+  /** Tables known to be damaged. */
+  #suspects: number[] = []
+  #restarts: Promise<unknown> = Promise.resolve()
+  #restartsLeft = 0
+  readonly #waiting: { go(session: Session): void; fail(error: unknown): void }[] = []
+  #recovery: Promise<void> | undefined
+  #roomNeeded: number | undefined
+
+  private constructor(folder: string, claim: Claim, settings: Settings) {
+    this.folder = folder
+    this.path = settings.path
+    this.#claim = claim
+    this.#settings = settings
+  }
+
+  /** With `dryRun`, LevelDB is not started until a call needs it, since it rewrites files as it opens. */
+  static async open(location: string, settings: Settings, options: OpenOptions & JobOptions): Promise<Engine> {
+    await checkFolder(location, options.createIfMissing ?? true)
+    await mkdir(location, { recursive: true })
+    const folder = await realpath(location)
+    const engine = new Engine(folder, await Claim.take(folder, settings.path), settings)
+    try {
+      if (options.dryRun && !holdsNoStore(await list(folder))) await engine.#guard()
+      else engine.session = await engine.#start({ first: options, salvage: options.salvage })
+    } catch (error) {
+      await engine.close()
+      throw error
+    }
+    return engine
+  }
+
+  /** Calls `work` with the running LevelDB. Calls that had to wait start in their order, before any later one. */
+  use<T>(work: (session: Session) => Awaitable<T>): Awaitable<T> {
+    if (this.session) return work(this.session)
+    if (this.#restartsLeft === 0) this.restart().catch(ignore)
+    return new Promise((resolve, fail) => {
+      this.#waiting.push({ go: (session) => resolve(attempt(() => work(session))), fail })
+    })
+  }
+
+  /** Done with the values by the time that it returns. */
+  write(operations: readonly Operation[], sync: boolean): Promise<void> {
+    const writer = this.session?.writer
+    if (writer && !writer.failure) return writer.write(operations, sync)
+    const owned = operations.map((operation) => ({ ...operation }))
+    ownValues(owned)
+    return this.recover().then(() => this.use((session) => session.writer.write(owned, sync)))
+  }
+
+  /** After a failed write, starts LevelDB anew if the disk has room for that. If not, the old one still serves reads. */
+  async recover(): Promise<void> {
+    const { session } = this
+    if (!session?.writer.failure || session.damage.length > 0) return
+    const recover = async (): Promise<void> => {
+      this.#roomNeeded ??= await roomToOpen(this.folder)
+      await checkRoom(this.folder, this.#roomNeeded)
+      if (this.session === session) await this.restart()
+    }
+    await (this.#recovery ??= recover().finally(() => (this.#recovery = undefined))).catch((error: unknown) => {
+      throw translate(error, this.path)
+    })
+  }
+
+  /** Closes LevelDB, repairs what it may of the damage, and opens it again. */
+  restart(damage: readonly Damage[] = [], salvage = false): Promise<void> {
+    const restart = async (): Promise<void> => {
+      const old = this.session
+      this.session = undefined
+      try {
+        const live = await this.#stop(old, damage)
+        this.#suspects.push(...tablesIn(damage))
+        const session = await this.#start({ salvage, live })
+        this.session = session
+        for (const call of this.#waiting.splice(0)) call.go(session)
+      } catch (error) {
+        const translated = translate(error, this.path)
+        for (const call of this.#waiting.splice(0)) call.fail(translated)
+        throw translated
+      } finally {
+        this.#restartsLeft--
+      }
+    }
+    this.#restartsLeft++
+    const restarted = this.#restarts.then(restart)
+    this.#restarts = restarted.catch(ignore)
+    return restarted
+  }
+
+  /** Looks at the files, and verifies the tables known to be damaged whatever `verifyBytes` is. */
+  inspect(verifyBytes: number, options: JobOptions, known: readonly Damage[] = []): Promise<Inspection> {
+    const { signal, onProgress } = options
+    return inspect(this.folder, { verifyBytes, signal, onProgress, suspects: [...this.#suspects, ...tablesIn(known)] })
+  }
+
+  async close(): Promise<void> {
+    await this.#restarts
+    try {
+      await this.session?.close()
+    } finally {
+      this.session = undefined
+      await this.#claim.release(this.#untouched)
+    }
+  }
+
+  /** A running LevelDB still knows what a damaged log or manifest held. Returns its tables, if they may be needed. */
+  async #stop(session: Session | undefined, damage: readonly Damage[]): Promise<LiveTable[] | undefined> {
+    if (!session) return undefined
+    let live: LiveTable[] | undefined
+    const saveMemory = async (): Promise<void> => {
+      await flush(session.db)
+      live = liveTables(session.db)
+    }
+    // A flush can set off a compaction, so not beside a damaged table.
+    const canSave = damage.length > 0 && session.damage.length === 0 && tablesIn(damage).length === 0
+    // If the log cannot be synced, the next open writes it to a table, which is.
+    await session.close(canSave ? saveMemory : undefined).catch(ignore)
+    return live
+  }
+
+  async #guard(): Promise<void> {
+    if (!(await this.#claim.guard())) throw lockedError(this.path)
+  }
+
+  /** Looks at the files before LevelDB can destroy the evidence. */
+  async #start({ first, salvage, live }: StartOptions): Promise<Session> {
+    const { folder, path } = this
+    this.#roomNeeded = undefined
+    this.found = []
+    await this.#guard()
+    const create = first !== undefined && holdsNoStore(await list(folder))
+    if (create) {
+      await rm(join(folder, OWN.state), { force: true })
+    } else {
+      const verifyBytes = salvage ? Infinity : this.#settings.verifyBytes
+      const inspection = await inspect(folder, { verifyBytes, suspects: this.#suspects, live, signal: first?.signal })
+      this.found = inspection.damage
+      if (!salvage && inspection.damage.some(isLossy)) return this.#startReadOnly(inspection, first !== undefined)
+      if (inspection.damage.length > 0) await this.#repair(inspection)
+    }
+    this.#untouched = false
+    this.#suspects = []
+    await rm(join(folder, OWN.temporary), { force: true })
+    await this.#claim.unguard()
+    return Session.open(folder, path, create)
+  }
+
+  async #startReadOnly(inspection: Inspection, first: boolean): Promise<Session> {
+    const lossy = inspection.damage.filter(isLossy)
+    this.#suspects = tablesIn(inspection.damage)
+    if (sizeOf(inspection.version?.tables ?? []) > this.#settings.verifyBytes && lossy.some(failsChecksum)) {
+      // The next open might not get as far as these tables.
+      const state = (await readState(this.folder)) ?? { manifest: 0, log: 0, logBytes: 0 }
+      await writeState(this.folder, { ...state, damaged: this.#suspects }).catch(ignore)
+    }
+    const refusal = corruptError(this.path, lossy, 'Nothing was changed.')
+    if (!lossy.every((damage) => (first ? failsChecksum(damage) : damage.kind === 'table'))) throw refusal
+    return Session.openReadOnly(inspection, this.path).catch((error: unknown) => {
+      throw Object.assign(refusal, { cause: error })
+    })
+  }
+
+  async #repair(inspection: Inspection): Promise<void> {
+    this.#untouched = false
+    const aside = inspection.damage.some(isLossy) ? join(this.path, await keepAside(inspection)) : undefined
+    await rebuild(inspection)
+    const salvaged = `Salvaged: those keys may be lost or stale, and deleted ones may be back. The damaged files are in ${aside}.`
+    for (const damage of inspection.damage) {
+      const mended = damage.kind === 'tail' ? 'A crash or a full disk leaves that. The whole writes were kept.' : 'Repaired without loss.'
+      this.#settings.repairs.push(toFinding(this.path, damage, true, isLossy(damage) ? salvaged : mended))
+    }
+  }
+}
+
+function tablesIn(damage: readonly Damage[]): number[] {
+  return damage.flatMap((each) => (each.kind === 'table' ? [each.number] : []))
+}
+
+export function failsChecksum(damage: Damage): boolean {
+  return damage.kind === 'table' && damage.fault === 'checksum'
+}

@@ -1,0 +1,132 @@
+import { existsSync } from 'node:fs'
+import { mkdtemp, rm } from 'node:fs/promises'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+import { IOError, type NativeSnapshot } from '#core'
+import { type Awaitable, type Bounds, contains, intersect, isEmpty } from '#core/internal'
+import { Checkpoints } from '../folder/checkpoints.js'
+import { type Damage, corruptError, isLossy } from '../folder/damage.js'
+import type { Inspection } from '../folder/inspect.js'
+import { OWN } from '../folder/listing.js'
+import { rebuild } from '../folder/rebuild.js'
+import { type Database, type EngineSnapshot, liveTables, openDatabase } from './database.js'
+import { Reader } from './reader.js'
+import { Writer } from './writer.js'
+
+/** A snapshot lasts as long as the LevelDB that took it. */
+export interface Snapshot extends NativeSnapshot {
+  session: Session
+  native: EngineSnapshot
+}
+
+/** One run of LevelDB, from its open to its close. */
+export class Session {
+  readonly db: Database
+  readonly writer: Writer
+  /** If there is any, the session is read-only, and refuses to read the keys that it may touch. */
+  readonly damage: readonly Damage[]
+  closed = false
+
+  readonly #path: string
+  readonly #reader: Reader
+  readonly #finish: () => Promise<void>
+
+  private constructor(db: Database, path: string, checkpoints: Checkpoints | undefined, damage: readonly Damage[]) {
+    this.db = db
+    this.writer = new Writer(db, path, checkpoints)
+    this.damage = damage
+    this.#path = path
+    this.#reader = new Reader(db, path)
+    this.#finish = () => checkpoints?.finish() ?? removeFolder(db.location)
+  }
+
+  /** @param path - The folder as messages show it. */
+  static async open(folder: string, path: string, create: boolean): Promise<Session> {
+    const db = await openDatabase(folder, create)
+    try {
+      if (existsSync(join(folder, OWN.unmerged))) await merge(db, path)
+      return new Session(db, path, await Checkpoints.start(folder), [])
+    } catch (error) {
+      await db.close()
+      throw error
+    }
+  }
+
+  /**
+   * Serves what is sound in a damaged store. LevelDB cannot be told not to compact, which would hide the damage or
+   * abort the process. So it runs in a temporary folder, on links to the sound tables and copies of the rest.
+   */
+  static async openReadOnly(inspection: Inspection, path: string): Promise<Session> {
+    const folder = await mkdtemp(join(tmpdir(), 'cairnstore-view-'))
+    try {
+      await rebuild(inspection, folder)
+      const session = new Session(await openDatabase(folder, false), path, undefined, inspection.damage.filter(isLossy))
+      session.writer.failure = corruptError(path, session.damage, 'The store takes no writes.')
+      return session
+    } catch (error) {
+      await removeFolder(folder)
+      throw error
+    }
+  }
+
+  get(key: string, snapshot: Snapshot | undefined): Awaitable<Uint8Array | undefined> {
+    if (this.damage.length > 0) this.#refuseLost((lost) => contains(lost, key))
+    return this.#reader.get(key, this.nativeOf(snapshot))
+  }
+
+  getMany(keys: readonly string[], snapshot: Snapshot | undefined): Promise<(Uint8Array | undefined)[]> {
+    this.#refuseLost((lost) => keys.some((key) => contains(lost, key)))
+    return this.#reader.getMany(keys, this.nativeOf(snapshot))
+  }
+
+  /** Throws if damage may touch the range. */
+  checkReadable(range: Bounds): void {
+    this.#refuseLost((lost) => !isEmpty(intersect(lost, range)))
+  }
+
+  snapshot(): Snapshot {
+    const native = this.db.snapshot()
+    return { session: this, native, close: () => native.close() }
+  }
+
+  nativeOf(snapshot: Snapshot | undefined): EngineSnapshot | undefined {
+    if (!snapshot || snapshot.session === this) return snapshot?.native
+    throw new IOError(`${this.#path}: the snapshot ended when the store recovered from a fault. Take a new one.`)
+  }
+
+  /**
+   * Lets the queued writes finish, and syncs them.
+   * @param last - Runs when no write can follow, just before LevelDB closes.
+   */
+  async close(last?: () => Promise<void>): Promise<void> {
+    try {
+      await this.writer.sync()
+    } finally {
+      await this.writer.between(async () => {
+        this.writer.failure ??= new IOError(`${this.#path}: the store is recovering from a fault.`, { transient: true })
+        await last?.()
+        this.closed = true
+        await this.db.close()
+      })
+      await this.#finish()
+    }
+  }
+
+  #refuseLost(touches: (lost: Bounds) => boolean): void {
+    const damage = this.damage.filter(({ lost }) => lost && touches(lost))
+    if (damage.length > 0) throw corruptError(this.#path, damage, 'Those keys cannot be read.')
+  }
+}
+
+/** Sorts the tables that a salvage put in level 0 by the age of their writes. */
+async function merge(db: Database, path: string): Promise<void> {
+  await db.compactRange(Buffer.alloc(0), Buffer.alloc(256, 0xff))
+  if (liveTables(db).some(({ level }) => level === 0)) {
+    throw new IOError(`${path}: the salvaged tables could not be merged. That needs as much free space as they take up.`)
+  }
+  await rm(join(db.location, OWN.unmerged))
+}
+
+function removeFolder(folder: string): Promise<void> {
+  return rm(folder, { recursive: true, force: true })
+}

@@ -1,0 +1,177 @@
+import type { DatastoreError } from '#core'
+import { type Deferred, deferred, ignore } from '#core/internal'
+import type { Checkpoints } from '../folder/checkpoints.js'
+import { type Database, translate } from './database.js'
+
+/** No write joins a group that has reached this size. */
+const GROUP_BYTES = 1 << 20
+const SPARE_BATCHES = 4
+/** A spare batch keeps its memory. */
+const SPARE_BATCH_BYTES = 16 << 20
+
+const SYNCED = { sync: true }
+const UNSYNCED = { sync: false }
+
+/**
+ * A chained batch, by the methods that abstract-level has its implementors write. The public ones build an object for
+ * each operation, and allow one write, after which the batch's native memory waits for the garbage collector.
+ */
+interface Batch {
+  _put(key: string | Buffer, value: Uint8Array): void
+  _del(key: string | Buffer): void
+  _write(options: { sync: boolean }): Promise<void>
+  _clear(): void
+  close(): Promise<void>
+}
+
+/** An operation on any key that LevelDB can hold. */
+export type Change = { type: 'put'; key: string | Buffer; value: Uint8Array } | { type: 'delete'; key: string | Buffer }
+
+/** Writes that go to LevelDB as one batch. */
+interface Group {
+  batch: Batch
+  calls: number
+  bytes: number
+  sync: boolean
+  done: Deferred<void>
+}
+
+/**
+ * Joins writes into groups, one filling while another is written. Only one is ever with LevelDB: after a failed log
+ * write it acknowledges writes that it drops at the next open, so none may follow.
+ */
+export class Writer {
+  /** Why writes are refused. Only a new LevelDB can take them again. */
+  failure: DatastoreError | undefined
+
+  readonly #db: Database
+  readonly #path: string
+  readonly #checkpoints: Checkpoints | undefined
+  readonly #queue: (Group | (() => Promise<void>))[] = []
+  readonly #spares: Batch[] = []
+  #busy = false
+  #scheduled = false
+  #unsynced = false
+  /** How many callers were writing at once when the last group ended. */
+  #crowd = 1
+
+  constructor(db: Database, path: string, checkpoints: Checkpoints | undefined) {
+    this.#db = db
+    this.#path = path
+    this.#checkpoints = checkpoints
+  }
+
+  /** Done with the values by the time that it returns. */
+  write(changes: readonly Change[], sync: boolean): Promise<void> {
+    if (this.failure) throw this.failure
+    let group = this.#queue.at(-1)
+    if (typeof group !== 'object' || group.bytes >= GROUP_BYTES) this.#queue.push((group = this.#newGroup()))
+    add(group, changes)
+    group.sync ||= sync
+    this.#advance()
+    return group.done.promise
+  }
+
+  /** Writes what `plan` gives, with no other write between its reads and that. */
+  rewrite(plan: () => Promise<Change[]>): Promise<void> {
+    return this.between(async () => {
+      if (this.failure) throw this.failure
+      const changes = await plan()
+      const group = this.#newGroup()
+      add(group, changes)
+      void this.#commit(group)
+      await group.done.promise
+    })
+  }
+
+  /** Puts the earlier writes on stable storage, also after a later one has failed. */
+  sync(): Promise<void> {
+    return this.between(async () => {
+      if (!this.#unsynced) return
+      try {
+        await this.#checkpoints?.sync(!this.failure)
+      } catch (error) {
+        throw (this.failure = translate(error, this.#path))
+      }
+      this.#unsynced = false
+    })
+  }
+
+  /** Runs `task` after the earlier writes and before the later ones. */
+  between<T>(task: () => Promise<T>): Promise<T> {
+    return new Promise((resolve, reject) => {
+      this.#queue.push(() => task().then(resolve, reject))
+      this.#advance()
+    })
+  }
+
+  #newGroup(): Group {
+    const batch = this.#spares.pop() ?? (this.#db.batch() as unknown as Batch)
+    return { batch, calls: 0, bytes: 0, sync: false, done: deferred() }
+  }
+
+  /**
+   * Starts a group once half of the callers are in it, so that the other half fills the next meanwhile. A sync costs
+   * the same for any number, so it waits for all. Those who do not come in this tick are not waited for.
+   */
+  #advance(): void {
+    const [next] = this.#queue
+    if (this.#busy || !next) return
+    if (typeof next !== 'object' || this.#queue.length > 1 || next.calls * (next.sync ? 1 : 2) >= this.#crowd) {
+      this.#startNext()
+    } else if (!this.#scheduled) {
+      this.#scheduled = true
+      process.nextTick(() => {
+        this.#scheduled = false
+        if (!this.#busy) this.#startNext()
+      })
+    }
+  }
+
+  #startNext(): void {
+    const next = this.#queue.shift()
+    if (!next) return
+    this.#busy = true
+    void (typeof next === 'object' ? this.#commit(next) : next()).then(this.#onDone)
+  }
+
+  readonly #onDone = (): void => {
+    this.#busy = false
+    this.#advance()
+  }
+
+  async #commit({ batch, calls, bytes, sync, done }: Group): Promise<void> {
+    try {
+      if (this.failure) throw this.failure
+      this.#unsynced = true
+      await (sync ? this.#writeSynced(batch) : batch._write(UNSYNCED))
+      done.resolve()
+    } catch (error) {
+      done.reject((this.failure ??= translate(error, this.#path)))
+    }
+    const [next] = this.#queue
+    this.#crowd = calls + (typeof next === 'object' ? next.calls : 0)
+    if (this.#spares.length < SPARE_BATCHES && bytes <= SPARE_BATCH_BYTES) {
+      batch._clear()
+      this.#spares.push(batch)
+    } else {
+      batch.close().catch(ignore)
+    }
+  }
+
+  async #writeSynced(batch: Batch): Promise<void> {
+    const before = this.#checkpoints?.logSize() ?? 0
+    await batch._write(SYNCED)
+    // It went to a new log, whose name is not yet on stable storage, nor are the writes in the one before.
+    if (this.#checkpoints && this.#checkpoints.logSize() <= before) await this.#checkpoints.sync(true)
+  }
+}
+
+function add(group: Group, changes: readonly Change[]): void {
+  for (const change of changes) {
+    if (change.type === 'put') group.batch._put(change.key, change.value)
+    else group.batch._del(change.key)
+    group.bytes += change.key.length + (change.type === 'put' ? change.value.length : 0)
+  }
+  group.calls++
+}

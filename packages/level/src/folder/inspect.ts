@@ -1,0 +1,133 @@
+import { stat } from 'node:fs/promises'
+import { join } from 'node:path'
+import type { JobOptions } from '#core'
+import { unlessGone } from '#disk'
+import type { Table, Version } from '../format/manifest.js'
+import { readRecords } from '../format/records.js'
+import { surveyTable } from '../format/table-rescue.js'
+import { verifyTable } from '../format/table.js'
+import { ALL_KEYS, type Damage, boundsOfGap, boundsOfTable } from './damage.js'
+import { type LiveTable, findVersion, isComplete } from './find-version.js'
+import { type Listing, logName, tableName } from './listing.js'
+import { type State, readState } from './state.js'
+
+const STATS_AT_ONCE = 64
+
+/** A log's record is a batch: its first sequence number (8 bytes), its number of writes (4), and the writes. */
+const BATCH_HEADER = 12
+
+export interface InspectOptions extends Pick<JobOptions, 'signal' | 'onProgress'> {
+  /** How many bytes of tables to verify, the last changed first. Of the others, only the size is compared. */
+  verifyBytes: number
+  /** Tables to verify in any case. */
+  suspects?: readonly number[] | undefined
+  /** The tables that LevelDB had when it was closed just now. */
+  live?: LiveTable[] | undefined
+}
+
+export interface Inspection {
+  listing: Listing
+  /** `undefined` if no manifest can be trusted. */
+  version: Version | undefined
+  damage: Damage[]
+}
+
+/** Looks at a store's files and changes nothing. Beside a running LevelDB, a file may seem missing that has just been replaced. */
+export async function inspect(folder: string, options: InspectOptions): Promise<Inspection> {
+  const saved = await readState(folder)
+  const { listing, version, state, damage } = await findVersion(folder, saved, options.live)
+  const suspects = new Set([...(saved?.damaged ?? []), ...(options.suspects ?? [])])
+  const inLogs = await inspectLogs(listing, version, state)
+  const inTables = version ? await inspectTables(listing, version, suspects, options) : []
+  return { listing, version, damage: [...(damage ? [damage] : []), ...inLogs, ...inTables] }
+}
+
+/** The logs that LevelDB will replay. */
+export function liveLogs(listing: Listing, version: Version | undefined): number[] {
+  return listing.logs.filter((number) => number >= (version?.log ?? 0))
+}
+
+async function inspectLogs(listing: Listing, version: Version | undefined, state: State | undefined): Promise<Damage[]> {
+  const numbers = new Set(liveLogs(listing, version))
+  if (version && version.log > 0 && !isComplete(version, listing, !state)) numbers.add(version.log)
+  if (version && state && state.log >= version.log) numbers.add(state.log)
+
+  const damage: Damage[] = []
+  let previous: { file: string; end: number; size: number; next: number | undefined } | undefined
+  for (const number of [...numbers].sort((a, b) => a - b)) {
+    const file = logName(number)
+    let first: number | undefined
+    let next: number | undefined
+    const read = await unlessGone(
+      readRecords(join(listing.folder, file), (batch) => {
+        if (batch.length < BATCH_HEADER) return
+        const sequence = Number(batch.readBigUInt64LE(0))
+        first ??= sequence
+        next = sequence + batch.readUInt32LE(8)
+      }),
+    )
+    // LevelDB does not sync a log when it moves on to the next, so a power failure can leave this too.
+    if (previous?.next !== undefined && previous.end === previous.size && first !== undefined && first > previous.next) {
+      const problem = `ends ${first - previous.next} writes before the next log begins`
+      damage.push({ kind: 'tail', file: previous.file, end: previous.end, problem, lost: undefined })
+    }
+
+    const synced = state?.log === number ? state.logBytes : 0
+    const lose = (problem: string): unknown => damage.push({ kind: 'log', number, file, problem, lost: ALL_KEYS })
+    previous = undefined
+    if (!read) lose('is missing')
+    else if (read.damagedAt !== undefined) lose(`fails its checksum at byte ${read.damagedAt}`)
+    else if (read.end < synced) lose(`is cut short: it held ${synced} bytes, and ends at ${read.end}`)
+    else previous = { file, end: read.end, size: read.size, next }
+    if (previous && previous.end < previous.size) {
+      damage.push({ kind: 'tail', file, end: previous.end, problem: 'ends in the middle of a write', lost: undefined })
+    }
+  }
+  return damage
+}
+
+async function inspectTables(listing: Listing, version: Version, suspects: Set<number>, options: InspectOptions): Promise<Damage[]> {
+  const { signal, onProgress } = options
+  const measure = async (table: Table): Promise<{ table: Table; size: number | undefined; changed: number }> => {
+    const file = await unlessGone(stat(join(listing.folder, tableName(listing, table.number))))
+    return { table, size: file?.size, changed: file?.mtimeMs ?? 0 }
+  }
+  const files = []
+  for (let at = 0; at < version.tables.length; at += STATS_AT_ONCE) {
+    signal?.throwIfAborted()
+    files.push(...(await Promise.all(version.tables.slice(at, at + STATS_AT_ONCE).map(measure))))
+  }
+  // LevelDB compacts young tables soonest, and never changes a table, so one that something else changed is young too.
+  files.sort((a, b) => b.changed - a.changed)
+
+  const damage: Damage[] = []
+  const total = sizeOf(version.tables)
+  let done = 0
+  for (const { table, size } of files) {
+    signal?.throwIfAborted()
+    const verify = done < options.verifyBytes || suspects.has(table.number)
+    const found = verify || size !== table.size ? await inspectTable(listing, table, size) : undefined
+    if (found) damage.push(found)
+    done += table.size
+    if (verify) onProgress?.({ done, total })
+  }
+  return damage
+}
+
+async function inspectTable(listing: Listing, table: Table, size: number | undefined): Promise<Damage | undefined> {
+  const file = tableName(listing, table.number)
+  const path = join(listing.folder, file)
+  const sound = size === undefined ? undefined : size === table.size && (await unlessGone(verifyTable(path)))
+  if (sound) return undefined
+
+  const survey = await unlessGone(surveyTable(path, table))
+  const lost = survey ? survey.gap && boundsOfGap(survey.gap) : boundsOfTable(table)
+  const damage = { kind: 'table', number: table.number, file, lost, blocks: survey?.blocks ?? [] } as const
+  if (sound === undefined) return { ...damage, fault: 'missing', problem: 'is missing' }
+  if (size !== table.size) return { ...damage, fault: 'size', problem: `has ${size} bytes instead of ${table.size}` }
+  return { ...damage, fault: 'checksum', problem: 'fails its checksum' }
+}
+
+export function sizeOf(tables: readonly Table[]): number {
+  return tables.reduce((sum, table) => sum + table.size, 0)
+}

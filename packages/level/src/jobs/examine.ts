@@ -1,0 +1,52 @@
+import { CorruptError, type Finding, type JobOptions } from '#core'
+import { type Engine, failsChecksum } from '../engine/engine.js'
+import { type Damage, isLossy, toFinding, unrepaired } from '../folder/damage.js'
+
+const LAUNDERED =
+  'LevelDB has since compacted it, so those keys may be wrong though no checksum shows it. Compare them with a backup.'
+
+/**
+ * Looks for damage beside traffic, and repairs what the options allow. Returns the findings, bar the repairs that a
+ * restart made, which the engine has on record.
+ * @param verifyBytes - How many bytes of tables to verify.
+ */
+export async function examine(engine: Engine, verifyBytes: number, options: JobOptions): Promise<Finding[]> {
+  const { path } = engine
+  const { signal, dryRun, salvage = false } = options
+  const isWriting = engine.session?.damage.length === 0
+  // The end of a log that is being written is a write under way.
+  const matters = (damage: Damage): boolean => !isWriting || damage.kind !== 'tail'
+
+  const seen = (await engine.inspect(verifyBytes, options)).damage.filter(matters)
+  // A file that LevelDB had just replaced is not named a second time.
+  const again = seen.length > 0 && isWriting ? (await engine.inspect(0, { signal }, seen)).damage : seen
+  const damage = again.filter((each) => matters(each) && seen.some(isSameAs(each)))
+  const laundered = (left: readonly Damage[]): Finding[] =>
+    seen
+      .filter((each) => failsChecksum(each) && isLossy(each) && !left.some(isSameAs(each)))
+      .map((each) => toFinding(path, each, salvage && !dryRun, LAUNDERED))
+
+  const fenced = engine.session?.damage ?? []
+  const lossy = damage.filter(isLossy)
+  const isKnown = isWriting
+    ? damage.length === 0
+    : !salvage && fenced.length > 0 && lossy.length === fenced.length && lossy.every((each) => fenced.some(isSameAs(each)))
+  if (dryRun || isKnown) return [...damage.map((each) => unrepaired(path, each)), ...laundered(damage)]
+
+  signal?.throwIfAborted()
+  await engine.restart(damage, salvage).catch((error: unknown) => {
+    if (!(error instanceof CorruptError) || salvage || !engine.found.some(isLossy)) throw error
+  })
+  const { found } = engine
+  const left = !salvage && found.some(isLossy) ? found : []
+  const fromMemory = damage.filter((each) => each.kind !== 'table' && !found.some(({ kind }) => kind === each.kind))
+  return [
+    ...left.map((each) => unrepaired(path, each)),
+    ...fromMemory.map((each) => toFinding(path, { ...each, lost: undefined }, true, 'Rewritten from memory, without loss.')),
+    ...laundered(found),
+  ]
+}
+
+function isSameAs(damage: Damage): (other: Damage) => boolean {
+  return (other) => other.file === damage.file && other.problem === damage.problem
+}

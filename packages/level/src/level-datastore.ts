@@ -46,7 +46,10 @@ const TUNING: Tuning = { copiesValues: true, readsAtOnce: true, syncsBatches: tr
  * untouched, until a salvage is asked for. If the damage lies inside tables, the store opens read-only and serves the
  * keys that it cannot touch.
  */
-export class LevelDatastore extends BaseDatastore implements CheckedDatastore, ScrubbedDatastore, GCDatastore, PersistentDatastore {
+export class LevelDatastore
+  extends BaseDatastore
+  implements CheckedDatastore, ScrubbedDatastore, GCDatastore, PersistentDatastore
+{
   readonly online: readonly string[] = ['check', 'scrub', 'gc']
   readonly dryRuns: readonly string[] = ['check', 'scrub']
   /** The folder, as it was given. */
@@ -65,10 +68,12 @@ export class LevelDatastore extends BaseDatastore implements CheckedDatastore, S
   constructor(path: string, options: LevelOptions = {}) {
     const traits = { type: 'level', atomicBatch: true, durable: true, [tuning]: TUNING }
     super(traits)
-    if (typeof path !== 'string' || path === '' || path.includes('\0')) throw invalid('path', 'the path of a folder', path)
+    if (typeof path !== 'string' || path === '' || path.includes('\0'))
+      throw invalid('path', 'the path of a folder', path)
     if (typeof options !== 'object' || options === null) throw invalid('options', 'an object', options)
     const { verifyBytes = DEFAULT_VERIFY_BYTES } = options
-    if (typeof verifyBytes !== 'number' || !(verifyBytes >= 0)) throw invalid('verifyBytes', 'a number, 0 or more', verifyBytes)
+    if (typeof verifyBytes !== 'number' || !(verifyBytes >= 0))
+      throw invalid('verifyBytes', 'a number, 0 or more', verifyBytes)
     this.path = path
     this.#location = resolve(path)
     this.#settings = { path, verifyBytes, repairs: [] }

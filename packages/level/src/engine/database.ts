@@ -30,7 +30,9 @@ export function liveTables(db: Database): LiveTable[] {
     .getProperty('leveldb.sstables')
     .split(/^--- level \d+ ---$/m)
     .slice(1)
-    .flatMap((lines, level) => [...lines.matchAll(/^ (\d+):/gm)].map(([, number]) => ({ level, number: Number(number) })))
+    .flatMap((lines, level) =>
+      [...lines.matchAll(/^ (\d+):/gm)].map(([, number]) => ({ level, number: Number(number) })),
+    )
 }
 
 /** The error that a caller gets for one from LevelDB or the file system. */

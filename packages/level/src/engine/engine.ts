@@ -208,7 +208,10 @@ export class Engine {
     await rebuild(inspection)
     const salvaged = `Salvaged: those keys may be lost or stale, and deleted ones may be back. The damaged files are in ${aside}.`
     for (const damage of inspection.damage) {
-      const mended = damage.kind === 'tail' ? 'A crash or a full disk leaves that. The whole writes were kept.' : 'Repaired without loss.'
+      const mended =
+        damage.kind === 'tail'
+          ? 'A crash or a full disk leaves that. The whole writes were kept.'
+          : 'Repaired without loss.'
       this.#settings.repairs.push(toFinding(this.path, damage, true, isLossy(damage) ? salvaged : mended))
     }
   }

@@ -52,7 +52,10 @@ export class Reader {
 
   async getMany(keys: readonly string[], snapshot: EngineSnapshot | undefined): Promise<(Uint8Array | undefined)[]> {
     try {
-      const values = await this.#db.getMany<string, Buffer | undefined>(keys as string[], { keyEncoding: 'utf8', snapshot })
+      const values = await this.#db.getMany<string, Buffer | undefined>(keys as string[], {
+        keyEncoding: 'utf8',
+        snapshot,
+      })
       return values.map((value) => value && plain(value))
     } catch (error) {
       throw translate(error, this.#path)

@@ -122,7 +122,9 @@ export class Session {
 async function merge(db: Database, path: string): Promise<void> {
   await db.compactRange(Buffer.alloc(0), Buffer.alloc(256, 0xff))
   if (liveTables(db).some(({ level }) => level === 0)) {
-    throw new IOError(`${path}: the salvaged tables could not be merged. That needs as much free space as they take up.`)
+    throw new IOError(
+      `${path}: the salvaged tables could not be merged. That needs as much free space as they take up.`,
+    )
   }
   await rm(join(db.location, OWN.unmerged))
 }

@@ -38,7 +38,10 @@ export function boundsOfGap({ from, to }: Gap): Bounds {
 }
 
 export function boundsOfTable({ smallest, largest }: Table): Bounds {
-  return boundsOfGap({ from: { key: userKey(smallest), included: true }, to: { key: userKey(largest), included: true } })
+  return boundsOfGap({
+    from: { key: userKey(smallest), included: true },
+    to: { key: userKey(largest), included: true },
+  })
 }
 
 export function describe({ kind, file, problem, lost }: Damage): string {

@@ -38,7 +38,13 @@ export async function findVersion(folder: string, saved: State | undefined, live
 
   const newest = listing.manifests.at(-1)
   const blamed = blame(listing, current, manifest)
-  const others = [...listing.manifests.filter((number) => number !== current).reverse().map(manifestName), OWN.manifestCopy]
+  const others = [
+    ...listing.manifests
+      .filter((number) => number !== current)
+      .reverse()
+      .map(manifestName),
+    OWN.manifestCopy,
+  ]
   let partial = manifest
   for (const name of others) {
     const other = await readAt(folder, name)
@@ -50,7 +56,10 @@ export async function findVersion(folder: string, saved: State | undefined, live
   if (running) return { ...found, version: running, damage: { kind: 'manifest', ...blamed, lost: undefined } }
 
   // A file is missing, or else the end of the manifest that replaced it with others.
-  if (partial?.state === 'whole' && (partial.size === state?.manifestBytes || !(await hasUnlistedData(partial.version, listing)))) {
+  if (
+    partial?.state === 'whole' &&
+    (partial.size === state?.manifestBytes || !(await hasUnlistedData(partial.version, listing)))
+  ) {
     const damage: Damage | undefined = manifest ? undefined : { kind: 'manifest', ...blamed, lost: undefined }
     return { ...found, version: partial.version, damage }
   }
@@ -66,7 +75,11 @@ export function isComplete(version: Version, listing: Listing, byOthers: boolean
 }
 
 /** The manifest's entry for a table that holds these blocks, if there are any. */
-export function describeTable({ level, number }: LiveTable, size: number, blocks: readonly SoundBlock[]): Table | undefined {
+export function describeTable(
+  { level, number }: LiveTable,
+  size: number,
+  blocks: readonly SoundBlock[],
+): Table | undefined {
   const [first, last] = [blocks[0], blocks.at(-1)]
   return first && last && { level, number, size, smallest: first.first, largest: last.last }
 }
@@ -82,11 +95,18 @@ async function readAt(folder: string, name: string): Promise<Exclude<Manifest, {
   throw new UnsupportedError(`${path} belongs to another kind of database. ${manifest.problem} Nothing was changed.`)
 }
 
-function blame(listing: Listing, current: number | undefined, manifest: Manifest | undefined): Pick<Damage, 'file' | 'problem'> {
+function blame(
+  listing: Listing,
+  current: number | undefined,
+  manifest: Manifest | undefined,
+): Pick<Damage, 'file' | 'problem'> {
   if (current === undefined) return { file: CURRENT, problem: listing.names.has(CURRENT) ? 'is garbled' : 'is missing' }
   const file = manifestName(current)
   if (!manifest) return { file, problem: `is named by ${CURRENT}, but is missing` }
-  return { file, problem: manifest.state === 'whole' ? 'does not match the files, and may be cut short' : manifest.problem }
+  return {
+    file,
+    problem: manifest.state === 'whole' ? 'does not match the files, and may be cut short' : manifest.problem,
+  }
 }
 
 async function hasUnlistedData(version: Version, { folder, tables }: Listing): Promise<boolean> {
@@ -97,7 +117,10 @@ async function hasUnlistedData(version: Version, { folder, tables }: Listing): P
   return false
 }
 
-async function versionOfLive({ folder, tables, logs, highest }: Listing, live: LiveTable[]): Promise<Version | undefined> {
+async function versionOfLive(
+  { folder, tables, logs, highest }: Listing,
+  live: LiveTable[],
+): Promise<Version | undefined> {
   if (logs[0] === undefined) return undefined
   const version: Version = { log: logs[0], nextFile: highest + 1, lastSequence: 0, tables: [] }
   for (const each of live) {

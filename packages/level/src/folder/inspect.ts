@@ -47,7 +47,11 @@ export function liveLogs(listing: Listing, version: Version | undefined): number
   return listing.logs.filter((number) => number >= (version?.log ?? 0))
 }
 
-async function inspectLogs(listing: Listing, version: Version | undefined, state: State | undefined): Promise<Damage[]> {
+async function inspectLogs(
+  listing: Listing,
+  version: Version | undefined,
+  state: State | undefined,
+): Promise<Damage[]> {
   const numbers = new Set(liveLogs(listing, version))
   if (version && version.log > 0 && !isComplete(version, listing, !state)) numbers.add(version.log)
   if (version && state && state.log >= version.log) numbers.add(state.log)
@@ -67,7 +71,12 @@ async function inspectLogs(listing: Listing, version: Version | undefined, state
       }),
     )
     // LevelDB does not sync a log when it moves on to the next, so a power failure can leave this too.
-    if (previous?.next !== undefined && previous.end === previous.size && first !== undefined && first > previous.next) {
+    if (
+      previous?.next !== undefined &&
+      previous.end === previous.size &&
+      first !== undefined &&
+      first > previous.next
+    ) {
       const problem = `ends ${first - previous.next} writes before the next log begins`
       damage.push({ kind: 'tail', file: previous.file, end: previous.end, problem, lost: undefined })
     }
@@ -86,7 +95,12 @@ async function inspectLogs(listing: Listing, version: Version | undefined, state
   return damage
 }
 
-async function inspectTables(listing: Listing, version: Version, suspects: Set<number>, options: InspectOptions): Promise<Damage[]> {
+async function inspectTables(
+  listing: Listing,
+  version: Version,
+  suspects: Set<number>,
+  options: InspectOptions,
+): Promise<Damage[]> {
   const { signal, onProgress } = options
   const measure = async (table: Table): Promise<{ table: Table; size: number | undefined; changed: number }> => {
     const file = await unlessGone(stat(join(listing.folder, tableName(listing, table.number))))

@@ -19,7 +19,8 @@ export const OWN = {
 } as const
 
 /** What file managers, file systems and version control leave in a folder that a person would call empty. */
-const STRAY = /^(\.DS_Store|\._.*|\.localized|\.directory|\.gitkeep|\.gitignore|\.keep|Thumbs\.db|desktop\.ini|lost\+found)$/i
+const STRAY =
+  /^(\.DS_Store|\._.*|\.localized|\.directory|\.gitkeep|\.gitignore|\.keep|Thumbs\.db|desktop\.ini|lost\+found)$/i
 
 /** Every name that LevelDB takes for one of its numbered files. */
 const NUMBERED = /^(?:(\d+)\.(log|ldb|sst|dbtmp)|MANIFEST-(\d+))$/
@@ -49,7 +50,15 @@ export function tableName(listing: Listing, number: number): string {
 
 export async function list(folder: string): Promise<Listing> {
   const names = (await unlessGone(readdir(folder))) ?? []
-  const listing: Listing = { folder, names: new Set(names), tables: new Map(), logs: [], manifests: [], highest: 0, lookalikes: [] }
+  const listing: Listing = {
+    folder,
+    names: new Set(names),
+    tables: new Map(),
+    logs: [],
+    manifests: [],
+    highest: 0,
+    lookalikes: [],
+  }
   for (const name of names) {
     const [, stem, kind, suffix] = NUMBERED.exec(name) ?? []
     const digits = stem ?? suffix
@@ -70,7 +79,9 @@ export async function list(folder: string): Promise<Listing> {
 
 /** The number of the manifest that CURRENT names, if it names one. */
 export async function readCurrent(folder: string): Promise<number | undefined> {
-  const head = FileWindow.with(join(folder, CURRENT), async (file) => (await file.read(0, Math.min(file.size, 64))).toString())
+  const head = FileWindow.with(join(folder, CURRENT), async (file) =>
+    (await file.read(0, Math.min(file.size, 64))).toString(),
+  )
   const digits = /^MANIFEST-(\d+)\n$/.exec((await unlessGone(head)) ?? '')?.[1]
   return digits === padded(Number(digits)) ? Number(digits) : undefined
 }
@@ -83,7 +94,9 @@ export function holdsNoStore({ names, tables, logs, manifests }: Listing): boole
 /** Throws unless the folder holds a store, be it damaged, or may become one. It changes nothing. */
 export async function checkFolder(path: string, createIfMissing: boolean): Promise<void> {
   const listing = await list(path).catch((error: unknown) => {
-    throw hasCode(error, 'ENOTDIR') ? new InvalidArgumentError(`${path} is not a folder, so it cannot hold a store.`) : error
+    throw hasCode(error, 'ENOTDIR')
+      ? new InvalidArgumentError(`${path} is not a folder, so it cannot hold a store.`)
+      : error
   })
   const { names, manifests, lookalikes } = listing
   const wasOpened = names.has(ENGINE_LOCK) || names.has(OWN.lock)

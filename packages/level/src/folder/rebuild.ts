@@ -1,4 +1,15 @@
-import { appendFile, copyFile, mkdir, mkdtemp, open, rename, stat, symlink, truncate, writeFile } from 'node:fs/promises'
+import {
+  appendFile,
+  copyFile,
+  mkdir,
+  mkdtemp,
+  open,
+  rename,
+  stat,
+  symlink,
+  truncate,
+  writeFile,
+} from 'node:fs/promises'
 import { join } from 'node:path'
 import { syncFolder, unlessGone } from '#disk'
 import { type Table, type Version, encodeManifest } from '../format/manifest.js'
@@ -23,7 +34,8 @@ export async function keepAside({ listing, version, damage }: Inspection): Promi
     for (const name of listing.tables.values()) if (!(await verifyTable(join(folder, name)))) names.add(name)
   }
   for (const name of names) {
-    if (listing.names.has(name)) await replace(aside, name, () => copyFile(join(folder, name), join(aside, OWN.temporary)))
+    if (listing.names.has(name))
+      await replace(aside, name, () => copyFile(join(folder, name), join(aside, OWN.temporary)))
   }
   await replace(aside, 'report.txt', (write) => write(damage.map((each) => `${describe(each)}\n`).join('')))
   for (const each of [aside, join(folder, OWN.aside), folder]) await syncFolder(each)
@@ -51,11 +63,15 @@ export async function rebuild(inspection: Inspection, target: string = inspectio
   }
   if (target === folder && damage.every(({ kind }) => kind === 'tail')) return
 
-  const version = inspection.version ? await mendTables(inspection, inspection.version, target) : await gatherTables(listing)
+  const version = inspection.version
+    ? await mendTables(inspection, inspection.version, target)
+    : await gatherTables(listing)
   const number = Math.max(listing.highest + 2, version.nextFile)
   const log = logs[0] ?? number - 1
   await appendFile(join(target, logName(log)), '')
-  await replace(target, manifestName(number), (write) => write(encodeManifest({ ...version, log, nextFile: number + 1 })))
+  await replace(target, manifestName(number), (write) =>
+    write(encodeManifest({ ...version, log, nextFile: number + 1 })),
+  )
   await syncFolder(target)
   await replace(target, CURRENT, (write) => write(`${manifestName(number)}\n`))
   await syncFolder(target)
@@ -94,7 +110,12 @@ async function gatherTables(listing: Listing): Promise<Version> {
 }
 
 /** The table keeps its number, which is its rank in level 0. */
-async function rewriteTable(listing: Listing, table: LiveTable, blocks: SoundBlock[], target: string): Promise<Table | undefined> {
+async function rewriteTable(
+  listing: Listing,
+  table: LiveTable,
+  blocks: SoundBlock[],
+  target: string,
+): Promise<Table | undefined> {
   if (blocks.length === 0) return undefined
   const name = tableName(listing, table.number)
   await replace(target, name, (write) => copyBlocks(join(listing.folder, name), blocks, write))

@@ -29,7 +29,9 @@ export async function readState(folder: string): Promise<State | undefined> {
   await unlessGone(readRecords(path, (record) => void (text ??= record.toString())))
   if (text === undefined) return undefined
   if (!new RegExp(`^\\{"version":${VERSION}[,}]`).test(text)) {
-    throw new UnsupportedError(`${path} is from a later version of cairnstore. Nothing was changed. Upgrade to open it.`)
+    throw new UnsupportedError(
+      `${path} is from a later version of cairnstore. Nothing was changed. Upgrade to open it.`,
+    )
   }
   const { version, ...state } = JSON.parse(text) as State & { version: number }
   return state

@@ -24,7 +24,10 @@ export interface Gap {
 }
 
 /** The data blocks that can be trusted, in order. With `listed`, also the span that covers what is not in them. */
-export function surveyTable(path: string, listed?: Table): Promise<{ size: number; blocks: SoundBlock[]; gap: Gap | undefined }> {
+export function surveyTable(
+  path: string,
+  listed?: Table,
+): Promise<{ size: number; blocks: SoundBlock[]; gap: Gap | undefined }> {
   return FileWindow.with(path, async (file) => {
     const blocks: SoundBlock[] = []
     let gap: Gap | undefined
@@ -48,17 +51,23 @@ export function surveyTable(path: string, listed?: Table): Promise<{ size: numbe
       }
       const next = userKey(block.first)
       if (badUpTo) widenGap({ key: next, included: userKey(badUpTo).equals(next) })
-      else if (listed && blocks.length === 0 && !block.first.equals(listed.smallest)) widenGap({ key: next, included: true })
+      else if (listed && blocks.length === 0 && !block.first.equals(listed.smallest))
+        widenGap({ key: next, included: true })
       badUpTo = undefined
       blocks.push(block)
     }
-    if (listed && !blocks.at(-1)?.last.equals(listed.largest)) widenGap({ key: userKey(listed.largest), included: true })
+    if (listed && !blocks.at(-1)?.last.equals(listed.largest))
+      widenGap({ key: userKey(listed.largest), included: true })
     return { size: file.size, blocks, gap }
   })
 }
 
 /** Writes a table that holds just these blocks. It has no filter, which only makes reads of absent keys slower. */
-export function copyBlocks(path: string, blocks: readonly SoundBlock[], write: (bytes: Buffer) => Promise<void>): Promise<void> {
+export function copyBlocks(
+  path: string,
+  blocks: readonly SoundBlock[],
+  write: (bytes: Buffer) => Promise<void>,
+): Promise<void> {
   return FileWindow.with(path, async (file) => {
     let offset = 0
     const append = async (stored: Buffer): Promise<Handle> => {
@@ -126,5 +135,8 @@ async function readBlock(file: FileWindow, handle: Handle): Promise<SoundBlock |
 /** LevelDB aborts the process if it compacts keys that are out of order. */
 function fits(block: SoundBlock, previous: SoundBlock | undefined, listed: Table | undefined): boolean {
   if (previous && compareInternalKeys(previous.last, block.first) >= 0) return false
-  return !listed || (compareInternalKeys(listed.smallest, block.first) <= 0 && compareInternalKeys(block.last, listed.largest) <= 0)
+  return (
+    !listed ||
+    (compareInternalKeys(listed.smallest, block.first) <= 0 && compareInternalKeys(block.last, listed.largest) <= 0)
+  )
 }

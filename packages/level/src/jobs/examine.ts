@@ -30,7 +30,10 @@ export async function examine(engine: Engine, verifyBytes: number, options: JobO
   const lossy = damage.filter(isLossy)
   const isKnown = isWriting
     ? damage.length === 0
-    : !salvage && fenced.length > 0 && lossy.length === fenced.length && lossy.every((each) => fenced.some(isSameAs(each)))
+    : !salvage &&
+      fenced.length > 0 &&
+      lossy.length === fenced.length &&
+      lossy.every((each) => fenced.some(isSameAs(each)))
   if (dryRun || isKnown) return [...damage.map((each) => unrepaired(path, each)), ...laundered(damage)]
 
   signal?.throwIfAborted()
@@ -42,7 +45,9 @@ export async function examine(engine: Engine, verifyBytes: number, options: JobO
   const fromMemory = damage.filter((each) => each.kind !== 'table' && !found.some(({ kind }) => kind === each.kind))
   return [
     ...left.map((each) => unrepaired(path, each)),
-    ...fromMemory.map((each) => toFinding(path, { ...each, lost: undefined }, true, 'Rewritten from memory, without loss.')),
+    ...fromMemory.map((each) =>
+      toFinding(path, { ...each, lost: undefined }, true, 'Rewritten from memory, without loss.'),
+    ),
     ...laundered(found),
   ]
 }

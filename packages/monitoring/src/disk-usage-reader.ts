@@ -14,6 +14,7 @@ export class DiskUsageReader {
   readonly #stopping = new AbortController()
   #bytes: number | undefined
   #goodUntil = 0
+  #expired = false
   #measuring: Promise<void> | undefined
 
   constructor(store: Datastore) {
@@ -25,7 +26,7 @@ export class DiskUsageReader {
     // A collection must not be what opens, or creates, a store.
     if (!memberOf(this.#store).lifecycle?.isOpen) return undefined
     if (findCapability(this.#store, isPersistentDatastore).length === 0) return undefined
-    if (performance.now() >= this.#goodUntil) {
+    if (this.#expired || performance.now() >= this.#goodUntil) {
       this.#measuring ??= this.#measure().finally(() => (this.#measuring = undefined))
       await abortable(this.#measuring, AbortSignal.timeout(PATIENCE_MS)).catch(ignore)
     }
@@ -34,7 +35,7 @@ export class DiskUsageReader {
 
   /** Has the next collection measure anew. */
   expire(): void {
-    this.#goodUntil = 0
+    this.#expired = true
   }
 
   stop(): void {
@@ -42,11 +43,13 @@ export class DiskUsageReader {
   }
 
   async #measure(): Promise<void> {
+    this.#expired = false
+    this.#goodUntil = 0
     const start = performance.now()
     const measure = (signal: AbortSignal): Promise<number> => diskUsage(this.#store, { signal })
     // As maintenance, so that `close` cuts it short.
     this.#bytes = await asMaintenance([memberOf(this.#store)], [this.#stopping.signal], measure).catch(() => undefined)
     const end = performance.now()
-    this.#goodUntil = end - start < CHEAP_MS ? 0 : end + (end - start) * REUSE_FACTOR
+    if (end - start >= CHEAP_MS) this.#goodUntil = end + (end - start) * REUSE_FACTOR
   }
 }

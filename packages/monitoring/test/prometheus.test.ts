@@ -130,6 +130,13 @@ test('a costly measurement is reused until it is old or a job has run', async ()
   expect((await scrape(registry))[DISK]).toBe(2)
   await gc(store)
   expect((await scrape(registry))[DISK]).toBe(3)
+
+  // A job that ends during a measurement outdates that one too.
+  const { size } = store.child
+  store.child.size = () => gc(store).then(size)
+  await gc(store)
+  expect((await scrape(registry))[DISK]).toBe(4)
+  expect((await scrape(registry))[DISK]).toBe(5)
 })
 
 test('a measurement that hangs holds up neither the scrape nor close', async () => {

@@ -10,7 +10,7 @@ export interface IpfsLifecycle {
   open(): Promise<void>
   /** Calls fail from now until `open` or `start`. */
   close(): Promise<void>
-  /** The same as `open`. Helia and libp2p call it. */
+  /** The same as `open`. libp2p calls it, and so does Helia on its datastore. */
   start(): Promise<void>
   /** Like `close`, but the next call opens the store again: a restarting Helia reads before it calls `start`. */
   stop(): Promise<void>

@@ -9,7 +9,7 @@ import { Adapter, type IpfsLifecycle, failingAs } from './adapter.js'
 import { keyOfMultihash, multihashOfKey } from './block-keys.js'
 import { type Source, pipelined } from './pipelined.js'
 
-/** An interface-blockstore, for Helia, that it can start and stop. */
+/** An interface-blockstore, for Helia. Helia 7 never stops its blockstore, so the app closes it, or its store. */
 export interface IpfsBlockstore extends Blockstore, IpfsLifecycle {}
 
 /**

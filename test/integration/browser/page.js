@@ -1,0 +1,9 @@
+import * as core from 'cairnstore'
+import * as ipfs from 'cairnstore/ipfs'
+import * as level from 'cairnstore/level'
+import * as testing from 'cairnstore/testing'
+
+const bytes = (value) => new TextEncoder().encode(value)
+const text = (value) => value && new TextDecoder().decode(value)
+
+globalThis.library = { ...core, ...level, ...ipfs, ...testing, bytes, text }

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto'
 import { lstat, mkdir, readFile, rename, rm, rmdir } from 'node:fs/promises'
 import { basename } from 'node:path'
 import { type Datastore, type Finding, IOError, type JobOptions, type JobResult, exclusive } from '#core'
-import { breathe, messageOf, quote, sameValue } from '#core/internal'
+import { Findings, breathe, messageOf, quote, sameValue } from '#core/internal'
 import { folderSize, hasCode, unlessGone } from '#disk'
 import { keyOf } from './file-names.js'
 import { type Folder, SHARDING_FILE, TEMP_FOLDER } from './folder.js'
@@ -67,7 +67,7 @@ export class Inspection {
   readonly #store: Datastore
   readonly #parts: Parts
   readonly #options: JobOptions
-  readonly #findings: Finding[] = []
+  readonly #findings = new Findings()
 
   constructor(store: Datastore, parts: Parts, options: JobOptions) {
     this.#store = store
@@ -80,11 +80,11 @@ export class Inspection {
     const { signal, dryRun, onProgress } = this.#options
     await this.#checkSharding()
     for await (const { path } of sweepLeftovers(this.#parts, this.#options)) {
-      this.#findings.push({ message: `${quote(path)} was left by an unfinished write.`, file: path, repaired: !dryRun })
+      this.#findings.add({ message: `${quote(path)} was left by an unfinished write.`, file: path, repaired: !dryRun })
     }
     const unlisted = (shard: string, error: unknown): void => {
       const file = folder.pathOf(shard)
-      this.#findings.push({ message: `Cannot list ${file}: ${messageOf(error)}`, file, repaired: false })
+      this.#findings.add({ message: `Cannot list ${file}: ${messageOf(error)}`, file, repaired: false })
     }
     let done = 0
     for await (const { files } of folder.walk(signal, unlisted)) {
@@ -94,14 +94,14 @@ export class Inspection {
         done++
         const finding =
           folder.fileOf(key) !== file ? await this.#putBack(key, file) : readValues && (await this.#verify(key, file))
-        if (finding) this.#findings.push({ ...finding, key, file: folder.pathOf(file) })
+        if (finding) this.#findings.add({ ...finding, key, file: folder.pathOf(file) })
         signal?.throwIfAborted()
       }
       onProgress?.({ done })
       await breathe()
     }
-    for (const finding of dryRun ? salvaged : salvaged.splice(0)) this.#findings.push(finding)
-    return { findings: this.#findings }
+    for (const finding of dryRun ? salvaged : salvaged.splice(0)) this.#findings.add(finding)
+    return { findings: this.#findings.toArray() }
   }
 
   /** Damage there does no harm until the next open, so this is the time to say so. */
@@ -112,7 +112,7 @@ export class Inspection {
     if (text === undefined) throw folder.goneError()
     if (parseSharding(text, folder.root)?.id === folder.sharding.id) return
     const message = `${file} has changed since the store was opened. Write ${folder.sharding.id} into it again.`
-    this.#findings.push({ message, file, repaired: false })
+    this.#findings.add({ message, file, repaired: false })
   }
 
   async #putBack(key: string, file: string): Promise<Finding | undefined> {

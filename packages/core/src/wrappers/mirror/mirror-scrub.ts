@@ -1,0 +1,221 @@
+import { ignore } from '../../async/promises.js'
+import type { Finding, JobOptions, JobResult } from '../../capabilities/capabilities.js'
+import type { Datastore } from '../../datastore/datastore.js'
+import type { Bounds } from '../../datastore/ranges.js'
+import { CorruptError, messageOf } from '../../errors.js'
+import { pause } from '../../lock/lock.js'
+import { Findings } from '../checksum/findings.js'
+import { type Examination, examine, overlap } from './examination.js'
+import { Healing } from './healing.js'
+import { splitError } from './opening.js'
+import { NOWHERE, standing } from './record.js'
+import { type Side, isFault } from './side.js'
+import type { Sides } from './sides.js'
+
+const MAX_DOUBTS = 100
+const SAMPLED_KEYS = 64
+
+/**
+ * One scrub of a mirror. The order of its steps is what makes it safe to kill at any moment: a side says in its record
+ * what it no longer vouches for before its back end gives anything up, and takes that back only once it is equal to
+ * the others and synced.
+ */
+export class MirrorScrub {
+  readonly #mirror: Datastore
+  readonly #sides: Sides
+  readonly #options: JobOptions
+  /** For the sides' own jobs: whether one may give up data is decided here. */
+  readonly #lossless: JobOptions
+  readonly #findings = new Findings()
+  readonly #notes: string[] = []
+  /** The latest of each side. */
+  readonly #examined = new Map<Side, Examination>()
+  /** What was wrong with each side, to be reported once it is known whether that was repaired. */
+  readonly #problems = new Map<Side, Finding[]>()
+
+  constructor(mirror: Datastore, sides: Sides, options: JobOptions) {
+    this.#mirror = mirror
+    this.#sides = sides
+    this.#options = options
+    this.#lossless = { ...options, salvage: false }
+    for (const side of sides.all) this.#problems.set(side, [])
+  }
+
+  async run(): Promise<JobResult> {
+    const sides = this.#sides
+    const { dryRun, salvage = false } = this.#options
+    try {
+      for (const side of sides.current) await this.#examine(side, this.#lossless)
+      if (!dryRun) for (const side of sides.current) await this.#salvageCurrent(side)
+      for (const side of sides.all) if (side.state !== 'current') await this.#prepareRebuild(side)
+      // A write that began before a side started to follow has to end before the sides are listed.
+      await pause(this.#mirror, this.#options, ignore)
+
+      const suspects = (side: Side, key: string): boolean => this.#examined.get(side)?.suspects(key) ?? false
+      const evidence = { suspects, salvage: salvage && !dryRun }
+      const healing = new Healing(this.#mirror, sides, evidence, this.#findings, this.#options)
+      await healing.run()
+      if (!dryRun) for (const side of healing.compared) await this.#conclude(side, healing)
+      for (const side of sides.all) this.#report(side, healing)
+    } finally {
+      for (const side of sides.all) side.following = false
+      sides.tell()
+    }
+    return { findings: this.#findings.toArray(), ...(this.#notes.length > 0 && { notes: this.#notes }) }
+  }
+
+  async #examine(side: Side, options: JobOptions): Promise<Examination> {
+    const examination = await examine(side, options)
+    const earlier = this.#examined.get(side)
+    if (earlier) examination.salvaged.push(...earlier.salvaged)
+    else this.#notes.push(...examination.notes.map((note) => `${side.name}: ${note}`))
+    this.#examined.set(side, examination)
+    const problems = this.#problems.get(side) ?? []
+    const known = new Set(problems.map(({ message }) => message))
+    problems.push(...examination.findings.filter(({ message }) => !known.has(message)))
+    if (side.state === 'current' && examination.findings.some(({ repaired }) => !repaired)) {
+      side.damage ??= 'A scrub found damage.'
+      this.#sides.tell()
+    }
+    return examination
+  }
+
+  /** Lets a back end give up what is damaged, if another side vouches for that or the caller asked. */
+  async #salvageCurrent(side: Side): Promise<void> {
+    const { unsound = [], broken = false } = this.#examined.get(side) ?? {}
+    if (unsound.length === 0 || side.state !== 'current') return
+    const others = this.#sides.current.filter((other) => other !== side)
+    const covers = (other: Side, bounds: readonly Bounds[]): boolean =>
+      !overlap(other.doubts, bounds) && !this.#examined.get(other)?.overlaps(bounds)
+    const wholly = others.some((other) => covers(other, [{}]))
+
+    if (wholly && broken) {
+      this.#sides.drop(side, 'Its own scrub failed.')
+      await this.#sides.advance(this.#options)
+      await side.close(this.#options).catch(ignore)
+      return
+    }
+    if (wholly || (unsound.length <= MAX_DOUBTS && others.some((other) => covers(other, unsound)))) {
+      // Salvage may touch more than was named, so the doubt is as wide as the other sides allow.
+      side.doubts = wholly ? [{}] : [...side.doubts, ...unsound]
+      await this.#sides.advance(this.#options, true)
+      await pause(this.#mirror, this.#options, ignore)
+    } else if (!this.#options.salvage) {
+      return
+    }
+    const after = await this.#examine(side, { ...this.#options, salvage: true })
+    after.salvaged.push(...unsound)
+  }
+
+  /** Gets a stale or unavailable side to where it takes writes, and can be compared with the others. */
+  async #prepareRebuild(side: Side): Promise<void> {
+    const options = this.#options
+    this.#problems.get(side)?.unshift({ message: side.reason, repaired: false })
+    if (options.dryRun) {
+      if (side.state === 'stale') await this.#examine(side, options)
+      return
+    }
+    if (!options.salvage && this.#sides.current.every((each) => this.#examined.get(each)?.unsound.length)) {
+      side.reason += ' It was left as it is, since no side is sound enough to rebuild it from.'
+      return
+    }
+    try {
+      await this.#checkBelongs(side, await this.#open(side))
+      if ((await this.#examine(side, this.#lossless)).broken) {
+        await side.close(options).catch(ignore)
+        await this.#open(side)
+        await this.#examine(side, this.#lossless)
+      }
+      // From here on it is neither what it was nor what it will be, and must never be opened alone.
+      const markRebuilding = (): Promise<void> => side.writeRecord(NOWHERE, [], true, options)
+      side.doubts = []
+      side.lost = new Set()
+      if (this.#examined.get(side)?.unsound.length) {
+        await markRebuilding().catch(ignore)
+        await this.#examine(side, { ...options, salvage: true })
+      }
+      await markRebuilding()
+      side.following = true
+    } catch (error) {
+      options.signal?.throwIfAborted()
+      if (side.state === 'stale') side.reason = `It cannot be rebuilt. ${messageOf(error)}`
+    }
+  }
+
+  /** Says whether it had to be salvaged. */
+  async #open(side: Side): Promise<boolean> {
+    const options = { ...this.#lossless, createIfMissing: true }
+    const refusal = await side.open(options)
+    const error = refusal instanceof CorruptError ? await side.open({ ...options, salvage: true }) : refusal
+    if (error) throw error
+    return refusal !== undefined
+  }
+
+  /** A rebuild deletes what the others lack, so it must not start on a side that holds the only copy of something. */
+  async #checkBelongs(side: Side, salvaged: boolean): Promise<void> {
+    const options = this.#options
+    const { record, error } = await side.readRecord(options)
+    const [leader] = this.#sides.current
+    if (side.wasCurrent || !leader) return
+    if (record && standing(record, this.#sides.position) === 'apart') throw splitError([leader, side])
+    if (record || error || salvaged || options.salvage) return
+    const keys = await side.sampleKeys(SAMPLED_KEYS, options)
+    if (keys.length === 0 || (await leader.read(keys, options)).some(({ value }) => value)) return
+    throw new CorruptError(
+      'It has no record of this mirror and holds other data. Check its path, or scrub with salvage to overwrite it.',
+    )
+  }
+
+  /** Takes back a side that is whole again. */
+  async #conclude(side: Side, healing: Healing): Promise<void> {
+    const options = this.#options
+    const troubled = this.#problems.get(side)?.some(({ repaired }) => !repaired) === true
+    if (side.sure && !troubled && !healing.copied.get(side) && !healing.unfinished.has(side)) {
+      side.damage = undefined
+      return
+    }
+    try {
+      await side.store.sync(options)
+      if (troubled) await this.#examine(side, this.#lossless)
+    } catch (error) {
+      if (!isFault(error, options)) throw error
+      healing.unfinished.set(side, messageOf(error))
+    }
+    const examined = this.#examined.get(side)
+    if (healing.unfinished.has(side) || examined?.unsound.length) return
+
+    const lost = healing.lost.get(side)
+    side.lost = new Set([...side.lost].filter((key) => lost?.has(key)))
+    side.doubts = []
+    if (!troubled || examined?.findings.every(({ repaired }) => repaired)) side.damage = undefined
+    if (side.following) await this.#sides.admit(side, options)
+    else await this.#sides.advance(options, true)
+  }
+
+  #report(side: Side, healing: Healing): void {
+    const { dryRun } = this.#options
+    const unfinished = healing.unfinished.get(side)
+    const examined = this.#examined.get(side)
+    const left = new Set(examined?.findings.filter(({ repaired }) => !repaired).map(({ message }) => message))
+    const whole = !dryRun && side.state === 'current' && side.doubts.length === 0 && unfinished === undefined
+    const problems = this.#problems.get(side) ?? []
+    const add = (finding: Finding): void => {
+      this.#findings.add({ ...finding, message: `${side.name}: ${finding.message}` })
+    }
+
+    for (const { key, ...problem } of problems) {
+      const repaired = problem.repaired || (whole && !left.has(problem.message))
+      if (key === undefined || this.#sides.isRecordKey(key)) add({ ...problem, repaired })
+      // The comparison has a finding of its own for a damaged key.
+      else if (problem.repaired || problem.file !== undefined || (!repaired && !healing.named.has(key))) {
+        add({ ...problem, key, repaired })
+      }
+    }
+    const reason =
+      unfinished ?? (whole ? undefined : side.state !== 'current' || !side.sure ? side.status.reason : undefined)
+    if (reason !== undefined && !problems.some(({ message }) => message === reason))
+      add({ message: reason, repaired: false })
+    const copied = healing.copied.get(side) ?? 0
+    if (copied > 0 && !dryRun) this.#notes.push(`${side.name}: ${copied} keys were written or deleted.`)
+  }
+}

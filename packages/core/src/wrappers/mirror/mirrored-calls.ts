@@ -1,0 +1,169 @@
+import { type Awaitable, ignore } from '../../async/promises.js'
+import { type WriteMethod, checkAtomic, checkExpectations, forwardWrite, keysOf } from '../../datastore/calls.js'
+import type {
+  BatchOptions,
+  CallOptions,
+  Datastore,
+  Entry,
+  Operation,
+  Range,
+  ReadOptions,
+} from '../../datastore/datastore.js'
+import type { Driver } from '../../datastore/ordered-calls.js'
+import { InvalidKeyError, quote } from '../../errors.js'
+import { preflightOn } from '../wrapping-datastore.js'
+import { Reads } from './reads.js'
+import { type Intent, digestOf } from './record.js'
+import { dropDiffering, finishWrites } from './settle.js'
+import { ownOptions } from './side.js'
+import { type Failures, type Sides, onEach } from './sides.js'
+
+type Value = Uint8Array | undefined
+
+const WHILE_HELD = Symbol('cairnstore.whileHeld')
+
+/** Runs `work` as a read of these keys, so that no write of them is under way meanwhile. All other calls go on. */
+export async function holdingKeys(
+  mirror: Datastore,
+  keys: readonly string[],
+  options: CallOptions,
+  work: () => Promise<void>,
+): Promise<void> {
+  // An aborted call would return while the work goes on.
+  const holding = { ...options, signal: undefined, [WHILE_HELD]: work }
+  await mirror.getMany(keys, holding)
+}
+
+/** The calls of a mirror. */
+export class MirroredCalls implements Driver {
+  readonly #mirror: Datastore
+  readonly #sides: Sides
+  readonly #reads: Reads
+  /** The writes that were under way when the mirror was last open, until they are finished. */
+  #unfinished: readonly Intent[] = []
+  #finishing: Promise<void> | undefined
+  /** Something has been written since `open`, which for a dry run writes nothing. */
+  #started = false
+
+  constructor(mirror: Datastore, sides: Sides) {
+    this.#mirror = mirror
+    this.#sides = sides
+    this.#reads = new Reads(mirror, sides)
+  }
+
+  opened(unfinished: readonly Intent[]): void {
+    this.#unfinished = unfinished
+    this.#started = false
+  }
+
+  /** Finishes what a kill cut short, and moves the sides to a new generation. */
+  async start(options: CallOptions): Promise<void> {
+    await this.#finishWrites(options)
+    this.#started = true
+    await this.#sides.advance(options, true)
+  }
+
+  async stop(): Promise<void> {
+    if (this.#started) await this.#sides.finish()
+  }
+
+  get(key: string, options: ReadOptions): Promise<Value> {
+    return this.#read(options, () => this.#reads.get(key, options))
+  }
+
+  getMany(keys: readonly string[], options: ReadOptions): Promise<Value[]> {
+    const work = (options as { [WHILE_HELD]?: () => Promise<void> })[WHILE_HELD]
+    return work ? work().then(() => []) : this.#read(options, () => this.#reads.getMany(keys, options))
+  }
+
+  has(key: string, options: ReadOptions): Promise<boolean> {
+    return this.#read(options, () => this.#reads.has(key, options))
+  }
+
+  async *scan(range: Range, options: ReadOptions): AsyncGenerator<Entry[], void> {
+    yield* await this.#read(options, async () => this.#reads.scan(range, options))
+  }
+
+  /** Throws what any side would refuse the write with. It would be dropped for failing it. */
+  preflight(operations: readonly Operation[], options: BatchOptions): void {
+    for (const { key } of operations) {
+      if (this.#sides.isRecordKey(key)) throw new InvalidKeyError(`Key ${quote(key)} is the mirror's own record.`)
+    }
+    checkAtomic(this.#mirror.traits, operations, options)
+    const passed = { ...options, expect: undefined }
+    for (const { store } of this.#sides.all) preflightOn(store, operations, passed)
+  }
+
+  async write(operations: readonly Operation[], options: BatchOptions, method: WriteMethod): Promise<void> {
+    const sides = this.#sides
+    const { expect } = options
+    this.preflight(operations, options)
+    if (this.#unfinished.length > 0) await this.#finishWrites(options)
+    if (expect) checkExpectations(expect, await this.#reads.getMany(keysOf(expect), options))
+    if (operations.length === 0) return
+
+    const intents = operations.map((each): Intent => [each.key, digestOf(each.type === 'put' ? each.value : undefined)])
+    let settled = true
+    sides.intents.add(intents)
+    this.#started = true
+    try {
+      await sides.advance(options)
+      options.signal?.throwIfAborted()
+      // From here on it cannot be aborted: that would leave the sides different.
+      const passed = { ...options, signal: undefined, expect: undefined }
+      const written = sides.all.filter(({ state, following }) => state === 'current' || following)
+      const failures = await onEach(written, ({ store }) => forwardWrite(store, operations, passed, method))
+      if (!sides.goOnWithout(failures)) {
+        // A side that is being rebuilt may now hold what the others refused.
+        for (const side of written) if (side.following) sides.drop(side, 'A write failed while it was being rebuilt.')
+        settled = await dropDiffering(sides, keysOf(operations), ownOptions(options)).catch(() => false)
+        if (sides.mustFork) await sides.advance(options).catch(ignore)
+        throw this.#errorOf(failures)
+      }
+      for (const { lost } of written) if (lost.size > 0) await this.#found(lost, operations, options)
+      if (sides.mustFork) await sides.advance(options)
+    } finally {
+      if (settled) sides.intents.delete(intents)
+    }
+  }
+
+  async sync(options: CallOptions): Promise<void> {
+    const sides = this.#sides
+    const written = sides.all.filter(({ state, following }) => state === 'current' || following)
+    const failures = await onEach(written, ({ store }) => store.sync({ ...options, signal: undefined }))
+    if (!sides.goOnWithout(failures)) throw this.#errorOf(failures)
+    if (this.#started && sides.mustFork) await sides.advance(options)
+  }
+
+  /** A key that is written again is no longer lost. */
+  async #found(lost: Set<string>, operations: readonly Operation[], options: CallOptions): Promise<void> {
+    const before = lost.size
+    for (const { key } of operations) lost.delete(key)
+    if (lost.size === before) return
+    await this.#sides.advance(options)
+    this.#sides.tell()
+  }
+
+  #errorOf(failures: Failures): unknown {
+    return [...failures].find(([side]) => side.state === 'current')?.[1] ?? failures.values().next().value
+  }
+
+  /** Sides that still differ after a kill would answer differently. A dry run has to put up with that. */
+  #read<T>(options: ReadOptions, read: () => Promise<T>): Promise<T> {
+    if (this.#unfinished.length === 0 || (options as { dryRun?: boolean }).dryRun) return read()
+    return Promise.resolve(this.#finishWrites({ ...options, snapshot: undefined } as ReadOptions))
+      .catch(ignore)
+      .then(read)
+  }
+
+  #finishWrites(options: CallOptions): Awaitable<void> {
+    if (this.#unfinished.length === 0) return
+    return (this.#finishing ??= finishWrites(this.#sides, this.#unfinished, ownOptions(options))
+      .then(() => {
+        this.#unfinished = []
+      })
+      .finally(() => {
+        this.#finishing = undefined
+      }))
+  }
+}

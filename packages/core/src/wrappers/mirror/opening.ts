@@ -1,0 +1,150 @@
+import { ignore } from '../../async/promises.js'
+import type { OpenOptions } from '../../datastore/datastore.js'
+import { CorruptError, InvalidArgumentError, LockedError, messageOf } from '../../errors.js'
+import { differences } from './differences.js'
+import { type Intent, NOWHERE, type SideRecord, standing } from './record.js'
+import { type Side, isFault } from './side.js'
+import type { Sides } from './sides.js'
+
+const LOCK_TRIES = 3
+const LOCK_WAIT_MS = 100
+
+/** What `open` found. Nothing has been written yet. */
+export interface Opened {
+  /** The writes that were under way when the mirror was last open, oldest first. */
+  intents: Intent[]
+  /** What was given up to open it. */
+  salvaged: string | undefined
+}
+
+/** Opens the sides that can be opened, and decides which are current. Rejects if none is. */
+export async function openSides(sides: Sides, options: OpenOptions): Promise<Opened> {
+  try {
+    // Salvage gives up data, which is not needed while one side is whole.
+    return await elect(sides, await openAll(sides.all, { ...options, salvage: false }), options, false)
+  } catch (error) {
+    if (!options.salvage || !(error instanceof CorruptError)) throw error
+    return elect(sides, await openAll(sides.all, options), options, true)
+  }
+}
+
+/** The error for sides that each hold writes that the other lacks. */
+export function splitError(sides: readonly Side[]): CorruptError {
+  return new CorruptError(
+    `${sides.map(({ name }) => name).join(' and ')} of the mirror advanced separately, or belong to different mirrors. ` +
+      'Nothing was changed. Move away the side that you do not want, and scrub to rebuild it from the other.',
+  )
+}
+
+async function openAll(all: readonly Side[], options: OpenOptions): Promise<Error[]> {
+  for (let tries = 1; ; tries++) {
+    const errors: Error[] = []
+    for (const side of all) {
+      side.become('unavailable')
+      side.wasCurrent = false
+      side.doubts = []
+      side.lost = new Set()
+      const error = await side.open(options)
+      if (error) errors.push(error)
+    }
+    const contended = errors.length < all.length && errors.some((error) => error instanceof LockedError)
+    if (!contended || tries === LOCK_TRIES) return errors
+    // Two processes that start together can each get one side, and would then write them apart.
+    for (const side of all) await side.close(options).catch(ignore)
+    await new Promise((resolve) => setTimeout(resolve, LOCK_WAIT_MS * (0.5 + Math.random())))
+  }
+}
+
+async function elect(sides: Sides, errors: Error[], options: OpenOptions, salvage: boolean): Promise<Opened> {
+  const open = sides.all.filter(({ state }) => state !== 'unavailable')
+  const records = new Map<Side, SideRecord>()
+  const unusable: Error[] = []
+  for (const side of open) {
+    const { record, error } = await side.readRecord(options)
+    if (record && record.generation > 0) records.set(side, record)
+    else if (record) unusable.push(new CorruptError(`${side.name} of the mirror was still being rebuilt.`))
+    else if (error) unusable.push(error)
+    const damaged = error && `Its record cannot be read. ${messageOf(error)}`
+    side.reason = record ? 'It has missed writes.' : (damaged ?? 'It is empty, or has no record of this mirror.')
+  }
+
+  if (records.size === 0) {
+    // An empty side must not stand in for one that cannot be opened.
+    const [error] = salvage ? errors : [...errors, ...unusable]
+    if (error) throw error
+    const salvaged = await adopt(sides, options, salvage)
+    return { intents: [], salvaged }
+  }
+
+  const found = [...records.values()].sort((a, b) => a.generation - b.generation)
+  const leader = found.findLast((each) => found.every((other) => standing(other, each) !== 'apart'))
+  if (!leader) throw splitError([...records.keys()])
+  for (const side of open) {
+    const record = records.get(side)
+    // A kill while the mirror was being created leaves one side without a record, and none with data.
+    const isCurrent = record
+      ? standing(record, leader) === 'current'
+      : leader.generation === 1 && leader.branch.sides > 1 && (await areEmpty(open, options))
+    if (!isCurrent) continue
+    side.become('current')
+    side.doubts = record?.doubts ?? []
+    side.lost = new Set(record?.lost)
+  }
+  const salvaged = checkCovered(sides, errors, salvage)
+
+  const level = found.filter((record) => standing(record, leader) === 'current')
+  if (level.some(({ intents }) => intents === null)) {
+    const kept = sides.current.find(({ doubts }) => doubts.length === 0)
+    for (const side of sides.current)
+      if (kept && side !== kept) side.become('stale', 'A very large write was cut short.')
+  }
+  const { generation, branch, ancestors } = leader
+  const uneven = sides.current.some((side) => records.get(side)?.generation !== generation)
+  sides.startAt({ generation, branch, ancestors }, uneven)
+  return { intents: level.flatMap(({ intents }) => intents ?? []), salvaged }
+}
+
+/** A half repaired side must not go on alone: the side that it was being repaired from would fall behind it. */
+function checkCovered(sides: Sides, errors: Error[], salvage: boolean): string | undefined {
+  const [only, another] = sides.current
+  if (!only || another || only.doubts.length === 0) return undefined
+  if (!salvage) {
+    throw new CorruptError(
+      `${only.name} of the mirror was being repaired, and no other is current. Nothing was changed. ` +
+        'Bring back the other side, or open with salvage to accept that keys may be lost or stale.',
+      { cause: errors[0] },
+    )
+  }
+  only.doubts = []
+  return `${only.name} was taken as it is, half repaired. Keys may be lost or stale.`
+}
+
+/** Starts a mirror on sides that have no records: empty ones, a store that is to get a copy, or equal copies. */
+async function adopt(sides: Sides, options: OpenOptions, salvage: boolean): Promise<string | undefined> {
+  const filled: Side[] = []
+  for (const side of sides.all) if (!(await areEmpty([side], options))) filled.push(side)
+  if (filled.length > 1 && !salvage) {
+    for await (const { keys, failed } of differences(sides, filled, options)) {
+      if (keys.length === 0 && failed.size === 0) continue
+      throw new InvalidArgumentError(
+        'The sides of a new mirror hold different data. Nothing was changed. Start with one store and empty others.',
+      )
+    }
+  }
+  const chosen = filled.length === 0 ? sides.all : salvage ? filled.slice(0, 1) : filled
+  for (const side of chosen) side.become('current')
+  sides.startAt(NOWHERE, false)
+  return salvage
+    ? `No side had a usable record, so ${chosen[0]?.name} was taken as it is. Keys may be stale.`
+    : undefined
+}
+
+async function areEmpty(sides: readonly Side[], options: OpenOptions): Promise<boolean> {
+  try {
+    for (const side of sides) if ((await side.sampleKeys(1, options)).length > 0) return false
+    return true
+  } catch (error) {
+    if (isFault(error, options)) return false
+    throw error
+  }
+}

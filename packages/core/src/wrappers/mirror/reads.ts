@@ -1,0 +1,144 @@
+import type { Datastore, Entry, Range, ReadOptions } from '../../datastore/datastore.js'
+import { rangeAfter } from '../../datastore/ranges.js'
+import { CorruptError, messageOf, quote } from '../../errors.js'
+import { capturedBy, markHonoured } from '../../snapshots/instant.js'
+import { differences } from './differences.js'
+import { KEYS_PER_READ } from './settle.js'
+import { type Side, isFault } from './side.js'
+import type { Sides } from './sides.js'
+
+type Value = Uint8Array | undefined
+
+/** A side that reads may use, and what it vouched for when they began. */
+export interface Source {
+  side: Side
+  sure: boolean
+  trusts(key: string): boolean
+}
+
+/** The current sides as they are now, for a snapshot: a later repair does not mend what it sees of them. */
+export function frozenSources(sides: Sides): Source[] {
+  return sides.current.map((side) => {
+    const then = { doubts: [...side.doubts], lost: new Set(side.lost) }
+    return { side, sure: side.sure, trusts: side.trusts.bind(then) }
+  })
+}
+
+/** Reads from one side, always the same until it fails, and then from the next. */
+export class Reads {
+  readonly #mirror: Datastore
+  readonly #sides: Sides
+
+  constructor(mirror: Datastore, sides: Sides) {
+    this.#mirror = mirror
+    this.#sides = sides
+  }
+
+  get(key: string, options: ReadOptions): Promise<Value> {
+    return this.#readKey(key, options, undefined, (store) => store.get(key, options))
+  }
+
+  has(key: string, options: ReadOptions): Promise<boolean> {
+    return this.#readKey(key, options, false, (store) => store.has(key, options))
+  }
+
+  async getMany(keys: readonly string[], options: ReadOptions): Promise<Value[]> {
+    const source = this.#sources(options).find(({ sure }) => sure)
+    if (source) {
+      try {
+        const values = await source.side.store.getMany(keys, options)
+        return values.map((value, index) => (this.#sides.isRecordKey(keys[index] as string) ? undefined : value))
+      } catch (error) {
+        this.#note(source.side, error, options)
+      }
+    }
+    // Each side may be damaged at another key.
+    const values: Value[] = []
+    for (const key of keys) values.push(await this.get(key, options))
+    return values
+  }
+
+  async *scan(range: Range, options: ReadOptions): AsyncGenerator<Entry[], void> {
+    // Always in order: only then can another side take over half way.
+    let rest: Range = { ...range, ordered: true }
+    // The records may take up two of the entries.
+    if (range.limit) rest.limit = range.limit + 2
+    const source = this.#sources(options).find(({ sure }) => sure)
+    if (source) {
+      const { side } = source
+      try {
+        let left = false
+        for await (const chunk of side.store.scan(rest, options)) {
+          left = options.snapshot === undefined && !(side.state === 'current' && side.sure)
+          if (left) break
+          const last = chunk.at(-1)
+          if (last) rest = rangeAfter(rest, last.key)
+          yield chunk.filter(({ key }) => !this.#sides.isRecordKey(key))
+        }
+        if (!left) return
+      } catch (error) {
+        this.#note(side, error, options)
+      }
+    }
+    yield* this.#scanKeyByKey({ ...rest, limit: undefined }, options)
+  }
+
+  /** Lists the keys of all sides, and reads each from a side that has a good copy. */
+  async *#scanKeyByKey(range: Range, options: ReadOptions): AsyncGenerator<Entry[], void> {
+    const sources = this.#sources(options)
+    const sides = sources.map(({ side }) => side)
+    for await (const { keys, failed } of differences(this.#sides, sides, options, { ...range, keysOnly: true })) {
+      for (const [side, error] of failed) this.#note(side, error, options)
+      const [error] = failed.values()
+      if (error && !sources.some(({ side, sure }) => sure && !failed.has(side))) throw error
+      for (let start = 0; start < keys.length; start += KEYS_PER_READ) {
+        const entries: Entry[] = []
+        for (const key of keys.slice(start, start + KEYS_PER_READ)) {
+          const value = range.keysOnly
+            ? (await this.has(key, options)) && new Uint8Array(0)
+            : await this.get(key, options)
+          if (value) entries.push({ key, value })
+        }
+        yield entries
+      }
+    }
+  }
+
+  async #readKey<T>(key: string, options: ReadOptions, absent: T, read: (store: Datastore) => Promise<T>): Promise<T> {
+    if (this.#sides.isRecordKey(key)) {
+      markHonoured(options)
+      return absent
+    }
+    let first: unknown
+    for (const source of this.#sources(options)) {
+      if (!source.sure && !source.trusts(key)) continue
+      try {
+        return await read(source.side.store)
+      } catch (error) {
+        this.#note(source.side, error, options)
+        first ??= error
+      }
+    }
+    throw (
+      first ?? new CorruptError(`No side of the mirror has a good copy of ${quote(key)}. Put it again, or delete it.`)
+    )
+  }
+
+  /** Those that have failed a read come last: one that gives errors may give wrong answers too. */
+  #sources(options: ReadOptions): Source[] {
+    const sources =
+      options.snapshot === undefined
+        ? this.#sides.current.map((side): Source => ({ side, sure: side.sure, trusts: (key) => side.trusts(key) }))
+        : [...(capturedBy(this.#mirror, options) as Source[])]
+    return sources.sort((a, b) => Number(a.side.damage !== undefined) - Number(b.side.damage !== undefined))
+  }
+
+  /** Throws an error that another side would give as well. */
+  #note(side: Side, error: unknown, options: ReadOptions): void {
+    if (!isFault(error, options)) throw error
+    // A snapshot that has ended fails on every side.
+    if (options.snapshot !== undefined) capturedBy(this.#mirror, options)
+    side.damage ??= `It failed a read. ${messageOf(error)}`
+    this.#sides.tell()
+  }
+}

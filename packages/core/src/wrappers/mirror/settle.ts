@@ -1,0 +1,76 @@
+import { sameValue } from '../../datastore/calls.js'
+import type { CallOptions } from '../../datastore/datastore.js'
+import { type Copy, copyTo } from './copy.js'
+import { type Intent, digestOf } from './record.js'
+import type { Reading, Side } from './side.js'
+import { type Sides, onEach } from './sides.js'
+
+/** How many values are read from a side at a time. Their sizes are not known ahead. */
+export const KEYS_PER_READ = 16
+
+/** What each of the sides gives for each of the keys. */
+export async function* readAcross(
+  sides: readonly Side[],
+  keys: readonly string[],
+  options: CallOptions,
+): AsyncGenerator<[key: string, readings: Map<Side, Reading>], void> {
+  for (let start = 0; start < keys.length; start += KEYS_PER_READ) {
+    const some = keys.slice(start, start + KEYS_PER_READ)
+    const read = await Promise.all(sides.map((side) => side.read(some, options)))
+    for (const [at, key] of some.entries()) {
+      yield [key, new Map(sides.map((side, index) => [side, read[index]?.[at] as Reading]))]
+    }
+  }
+}
+
+/** Whether a side gave this very value. */
+export function gave(reading: Reading | undefined, value: Uint8Array | undefined): boolean {
+  return reading !== undefined && !reading.error && sameValue(reading.value, value)
+}
+
+/**
+ * Finishes the writes that a kill cut short: what one side has of them, all get. Finishing is always right, where
+ * undoing is not: the write may have been acknowledged, and one side have lost it since.
+ *
+ * @param intents - Oldest first.
+ */
+export async function finishWrites(sides: Sides, intents: readonly Intent[], options: CallOptions): Promise<void> {
+  const { current } = sides
+  if (current.length < 2) return
+  const digests = new Map<string, Intent[1][]>()
+  for (const [key, digest] of intents) digests.set(key, [digest, ...(digests.get(key) ?? [])])
+
+  const copies = new Map<Side, Copy[]>(current.map((side) => [side, []]))
+  for await (const [key, readings] of readAcross(current, [...digests.keys()], options)) {
+    const held = [...readings]
+      .filter(([side, { error }]) => !error && side.trusts(key))
+      .map(([from, { value }]): Copy => ({ key, value, from }))
+    const written = digests.get(key)?.flatMap((digest) => held.filter(({ value }) => digestOf(value) === digest))
+    const winner = written?.[0] ?? held[0]
+    if (!winner) continue
+    for (const side of current) if (!gave(readings.get(side), winner.value)) copies.get(side)?.push(winner)
+  }
+  const failures = await onEach(current, (side) => copyTo(side, copies.get(side) ?? [], options))
+  if (!sides.goOnWithout(failures)) throw failures.values().next().value
+}
+
+/**
+ * After a write that failed, each side may hold another part of it. Drops those that differ from the first that can
+ * stand alone. False if there is none, and so no telling.
+ */
+export async function dropDiffering(sides: Sides, keys: readonly string[], options: CallOptions): Promise<boolean> {
+  const { current } = sides
+  if (current.length < 2) return true
+  const differ = new Map(current.map((side) => [side, new Set<Side>()]))
+  const unreadable = new Set<Side>()
+  for await (const [, readings] of readAcross(current, keys, options)) {
+    for (const [side, { value, error }] of readings) {
+      if (error) unreadable.add(side)
+      else for (const other of current) if (!gave(readings.get(other), value)) differ.get(side)?.add(other)
+    }
+  }
+  const kept = sides.current.find((side) => differ.has(side) && !unreadable.has(side) && side.doubts.length === 0)
+  if (!kept) return false
+  for (const side of differ.get(kept) ?? []) sides.drop(side, 'A write that failed left it different from the others.')
+  return true
+}

@@ -1,0 +1,169 @@
+import type { BatchOptions, CallOptions, Datastore, OpenOptions, Operation } from '../../datastore/datastore.js'
+import { RECORDS_PREFIX } from '../../datastore/keys.js'
+import { type Bounds, contains } from '../../datastore/ranges.js'
+import { ClosedError, CorruptError, DatastoreError, IOError, messageOf } from '../../errors.js'
+import { type Member, memberOf } from '../../stack/member.js'
+import { type Intent, type Position, type SideRecord, decodeRecord, encodeRecord } from './record.js'
+
+/** How a mirror's sides are doing. */
+export interface MirrorStatus {
+  /** Some side is not `current`. A `scrub` heals it. */
+  degraded: boolean
+  /** In the order in which they were given. */
+  sides: {
+    /**
+     * A `damaged` side has every write but has failed a read, or is being repaired. A `stale` one has missed writes
+     * and an `unavailable` one is not open: neither is read.
+     */
+    state: 'current' | 'damaged' | 'stale' | 'unavailable'
+    /** Why it is not `current`. */
+    reason?: string
+  }[]
+}
+
+/** What a side gave for a key. */
+export type Reading = { value: Uint8Array | undefined; error?: never } | { value?: never; error: Error }
+
+const MAX_RECORD_BYTES = 16 * 1024 * 1024
+
+/** Whether the error is the side's own, so that another side may do better. */
+export function isFault(error: unknown, options: CallOptions): error is Error {
+  if (options.signal?.aborted) return false
+  return (
+    error instanceof CorruptError ||
+    error instanceof IOError ||
+    error instanceof ClosedError ||
+    !(error instanceof DatastoreError)
+  )
+}
+
+/** Options for a write of the mirror's own, made for a caller: they keep its pass and drop what it asked for. */
+export function ownOptions(options: BatchOptions, sync = false): BatchOptions {
+  return { ...options, signal: undefined, ttlMs: undefined, expect: undefined, atomic: undefined, sync }
+}
+
+/** One copy of the data, and what the mirror knows of it. */
+export class Side {
+  readonly store: Datastore
+  readonly name: string
+  /** The first is written only with `sync`, so that a power cut cannot tear both. */
+  readonly recordKeys: readonly [synced: string, latest: string]
+
+  state: 'current' | 'stale' | 'unavailable' = 'unavailable'
+  reason = 'The mirror is not open.'
+  /** A stale side that is being rebuilt takes writes. */
+  following = false
+  /** It has been current since the mirror opened, so nobody else can have written to it. */
+  wasCurrent = false
+  /** The error of a read that it failed. */
+  damage: string | undefined
+  doubts: Bounds[] = []
+  lost = new Set<string>()
+
+  readonly #member: Member
+  readonly #mirror: Member
+
+  /** @param mirrorsBeneath - How deep mirrors nest in this side. Each level has record keys of its own. */
+  constructor(mirror: Datastore, store: Datastore, index: number, mirrorsBeneath: number) {
+    this.store = store
+    this.name = `Side ${index}`
+    const prefix = `${RECORDS_PREFIX}/mirror/${mirrorsBeneath}`
+    this.recordKeys = [`${prefix}/synced`, `${prefix}/latest`]
+    this.#member = memberOf(store)
+    this.#mirror = memberOf(mirror)
+  }
+
+  get status(): MirrorStatus['sides'][number] {
+    if (this.state !== 'current') return { state: this.state, reason: this.reason }
+    if (this.doubts.length > 0) return { state: 'damaged', reason: 'Its repair is not finished.' }
+    if (this.lost.size > 0) return { state: 'damaged', reason: `It has no good copy of ${this.lost.size} keys.` }
+    return this.damage === undefined ? { state: 'current' } : { state: 'damaged', reason: this.damage }
+  }
+
+  /** It vouches for all that it holds. */
+  get sure(): boolean {
+    return this.doubts.length === 0 && this.lost.size === 0
+  }
+
+  trusts(key: string): boolean {
+    return !this.lost.has(key) && !this.doubts.some((bounds) => contains(bounds, key))
+  }
+
+  become(state: Side['state'], reason = ''): void {
+    this.state = state
+    this.reason = reason
+    this.following = false
+    this.wasCurrent ||= state === 'current'
+    this.damage = undefined
+  }
+
+  /** Leaves it stale, or unavailable and returns why. */
+  async open(options: OpenOptions): Promise<Error | undefined> {
+    try {
+      await this.#member.openFor(this.#mirror, options)
+    } catch (error) {
+      options.signal?.throwIfAborted()
+      this.become('unavailable', `It cannot be opened. ${messageOf(error)}`)
+      return error as Error
+    }
+    if (this.state === 'unavailable') this.become('stale', 'It was not open when the others were written.')
+    return undefined
+  }
+
+  async close(options: CallOptions): Promise<void> {
+    this.become('unavailable', 'It is being opened again.')
+    await this.#member.closeFor(this.#mirror, options)
+  }
+
+  /** The later of its two records. With neither, `error` tells damage from a side that never had one. */
+  async readRecord(options: CallOptions): Promise<{ record?: SideRecord; error?: Error }> {
+    const found: { record?: SideRecord; error?: Error } = {}
+    for (const key of this.recordKeys) {
+      try {
+        const bytes = await this.store.get(key, options)
+        const record = bytes && decodeRecord(bytes)
+        if (record && record.generation >= (found.record?.generation ?? 0)) found.record = record
+      } catch (error) {
+        if (!isFault(error, options)) throw error
+        found.error = error
+      }
+    }
+    return found
+  }
+
+  writeRecord(position: Position, intents: Intent[], sync: boolean, options: CallOptions): Promise<void> {
+    const record = { ...position, doubts: this.doubts, lost: [...this.lost] }
+    let value = encodeRecord({ ...record, intents })
+    if (value.length > Math.min(MAX_RECORD_BYTES, this.store.traits.maxValueBytes)) {
+      value = encodeRecord({ ...record, intents: null })
+    }
+    const keys = sync ? this.recordKeys : this.recordKeys.slice(1)
+    return this.store.batch(
+      keys.map((key): Operation => ({ type: 'put', key, value })),
+      ownOptions(options, sync),
+    )
+  }
+
+  /** Each key's value, or the fault that reading it met. */
+  async read(keys: readonly string[], options: CallOptions): Promise<Reading[]> {
+    try {
+      return (await this.store.getMany(keys, options)).map((value) => ({ value }))
+    } catch (error) {
+      if (!isFault(error, options)) throw error
+      if (keys.length === 1) return [{ error }]
+    }
+    const readings: Reading[] = []
+    for (const key of keys) readings.push(...(await this.read([key], options)))
+    return readings
+  }
+
+  /** Some of its keys, other than its records. */
+  async sampleKeys(count: number, options: CallOptions): Promise<string[]> {
+    const keys: string[] = []
+    const range = { keysOnly: true, ordered: false, limit: count + this.recordKeys.length }
+    for await (const chunk of this.store.scan(range, options)) {
+      for (const { key } of chunk) if (!this.recordKeys.includes(key)) keys.push(key)
+    }
+    return keys
+  }
+}

@@ -1,0 +1,175 @@
+import { runOutsideContext } from '#platform'
+import { type Awaitable, attempt, ignore } from '../../async/promises.js'
+import type { CallOptions } from '../../datastore/datastore.js'
+import { messageOf } from '../../errors.js'
+import { type Intent, NOWHERE, type Position, fork } from './record.js'
+import type { MirrorStatus, Side } from './side.js'
+
+/** What each side that failed a step threw. */
+export type Failures = Map<Side, unknown>
+
+/** Runs a step on the sides at once, to its end on all of them. */
+export async function onEach(sides: readonly Side[], step: (side: Side) => Awaitable<unknown>): Promise<Failures> {
+  const results = await Promise.allSettled(sides.map((side) => attempt(() => step(side))))
+  const failures: Failures = new Map()
+  results.forEach((result, index) => {
+    if (result.status === 'rejected') failures.set(sides[index] as Side, result.reason)
+  })
+  return failures
+}
+
+/**
+ * A mirror's sides, and the generation that the current ones share.
+ *
+ * Every write is announced first, in a new generation whose record lists the writes under way. So after a kill, or the
+ * loss of the end of a log, the records name each key on which two sides can differ. Writes that wait together share
+ * one generation.
+ */
+export class Sides {
+  readonly all: readonly Side[]
+  /** The writes under way, and those whose outcome is not known. */
+  readonly intents = new Set<Intent[]>()
+
+  readonly #recordKeys: ReadonlySet<string>
+  readonly #onStatus: ((status: MirrorStatus) => unknown) | undefined
+  #told: string
+
+  #position: Position = NOWHERE
+  /** A generation that some side may have and another not. It is written again before any later one. */
+  #attempted: Position | undefined
+  /** The current sides are not those of the branch. */
+  #mustFork = false
+  #mustSync = false
+  #running: Promise<void> = Promise.resolve()
+  #next: Promise<void> | undefined
+
+  constructor(all: readonly Side[], onStatus: ((status: MirrorStatus) => unknown) | undefined) {
+    this.all = all
+    this.#recordKeys = new Set(all.flatMap((side) => side.recordKeys))
+    this.#onStatus = onStatus
+    this.#told = all.map(() => 'current').join()
+  }
+
+  get current(): Side[] {
+    return this.all.filter((side) => side.state === 'current')
+  }
+
+  get position(): Position {
+    return this.#position
+  }
+
+  /** A side has been left out, and the others do not say so yet. */
+  get mustFork(): boolean {
+    return this.#mustFork || (this.#attempted !== undefined && this.#attempted.branch !== this.#position.branch)
+  }
+
+  get status(): MirrorStatus {
+    const sides = this.all.map((side) => side.status)
+    return { degraded: sides.some(({ state }) => state !== 'current'), sides }
+  }
+
+  isRecordKey(key: string): boolean {
+    return this.#recordKeys.has(key)
+  }
+
+  /** Takes up what `open` found. `uneven`: a current side is one generation short of `position`. */
+  startAt(position: Position, uneven: boolean): void {
+    const { length } = this.current
+    this.#position = position
+    this.#attempted = uneven ? position : undefined
+    this.#mustFork = length < this.all.length || length !== position.branch.sides
+    this.intents.clear()
+  }
+
+  /** Tells the app if a side's state has changed. */
+  tell(): void {
+    const { status } = this
+    const states = status.sides.map(({ state }) => state).join()
+    if (states === this.#told) return
+    this.#told = states
+    runOutsideContext(() => attempt(() => this.#onStatus?.(status))).catch(ignore)
+  }
+
+  /** Stops reading and writing a side. No write may be acknowledged before the next `advance`. */
+  drop(side: Side, reason: string): void {
+    if (side.state === 'unavailable') return
+    this.#mustFork ||= side.state === 'current'
+    side.become('stale', reason)
+    this.tell()
+  }
+
+  /** Takes back a side that has been made equal to the others. */
+  async admit(side: Side, options: CallOptions): Promise<void> {
+    // The others get the new branch first. Were the newcomer alone to have it, they would count as behind.
+    await this.advance(options, true, side)
+  }
+
+  /** Drops the sides that failed a write, unless that would leave none that can stand alone. Says whether it did. */
+  goOnWithout(failures: Failures): boolean {
+    const canGoOn =
+      this.current.every((side) => !failures.has(side)) ||
+      this.current.some((side) => !failures.has(side) && side.doubts.length === 0)
+    for (const [side, error] of failures) {
+      if (canGoOn || side.state !== 'current') this.drop(side, `It failed a write. ${messageOf(error)}`)
+    }
+    return canGoOn
+  }
+
+  /** Resolves once every current side has a generation that began after this call. */
+  advance(options: CallOptions, sync = false, newcomer?: Side): Promise<void> {
+    this.#mustSync ||= sync
+    if (this.#next && !newcomer) return this.#next
+    const next: Promise<void> = this.#running.then(() => {
+      if (this.#next === next) this.#next = undefined
+      return this.#advance(options, newcomer)
+    })
+    this.#running = next.catch(ignore)
+    return (this.#next = next)
+  }
+
+  /** The last generation. A side that misses it has missed no write, so none is dropped. */
+  async finish(): Promise<void> {
+    if (this.mustFork) return this.advance({}, true).catch(ignore)
+    await this.#write(this.current, this.#attempted ?? this.#following(), true, {})
+  }
+
+  async #advance(options: CallOptions, newcomer: Side | undefined): Promise<void> {
+    const sync = this.#mustSync
+    this.#mustSync = false
+    for (;;) {
+      const again = this.#attempted !== undefined
+      const forks = !again && (this.#mustFork || newcomer !== undefined)
+      const next = (this.#attempted ??= forks
+        ? fork(this.#position, this.current.length + (newcomer ? 1 : 0))
+        : this.#following())
+      if (forks) this.#mustFork = false
+      const failures = await this.#write(this.current, next, sync || next.branch !== this.#position.branch, options)
+      if (!this.goOnWithout(failures)) throw failures.values().next().value
+      this.#position = next
+      this.#attempted = undefined
+      if (forks && newcomer) {
+        await this.#welcome(newcomer, options)
+        newcomer = undefined
+      }
+      if (!again && !this.#mustFork) return
+    }
+  }
+
+  async #welcome(side: Side, options: CallOptions): Promise<void> {
+    const failures = side.following ? await this.#write([side], this.#position, true, options) : undefined
+    if (failures) this.goOnWithout(failures)
+    // It may have failed a write at any moment since it was last compared.
+    if (side.following) side.become('current')
+    else this.#mustFork = true
+    this.tell()
+  }
+
+  #following(): Position {
+    return { ...this.#position, generation: this.#position.generation + 1 }
+  }
+
+  #write(sides: readonly Side[], position: Position, sync: boolean, options: CallOptions): Promise<Failures> {
+    const intents = [...this.intents].flat()
+    return onEach(sides, (side) => side.writeRecord(position, intents, sync, options))
+  }
+}

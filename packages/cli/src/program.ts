@@ -1,5 +1,5 @@
 import { createRequire } from 'node:module'
-import { Command, Option } from 'commander'
+import { Command } from 'commander'
 import type { CommonOptions, Invocation } from './invocation.js'
 import { duration, wholeNumber } from './option-values.js'
 import { harmless } from './terminal/harmless.js'
@@ -10,6 +10,8 @@ type Verb = (run: Invocation, options: never, ...args: never[]) => Promise<numbe
 const DRY_RUN = ['-n, --dry-run', 'say what would happen, and change nothing'] as const
 const PREFIX = ['-p, --prefix <prefix>', 'only the keys beneath this prefix'] as const
 const SALVAGE = ['--salvage', 'give up what cannot be repaired, and keep the damaged files aside'] as const
+const JOURNAL = ['--journal <mountpoint>', 'which journal, if the stack has several'] as const
+const LIVE = ['--live', 'go on until Ctrl-C'] as const
 const TOKEN_FILE = ['--token-file <file>', 'holds the bearer token (default: $CAIRNSTORE_TOKEN)'] as const
 
 /** The command line. Nothing but commander is loaded until a verb runs, and then only that verb's modules. */
@@ -20,86 +22,139 @@ export function program(): Command {
     .description('Reads, writes and maintains the store in a directory.')
     .version(version)
     .exitOverride()
-    .configureOutput({ outputError: (text, write) => write(harmless(text.replace(/^error:/, 'cairnstore:'))) })
+    .configureOutput({ outputError: (text, write) => write(harmless(asOurs(text))) })
+    .configureHelp({
+      subcommandTerm: (command) => `${command.name()} ${command.usage().replace(/^\[options\] ?/, '')}`,
+    })
     .addHelpText('after', '\nExit status: 0 for success, 1 for damage or failure, 2 for wrong usage.')
+  addStoreVerbs(root.commandsGroup('Stores:'))
+  addKeyVerbs(root.commandsGroup('Keys:'))
+  addJobVerbs(root.commandsGroup('Maintenance:'))
+  addTransferVerbs(root.commandsGroup('Moving data:'))
+  addJournalVerbs(root.commandsGroup('Journals:'))
+  return root.commandsGroup('Help:').helpCommand('help [verb]', "show a verb's options")
+}
 
-  const verb = (usage: string, description: string, load: () => Promise<Verb>): Command =>
-    root
-      .command(usage)
-      .description(description)
-      .option('--json', 'print the result as JSON')
-      .option('--types <module>', 'a module whose default export holds your own spec types')
-      .action(async function (this: Command) {
-        const [{ Invocation }, perform] = await Promise.all([import('./invocation.js'), load()])
-        const options = this.opts<CommonOptions>()
-        await new Invocation(options).perform((run) => perform(run, options as never, ...(this.processedArgs as [])))
-      })
-
-  root.commandsGroup('Stores:')
-  verb(
-    'init <directory>',
+function addStoreVerbs(root: Command): void {
+  verb(root, 'init <directory>', () => import('./verbs/init.js'), 'init').description(
     'create a store, or the back ends that its spec names',
-    async () => (await import('./verbs/init.js')).init,
   )
-  verb(
-    'info <directory>',
+  verb(root, 'info <directory>', () => import('./verbs/info.js'), 'info').description(
     'show the stack, its capabilities and its disk use',
-    async () => (await import('./verbs/info.js')).info,
   )
+}
 
-  root.commandsGroup('Keys:')
-  const keys = () => import('./verbs/keys.js')
-  verb(
-    'put <directory> <key> [value]',
-    'store a value: the argument, or standard input',
-    async () => (await keys()).put,
-  )
+function addKeyVerbs(root: Command): void {
+  verb(root, 'put <directory> <key> [value]', () => import('./verbs/keys.js'), 'put')
+    .description('store the value, or standard input')
     .option('-f, --file <file>', 'take the value from a file')
     .option('--ttl <time>', 'let the key expire, as in 30s, 15m, 12h or 7d', duration)
     .option(...DRY_RUN)
-  verb('get <directory> <key>', "write a value's bytes to standard output", async () => (await keys()).get)
-  verb('delete <directory> <key>', 'delete a key', async () => (await keys()).remove).option(...DRY_RUN)
-  verb('ls <directory>', 'list keys', async () => (await import('./verbs/ls.js')).ls)
+  verb(root, 'get <directory> <key>', () => import('./verbs/keys.js'), 'get').description(
+    "write a value's bytes to standard output",
+  )
+  verb(root, 'delete <directory> <key>', () => import('./verbs/keys.js'), 'remove')
+    .description('delete a key')
+    .option(...DRY_RUN)
+  verb(root, 'ls <directory>', () => import('./verbs/ls.js'), 'ls')
+    .description('list keys')
     .option(...PREFIX)
     .option('-r, --reverse', 'last key first')
     .option('--limit <count>', 'one page of this many keys, with a cursor for the next', wholeNumber(1))
     .option('--cursor <cursor>', 'go on after an earlier page')
-  verb('clear <directory>', 'delete every key beneath a prefix', async () => (await import('./verbs/clear.js')).clear)
+  verb(root, 'clear <directory>', () => import('./verbs/clear.js'), 'clear')
+    .description('delete every key beneath a prefix')
     .requiredOption('-p, --prefix <prefix>', 'the keys to delete; / for all')
     .option(...DRY_RUN)
+}
 
-  root.commandsGroup('Maintenance:')
-  const jobs = () => import('./verbs/jobs.js')
-  verb('check <directory>', 'look quickly for what a crash leaves', async () => (await jobs()).check)
+function addJobVerbs(root: Command): void {
+  verb(root, 'check <directory>', () => import('./verbs/jobs.js'), 'check')
+    .description('look quickly for what a crash leaves')
     .option(...SALVAGE)
     .option(...DRY_RUN)
-  verb('scrub <directory>', 'read everything, and repair what can be', async () => (await jobs()).scrub)
+  verb(root, 'scrub <directory>', () => import('./verbs/jobs.js'), 'scrub')
+    .description('read everything, and repair what can be')
     .option(...SALVAGE)
     .option(...DRY_RUN)
-  verb('gc <directory>', 'give back the space of what was deleted', async () => (await jobs()).gc).option(...DRY_RUN)
+  verb(root, 'gc <directory>', () => import('./verbs/jobs.js'), 'gc')
+    .description('give back the space of what was deleted')
+    .option('--full', 'rewrite PostgreSQL tables, which shrinks them while all calls wait')
+    .option(...DRY_RUN)
+}
 
-  root.commandsGroup('Moving data:')
-  verb(
-    'import <directory> <folder>',
-    "store a folder's files as keys",
-    async () => (await import('./verbs/import.js')).importFolder,
-  )
+function addTransferVerbs(root: Command): void {
+  verb(root, 'import <directory> <folder>', () => import('./verbs/import.js'), 'importFolder')
+    .description("store a folder's files as keys")
     .option('-p, --prefix <prefix>', 'a file becomes the key <prefix>/<relative path>')
     .option(...DRY_RUN)
-  verb(
-    'export <directory> <folder>',
-    'write keys to a folder as files',
-    async () => (await import('./verbs/export.js')).exportFolder,
-  )
+  verb(root, 'export <directory> <folder>', () => import('./verbs/export.js'), 'exportFolder')
+    .description('write keys to a folder as files')
     .option('-p, --prefix <prefix>', 'only the keys beneath this prefix, which is left out of the paths')
     .option(...DRY_RUN)
-  verb(
-    'copy <from> <to>',
-    'copy keys to another store, and verify them',
-    async () => (await import('./verbs/copy.js')).copy,
-  )
+  verb(root, 'copy <from> <to>', () => import('./verbs/copy.js'), 'copy')
+    .description('copy keys to another store, and verify them')
     .option(...PREFIX)
     .option(...DRY_RUN)
+  verb(root, 'backup <directory> <file>', () => import('./verbs/backups.js'), 'backup')
+    .description('save the store to a file; - for a pipe')
+    .option('-z, --compress', 'compress the backup')
+  verb(root, 'restore <directory> <file>', () => import('./verbs/backups.js'), 'restore')
+    .description('fill the store from a backup; - for a pipe')
+    .option('--replace', 'delete all that the store holds')
+    .option('--ignore-deadlines', 'keep expiring keys for ever where the store cannot expire them')
+  verb(root, 'verify <file>', () => import('./verbs/backups.js'), 'verify').description(
+    'read a whole backup; - for a pipe',
+  )
+}
 
+function addJournalVerbs(root: Command): void {
+  verb(root, 'changes <directory|url>', () => import('./verbs/changes.js'), 'changes')
+    .description("print a journal's change stream")
+    .option('--from <token>', 'start (the default), now, or the token of a checkpoint')
+    .option(...PREFIX)
+    .option(...LIVE)
+    .option(...JOURNAL)
+    .option(...TOKEN_FILE)
+  verb(root, 'rollback <directory>', () => import('./verbs/rollback.js'), 'rollback')
+    .description('undo the writes above a watermark')
+    .argument('<watermark>', 'the last one to keep', wholeNumber(-1))
+    .option(...JOURNAL)
+    .option(...DRY_RUN)
+  verb(root, 'serve <directory>', () => import('./verbs/serve.js'), 'serve')
+    .description('serve the change stream over HTTP')
+    .option('--host <host>', 'where to listen; any but loopback needs a bearer token', '127.0.0.1')
+    .option('--port <port>', '0 for any free one', wholeNumber(0, 65535), 7070)
+    .option('--max-connections <count>', 'the most streams at a time', wholeNumber(1))
+    .option(...JOURNAL)
+    .option(...TOKEN_FILE)
+  verb(root, 'replicate <from> <to>', () => import('./verbs/replicate.js'), 'replicate')
+    .description('make a store equal to a journal, in a directory or at a URL')
+    .option(...LIVE)
+    .option('--replace', 'delete all that the target holds, and copy everything anew')
+    .option(...JOURNAL)
+    .option(...TOKEN_FILE)
+}
+
+/** Adds a verb that is the export `name` of a module. */
+function verb<Name extends string>(
+  root: Command,
+  usage: string,
+  load: () => Promise<Record<NoInfer<Name>, Verb>>,
+  name: Name,
+): Command {
   return root
+    .command(usage)
+    .option('--json', 'print the result as JSON')
+    .option('--types <module>', 'a module whose default export holds your own spec types')
+    .action(async function (this: Command) {
+      const [{ Invocation }, verbs] = await Promise.all([import('./invocation.js'), load()])
+      const options = this.opts<CommonOptions>()
+      await new Invocation(options).perform((run) => verbs[name](run, options as never, ...(this.processedArgs as [])))
+    })
+}
+
+/** Commander's message under our name, and without the value of an unknown option, which may be a secret. */
+function asOurs(message: string): string {
+  return message.replace(/^error:/, 'cairnstore:').replace(/(unknown option '--[^=']*)=.*'/s, "$1'")
 }

@@ -126,6 +126,15 @@ describe('copy', () => {
     expect((await cairnstore('copy', from, `${from}/.`)).status).toBe(2)
   })
 
+  test('checks the values too, for a target that minds them', async () => {
+    const blocks = { '/CIQCZ4SNXJP3BIYOE3UDWKWFXHRJ4GYWDZOB7J2CLZZQIM3CSOFZQJA': 'hello' }
+    const to = await storeWith({}, { type: 'content-addressed', child: level() })
+    const wrong = await storeWith({ '/A': '', [Object.keys(blocks)[0]]: 'jello' })
+    expect((await cairnstore('copy', wrong, to)).stderr).toContain('does not match')
+    await ok('copy', await storeWith(blocks), to)
+    expect(await contentsOf(to)).toEqual(blocks)
+  })
+
   test('fails when the target did not keep what it was given', async () => {
     const result = await cairnstore('copy', await storeWith({ '/k': 'v' }), await storeWith({}, { type: 'memory' }))
     expect(result).toMatchObject({ status: 1, stderr: expect.stringContaining('the key "/k" is missing') })

@@ -28,10 +28,13 @@ const nested = (depth) => (depth === 1 ? memory : wrap('measure', nested(depth -
 
 describe('a bad spec', () => {
   test.each([
-    ['', 'spec:1:1: not valid JSON: value expected'],
+    ['', 'spec:1:1: not valid JSON: value expected. The file is empty'],
     ['{"version": 1,\n "store": {"type" "memory"}}', 'spec:2:19: not valid JSON: colon expected'],
     ['{“version”: 1}', 'straight double quotes'],
     ['{"version": 1, "store": {"type": "memory"}} {}', 'end of file expected'],
+    ['```json\n{}\n```', 'Remove the ``` lines'],
+    ['{"version": NaN}', 'must be finite'],
+    ['{"path": "C:\\data"}', 'write / or \\\\ for \\.'],
     ['[]', 'the spec must be an object, not an array'],
     ['{"store": {}}', 'version is missing'],
     ['{"version": "1"}', 'version must be a number, not a string'],
@@ -135,5 +138,27 @@ describe("an app's own type", () => {
     expect(await messageFor(wrap('tagged', memory, { tag: 'x', m: 1 }))).toContain('store.m is not a field')
     expect(await messageFor({ type: 'broken' })).toContain('is not a Datastore')
     await expect(openStore('x', { types: { a: 1 } })).rejects.toThrow('The type "a" must be a function')
+  })
+})
+
+describe('a secret', () => {
+  const postgres = { type: 'postgres', table: 't', connectionStringEnv: 'TEST_URL' }
+  const s3 = { type: 's3', bucket: 'b', region: 'r', endpoint: 'http://127.0.0.1:1', accessKeyIdEnv: 'TEST_KEY' }
+
+  test.each([
+    [{ ...postgres, connectionString: 'postgres://u:hush@127.0.0.1:1/d' }, 'give its name in connectionStringEnv'],
+    [{ ...postgres, connectionStringEnv: 'postgres://u:hush@127.0.0.1:1/d' }, 'name of an environment variable'],
+    [{ ...postgres, connectionStringEnv: 'TEST_UNSET' }, 'TEST_UNSET, which is not set'],
+    [postgres, 'connectionString must be a URL'],
+    [{ ...s3, secretAccessKey: 'hush' }, 'give its name in secretAccessKeyEnv'],
+    [{ ...s3, secretAccessKeyEnv: 'TEST_KEY', password: 'hush' }, 'store.password is not a field'],
+    [{ ...s3, endpoint: 'http://u:hush@127.0.0.1:1' }, 'store.endpoint must be'],
+    ['{"version": 1, "password": hush}', 'not valid JSON'],
+  ])('%# is not shown when the spec is refused', async (spec, expected) => {
+    vi.stubEnv('TEST_URL', 'host=127.0.0.1 port=1 password=hush')
+    vi.stubEnv('TEST_KEY', 'hush')
+    const { message } = await refusal(spec)
+    expect(message).toContain(expected)
+    expect(message).not.toContain('hush')
   })
 })

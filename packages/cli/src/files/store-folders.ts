@@ -17,7 +17,13 @@ export async function whereItLeads(path: string): Promise<string> {
 export async function foldersToAvoid(stack: Stack, folder: string, real: string): Promise<string[]> {
   const paths = await Promise.all([...stack.paths.values()].map(whereItLeads))
   if (paths.some((path) => isInside(real, path))) {
-    throw new InvalidArgumentError(`${folder} lies among the store's own files. Name a folder outside them.`)
+    throw new InvalidArgumentError(`${folder} lies among the store's own files. Name a place outside them.`)
   }
   return paths
+}
+
+/** Opening one store twice would fail as "in use", and send the user looking for another process. */
+export async function checkDifferent(from: string, to: string): Promise<void> {
+  const [one, other] = await Promise.all([from, to].map((path) => realpath(path).catch(() => undefined)))
+  if (one !== undefined && one === other) throw new InvalidArgumentError(`${from} and ${to} are the same store.`)
 }

@@ -1,69 +1,79 @@
-import { realpath } from 'node:fs/promises'
-import { CorruptError, type Datastore, type Entry, InvalidArgumentError } from '#core'
+import { CorruptError, type Datastore, type Entry } from '#core'
 import { keysOf, preflightOn, quote, sameValue } from '#core/internal'
 import { asPut, inBatches } from '../batches.js'
+import { checkPut } from '../check-put.js'
+import { checkDifferent } from '../files/store-folders.js'
 import type { Invocation } from '../invocation.js'
 import { type Totals, showTotals } from '../terminal/amounts.js'
 
 /** `cairnstore copy` */
 export async function copy(run: Invocation, { prefix }: { prefix?: string }, from: string, to: string): Promise<void> {
-  const [source, target] = await Promise.all([from, to].map((path) => realpath(path).catch(() => undefined)))
-  if (source !== undefined && source === target) throw new InvalidArgumentError(`${from} and ${to} are the same store.`)
-
+  await checkDifferent(from, to)
   const totals = await run.withStore(from, async ({ store }) => {
-    const pass = passOver(run, store, prefix)
-    const planned = await run.withStore(to, async ({ store: other }) => {
-      // What the target would refuse is found before anything is written. Values matter only if it takes smaller ones.
-      const keysOnly = !run.dryRun && other.traits.maxValueBytes >= store.traits.maxValueBytes
-      const all = await pass({ label: 'count', keysOnly }, (batch) => preflightOn(other, batch.map(asPut), {}))
-      if (run.dryRun) return all
-      await pass({ label: 'copy', total: all.entries }, (batch) =>
-        other.batch(batch.map(asPut), { signal: run.signal }),
-      )
-      await other.sync()
-      return all
-    })
-    if (run.dryRun) return planned
+    const source = new Source(run, store, prefix)
+    if (run.dryRun) return run.withStore(to, (target) => source.checkEntries(target.store))
+    const { entries } = await run.withStore(to, (target) => source.copyTo(target.store))
     // Opened anew, so that no cache can answer for what was stored.
-    return run.withStore(to, ({ store: other }) =>
-      pass({ label: 'verify', total: planned.entries }, (batch) => verify(batch, other, to, run.signal)),
-    )
+    return run.withStore(to, (target) => source.verify(target.store, to, entries))
   })
   await run.result(totals, `${run.dryRun ? 'Would copy' : 'Copied and verified'} ${showTotals(totals)}.`)
 }
 
-type Pass = (
-  step: { label: string; total?: number; keysOnly?: boolean },
-  visit: (batch: Entry[]) => Promise<void> | void,
-) => Promise<Totals>
+/** The keys to be copied, and the passes over them. */
+class Source {
+  readonly #run: Invocation
+  readonly #store: Datastore
+  readonly #query: { prefix: string | undefined; ordered: false }
+  readonly #options: { signal: AbortSignal }
 
-/** A way to go through the source in batches, with progress. */
-function passOver(run: Invocation, store: Datastore, prefix: string | undefined): Pass {
-  const query = { prefix, ordered: false }
-  const options = { signal: run.signal }
-  async function* withoutValues(): AsyncGenerator<Entry> {
-    const value = new Uint8Array()
-    for await (const key of store.queryKeys(query, options)) yield { key, value }
+  constructor(run: Invocation, store: Datastore, prefix: string | undefined) {
+    this.#run = run
+    this.#store = store
+    this.#query = { prefix, ordered: false }
+    this.#options = { signal: run.signal }
   }
 
-  return async ({ label, total, keysOnly }, visit) => {
+  /** Finds what the target would refuse before it writes anything. */
+  async copyTo(target: Datastore): Promise<Totals> {
+    const takesAnySize = target.traits.maxValueBytes >= this.#store.traits.maxValueBytes
+    const total = takesAnySize ? await this.#checkKeys(target) : (await this.checkEntries(target)).entries
+    const copied = await this.#pass('copy', total, (batch) => target.batch(batch.map(asPut), this.#options))
+    await target.sync()
+    return copied
+  }
+
+  checkEntries(target: Datastore): Promise<Totals> {
+    return this.#pass('count', undefined, async (batch) => preflightOn(target, batch.map(asPut), {}))
+  }
+
+  verify(target: Datastore, name: string, total: number): Promise<Totals> {
+    return this.#pass('verify', total, async (batch) => {
+      const found = await target.getMany(keysOf(batch), this.#options)
+      for (const [index, { key, value }] of batch.entries()) {
+        if (sameValue(value, found[index])) continue
+        const problem = found[index] ? 'has another value than in the source' : 'is missing'
+        throw new CorruptError(`The copy is not whole: in ${name}, the key ${quote(key)} ${problem}. Keep the source.`)
+      }
+    })
+  }
+
+  async #checkKeys(target: Datastore): Promise<number> {
+    let done = 0
+    for await (const key of this.#store.queryKeys(this.#query, this.#options)) {
+      await checkPut(target, key, () => this.#store.get(key, this.#options))
+      this.#run.progress.show({ label: 'count', done: ++done })
+    }
+    return done
+  }
+
+  async #pass(label: string, total: number | undefined, visit: (batch: Entry[]) => Promise<void>): Promise<Totals> {
     const totals: Totals = { entries: 0, bytes: 0 }
-    const entries = keysOnly ? withoutValues() : store.query(query, options)
-    for await (const batch of inBatches(entries, ({ value }) => value.length)) {
+    for await (const batch of inBatches(this.#store.query(this.#query, this.#options), ({ value }) => value.length)) {
       await visit(batch)
       totals.entries += batch.length
       for (const { value } of batch) totals.bytes += value.length
-      run.progress.show({ label, done: totals.entries, total, detail: keysOnly ? undefined : () => showTotals(totals) })
+      this.#run.progress.show({ label, done: totals.entries, total, detail: () => showTotals(totals) })
     }
     return totals
-  }
-}
-
-async function verify(batch: Entry[], target: Datastore, name: string, signal: AbortSignal): Promise<void> {
-  const found = await target.getMany(keysOf(batch), { signal })
-  for (const [index, { key, value }] of batch.entries()) {
-    if (sameValue(value, found[index])) continue
-    const problem = found[index] ? 'has another value than the source' : 'is missing'
-    throw new CorruptError(`The copy is not whole: in ${name}, the key ${quote(key)} ${problem}. Keep the source.`)
   }
 }

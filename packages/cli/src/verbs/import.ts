@@ -2,8 +2,9 @@ import { accessSync, constants } from 'node:fs'
 import { readFile, realpath } from 'node:fs/promises'
 import pLimit from 'p-limit'
 import { type Datastore, LimitError } from '#core'
-import { normalizePrefix, preflightOn, quote } from '#core/internal'
+import { normalizePrefix, quote } from '#core/internal'
 import { asPut, inBatches } from '../batches.js'
+import { checkPut } from '../check-put.js'
 import { cannotRead } from '../files/cannot-read.js'
 import { foldersToAvoid, whereItLeads } from '../files/store-folders.js'
 import { type Found, walkFolder } from '../files/walk-folder.js'
@@ -11,7 +12,6 @@ import type { Invocation } from '../invocation.js'
 import { type Totals, showTotals } from '../terminal/amounts.js'
 
 const FILES_AT_ONCE = 16
-const NO_BYTES = new Uint8Array()
 
 /** `cairnstore import` */
 export async function importFolder(
@@ -56,7 +56,7 @@ async function survey(
       )
     }
     accessSync(file.path, constants.R_OK)
-    preflightOn(target, [asPut({ key: prefix + file.name, value: NO_BYTES })], {})
+    await checkPut(target, prefix + file.name, () => readFile(file.path))
     plan.entries++
     plan.bytes += file.size
     run.progress.show({ label: 'count', done: plan.entries })

@@ -6,8 +6,13 @@ import type { Invocation } from '../invocation.js'
 import { count } from '../terminal/amounts.js'
 import { showFinding, showStores } from '../terminal/report.js'
 
+interface JobFlags {
+  salvage?: boolean
+  full?: boolean
+}
+
 type JobName = 'check' | 'scrub' | 'gc'
-type JobVerb = (run: Invocation, options: { salvage?: boolean }, directory: string) => Promise<number>
+type JobVerb = (run: Invocation, options: JobFlags, directory: string) => Promise<number>
 
 /** `cairnstore check` */
 export const check = jobVerb('check')
@@ -17,8 +22,9 @@ export const scrub = jobVerb('scrub')
 export const gc = jobVerb('gc')
 
 function jobVerb(name: JobName): JobVerb {
-  return async (run, { salvage = false }, directory) => {
-    const { report, thrown } = await run.withStore(directory, ({ store }) => runJob(run, name, store, salvage), {
+  return async (run, flags, directory) => {
+    const { salvage = false } = flags
+    const { report, thrown } = await run.withStore(directory, ({ store }) => runJob(run, name, store, flags), {
       salvage: salvage && !run.dryRun,
       halfRestored: true,
     })
@@ -45,14 +51,15 @@ async function runJob(
   run: Invocation,
   name: JobName,
   store: core.Datastore,
-  salvage: boolean,
+  { salvage, full }: JobFlags,
 ): Promise<{ report: core.Report; thrown: readonly unknown[] }> {
   const { signal, dryRun } = run
   const onProgress = ({ path, done, total }: core.Progress): void => {
     run.progress.show({ label: `${name} ${path}`, done, total })
   }
+  const options = { signal, dryRun, salvage, full, required: true, onProgress }
   try {
-    return { report: await core[name](store, { signal, dryRun, salvage, required: true, onProgress }), thrown: [] }
+    return { report: await core[name](store, options), thrown: [] }
   } catch (error) {
     if (!(error instanceof core.MaintenanceError)) throw error
     const { report, errors } = error

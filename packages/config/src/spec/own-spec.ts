@@ -1,6 +1,7 @@
 import { UnsupportedError } from '#core'
 import { quote } from '#core/internal'
 import { BACK_ENDS } from '../types/back-ends.js'
+import { SERVERS } from '../types/servers.js'
 import { WRAPPERS } from '../types/wrappers.js'
 import { Fields } from './fields.js'
 import type { SpecFile } from './spec-file.js'
@@ -35,7 +36,7 @@ export async function buildOwnSpec(
   const root = top.object('store')
   top.refuseOthers('the spec')
 
-  const types = new Map<string, BuiltInType>(Object.entries({ ...BACK_ENDS, ...WRAPPERS, ...ownTypes }))
+  const types = new Map<string, BuiltInType>(Object.entries({ ...BACK_ENDS, ...SERVERS, ...WRAPPERS, ...ownTypes }))
   const builder = new StackBuilder(directory, file.path, {
     types,
     strict: true,

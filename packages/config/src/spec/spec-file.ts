@@ -52,15 +52,20 @@ export class SpecFile {
     const onError = (code: number, offset: number): never => {
       const name = printParseErrorCode(code)
       const problem = name.replace(/\B[A-Z]/g, ' $&').toLowerCase()
-      throw new InvalidArgumentError(`${this.placeOf(offset)}: not valid JSON: ${problem}.${HINTS[name] ?? ''}`)
+      const hint = hintFor(name, this.#text.slice(offset))
+      throw new InvalidArgumentError(`${this.placeOf(offset)}: not valid JSON: ${problem}.${hint}`)
     }
     const visitor = { onObjectBegin: enter, onArrayBegin: enter, onObjectEnd: leave, onArrayEnd: leave, onError }
     visit(this.#text, visitor, LENIENT)
   }
 }
 
-const HINTS: Partial<Record<string, string>> = {
-  InvalidSymbol: ' Names and text need straight double quotes (").',
-  InvalidEscapeCharacter: ' In a path, write / or \\\\ for \\.',
-  InvalidUnicode: ' In a path, write / or \\\\ for \\.',
+/** The likely cause of a syntax error, from the parser's name for it and the text that it starts with. */
+function hintFor(name: string, found: string): string {
+  if (name === 'InvalidEscapeCharacter' || name === 'InvalidUnicode') return ' In a path, write / or \\\\ for \\.'
+  if (name === 'ValueExpected' && found === '') return ' The file is empty, or cut short.'
+  if (name !== 'InvalidSymbol') return ''
+  if (found.startsWith('```')) return ' Remove the ``` lines around the JSON.'
+  if (/^-?(NaN|Infinity)/.test(found)) return ' A number must be finite.'
+  return ' Names and text need straight double quotes (").'
 }

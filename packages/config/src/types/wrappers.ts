@@ -7,6 +7,7 @@ import {
   MountDatastore,
   NamespaceDatastore,
   ReadOnlyDatastore,
+  RetryDatastore,
 } from '#core'
 import { messageOf, normalizePrefix, quote } from '#core/internal'
 import type { Fields } from '../spec/fields.js'
@@ -21,6 +22,16 @@ export const WRAPPERS = {
   checksum: async (spec) => new ChecksumDatastore(await spec.child()),
   cache: async (spec) => new CacheDatastore(await spec.child(), { maxBytes: spec.required('maxBytes', 'number') }),
   expiring: async (spec) => new ExpiringDatastore(await spec.child(), { ttlMs: spec.optional('ttlMs', 'number') }),
+  retry: async (spec) =>
+    new RetryDatastore(await spec.child(), {
+      attempts: spec.optional('attempts', 'number'),
+      minDelayMs: spec.optional('minDelayMs', 'number'),
+      maxDelayMs: spec.optional('maxDelayMs', 'number'),
+    }),
+  journal: async (spec) =>
+    new (await import('#journal')).JournalDatastore(await spec.child(), {
+      keepBytes: spec.optional('keepBytes', 'number'),
+    }),
   'content-addressed': async (spec) =>
     new (await import('#ipfs/blocks')).ContentAddressedDatastore(await spec.child(), {
       prefix: spec.optional('prefix', 'string'),

@@ -1,0 +1,65 @@
+import type { Readable } from 'node:stream'
+import * as backups from '#backup'
+import { InvalidArgumentError } from '#core'
+import { foldersToAvoid, whereItLeads } from '../files/store-folders.js'
+import type { Invocation } from '../invocation.js'
+import { showTotals } from '../terminal/amounts.js'
+import { toJson } from '../terminal/harmless.js'
+
+const PIPE = '-'
+
+/** `cairnstore backup` */
+export async function backup(
+  run: Invocation,
+  { compress }: { compress?: boolean },
+  directory: string,
+  file: string,
+): Promise<void> {
+  if (file === PIPE && process.stdout.isTTY) {
+    throw new InvalidArgumentError('A backup cannot go to a terminal. Name a file, or pipe it to a command.')
+  }
+  const summary = await run.withStore(directory, async (stack) => {
+    if (file !== PIPE) await foldersToAvoid(stack, file, await whereItLeads(file))
+    const options = { ...reporting(run), compression: compress ? 'deflate' : 'none' } as const
+    return backups.backup(stack.store, file === PIPE ? process.stdout : file, options)
+  })
+  const line = `Backed up ${showTotals(summary)}.`
+  if (file === PIPE) run.warn(run.json ? toJson(summary) : line)
+  else await run.result(summary, line)
+}
+
+/** `cairnstore restore` */
+export async function restore(
+  run: Invocation,
+  { replace, ignoreDeadlines }: { replace?: boolean; ignoreDeadlines?: boolean },
+  directory: string,
+  file: string,
+): Promise<void> {
+  const source = sourceOf(file)
+  const options = { ...reporting(run), replace, ignoreDeadlines }
+  const summary = await run.withStore(directory, ({ store }) => backups.restore(source, store, options), {
+    halfRestored: true,
+  })
+  await run.result(summary, `Restored ${showTotals(summary)}.`)
+}
+
+/** `cairnstore verify` */
+export async function verify(run: Invocation, _options: unknown, file: string): Promise<void> {
+  const summary = await backups.verifyBackup(sourceOf(file), reporting(run))
+  await run.result(summary, `The backup is whole: ${showTotals(summary)}.`)
+}
+
+function sourceOf(file: string): string | Readable {
+  if (file !== PIPE) return file
+  if (!process.stdin.isTTY) return process.stdin
+  throw new InvalidArgumentError('A backup cannot come from a terminal. Name a file, or pipe one in.')
+}
+
+function reporting(run: Invocation): backups.ProgressOptions {
+  return {
+    signal: run.signal,
+    onProgress: ({ phase, totalBytes, ...totals }) => {
+      run.progress.show({ label: phase, done: totals.bytes, total: totalBytes, detail: () => showTotals(totals) })
+    },
+  }
+}

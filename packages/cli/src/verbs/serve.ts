@@ -1,0 +1,33 @@
+import { once } from 'node:events'
+import { InvalidArgumentError } from '#core'
+import { serveChanges } from '#replica'
+import { bearerToken } from '../bearer-token.js'
+import { type JournalChoice, findJournal } from '../find-journal.js'
+import type { Invocation } from '../invocation.js'
+
+interface ServeOptions extends JournalChoice {
+  host: string
+  port: number
+  maxConnections?: number
+  tokenFile?: string
+}
+
+/** `cairnstore serve` */
+export async function serve(run: Invocation, options: ServeOptions, directory: string): Promise<void> {
+  const { host, port, maxConnections } = options
+  const token = await bearerToken(options.tokenFile)
+  run.endless = true
+  await run.withStore(directory, async ({ store }) => {
+    const { journal } = findJournal(store, directory, options.journal)
+    const server = await serveChanges(journal, { host, port, token, maxConnections }).catch((cause: unknown) => {
+      if (token !== undefined || !(cause instanceof InvalidArgumentError)) throw cause
+      throw new InvalidArgumentError(`${cause.message} Put it in CAIRNSTORE_TOKEN, or use --token-file.`, { cause })
+    })
+    try {
+      await run.result({ url: server.url }, `Serving the changes of ${directory} at ${server.url} until Ctrl-C.`)
+      if (!run.signal.aborted) await once(run.signal, 'abort')
+    } finally {
+      await server.close()
+    }
+  })
+}

@@ -1,0 +1,64 @@
+import { readFileSync, truncateSync } from 'node:fs'
+import { join } from 'node:path'
+import { restore } from 'cairnstore/backup'
+import { openStore } from 'cairnstore/config'
+import { expect, test } from 'vitest'
+import { tempFolder } from '../../../test/support/folders.js'
+import { flatfs, level, mount, wrap } from '../../config/test/specs.js'
+import { cairnstore, contentsOf, ok, start, storeWith } from './command.js'
+
+const entries = { '/a': 'x'.repeat(10_000), '/b/1': '', '/b/2': 'two' }
+
+test('a backup goes through a pipe into another stack', async () => {
+  const { status, output, stderr } = await cairnstore('backup', await storeWith(entries), '-', '--compress', '--json')
+  expect(status).toBe(0)
+  expect(JSON.parse(stderr)).toEqual({ entries: 3, bytes: output.length })
+  expect(output.length).toBeLessThan(1000)
+  expect(await ok('verify', '-', { input: output })).toContain('The backup is whole: 3 keys')
+
+  const target = await storeWith({}, mount({ '/b': flatfs(), '/': wrap('checksum', level()) }))
+  expect(await ok('restore', target, '-', { input: output })).toContain('Restored 3 keys')
+  expect(await contentsOf(target)).toEqual(entries)
+})
+
+test('a target that holds keys needs --replace, and is untouched by a backup that is cut', async () => {
+  const file = join(tempFolder(), 'backup')
+  await ok('backup', await storeWith(entries), file)
+  const whole = readFileSync(file)
+  truncateSync(file, whole.length - 1)
+  const target = await storeWith({ '/own': 'kept' })
+
+  expect(await cairnstore('verify', file)).toMatchObject({ status: 1, stderr: expect.stringContaining(file) })
+  expect((await cairnstore('restore', target, file, '--replace')).status).toBe(1)
+  expect(await cairnstore('restore', target, '-', { input: whole })).toMatchObject({
+    status: 2,
+    stderr: expect.stringContaining('--replace'),
+  })
+  expect(await contentsOf(target)).toEqual({ '/own': 'kept' })
+  await ok('restore', target, '-', '--replace', { input: whole })
+  expect(await contentsOf(target)).toEqual(entries)
+})
+
+test('a backup whose reader leaves is a failure', async () => {
+  const { child, ended } = start(['backup', await storeWith(entries), '-'])
+  child.stdout.destroy()
+  expect(await ended).toMatchObject({ status: 1, stderr: expect.stringMatching(/^cairnstore: .*\n$/m) })
+})
+
+test('a store that was half restored is refused until restore runs again', async () => {
+  const file = join(tempFolder(), 'backup')
+  await ok('backup', await storeWith(entries), file)
+  const target = await storeWith()
+  const store = await openStore(target)
+  const stop = new AbortController()
+  const onProgress = ({ phase }) => phase === 'restore' && stop.abort()
+  await expect(restore(file, store, { signal: stop.signal, onProgress })).rejects.toThrow()
+  await store.close()
+
+  await expect(openStore(target)).rejects.toMatchObject({ code: 'ERR_CORRUPT' })
+  for (const verb of ['ls', 'check']) {
+    expect(await cairnstore(verb, target)).toMatchObject({ status: 1, stderr: expect.stringContaining('restore') })
+  }
+  await ok('restore', target, file)
+  expect(await contentsOf(target)).toEqual(entries)
+})

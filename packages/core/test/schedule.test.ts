@@ -1,9 +1,9 @@
 import { execFile } from 'node:child_process'
 import { promisify } from 'node:util'
-import { ClosedError, MeasureDatastore, WrappingDatastore, scheduleMaintenance } from 'cairnstore'
-import { MemoryDatastore } from 'cairnstore/level'
+import { ClosedError, MeasureDatastore, scheduleMaintenance } from 'cairnstore'
 import { afterEach, beforeEach, expect, test, vi } from 'vitest'
 import { latch, settle } from '../../../test/support/values.js'
+import { JobDatastore } from './stores.js'
 
 const DAY = 86_400_000
 
@@ -11,30 +11,16 @@ beforeEach(() => void vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout', 
 afterEach(() => void vi.useRealTimers())
 
 /** A store whose jobs note when they start, and then do what `work` says. */
-class Maintained extends WrappingDatastore {
-  online = ['check', 'scrub', 'gc']
-  started = []
-  work = () => {}
-  #since = performance.now()
-  constructor() {
-    super(new MemoryDatastore())
-  }
-  check(options) {
-    return this.#run('check', options)
-  }
-  scrub(options) {
-    return this.#run('scrub', options)
-  }
-  gc(options) {
-    return this.#run('gc', options)
-  }
-  async #run(job, options) {
-    this.started.push(`${job} ${performance.now() - this.#since}`)
-    return this.work(job, options)
-  }
+function maintained() {
+  const since = performance.now()
+  const store = new JobDatastore((options, _store, job) => {
+    store.started.push(`${job} ${performance.now() - since}`)
+    return store.work?.(job, options)
+  })
+  return Object.assign(store, { started: [], online: ['check', 'scrub', 'gc'] })
 }
 
-function scheduled(options, store = new Maintained()) {
+function scheduled(options, store = maintained()) {
   const runs = []
   const schedule = scheduleMaintenance(store, { onResult: (run) => runs.push(run), ...options })
   return { store, runs, schedule }
@@ -131,7 +117,7 @@ test('the callback may close the store', async () => {
 })
 
 test('a store that was closed already, or a closed hand-written one, is reported once', async () => {
-  const closed = new Maintained()
+  const closed = maintained()
   await closed.close()
   const methods = ['open', 'close', 'get', 'getMany', 'has', 'put', 'delete', 'batch', 'sync', 'scan', 'gc']
   const refuse = () => Promise.reject(new ClosedError('closed'))

@@ -107,7 +107,12 @@ function diskUse(): Promise<Figure[]> {
     }
     const [half = NaN, whole = NaN] = [sizes[3], sizes[7]]
     return [
-      { name: 'disk use under overwrites, after 12,000 blocks against 6,000', value: whole / half, unit: 'x', atMost: 1.1 },
+      {
+        name: 'disk use under overwrites, after 12,000 blocks against 6,000',
+        value: whole / half,
+        unit: 'x',
+        atMost: 1.1,
+      },
       { name: 'disk use after 12,000 blocks', value: whole / 1e6, unit: 'MB' },
     ]
   })

@@ -24,7 +24,8 @@ test('the fork-file script tells a right end from a wrong one', async () => {
   writeFileSync(file, `${JSON.stringify(chain)}\n${JSON.stringify({ ...chain, name: 'other', sent: { x: 2 } })}\n`)
   await expect(run('test/journal/fork-file.js', file)).rejects.toMatchObject({
     code: 1,
-    stdout: 'ok    shorter but heavier: 3 blocks, 1 rollbacks\nWRONG other: 3 blocks, 1 rollbacks\n1 of 2 chains are right\n',
+    stdout:
+      'ok    shorter but heavier: 3 blocks, 1 rollbacks\nWRONG other: 3 blocks, 1 rollbacks\n1 of 2 chains are right\n',
   })
 })
 

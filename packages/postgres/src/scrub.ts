@@ -19,32 +19,30 @@ const SURVEY = statement(`
     (SELECT indexrelid::regclass FROM pg_index WHERE indrelid = $1::regclass AND indisprimary)`)
 
 /** Has the server read every row, and verify the table and its index with amcheck if it can. */
-export async function scrubTable(
-  run: Run,
-  table: string,
-  options: JobOptions,
-): Promise<Required<Omit<JobResult, 'freedBytes'>>> {
+export async function scrubTable(run: Run, table: string, options: JobOptions): Promise<JobResult> {
   const [[checksums, amcheck, index] = []] = await run([[SURVEY, table]])
   const findings: Finding[] = []
   const notes: string[] = []
-  await readRows(run, table, findings, options)
   if (checksums !== 'on') notes.push('The server has no data checksums, so a changed byte in a value goes unnoticed.')
-  if (!amcheck) {
+  if (amcheck && index) {
+    const verifyRows = statement(`
+      SELECT format('Block %s, item %s: %s.', blkno, offnum, msg)
+      FROM ${amcheck}.verify_heapam($1::regclass, check_toast => true) LIMIT ${PAGE_ROWS}`)
+    const verifyIndex = statement(`SELECT ${amcheck}.bt_index_check($1::regclass, true)`)
+    try {
+      const faults = await run([[verifyRows, table]])
+      for (const [message] of faults) findings.push({ message: message ?? '', repaired: false })
+      // Before the rows, which are read through it.
+      findings.push(...(await mendIndex(run, () => run([[verifyIndex, index]]), index, options)))
+    } catch (error) {
+      if (stateOf(error) !== NO_PRIVILEGE) findings.push(findingFor(error))
+      else
+        notes.push('This role may not run amcheck, so the index was not verified. Grant it EXECUTE on the functions.')
+    }
+  } else {
     notes.push('amcheck is not installed, so the index was not verified. To install it: CREATE EXTENSION amcheck')
-    return { findings, notes }
   }
-
-  const verifyRows = statement(`
-    SELECT format('Block %s, item %s: %s.', blkno, offnum, msg)
-    FROM ${amcheck}.verify_heapam($1::regclass, check_toast => true) LIMIT ${PAGE_ROWS}`)
-  const verifyIndex = statement(`SELECT ${amcheck}.bt_index_check($1::regclass, true)`)
-  try {
-    for (const [message] of await run([[verifyRows, table]])) findings.push({ message: message ?? '', repaired: false })
-    if (index) findings.push(...(await mendIndex(run, () => run([[verifyIndex, index]]), index, options)))
-  } catch (error) {
-    if (stateOf(error) !== NO_PRIVILEGE) findings.push(findingFor(error))
-    else notes.push('This role may not run amcheck, so the index was not verified. Grant it EXECUTE on its functions.')
-  }
+  await readRows(run, table, findings, options)
   return { findings, notes }
 }
 
@@ -66,47 +64,56 @@ async function mendIndex(
   }
 }
 
+/**
+ * The keys on a damaged page cannot be listed, so there is no stepping over it. The rest is then read from the other
+ * end, and what lies between is reported as a range.
+ */
 async function readRows(run: Run, table: string, findings: Finding[], options: JobOptions): Promise<void> {
-  // Joining makes the server fetch and unpack a value, which its length alone does not.
-  const read = `length(value || '\\x00')`
-  const page = (column: string): string =>
-    `SELECT encode(key, 'base64'), ${column} FROM ${table} WHERE key >= $1 ORDER BY key LIMIT ${PAGE_ROWS}`
-  const [readPage, listPage] = [statement(page(read)), statement(page('0'))]
-  const readRow = statement(`SELECT ${read} FROM ${table} WHERE key = $1`)
+  const unread: Record<'gte' | 'lt', Buffer> = { gte: Buffer.of(), lt: Buffer.of(0xff) }
+  let done = 0
 
-  /** Finds which rows of a page cannot be read. */
-  const readOneByOne = async (from: Buffer): ReturnType<Run> => {
-    const rows = await run([[USE_INDEX], [listPage, from]])
-    for (const [column] of rows) {
-      const key = decodeKey(column)
-      await run([[USE_INDEX], [readRow, key]]).catch((error: unknown) => {
-        findings.push({ ...findingFor(error), key: key.toString() })
-      })
-    }
-    return rows
+  const page = (column: string, direction: string, limit: number): ReturnType<Run> => {
+    const rows = `SELECT encode(key, 'base64'), ${column} FROM ${table} WHERE key >= $1 AND key < $2`
+    return run([[USE_INDEX], [statement(`${rows} ORDER BY key ${direction} LIMIT ${limit}`), unread.gte, unread.lt]])
   }
 
-  let from = Buffer.of()
-  for (let done = 0, more = true; more;) {
-    let rows
-    try {
-      rows = await run([[USE_INDEX], [readPage, from]]).catch((error: unknown) => {
-        if (!isDamage(error)) throw error
-        return readOneByOne(from)
-      })
-    } catch (error) {
-      findings.push({ ...findingFor(error), range: { gte: from.toString() } })
-      return
+  /** Gives the damage that stopped it, if any did. */
+  const readFrom = async (direction: 'ASC' | 'DESC'): Promise<Finding | undefined> => {
+    for (let singly = 0; ; singly--) {
+      let rows
+      try {
+        // Joining makes the server fetch and unpack a value, which its length alone does not.
+        rows = await page(`length(value || '\\x00')`, direction, singly > 0 ? 1 : PAGE_ROWS)
+      } catch (error) {
+        const finding = findingFor(error)
+        if (singly <= 0) {
+          singly = PAGE_ROWS
+          continue
+        }
+        const keyAlone = await page('0', direction, 1).catch(findingFor)
+        if (!Array.isArray(keyAlone)) return keyAlone
+        rows = keyAlone
+        findings.push({ ...finding, key: decodeKey(rows[0]?.[0]).toString() })
+      }
+      if (rows.length === 0) return undefined
+      for (const [column, length] of rows) {
+        const key = decodeKey(column)
+        const fault = faultOf(key, length)
+        if (fault) findings.push({ message: `${fault} No store wrote it.`, key: key.toString(), repaired: false })
+      }
+      const last = decodeKey(rows.at(-1)?.[0])
+      if (direction === 'ASC') unread.gte = Buffer.concat([last, NUL])
+      else unread.lt = last
+      options.onProgress?.({ done: (done += rows.length) })
     }
-    for (const [column, length] of rows) {
-      const key = decodeKey(column)
-      const fault = faultOf(key, length)
-      if (fault) findings.push({ message: `${fault} No store wrote it.`, key: key.toString(), repaired: false })
-    }
-    from = Buffer.concat([decodeKey(rows.at(-1)?.[0]), NUL])
-    more = rows.length === PAGE_ROWS
-    options.onProgress?.({ done: (done += rows.length) })
   }
+
+  const damage = await readFrom('ASC')
+  if (!damage) return
+  await readFrom('DESC')
+  const range = { gte: unread.gte.toString(), lt: unread.lt.toString() }
+  const message = `${damage.message} Keys in this range may be unreadable. Restore a backup.`
+  findings.push({ message, range, repaired: false })
 }
 
 function faultOf(key: Buffer, length: string | null | undefined): string | undefined {

@@ -14,6 +14,7 @@ export async function removeAbandonedUploads(
   { signal, dryRun, onProgress }: JobOptions,
 ): Promise<JobResult> {
   let [freedBytes, done, abandoned] = [0, 0, 0]
+  onProgress?.({ done })
   for await (const { upload, started } of listUploads(bucket, signal)) {
     try {
       const { bytes, lastPart } = await survey(bucket, upload, signal)

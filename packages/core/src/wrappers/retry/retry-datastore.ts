@@ -13,7 +13,7 @@ export interface RetryOptions {
   attempts?: number | undefined
   /** The first pause is between half of this and all of it. Each later one may be twice as long. Default: 100. */
   minDelayMs?: number | undefined
-  /** No pause is longer. Default: 5,000, or `minDelayMs` if that is more. */
+  /** No pause is longer. Default: 5,000. */
   maxDelayMs?: number | undefined
   /** Called before each pause. If it throws, the call rejects with that. */
   onRetry?: ((retry: { error: IOError; attempt: number; delayMs: number }) => void) | undefined
@@ -38,10 +38,11 @@ export class RetryDatastore extends WrappingDatastore {
   constructor(child: Datastore, options: RetryOptions = {}) {
     super(child, { type: 'retry' })
     checkObject('options', options)
-    const { attempts = 10, minDelayMs = 100, maxDelayMs = Math.max(5000, minDelayMs), onRetry } = options
+    const { attempts = 10, onRetry, maxDelayMs = Math.max(5000, options.minDelayMs ?? 0) } = options
+    const { minDelayMs = Math.min(100, maxDelayMs) } = options
     checkCount('attempts', attempts, 1)
-    checkDelay('minDelayMs', minDelayMs)
-    checkDelay('maxDelayMs', maxDelayMs)
+    checkDelay('minDelayMs', options.minDelayMs)
+    checkDelay('maxDelayMs', options.maxDelayMs)
     checkType('onRetry', onRetry, 'function')
     if (maxDelayMs < minDelayMs) {
       throw new InvalidArgumentError(`maxDelayMs (${maxDelayMs}) must not be less than minDelayMs (${minDelayMs}).`)
@@ -70,11 +71,19 @@ export class RetryDatastore extends WrappingDatastore {
   }
 
   async #retry<T>(options: CallOptions, call: () => Promise<T>, repeatable = true): Promise<T> {
+    let mayBeApplied = false
     for (let attempt = 1; ; attempt++) {
       try {
         return await call()
-      } catch (error) {
-        if (!repeatable && !(error instanceof IOError && error.unapplied)) throw error
+      } catch (caught) {
+        const unapplied = caught instanceof IOError && caught.unapplied
+        if (!unapplied && !repeatable) throw caught
+        // What the last try says of itself does not hold for the call.
+        const error =
+          unapplied && mayBeApplied
+            ? new IOError(caught.message, { cause: caught, transient: caught.transient })
+            : caught
+        mayBeApplied ||= !unapplied
         await this.#pauseAfter(error, attempt, options)
       }
     }
@@ -119,7 +128,7 @@ export class RetryDatastore extends WrappingDatastore {
   }
 }
 
-function checkDelay(name: string, delayMs: number): void {
-  if (typeof delayMs === 'number' && delayMs >= 0 && delayMs <= LONGEST_DELAY_MS) return
+function checkDelay(name: string, delayMs: number | undefined): void {
+  if (delayMs === undefined || (typeof delayMs === 'number' && delayMs >= 0 && delayMs <= LONGEST_DELAY_MS)) return
   throw invalid(name, `a number from 0 to ${LONGEST_DELAY_MS}`, delayMs)
 }

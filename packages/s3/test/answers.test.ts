@@ -1,0 +1,112 @@
+import { once } from 'node:events'
+import { createServer } from 'node:http'
+import { inspect } from 'node:util'
+import { S3Datastore } from 'cairnstore/s3'
+import { expect, onTestFinished, test, vi } from 'vitest'
+
+const credentials = { accessKeyId: 'DUMMYKEYID', secretAccessKey: 'dummy-secret', sessionToken: 'dummy-token' }
+const configFor = (port) => ({
+  endpoint: `http://127.0.0.1:${port}`,
+  region: 'us-east-1',
+  forcePathStyle: true,
+  credentials,
+  maxAttempts: 1,
+})
+const s3Error = (code, more = '') => `<Error><Code>${code}</Code>${more}</Error>`
+
+/** A store on a server that has its mark, and gives `answer` to every other request. */
+async function storeAnswered(answer) {
+  const server = createServer((request, response) => {
+    request.resume()
+    if (request.url.startsWith('/bucket/format')) response.end('cairnstore format 1\n')
+    else answer(response)
+  })
+  await once(server.listen(0, '127.0.0.1'), 'listening')
+  const store = new S3Datastore({ clientConfig: configFor(server.address().port), bucket: 'bucket' })
+  onTestFinished(() => store.close().then(() => void server.close()))
+  return store
+}
+
+const storeGiven = (status, body) => storeAnswered((response) => response.writeHead(status).end(body))
+
+test.each([
+  ['AccessDenied', false],
+  ['InternalError', true],
+])("a multi-object delete that answers 200 with one key's %s rejects, naming the key", async (code, transient) => {
+  const store = await storeGiven(200, `<DeleteResult>${s3Error(code, '<Key>data/2f62</Key>')}</DeleteResult>`)
+  await expect(store.batch(['/a', '/b'].map((key) => ({ type: 'delete', key })))).rejects.toMatchObject({
+    code: 'ERR_IO',
+    message: expect.stringContaining('key "/b" was not deleted'),
+    transient,
+  })
+})
+
+test.each([
+  [503, 'SlowDown', true],
+  [400, 'RequestTimeout', true],
+  [403, 'AccessDenied', false],
+  [404, 'NoSuchBucket', false],
+])('%i %s is an IOError, never an absent key', async (status, code, transient) => {
+  const store = await storeGiven(status, s3Error(code))
+  await expect(store.get('/a')).rejects.toMatchObject({ code: 'ERR_IO', transient, cause: { name: code } })
+})
+
+test('a body that is cut short is a transient error', async () => {
+  const store = await storeAnswered((response) =>
+    response.writeHead(200, { 'content-length': 9 }).write('abc', () => response.destroy()),
+  )
+  await expect(store.get('/a')).rejects.toMatchObject({ code: 'ERR_IO', transient: true })
+})
+
+test("a body that fails the server's own checksum is damage", async () => {
+  const store = await storeAnswered((response) =>
+    response.writeHead(200, { 'x-amz-checksum-crc32': 'AAAAAA==' }).end('abc'),
+  )
+  await expect(store.get('/a')).rejects.toMatchObject({ code: 'ERR_CORRUPT' })
+})
+
+test('keys that the server repeats in an error are not passed on', async () => {
+  const echo =
+    '<Message>No key DUMMYKEYID</Message><CanonicalRequest>x-amz-security-token:dummy-token</CanonicalRequest>'
+  const store = await storeGiven(403, s3Error('SignatureDoesNotMatch', echo))
+  const error = await store.get('/a').catch((thrown) => thrown)
+  expect(error.message).toContain('SignatureDoesNotMatch')
+  expect(inspect(error, { depth: null, showHidden: true })).not.toMatch(/dummy/i)
+})
+
+test.each([
+  ['out of order', '<Contents><Key>data/2f62</Key></Contents><Contents><Key>data/2f61</Key></Contents>'],
+  ['cut a listing short', '<IsTruncated>true</IsTruncated>'],
+])('a scan fails with "%s" and gives no wrong result', async (message, listing) => {
+  const store = await storeGiven(200, `<ListBucketResult>${listing}</ListBucketResult>`)
+  await expect(store.queryKeys().toArray()).rejects.toThrow(message)
+})
+
+test.each([
+  { clientConfig: undefined },
+  { client: {} },
+  { client: {}, clientConfig: undefined },
+  ...[undefined, '', 'bucket/folder', 's3://id:dummy@bucket'].map((bucket) => ({ bucket })),
+  ...[5, 'a//b', 'a/../b', '.', 'a\\b', 'a\nb', '\ud800'].map((prefix) => ({ prefix })),
+  { concurrency: 0 },
+  { leaseMs: 30 },
+  { abandonedAfterMs: -1 },
+])('the options %o are refused', (options) => {
+  expect(() => new S3Datastore({ clientConfig: configFor(1), bucket: 'bucket', ...options })).toThrow(
+    expect.objectContaining({ code: 'ERR_INVALID_ARGUMENT', message: expect.not.stringContaining('dummy') }),
+  )
+})
+
+test('the longest key depends on the prefix, which has a limit', () => {
+  const limitWith = (prefix) =>
+    new S3Datastore({ clientConfig: configFor(1), bucket: 'bucket', prefix }).traits.maxKeyBytes
+  expect(['', 'blocks', 'p'.repeat(255)].map(limitWith)).toEqual([505, 502, 378])
+  expect(() => limitWith('p'.repeat(256))).toThrow(expect.objectContaining({ code: 'ERR_LIMIT' }))
+})
+
+test('a missing driver is named', async () => {
+  const store = await storeGiven(500, '')
+  vi.doMock('@aws-sdk/client-s3', () => Promise.reject(new Error('Cannot find package')))
+  await expect(store.open()).rejects.toThrow('npm install @aws-sdk/client-s3')
+  vi.doUnmock('@aws-sdk/client-s3')
+})

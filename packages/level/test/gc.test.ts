@@ -1,0 +1,180 @@
+import { readFileSync, readdirSync, statSync } from 'node:fs'
+import { join } from 'node:path'
+import { fileURLToPath } from 'node:url'
+import { MeasureDatastore, MountDatastore, WrappingDatastore, check, diskUsage, gc, scrub, snapshot } from 'cairnstore'
+import { MemoryDatastore } from 'cairnstore/level'
+import { expect, onTestFinished, test } from 'vitest'
+import { bytes } from '../../../test/support/values.js'
+import { keyOf, level, noise } from './stores.js'
+
+const MB = 1e6
+
+class CountingDatastore extends WrappingDatastore {
+  reads = 0
+
+  override get(key, options?) {
+    this.reads++
+    return super.get(key, options)
+  }
+}
+
+function stack() {
+  const store = new CountingDatastore(
+    new MeasureDatastore(new MountDatastore({ '/': level(), '/cache': new MemoryDatastore() })),
+  )
+  onTestFinished(() => store.close())
+  return store
+}
+
+/** Installed packages' files, up to `total` bytes. */
+function* realFiles(total) {
+  const root = fileURLToPath(new URL('../../../node_modules', import.meta.url))
+  const folders = ['']
+  for (let folder; (folder = folders.pop()) !== undefined;) {
+    for (const entry of readdirSync(join(root, folder), { withFileTypes: true })) {
+      const key = `${folder}/${entry.name}`
+      if (entry.name.startsWith('.')) continue
+      if (entry.isDirectory()) folders.push(key)
+      if (!entry.isFile() || statSync(join(root, key)).size > 2 * MB) continue
+      const value = readFileSync(join(root, key))
+      yield { key, value }
+      if ((total -= value.length) <= 0) return
+    }
+  }
+  throw new Error('There are too few files.')
+}
+
+async function putAll(store, entries) {
+  for (let at = 0; at < entries.length; at += 100) {
+    await store.batch(entries.slice(at, at + 100).map((entry) => ({ type: 'put', ...entry })))
+  }
+}
+
+const deleteAll = (store, entries) => store.batch(entries.map(({ key }) => ({ type: 'delete', key })))
+const noisy = (count, size) => Array.from({ length: count }, (_, i) => ({ key: keyOf(i), value: noise(i, size) }))
+
+async function expectAsSmallAsFresh(store, kept) {
+  const fresh = level()
+  await putAll(fresh, kept)
+  // Its log is not compressed, and would flatter the comparison.
+  await gc(fresh)
+  expect(await diskUsage(store)).toBeLessThanOrEqual(1.15 * (await diskUsage(fresh)))
+  const values = await store.getMany(kept.map(({ key }) => key))
+  expect(kept.filter(({ value }, at) => !values[at] || Buffer.compare(value, values[at]) !== 0)).toEqual([])
+  expect(await store.queryKeys().toArray()).toHaveLength(kept.length)
+}
+
+test('80 MB of files under three wrappers, nine in ten deleted, shrink to a fresh store while writers go on', async () => {
+  const store = stack()
+  const all = [...realFiles(80 * MB)]
+  const kept: any[] = all.filter((_, at) => at % 10 === 0)
+  await putAll(store, all)
+  await deleteAll(
+    store,
+    all.filter((_, at) => at % 10 !== 0),
+  )
+
+  let running = true
+  const rounds = [0, 0, 0, 0]
+  const writers = rounds.map(async (_, writer) => {
+    const entry = { key: `/writer/${writer}`, value: bytes('') }
+    kept.push(entry)
+    while (running) {
+      await store.put(entry.key, (entry.value = bytes(String(++rounds[writer]))))
+      expect(await store.get(entry.key)).toEqual(entry.value)
+    }
+  })
+  const report = await gc(store).finally(() => (running = false))
+  await Promise.all(writers)
+
+  expect(Math.min(...rounds)).toBeGreaterThan(1)
+  expect(report.ran.map(({ type }) => type)).toEqual(['level'])
+  expect(report.freedBytes).toBeGreaterThan(10 * MB)
+  await expectAsSmallAsFresh(store, kept)
+})
+
+test('100 MB that were deleted come back, in steps that are reported and between which gc can be aborted', async () => {
+  const store = stack()
+  const all = noisy(1000, 100_000)
+  await putAll(store, all)
+  await deleteAll(store, all)
+
+  const controller = new AbortController()
+  const reason = new Error('enough')
+  await expect(gc(store, { signal: controller.signal, onProgress: () => controller.abort(reason) })).rejects.toBe(
+    reason,
+  )
+  expect(await diskUsage(store)).toBeGreaterThan(10 * MB)
+
+  const steps: any[] = []
+  await gc(store, { onProgress: (step) => steps.push(step) })
+  expect(steps.length).toBeGreaterThan(1)
+  expect(steps.at(-1).done).toBe(steps.at(-1).total)
+  expect(await diskUsage(store)).toBeLessThan(0.5 * MB)
+})
+
+const pins = {
+  async scan(store) {
+    const keys = store.queryKeys()[Symbol.asyncIterator]()
+    await keys.next()
+    return () => keys.return()
+  },
+  async snapshot(store) {
+    const view = await snapshot(store)
+    return () => view.close()
+  },
+}
+
+test.each([
+  ['scan', 4000, 3000],
+  ['snapshot', 4000, 3000],
+  ['snapshot', 10, 2.5 * MB],
+  ['snapshot', 300, 70_000],
+])('what a %s pinned through one gc comes back in the next (%i values of %i bytes)', async (pin, count, size) => {
+  const store = level()
+  const all = noisy(count, size)
+  const kept = all.filter((_, at) => at % 10 === 0)
+  await putAll(store, all)
+  const release = await pins[pin](store)
+  await deleteAll(
+    store,
+    all.filter((_, at) => at % 10 !== 0),
+  )
+  await gc(store)
+  expect(await diskUsage(store)).toBeGreaterThan(count * size)
+
+  await release()
+  await gc(store)
+  await expectAsSmallAsFresh(store, kept)
+})
+
+test('what a snapshot pinned of one large key comes back', async () => {
+  const store = level()
+  await store.put('/a', noise(1, 3 * MB))
+  const view = await snapshot(store)
+  await store.put('/a', noise(2, MB))
+  await gc(store)
+  await view.close()
+  await gc(store)
+  await expectAsSmallAsFresh(store, [{ key: '/a', value: noise(2, MB) }])
+})
+
+test('check and scrub find nothing while logs and tables come and go', async () => {
+  const store = level()
+  let running = true
+  const value = noise(0, 200_000)
+  const writing = (async () => {
+    for (let i = 0; i < 250; i++) await store.put(keyOf((i * 37) % 60), value)
+  })().finally(() => (running = false))
+  while (running) for (const job of [check, scrub]) expect((await job(store)).findings).toEqual([])
+  await writing
+})
+
+test('gc, a batch and close all settle, and the batch is kept', async () => {
+  const store = level()
+  const all = noisy(500, 10_000)
+  await putAll(store, all)
+  const [, batch, closed] = await Promise.allSettled([gc(store), deleteAll(store, all.slice(1)), store.close()])
+  expect([batch.status, closed.status]).toEqual(['fulfilled', 'fulfilled'])
+  expect(await level(store.path).queryKeys().toArray()).toEqual([keyOf(0)])
+})

@@ -348,6 +348,26 @@ test('a snapshot waits for a job, keeps its place among the writes, and can be a
   expect(await contents(view)).toEqual({ '/k': '1' })
 })
 
+test('a snapshot of a new view of a busy store does not wait for the view to open', async () => {
+  const busy = new YieldingDatastore()
+  await busy.open()
+  const view = new MountDatastore({ '/': new NamespaceDatastore(busy, '/app'), '/new': new YieldingDatastore() })
+  const calls = [busy.put('/app/k', bytes('1')), snapshot(view), busy.put('/app/k', bytes('2'))]
+  calls.push(view.batch([put('/k', '3'), put('/new/k', '3')]))
+  expect(await contents((await Promise.all(calls))[1])).toEqual({ '/k': '1' })
+})
+
+test('a snapshot holds what a new wrapper repairs as it opens', async () => {
+  class Repairing extends WrappingDatastore {
+    _open(options) {
+      return this.child.put('/k', bytes('repaired'), options)
+    }
+  }
+  const child = new YieldingDatastore()
+  await child.put('/k', bytes('torn'))
+  expect(await contents(await snapshot(new Repairing(child)))).toEqual({ '/k': 'repaired' })
+})
+
 test('a snapshot can be taken by a job, of another snapshot, and of mounts with no root', async () => {
   const store = new MountDatastore({ '/m': new YieldingDatastore() })
   await store.put('/m/k', bytes('1'))

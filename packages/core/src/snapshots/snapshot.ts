@@ -1,4 +1,4 @@
-import { ignore } from '../async/promises.js'
+import { allFinished, ignore } from '../async/promises.js'
 import { checkCount, checkOptions, checkStore } from '../datastore/arguments.js'
 import { BaseDatastore, type NativeSnapshot, tuning } from '../datastore/base-datastore.js'
 import type { CallOptions, Datastore, Entry, OpenOptions, Range, ReadOptions } from '../datastore/datastore.js'
@@ -10,6 +10,7 @@ import { checkHonoured, underLock } from '../stack/hand-written.js'
 import { capture, hooksOf } from '../stack/hooks.js'
 import { type Member, memberOf } from '../stack/member.js'
 import { Instant, SnapshotRead } from './instant.js'
+import { groupsOf, knock } from './unopened.js'
 
 /** Options of `snapshot`. They matter for back ends with no snapshots of their own, which save old values. */
 export interface SnapshotOptions extends CallOptions {
@@ -35,15 +36,16 @@ export async function snapshot(store: Datastore, options: SnapshotOptions = {}):
   const instant = new Instant(maxBytes, spill)
   for (const member of members) checkHonoured(member.store, { snapshot: instant })
 
+  const take = (group: readonly Member[]): Promise<void> =>
+    holdGates(group, new Pass(passOf(options)), signal, async () => {
+      if (group.includes(root)) checkWhole(root)
+      // A side of a mirror may be closed. It is left out, and a read that reaches it is refused.
+      for (const member of group) if (member.lifecycle?.isOpen) await enlist(member, instant)
+    })
+  const groups = groupsOf(root, members)
   knock(root, options)
   try {
-    await holdGates(members, new Pass(passOf(options)), signal, async () => {
-      root.gate.checkOpen()
-      const [unfinished] = knownUnfinishedRestores(root)
-      if (unfinished) throw new CorruptError(unfinished.message)
-      // A side of a mirror may be closed. It is left out, and a read that reaches it is refused.
-      for (const member of members) if (member.lifecycle?.isOpen) await enlist(member, instant)
-    })
+    await allFinished(groups.map(take))
   } catch (error) {
     await instant.end(error).catch(ignore)
     throw error
@@ -64,10 +66,10 @@ export function stackOfSnapshot(store: Datastore): Datastore | undefined {
   return store instanceof SnapshotDatastore ? SnapshotDatastore.sourceOf(store) : undefined
 }
 
-/** Opens a stack that was never opened. A hand-written wrapper leaves that to its children's first calls. */
-function knock(member: Member, options: CallOptions): void {
-  if (member.lifecycle) member.gate.onKnock?.(options)
-  else for (const child of member.children) knock(child, options)
+function checkWhole(root: Member): void {
+  root.gate.checkOpen()
+  const [unfinished] = knownUnfinishedRestores(root)
+  if (unfinished) throw new CorruptError(unfinished.message)
 }
 
 function checkSpill(spill: Datastore, members: readonly Member[]): void {

@@ -14,8 +14,9 @@ import {
 import { checkDestination, writeTo } from './destination.js'
 import { COMPRESSIONS, type Compression, writeFrames } from './frames.js'
 import { END, type Item, Kind, writeItems } from './items.js'
-import { type Position, encodePosition, fits, keepersOf } from './keepers.js'
+import { type Keeper, type Position, encodePosition, fits, keepersOf } from './keepers.js'
 import { type BackupSummary, type ProgressOptions, checkProgressOptions, tellProgress } from './progress.js'
+import { isCurrent } from './sides.js'
 import { SpillDatastore } from './spill-datastore.js'
 
 /** Options of `backup`. */
@@ -24,6 +25,17 @@ export interface BackupOptions extends ProgressOptions {
   compression?: Compression | undefined
   /** How much memory the old values of keys that change meanwhile may take, before they go to disk. Default: 16 MiB. */
   maxBytes?: number | undefined
+}
+
+/** What a backup reads. */
+interface Subject {
+  /** The backup's own snapshot, which gives the data. */
+  view: Datastore
+  /** Where deadlines and records come from: the store or, if that is a snapshot, what it was taken of. */
+  stack: Datastore
+  /** The snapshot that was taken of `stack`. */
+  instant: Datastore
+  keepers: Keeper[]
 }
 
 const DEFAULT_MAX_BYTES = 16 * 1024 * 1024
@@ -53,11 +65,11 @@ export async function backup(
   return asMaintenance([root], [options.signal, failed.signal], async (signal) => {
     const reading = { ...callOptions, signal }
     const spill = new SpillDatastore()
-    const view = snapshot(store, { ...reading, maxBytes, spill })
-    view.catch(ignore)
+    const taking = snapshot(store, { ...reading, maxBytes, spill }).then((view) => subjectOf(store, view))
+    taking.catch(ignore)
     const summary = { entries: 0, bytes: 0 }
     async function* chunks(): AsyncGenerator<Buffer> {
-      for await (const chunk of writeFrames(writeItems(itemsOf(store, await view, reading, summary)), compression)) {
+      for await (const chunk of writeFrames(writeItems(itemsOf(await taking, reading, summary)), compression)) {
         summary.bytes += chunk.length
         tellProgress({ onProgress }, { phase: 'backup', ...summary })
         yield chunk
@@ -72,23 +84,25 @@ export async function backup(
       throw error
     } finally {
       // The spill goes first, which spares the snapshot deleting its keys one by one.
-      await spill.remove().finally(() => view.then((taken) => taken.close(), ignore))
+      await spill.remove().finally(() => taking.then(({ view }) => view.close(), ignore))
     }
   })
 }
 
+function subjectOf(store: Datastore, view: Datastore): Subject {
+  let [stack, instant] = [store, view]
+  for (let source; (source = stackOfSnapshot(stack));) [stack, instant] = [source, stack]
+  // Chosen now, since a side of a mirror that is healed later was still behind at the snapshot.
+  return { view, stack, instant, keepers: keepersOf(stack).filter(({ reach }) => isCurrent(reach)) }
+}
+
 /** The data, then each keeper's records. Counts the entries. */
 async function* itemsOf(
-  store: Datastore,
-  view: Datastore,
+  { view, stack, instant, keepers }: Subject,
   options: { signal: AbortSignal },
   count: { entries: number },
 ): AsyncGenerator<Item[]> {
-  await checkNoUnfinishedRestore(store, options)
-  // Where the store is itself a snapshot, the deadlines and records are those of the stack that it was taken of.
-  let [stack, instant] = [store, view]
-  for (let source; (source = stackOfSnapshot(stack));) [stack, instant] = [source, stack]
-
+  await checkNoUnfinishedRestore(stack, options)
   const deadlines = new Map<string, number>()
   const listening = withDeadlines(stack, options, (key, deadline) => {
     deadlines.set(key, Math.min(deadline, deadlines.get(key) ?? Infinity))
@@ -103,7 +117,7 @@ async function* itemsOf(
   }
 
   const saved: Position[] = []
-  for (const { records, position } of keepersOf(stack)) {
+  for (const { records, position } of keepers) {
     // The other side of a mirror has the same.
     if (saved.some((other) => fits(other, position))) continue
     saved.push(position)

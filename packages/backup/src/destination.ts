@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto'
 import { open, realpath, rename, rm, stat } from 'node:fs/promises'
 import { basename, dirname, join, resolve } from 'node:path'
-import { Readable, type Writable } from 'node:stream'
+import { Readable, type Writable, finished } from 'node:stream'
 import { pipeline } from 'node:stream/promises'
 import { InvalidArgumentError } from '#core'
 import { asDatastoreError, invalid, quote } from '#core/internal'
@@ -29,7 +29,7 @@ export async function writeTo(
 ): Promise<void> {
   try {
     if (typeof destination === 'string') await writeFile(destination, chunks, signal)
-    else await pipeline(Readable.from(chunks, { objectMode: false }), destination, { signal })
+    else await writeStream(destination, chunks, signal)
   } catch (error) {
     throw asDatastoreError(
       error,
@@ -37,6 +37,15 @@ export async function writeTo(
       signal,
     )
   }
+}
+
+async function writeStream(stream: Writable, chunks: AsyncIterable<Buffer>, signal: AbortSignal): Promise<void> {
+  const source = Readable.from(chunks, { objectMode: false })
+  // A pipeline waits for ever if someone else ends its destination.
+  const stopWatching = finished(stream, { readable: false }, (error) => {
+    if (!error && !source.readableEnded) source.destroy(new Error('it was ended before the backup was complete'))
+  })
+  await pipeline(source, stream, { signal }).finally(stopWatching)
 }
 
 /** The file appears under its name only when it is complete and synced. */

@@ -33,7 +33,7 @@ export interface Keeper {
 }
 
 /**
- * The keepers in an open stack, parents first. One that the stack shows only in part, as through a namespace, is left
+ * The keepers in a stack, parents first. One that the stack shows only in part, as through a namespace, is left
  * out: its records also describe data that is not the stack's to save or replace.
  */
 export function keepersOf(store: Datastore): Keeper[] {

@@ -7,12 +7,13 @@ import {
   type Operation,
   exclusive,
 } from '#core'
-import { checkType, memberOf, preflightOn, quote, walk } from '#core/internal'
+import { checkType, memberOf, preflightOn, quote, reachesOf } from '#core/internal'
 import { readContents } from './contents.js'
 import type { Item } from './items.js'
 import { type Keeper, type Position, fits, keepersOf } from './keepers.js'
-import { Marker } from './marker.js'
+import { Marker, markerKeysOf } from './marker.js'
 import { type BackupSummary, type ProgressOptions, checkProgressOptions } from './progress.js'
+import { isCurrent } from './sides.js'
 import { type Source, checkSource, withSource } from './source.js'
 import { Target } from './target.js'
 
@@ -44,23 +45,23 @@ export async function restore(
   checkType('ignoreDeadlines', ignoreDeadlines, 'boolean')
 
   return withSource(source, { signal: options.signal, twice: true }, async (bytes) => {
-    const target = new Target(store, new Marker(store).keys, ignoreDeadlines)
+    const target = new Target(store, markerKeysOf(store), ignoreDeadlines)
     await verify(bytes, store, target, options)
 
     const apply = async (locked: CallOptions): Promise<BackupSummary> => {
       const marker = new Marker(store)
       return marker.lifted(async () => {
         const resumed = await marker.isSet(locked)
-        if (!replace && !resumed) await checkEmpty(store, marker, locked)
-        if (walk(root).some(({ readOnly }) => readOnly)) {
-          for await (const deletes of deletesOfAll(store, marker, locked)) preflightOn(store, deletes, {})
+        if (!replace && !resumed) await checkEmpty(store, locked)
+        if (reachesOf(root).some(({ readOnly }) => readOnly)) {
+          for await (const deletes of deletesOfAll(store, locked)) preflightOn(store, deletes, {})
         }
 
-        const keepers = writableKeepersOf(store)
+        const keepers = writableKeepersOf(store).filter(({ reach }) => isCurrent(reach))
         await marker.set(locked)
         // A keeper's writes pass through those beneath it, which must not record them.
         for (const { records } of keepers.toReversed()) await records.beginRestore(locked)
-        for await (const deletes of deletesOfAll(store, marker, locked)) await store.batch(deletes, locked)
+        for await (const deletes of deletesOfAll(store, locked)) await store.batch(deletes, locked)
         const summary = await readContents(bytes, 'restore', { ...locked, onProgress }, async (entries, saved) => {
           if (!saved) return target.write(entries, locked)
           for (const { records } of heirsOf(saved, keepers)) await records.write(entries, locked)
@@ -71,6 +72,8 @@ export async function restore(
         return summary
       })
     }
+    // The lock opens any other store.
+    if (!root.lifecycle) await store.open()
     return exclusive(store, apply, callOptions)
   })
 }
@@ -110,8 +113,8 @@ function toPut({ key, value }: Item): Operation {
   return { type: 'put', key, value }
 }
 
-async function checkEmpty(store: Datastore, marker: Marker, options: CallOptions): Promise<void> {
-  for await (const [first] of deletesOfAll(store, marker, options)) {
+async function checkEmpty(store: Datastore, options: CallOptions): Promise<void> {
+  for await (const [first] of deletesOfAll(store, options)) {
     if (!first) continue
     throw new InvalidArgumentError(
       `The target is not empty: it holds ${quote(first.key)}. Nothing was changed. ` +
@@ -120,8 +123,10 @@ async function checkEmpty(store: Datastore, marker: Marker, options: CallOptions
   }
 }
 
-async function* deletesOfAll(store: Datastore, marker: Marker, options: CallOptions): AsyncGenerator<Operation[]> {
+async function* deletesOfAll(store: Datastore, options: CallOptions): AsyncGenerator<Operation[]> {
+  // A hand-written back end cannot hide its marker.
+  const markers = markerKeysOf(store)
   for await (const chunk of store.scan({ keysOnly: true, ordered: false }, options)) {
-    yield chunk.flatMap(({ key }) => (marker.keys.has(key) ? [] : [{ type: 'delete', key }]))
+    yield chunk.flatMap(({ key }) => (markers.has(key) ? [] : [{ type: 'delete', key }]))
   }
 }

@@ -13,9 +13,11 @@ export interface Reach {
   /** False if a wrapper maps keys in a way of its own. `inner` then holds at least the keys reached. */
   exact: boolean
   readOnly: boolean
+  /** False for a side of a mirror that is not open. */
+  available: boolean
 }
 
-/** What can be reached right now of every store in the stack, parents first. */
+/** What can be reached of every store in the stack, parents first. */
 export function reachesOf(root: Member): Reach[] {
   return walk(root).flatMap(({ member, routes }) => routes.flatMap((route) => follow(member, route) ?? []))
 }
@@ -31,9 +33,9 @@ export function covers(whole: string, part: string): boolean {
 }
 
 function follow(member: Member, route: Route): Reach | undefined {
-  const reach: Reach = { member, route, inner: '', outer: '', exact: true, readOnly: false }
+  const reach: Reach = { member, route, inner: '', outer: '', exact: true, readOnly: false, available: true }
   for (const { parent, link } of route.steps) {
-    if (link.unavailable?.()) return undefined
+    reach.available &&= !link.unavailable?.()
     reach.readOnly ||= link.readOnly === true
     if (!link.boundsOut) continue
     const { type } = parent.store.traits

@@ -1,6 +1,6 @@
 import { stringToUint8Array, uint8ArrayToString } from 'uint8array-extras'
-import { checkArray } from '../datastore/arguments.js'
-import type { Calls } from '../datastore/calls.js'
+import { DEFAULT_LIMITS, checkArray, normalizeBatchOptions, normalizeOperations } from '../datastore/arguments.js'
+import { type Calls, keysOf } from '../datastore/calls.js'
 import type { CallOptions, Entry, Range, ReadOptions } from '../datastore/datastore.js'
 import { RECORDS_PREFIX, normalizeKey } from '../datastore/keys.js'
 import { type Bounds, boundsOfPrefix, intersect, isEmpty, successor } from '../datastore/ranges.js'
@@ -124,8 +124,8 @@ export class RestoreGuard {
       delete: (key, options) => admit([key]).delete(key, options),
       batch: (operations, options) => {
         if (this.lifted) return calls.batch(operations, options)
-        checkArray('operations', operations)
-        return admit([...operations, ...(options?.expect ?? [])].map(({ key }) => key)).batch(operations, options)
+        const { expect = [] } = normalizeBatchOptions(options, DEFAULT_LIMITS)
+        return admit(keysOf([...normalizeOperations(operations, DEFAULT_LIMITS), ...expect])).batch(operations, options)
       },
       sync: (options) => calls.sync(options),
       scan: (range, options) => this.#scan(range, options),

@@ -4,15 +4,15 @@ import type { CallOptions, Datastore } from '../datastore/datastore.js'
 import { boundsOfPrefix } from '../datastore/ranges.js'
 import { CorruptError } from '../errors.js'
 import { type Member, memberOf } from '../stack/member.js'
-import { isBackEnd, reachesOf } from './reach.js'
+import { type Reach, isBackEnd, reachesOf } from './reach.js'
 import { RestoreGuard } from './restore-guard.js'
 
 type Findings = Report['findings']
 
 /** A finding for each back end in which a restore is known not to have finished. */
 export function knownUnfinishedRestores(root: Member): Findings {
-  return reachesOf(root).flatMap((reach) => {
-    const message = isBackEnd(reach) && RestoreGuard.of(reach.member).problemWithin(boundsOfPrefix(reach.inner))
+  return openBackEndsOf(root).flatMap((reach) => {
+    const message = RestoreGuard.of(reach.member).problemWithin(boundsOfPrefix(reach.inner))
     return message ? [{ path: reach.route.path, message, repaired: false }] : []
   })
 }
@@ -38,7 +38,11 @@ export async function checkNoUnfinishedRestore(store: Datastore, options: CallOp
 }
 
 function backEndsOf(root: Member): Member[] {
-  return [...new Set(reachesOf(root).flatMap((reach) => (isBackEnd(reach) ? [reach.member] : [])))]
+  return [...new Set(openBackEndsOf(root).map(({ member }) => member))]
+}
+
+function openBackEndsOf(root: Member): Reach[] {
+  return reachesOf(root).filter((reach) => reach.available && isBackEnd(reach))
 }
 
 async function loadMarkers(backEnds: readonly Member[], options: CallOptions): Promise<void> {

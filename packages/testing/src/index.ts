@@ -3,13 +3,15 @@
  * @module cairnstore/testing
  */
 
-import type { ConformanceCase, ConformanceSubject, TestFunction } from './conformance/subject.js'
-import { listCases, registerCases } from './conformance/suite.js'
 import { mkdtemp, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
+import type { ConformanceCase, ConformanceSubject, TestFunction } from './conformance/subject.js'
+import { listCases, registerCases } from './conformance/suite.js'
 
 export * from './portable.js'
+export { type CrashOptions, type CrashReport, crashTest } from './crash/crash-test.js'
+export type { CrashPhase, CrashSubject } from './crash/protocol.js'
 
 /** The conformance suite as a list, for running it without a test runner or for choosing among its cases. */
 export function conformanceCases(subject: ConformanceSubject): ConformanceCase[] {

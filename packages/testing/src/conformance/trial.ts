@@ -76,7 +76,9 @@ export class Trial {
 
   /** Makes the store under test. After the first time, it is a new instance in the same place. */
   async build(): Promise<Datastore> {
-    const created = await this.create('store')
+    const created = await this.#subject.create(await this.#place('store'))
+    checkStore('What create returns', created)
+    this.#made.push(created)
     this.store = this.child = this.#check.spy?.(created) ?? created
     if (this.#subject.wrap) {
       this.store = await this.#subject.wrap(this.child, await this.#place('wrapper'))
@@ -84,14 +86,6 @@ export class Trial {
       this.#made.push(this.store)
     }
     return this.store
-  }
-
-  /** A store from the subject's `create`, in the place of this name. */
-  async create(place: string): Promise<Datastore> {
-    const store = await this.#subject.create(await this.#place(place))
-    checkStore('What create returns', store)
-    this.#made.push(store)
-    return store
   }
 
   /** Where to write what the store under test is to read. */

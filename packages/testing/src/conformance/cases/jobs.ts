@@ -59,22 +59,26 @@ export const jobChecks: Check[] = [
       const { store } = trial
       const live = await churn(trial)
       let running = true
-      const traffic = async (prefix: string): Promise<Entry> => {
-        for (let step = 0; ; step++) {
-          const entry = { key: `${prefix}/${step % 2}`, value: bytes(`step ${step}`) }
-          await store.put(entry.key, entry.value)
-          await store.batch([remove(`${prefix}/${(step + 1) % 2}`)])
-          same(await store.get(entry.key), entry.value, 'get beside a job')
-          if (step % 4 === 0) same(await store.query({ prefix }).toArray(), [entry], 'A query beside a job')
-          if (!running) return entry
+      const traffic = async (prefix: string): Promise<Entry[]> => {
+        const written: Entry[] = []
+        for (let step = 0; running || step === 0; step++) {
+          const [kept, brief] = entriesFor([`${prefix}/${step}`, `${prefix}/${step}/brief`]) as [Entry, Entry]
+          await store.batch(puts([kept, brief]))
+          written.push(kept)
+          same(await store.get(brief.key), brief.value, 'get beside a job')
+          if (step % 4 === 0) same(await store.query({ prefix: kept.key }).toArray(), [brief], 'A query beside a job')
+          await store.delete(brief.key)
+          // A job that chases what is added behind it would never end.
+          if (step >= trial.count(200)) break
           await nextTurn()
         }
+        return written
       }
       const jobs = allFinished([...JOBS, gc].map((job) => job(store))).finally(() => (running = false))
       const writers = allFinished([traffic('/a/t'), traffic('/t')])
       await allFinished<unknown>([jobs, writers])
       for (const { findings } of await jobs) same(findings, [], 'The findings of a job beside traffic')
-      await holds(store, [...live, ...(await writers)], 'after jobs beside traffic')
+      await holds(store, [...live, ...(await writers).flat()], 'after jobs beside traffic')
     }),
   },
   {

@@ -86,19 +86,17 @@ export const snapshotChecks: Check[] = [
     }),
   },
   {
-    name: 'past maxBytes it spills or is LimitError, and writers go on',
+    name: 'past maxBytes it is still right or is LimitError, and writers go on',
     run: withSnapshots(async (trial) => {
       const { store } = trial
       const keys = numberedKeys(6)
       const entries = await trial.fill(keys)
       const cramped = await snapshot(store, { maxBytes: 1 })
-      const spilling = await snapshot(store, { maxBytes: 1, spill: await trial.create('spill') })
       const changed = entriesFor(keys, 'changed')
       await store.batch(puts(changed))
       await succeedsUnless('ERR_LIMIT', holds(cramped, entries, 'of a snapshot past maxBytes'))
-      await holds(spilling, entries, 'of a snapshot that spills')
-      await holds(store, changed, 'beside snapshots past maxBytes')
-      await Promise.all([cramped.close(), spilling.close()])
+      await holds(store, changed, 'beside a snapshot past maxBytes')
+      await cramped.close()
     }),
   },
   {

@@ -1,4 +1,4 @@
-import type { Dir, Dirent } from 'node:fs'
+import { type Dir, type Dirent, existsSync } from 'node:fs'
 import { opendir } from 'node:fs/promises'
 import { IOError } from '#core'
 import { hasCode } from '#disk'
@@ -41,6 +41,11 @@ export class Folder {
     return fileOf(key, this.sharding)
   }
 
+  /** For when a file was not found: that means nothing if the whole store is gone. */
+  checkStillThere(): void {
+    if (!existsSync(this.pathOf(SHARDING_FILE))) throw this.goneError()
+  }
+
   goneError(): IOError {
     return new IOError(`${this.root}: the store's ${SHARDING_FILE} file is gone. Was its folder moved or unmounted?`)
   }
@@ -67,11 +72,9 @@ export class Folder {
     onError?: (shard: string, error: unknown) => void,
   ): AsyncGenerator<Listing, void> {
     let shardsDone = 0
-    let whole = false
     for await (const entries of this.entries('')) {
       for (const entry of entries) {
         const { name } = entry
-        whole ||= name === SHARDING_FILE
         if (name.length !== this.sharding.length || !isShardName(name) || entry.isFile()) continue
         try {
           yield* this.#walkShard(name, shardsDone++, signal)
@@ -81,7 +84,7 @@ export class Folder {
         }
       }
     }
-    if (!whole) throw this.goneError()
+    this.checkStillThere()
   }
 
   /** What one folder holds. One that does not exist holds nothing. */

@@ -74,6 +74,12 @@ async function chooseSharding(
     if (!options.createIfMissing) throw missing(root)
     return { sharding: wanted, state: 'new' }
   }
+  if (text === undefined && files.some((file) => file.includes('/BCIQ'))) {
+    throw new InvalidArgumentError(
+      `${root} looks like a folder of blockstore-fs, which names its files differently. Nothing was changed. ` +
+        'Copy its blocks into a new store.',
+    )
+  }
   if (text === undefined && !used) {
     throw new InvalidArgumentError(
       `${root} is not a flatfs store: it holds ${quote(other ?? '')} and no ${SHARDING_FILE} file. ` +

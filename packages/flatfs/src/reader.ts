@@ -1,10 +1,10 @@
-import { type Stats, closeSync, constants, existsSync, fstatSync, openSync, readSync, statSync } from 'node:fs'
+import { type Stats, closeSync, constants, fstatSync, openSync, readSync, statSync } from 'node:fs'
 import { stat } from 'node:fs/promises'
 import { type Awaitable, IOError } from '#core'
 import { DEFAULT_LIMITS, allFinished, messageOf } from '#core/internal'
 import { hasCode, unlessGone } from '#disk'
 import { MAX_INLINE_BYTES, Pace, WIDTH, close, fstat, open, read } from './file-calls.js'
-import { SHARDING_FILE, type Folder } from './folder.js'
+import type { Folder } from './folder.js'
 
 type Value = Uint8Array | undefined
 
@@ -62,19 +62,15 @@ export class Reader {
   }
 
   #exists(path: string, stats: Stats | undefined): boolean {
-    if (!stats) this.#checkStillThere()
+    if (!stats) this.#folder.checkStillThere()
     else if (!stats.isFile()) throw new IOError(`Cannot read ${path}: it is not a file.`)
     return stats !== undefined
   }
 
   #absent(path: string, error: unknown): undefined {
     if (!hasCode(error, 'ENOENT')) throw new IOError(`Cannot read ${path}: ${messageOf(error)}`, { cause: error })
-    this.#checkStillThere()
+    this.#folder.checkStillThere()
     return undefined
-  }
-
-  #checkStillThere(): void {
-    if (!existsSync(this.#folder.pathOf(SHARDING_FILE))) throw this.#folder.goneError()
   }
 }
 

@@ -73,6 +73,7 @@ export class Writer {
       else unlinkSync(this.#folder.pathOf(file))
     } catch (error) {
       if (operation.type === 'put' || !hasCode(error, 'ENOENT')) return false
+      this.#folder.checkStillThere()
     } finally {
       this.#pace.finish(start)
     }
@@ -121,7 +122,7 @@ export class Writer {
       for (const { operation, temp } of steps) {
         const file = this.#folder.fileOf(operation.key)
         if (operation.type === 'put') await this.#rename(temp, file)
-        else await unlessGone(unlink(this.#folder.pathOf(file)))
+        else await this.#remove(file)
         this.#staged.delete(temp)
         this.unsynced.add(file)
       }
@@ -153,6 +154,15 @@ export class Writer {
     })
   }
 
+  async #remove(file: string): Promise<void> {
+    try {
+      await unlink(this.#folder.pathOf(file))
+    } catch (error) {
+      if (!hasCode(error, 'ENOENT')) throw error
+      this.#folder.checkStillThere()
+    }
+  }
+
   async #rename(from: string, to: string): Promise<void> {
     for (let tries = 1; ; tries++) {
       try {
@@ -165,8 +175,9 @@ export class Writer {
     }
   }
 
-  /** Never the folders above it: a store whose disk was unmounted must not grow back on the one beneath. */
+  /** A store whose disk was unmounted must not grow back on the one beneath. */
   async #makeFolder(folder: string): Promise<void> {
+    this.#folder.checkStillThere()
     try {
       await mkdir(this.#folder.pathOf(folder))
     } catch (error) {

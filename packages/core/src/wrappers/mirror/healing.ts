@@ -30,6 +30,7 @@ export class Healing {
   readonly #evidence: Evidence
   readonly #findings: Findings
   readonly #options: JobOptions
+  #spared: readonly Side[] | undefined
 
   constructor(mirror: Datastore, sides: Sides, evidence: Evidence, findings: Findings, options: JobOptions) {
     this.#mirror = mirror
@@ -43,6 +44,13 @@ export class Healing {
 
   get compared(): readonly Side[] {
     return this.#compared
+  }
+
+  /** Heals only the other sides, from what these can still vouch for, before these are given up. */
+  async rescueFrom(unsound: readonly Side[]): Promise<void> {
+    this.#spared = unsound
+    if (unsound.length === this.#compared.length) return
+    for await (const { keys } of differences(this.#sides, this.#compared, this.#options)) await this.#heal(keys)
   }
 
   async run(): Promise<void> {
@@ -79,9 +87,10 @@ export class Healing {
     const repairs = new Map<Side, { copy: Copy; problem: string | undefined }[]>(sides.map((side) => [side, []]))
     for await (const [key, readings] of readAcross(sides, keys, this.#options)) {
       const { kind, copy } = judge(key, readings, this.#evidence)
+      if (this.#spared && kind !== 'known') continue
       if (!copy) this.#giveUp(key, kind, readings)
       for (const [side, reading] of readings) {
-        if (!copy || gave(reading, copy.value)) continue
+        if (!copy || gave(reading, copy.value) || this.#spared?.includes(side)) continue
         if (kind === 'likely' && !reading.error) {
           this.#keepLost(side, key)
           continue

@@ -9,7 +9,7 @@ import type {
 import { passesOptionsOn } from '../../capabilities/job.js'
 import { checkArray, checkObject, checkStore, checkType, normalizeOperations } from '../../datastore/arguments.js'
 import type { BatchOptions, Datastore, OpenOptions, Operation } from '../../datastore/datastore.js'
-import { InvalidArgumentError, ReadOnlyError } from '../../errors.js'
+import { InvalidArgumentError } from '../../errors.js'
 import { type Link, capture, linkTo, preflight } from '../../stack/hooks.js'
 import { type Member, memberOf } from '../../stack/member.js'
 import { driveWith } from '../drive-with.js'
@@ -18,7 +18,7 @@ import { MirrorScrub } from './mirror-scrub.js'
 import { MirroredCalls } from './mirrored-calls.js'
 import { openSides } from './opening.js'
 import { type Source, frozenSources } from './reads.js'
-import { type MirrorStatus, Side, isFault } from './side.js'
+import { type MirrorStatus, Side } from './side.js'
 import { Sides } from './sides.js'
 
 /** Options of `MirrorDatastore`. */
@@ -86,12 +86,8 @@ export class MirrorDatastore extends WrappingDatastore implements CheckedDatasto
     const { intents, salvaged } = await openSides(this.#sides, options)
     this.#salvaged = salvaged === undefined ? [] : [{ message: salvaged, repaired: true }]
     this.#calls.opened(intents)
-    if (!(options as JobOptions).dryRun) {
-      await this.#calls.start(options).catch((error: unknown) => {
-        // A mirror on full disks can still be read. Each write tries again to advance it.
-        if (!isFault(error, options) && !(error instanceof ReadOnlyError)) throw error
-      })
-    }
+    // A mirror on full disks can still be read. Its next call tries again.
+    if (!(options as JobOptions).dryRun) await this.#calls.start(options).catch(ignore)
     this.#sides.tell()
   }
 

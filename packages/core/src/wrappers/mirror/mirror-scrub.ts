@@ -16,9 +16,8 @@ const MAX_DOUBTS = 100
 const SAMPLED_KEYS = 64
 
 /**
- * One scrub of a mirror. The order of its steps is what makes it safe to kill at any moment: a side says in its record
- * what it no longer vouches for before its back end gives anything up, and takes that back only once it is equal to
- * the others and synced.
+ * One scrub of a mirror. The order of its steps is what makes it safe to kill: the records say that a side is behind
+ * before its back end gives anything up, and take that back only once it is equal to the others and synced.
  */
 export class MirrorScrub {
   readonly #mirror: Datastore
@@ -46,14 +45,16 @@ export class MirrorScrub {
     const { dryRun, salvage = false } = this.#options
     try {
       for (const side of sides.current) await this.#examine(side, this.#lossless)
-      if (!dryRun) for (const side of sides.current) await this.#salvageCurrent(side)
+      const unsound = sides.current.filter((side) => this.#examined.get(side)?.unsound.length)
+      if (!dryRun && unsound.length > 0) {
+        await this.#healing(false).rescueFrom(unsound)
+        for (const side of unsound) await this.#salvageCurrent(side)
+      }
       for (const side of sides.all) if (side.state !== 'current') await this.#prepareRebuild(side)
       // A write that began before a side started to follow has to end before the sides are listed.
       await pause(this.#mirror, this.#options, ignore)
 
-      const suspects = (side: Side, key: string): boolean => this.#examined.get(side)?.suspects(key) ?? false
-      const evidence = { suspects, salvage: salvage && !dryRun }
-      const healing = new Healing(this.#mirror, sides, evidence, this.#findings, this.#options)
+      const healing = this.#healing(salvage && !dryRun)
       await healing.run()
       if (!dryRun) for (const side of healing.compared) await this.#conclude(side, healing)
       for (const side of sides.all) this.#report(side, healing)
@@ -62,6 +63,11 @@ export class MirrorScrub {
       sides.tell()
     }
     return { findings: this.#findings.toArray(), ...(this.#notes.length > 0 && { notes: this.#notes }) }
+  }
+
+  #healing(salvage: boolean): Healing {
+    const suspects = (side: Side, key: string): boolean => this.#examined.get(side)?.suspects(key) ?? false
+    return new Healing(this.#mirror, this.#sides, { suspects, salvage }, this.#findings, this.#options)
   }
 
   async #examine(side: Side, options: JobOptions): Promise<Examination> {
@@ -83,28 +89,28 @@ export class MirrorScrub {
   /** Lets a back end give up what is damaged, if another side vouches for that or the caller asked. */
   async #salvageCurrent(side: Side): Promise<void> {
     const { unsound = [], broken = false } = this.#examined.get(side) ?? {}
-    if (unsound.length === 0 || side.state !== 'current') return
+    if (side.state !== 'current') return
     const others = this.#sides.current.filter((other) => other !== side)
     const covers = (other: Side, bounds: readonly Bounds[]): boolean =>
       !overlap(other.doubts, bounds) && !this.#examined.get(other)?.overlaps(bounds)
-    const wholly = others.some((other) => covers(other, [{}]))
 
-    if (wholly && broken) {
-      this.#sides.drop(side, 'Its own scrub failed.')
+    if (others.some((other) => covers(other, [{}]))) {
+      // Salvage may touch more than was named, so nothing on this side counts until it has been rebuilt.
+      this.#sides.drop(side, 'Its back end is damaged.')
       await this.#sides.advance(this.#options)
-      await side.close(this.#options).catch(ignore)
+      if (broken) await side.close(this.#options).catch(ignore)
       return
     }
-    if (wholly || (unsound.length <= MAX_DOUBTS && others.some((other) => covers(other, unsound)))) {
-      // Salvage may touch more than was named, so the doubt is as wide as the other sides allow.
-      side.doubts = wholly ? [{}] : [...side.doubts, ...unsound]
-      await this.#sides.advance(this.#options, true)
-      await pause(this.#mirror, this.#options, ignore)
-    } else if (!this.#options.salvage) {
-      return
-    }
+    const covered = unsound.length <= MAX_DOUBTS && others.some((other) => covers(other, unsound))
+    if (!covered && !this.#options.salvage) return
+    // Each side holds what the other has lost, so both stay current, and each says what it does not vouch for.
+    if (covered) side.doubts = [...side.doubts, ...unsound]
+    await this.#sides.tryAdvance(this.#options)
+    await pause(this.#mirror, this.#options, ignore)
     const after = await this.#examine(side, { ...this.#options, salvage: true })
     after.salvaged.push(...unsound)
+    // A damaged back end may have refused the record until now.
+    await this.#sides.tryAdvance(this.#options)
   }
 
   /** Gets a stale or unavailable side to where it takes writes, and can be compared with the others. */
@@ -189,7 +195,7 @@ export class MirrorScrub {
     side.doubts = []
     if (!troubled || examined?.findings.every(({ repaired }) => repaired)) side.damage = undefined
     if (side.following) await this.#sides.admit(side, options)
-    else await this.#sides.advance(options, true)
+    else await this.#sides.tryAdvance(options)
   }
 
   #report(side: Side, healing: Healing): void {

@@ -60,11 +60,11 @@ export class MirroredCalls implements Driver {
   async start(options: CallOptions): Promise<void> {
     await this.#finishWrites(options)
     this.#started = true
-    await this.#sides.advance(options, true)
+    await this.#sides.tryAdvance(options)
   }
 
   async stop(): Promise<void> {
-    if (this.#started) await this.#sides.finish()
+    if (this.#started) await this.#sides.tryAdvance({})
   }
 
   get(key: string, options: ReadOptions): Promise<Value> {

@@ -12,7 +12,7 @@ export interface MirrorStatus {
   /** In the order in which they were given. */
   sides: {
     /**
-     * A `damaged` side has every write but has failed a read, or is being repaired. A `stale` one has missed writes
+     * A `damaged` side has every write but has given an error, or is being repaired. A `stale` one has missed writes
      * and an `unavailable` one is not open: neither is read.
      */
     state: 'current' | 'damaged' | 'stale' | 'unavailable'
@@ -57,6 +57,8 @@ export class Side {
   wasCurrent = false
   /** The error of a read that it failed. */
   damage: string | undefined
+  /** Why it did not take its last record. It has missed no write yet, or it would be stale. */
+  refusal: string | undefined
   doubts: Bounds[] = []
   lost = new Set<string>()
 
@@ -77,7 +79,8 @@ export class Side {
     if (this.state !== 'current') return { state: this.state, reason: this.reason }
     if (this.doubts.length > 0) return { state: 'damaged', reason: 'Its repair is not finished.' }
     if (this.lost.size > 0) return { state: 'damaged', reason: `It has no good copy of ${this.lost.size} keys.` }
-    return this.damage === undefined ? { state: 'current' } : { state: 'damaged', reason: this.damage }
+    const reason = this.damage ?? this.refusal
+    return reason === undefined ? { state: 'current' } : { state: 'damaged', reason }
   }
 
   /** It vouches for all that it holds. */
@@ -94,7 +97,7 @@ export class Side {
     this.reason = reason
     this.following = false
     this.wasCurrent ||= state === 'current'
-    this.damage = undefined
+    this.damage = this.refusal = undefined
   }
 
   /** Leaves it stale, or unavailable and returns why. */

@@ -39,7 +39,6 @@ export class Sides {
   #attempted: Position | undefined
   /** The current sides are not those of the branch. */
   #mustFork = false
-  #mustSync = false
   #running: Promise<void> = Promise.resolve()
   #next: Promise<void> | undefined
 
@@ -98,12 +97,6 @@ export class Sides {
     this.tell()
   }
 
-  /** Takes back a side that has been made equal to the others. */
-  async admit(side: Side, options: CallOptions): Promise<void> {
-    // The others get the new branch first. Were the newcomer alone to have it, they would count as behind.
-    await this.advance(options, true, side)
-  }
-
   /** Drops the sides that failed a write, unless that would leave none that can stand alone. Says whether it did. */
   goOnWithout(failures: Failures): boolean {
     const canGoOn =
@@ -115,38 +108,53 @@ export class Sides {
     return canGoOn
   }
 
-  /** Resolves once every current side has a generation that began after this call. */
-  advance(options: CallOptions, sync = false, newcomer?: Side): Promise<void> {
-    this.#mustSync ||= sync
-    if (this.#next && !newcomer) return this.#next
-    const next: Promise<void> = this.#running.then(() => {
-      if (this.#next === next) this.#next = undefined
-      return this.#advance(options, newcomer)
-    })
-    this.#running = next.catch(ignore)
-    return (this.#next = next)
+  /** Resolves once every current side has a generation that began after this call. Those that fail are dropped. */
+  advance(options: CallOptions): Promise<void> {
+    return (this.#next ??= this.#inTurn(() => {
+      this.#next = undefined
+      return this.#advance(options, { sync: false, drops: true })
+    }))
   }
 
-  /** The last generation. A side that misses it has missed no write, so none is dropped. */
-  async finish(): Promise<void> {
-    if (this.mustFork) return this.advance({}, true).catch(ignore)
-    await this.#write(this.current, this.#attempted ?? this.#following(), true, {})
+  /**
+   * Advances the sides, on stable storage, when no write depends on it. A side that fails has missed nothing, so it
+   * is not dropped: though full or read-only, it may hold the only good copy of a key.
+   */
+  async tryAdvance(options: CallOptions): Promise<void> {
+    await this.#inTurn(() => this.#advance(options, { sync: true, drops: false }))
+    this.tell()
   }
 
-  async #advance(options: CallOptions, newcomer: Side | undefined): Promise<void> {
-    const sync = this.#mustSync
-    this.#mustSync = false
+  /** Takes back a side that has been made equal to the others. */
+  admit(newcomer: Side, options: CallOptions): Promise<void> {
+    return this.#inTurn(() => this.#advance(options, { sync: true, drops: true, newcomer }))
+  }
+
+  #inTurn(step: () => Promise<void>): Promise<void> {
+    const done = this.#running.then(step)
+    this.#running = done.catch(ignore)
+    return done
+  }
+
+  async #advance(options: CallOptions, how: { sync: boolean; drops: boolean; newcomer?: Side }): Promise<void> {
+    let { newcomer } = how
     for (;;) {
       const again = this.#attempted !== undefined
       const forks = !again && (this.#mustFork || newcomer !== undefined)
       const next = (this.#attempted ??= forks
         ? fork(this.#position, this.current.length + (newcomer ? 1 : 0))
-        : this.#following())
+        : { ...this.#position, generation: this.#position.generation + 1 })
       if (forks) this.#mustFork = false
-      const failures = await this.#write(this.current, next, sync || next.branch !== this.#position.branch, options)
-      if (!this.goOnWithout(failures)) throw failures.values().next().value
+      const sync = how.sync || next.branch !== this.#position.branch
+      const failures = await this.#write(this.current, next, sync, options)
+      if (!how.drops && failures.size > 0) return
+      if (!this.goOnWithout(failures)) {
+        this.tell()
+        throw failures.values().next().value
+      }
       this.#position = next
       this.#attempted = undefined
+      // The others get the new branch first. Were the newcomer alone to have it, they would count as behind.
       if (forks && newcomer) {
         await this.#welcome(newcomer, options)
         newcomer = undefined
@@ -164,12 +172,14 @@ export class Sides {
     this.tell()
   }
 
-  #following(): Position {
-    return { ...this.#position, generation: this.#position.generation + 1 }
-  }
-
-  #write(sides: readonly Side[], position: Position, sync: boolean, options: CallOptions): Promise<Failures> {
+  async #write(sides: readonly Side[], position: Position, sync: boolean, options: CallOptions): Promise<Failures> {
     const intents = [...this.intents].flat()
-    return onEach(sides, (side) => side.writeRecord(position, intents, sync, options))
+    const failures = await onEach(sides, (side) => side.writeRecord(position, intents, sync, options))
+    const wasRefusing = sides.some(({ refusal }) => refusal !== undefined)
+    for (const side of sides) {
+      side.refusal = failures.has(side) ? `It cannot be written. ${messageOf(failures.get(side))}` : undefined
+    }
+    if (wasRefusing && failures.size === 0) this.tell()
+    return failures
   }
 }

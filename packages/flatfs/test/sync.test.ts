@@ -1,0 +1,85 @@
+import { readdirSync, statSync } from 'node:fs'
+import { join } from 'node:path'
+import { FlatfsDatastore } from 'cairnstore/flatfs'
+import { beforeEach, expect, test, vi } from 'vitest'
+import { tempFolder } from '../../../test/support/folders.js'
+import { bytes } from '../../../test/support/values.js'
+
+// No test can cut the power, so these watch which files and folders are synced.
+const seen = vi.hoisted(() => ({ inodes: new Set(), failing: false }))
+
+vi.mock('node:fs', async (original) => {
+  const fs = await original()
+  const fsync = (fd, done) => {
+    seen.inodes.add(fs.fstatSync(fd).ino)
+    done(seen.failing ? new Error('input/output error') : null)
+  }
+  return { ...fs, fsync }
+})
+
+vi.mock('#disk', async (original) => {
+  const { stat } = await import('node:fs/promises')
+  return { ...(await original()), syncFolder: async (path) => void seen.inodes.add((await stat(path)).ino) }
+})
+
+beforeEach(() => void (seen.failing = false))
+
+async function opened(options?) {
+  const store = new FlatfsDatastore(tempFolder(), options)
+  await store.open()
+  seen.inodes.clear()
+  return store
+}
+
+function unsynced({ path }) {
+  const names = ['', ...readdirSync(path, { recursive: true })].filter((name) => !['SHARDING', '.temp'].includes(name))
+  return names.filter((name) => !seen.inodes.has(statSync(join(path, name)).ino))
+}
+
+test.each(['sync', 'close'])('%s covers every file and folder of the writes before it', async (method) => {
+  await using store = await opened()
+  for (const key of ['/ABC', '/users/1', `/${'.'.repeat(200)}`]) await store.put(key, bytes('1'))
+  expect(seen.inodes.size).toBe(0)
+  await store[method]()
+  expect(unsynced(store)).toEqual([])
+})
+
+test('a delete is synced by its folder', async () => {
+  await using store = await opened()
+  await store.put('/ABC', bytes('1'), { sync: true })
+  seen.inodes.clear()
+  await store.delete('/ABC', { sync: true })
+  expect(unsynced(store)).toEqual([''])
+})
+
+test('a synced write covers its file and a shard that an unsynced write made, and no other file', async () => {
+  await using store = await opened()
+  await store.put('/ABD', bytes('1'))
+  await store.put('/ABC', bytes('1'), { sync: true })
+  expect(unsynced(store)).toEqual(['AB/ABD.data'])
+})
+
+test('the sync option syncs every write', async () => {
+  await using store = await opened({ sync: true })
+  await store.put('/ABC', bytes('1'))
+  expect(unsynced(store)).toEqual([])
+})
+
+test('more files than are kept in memory wait for sync, and all get it', async () => {
+  await using store = await opened()
+  await store.batch(Array.from({ length: 8300 }, (_, n) => ({ type: 'put', key: `K${n}`, value: bytes('') })))
+  expect(seen.inodes.size).toBe(0)
+  await Promise.race([store.sync(), store.sync()])
+  expect(unsynced(store)).toEqual([])
+})
+
+test('after a failed fsync, sync fails until the key is written again', async () => {
+  await using store = await opened()
+  await store.put('/ABC', bytes('1'))
+  seen.failing = true
+  await expect(store.sync()).rejects.toMatchObject({ code: 'ERR_IO' })
+  seen.failing = false
+  await expect(store.sync()).rejects.toThrow(/ABC\.data/)
+  await store.put('/ABC', bytes('1'))
+  await store.sync()
+})

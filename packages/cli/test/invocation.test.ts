@@ -40,12 +40,26 @@ test('a store in use is a failure, in one line', async () => {
   expect(await cairnstore('ls', repo)).toMatchObject({ status: 1, stderr: expect.stringMatching(/^cairnstore: .*\n$/) })
 })
 
-test('a reader that leaves early ends a listing quietly', async () => {
+async function startLongListing() {
   const keys = Array.from({ length: 3000 }, (_, index) => [`/${index}/${'x'.repeat(500)}`, ''])
-  const { child, ended } = start(['ls', await storeWith(Object.fromEntries(keys))])
-  await once(child.stdout, 'data')
+  const running = start(['ls', await storeWith(Object.fromEntries(keys))])
+  await once(running.child.stdout, 'data')
+  return running
+}
+
+test('a reader that leaves early ends a listing quietly', async () => {
+  const { child, ended } = await startLongListing()
   child.stdout.destroy()
   expect(await ended).toMatchObject({ status: 0, stderr: '' })
+})
+
+test('Ctrl-C ends a listing whose reader has stalled', async () => {
+  const { child, ended } = await startLongListing()
+  child.stdout.pause()
+  child.kill('SIGINT')
+  await once(child, 'exit')
+  child.stdout.resume()
+  expect((await ended).signal).toBe('SIGINT')
 })
 
 const TYPES = `

@@ -27,9 +27,9 @@ export function showFinding({ path, message, repaired, key, file, range }: Findi
   return lines.join('\n')
 }
 
+/** A bound that ends in NUL is the least string after a key, which is how a range starts after that key or takes it in. */
 function showRange({ gte, lt }: Range): string {
-  const from = gte === undefined ? 'the first' : toJson(gte)
-  if (lt === undefined) return `${from} to the last`
-  // A bound that ends in NUL is the least string after a key, which is how a range takes that key in.
-  return lt.endsWith('\0') ? `${from} to ${toJson(lt.slice(0, -1))}` : `${from} to just before ${toJson(lt)}`
+  const from = gte?.endsWith('\0') ? `just after ${toJson(gte.slice(0, -1))}` : gte && toJson(gte)
+  const to = lt?.endsWith('\0') ? toJson(lt.slice(0, -1)) : lt && `just before ${toJson(lt)}`
+  return `from ${from ?? 'the first'} to ${to ?? 'the last'}`
 }

@@ -23,9 +23,8 @@ export const gc = jobVerb('gc')
 
 function jobVerb(name: JobName): JobVerb {
   return async (run, flags, directory) => {
-    const { salvage = false } = flags
     const { report, thrown } = await run.withStore(directory, ({ store }) => runJob(run, name, store, flags), {
-      salvage: salvage && !run.dryRun,
+      salvage: flags.salvage === true && !run.dryRun,
       halfRestored: true,
     })
     const repaired = report.findings.filter((finding) => finding.repaired)
@@ -40,8 +39,8 @@ function jobVerb(name: JobName): JobVerb {
     if (!run.json) for (const finding of left) run.warn(showFinding(finding))
     for (const error of thrown) run.warn(`cairnstore: ${name} failed: ${messageOf(error)}`)
     if (left.length > 0) {
-      const state = run.dryRun ? 'This was a dry run, so nothing was repaired.' : advice(name, salvage, directory)
-      run.warn(`cairnstore: ${name} left ${count(left.length, 'finding')} unrepaired. ${state}`.trimEnd())
+      const when = run.dryRun ? ', as this was a dry run' : ''
+      run.warn(`cairnstore: ${name} left ${count(left.length, 'finding')} unrepaired${when}.`)
     }
     return FAILURE
   }
@@ -73,9 +72,4 @@ function summary(name: JobName, { ran, findings, freedBytes }: core.Report, dryR
   if (ran.length === 0) return `${name} ran on no store.`
   if (name === 'gc') return `gc ${dryRun ? 'would free' : 'freed'} ${prettyBytes(freedBytes)}.`
   return findings.length === 0 ? `${name} found no damage.` : `${name} repaired ${count(findings.length, 'finding')}.`
-}
-
-function advice(name: JobName, salvaged: boolean, directory: string): string {
-  if (name !== 'scrub') return `Run \`cairnstore scrub ${directory}\`.`
-  return salvaged ? '' : `Restore a backup, or run \`cairnstore scrub ${directory} --salvage\` to keep the rest.`
 }

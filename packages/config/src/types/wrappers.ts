@@ -4,6 +4,7 @@ import {
   type Datastore,
   ExpiringDatastore,
   MeasureDatastore,
+  MirrorDatastore,
   MountDatastore,
   NamespaceDatastore,
   ReadOnlyDatastore,
@@ -20,6 +21,7 @@ export const WRAPPERS = {
   namespace: async (spec) => new NamespaceDatastore(await spec.child(), spec.required('prefix', 'string')),
   readonly: async (spec) => new ReadOnlyDatastore(await spec.child()),
   checksum: async (spec) => new ChecksumDatastore(await spec.child()),
+  mirror: async (spec) => new MirrorDatastore(await spec.children()),
   cache: async (spec) => new CacheDatastore(await spec.child(), { maxBytes: spec.required('maxBytes', 'number') }),
   expiring: async (spec) => new ExpiringDatastore(await spec.child(), { ttlMs: spec.optional('ttlMs', 'number') }),
   retry: async (spec) =>

@@ -22,11 +22,15 @@ export function run(): Promise<Figure[]> {
         { small: () => measure(work, folder, SMALL), large: () => measure(work, folder, LARGE) },
         ROUNDS,
       )
-      const against = (what: string, field: keyof Cost, atMost: number): Figure => {
+      const against = (what: string, field: keyof Cost): Figure => {
         const of = (costs: Cost[]): number[] => costs.map((cost) => cost[field])
-        return { ...ratio(`${work} of ten times the keys: ${what}`, of(large), of(small)), atMost }
+        return ratio(`${work} of ten times the keys: ${what}`, of(large), of(small))
       }
-      figures.push(against('time', 'ms', 12), against('memory', 'peakMb', 1.5))
+      figures.push(
+        { ...against('time', 'ms'), atMost: 12 },
+        { ...against('memory', 'peakMb'), atMost: 1.5 },
+        against('resident with mapped files', 'residentMb'),
+      )
     }
     return figures
   })

@@ -62,25 +62,23 @@ async function withStream<T>(
   stream.on('error', ignore)
   const spoolName = `The temporary copy of the backup in ${quote(tmpdir())}`
   let spool: FileHandle | undefined
-  const source: Source = {
-    name,
-    size: undefined,
-    async *read() {
-      if (spool) return yield* readFile(spoolName, spool)
-      const chunks = stream[Symbol.asyncIterator]() as AsyncIterator<unknown>
-      if (twice) spool = await named(spoolName, openNameless())
-      for (let size = 0; ;) {
-        const step = await abortable(named(name, chunks.next()), signal)
-        if (step.done) return void (source.size = size)
-        if (!(step.value instanceof Uint8Array)) {
-          throw new InvalidArgumentError(`${name} gives text or objects, not bytes. Open it without an encoding.`)
-        }
-        if (spool) await named(spoolName, spool.writeFile(step.value))
-        size += step.value.length
-        yield step.value
+  const source: Source = { name, size: undefined, read: () => (spool ? readFile(spoolName, spool) : readStream()) }
+
+  async function* readStream(): AsyncGenerator<Uint8Array> {
+    const chunks = stream[Symbol.asyncIterator]() as AsyncIterator<unknown>
+    if (twice) spool = await named(spoolName, openNameless())
+    let size = 0
+    for (let step; !(step = await abortable(named(name, chunks.next()), signal)).done;) {
+      if (!(step.value instanceof Uint8Array)) {
+        throw new InvalidArgumentError(`${name} gives text or objects, not bytes. Open it without an encoding.`)
       }
-    },
+      if (spool) await named(spoolName, spool.writeFile(step.value))
+      size += step.value.length
+      yield step.value
+    }
+    source.size = size
   }
+
   try {
     return await work(source)
   } finally {

@@ -21,7 +21,7 @@ import { folderSize } from '#disk'
 import { translate } from './engine/database.js'
 import { Engine, type Settings } from './engine/engine.js'
 import { scan } from './engine/scan.js'
-import type { Snapshot } from './engine/session.js'
+import type { Snapshot } from './engine/snapshot.js'
 import { compact } from './jobs/compact.js'
 import { examine } from './jobs/examine.js'
 

@@ -82,7 +82,8 @@ describe('reads', () => {
     const attached = vi.spyOn(ClassicLevel.prototype, 'attachResource')
     const detached = vi.spyOn(ClassicLevel.prototype, 'detachResource')
     for (let i = 0; i < 100; i++) for await (const entry of store.query()) if (entry) break
-    expect([attached.mock.calls.length, detached.mock.calls.length]).toEqual([100, 100])
+    // An iterator, and the snapshot that it is made from.
+    expect([attached.mock.calls.length, detached.mock.calls.length]).toEqual([200, 200])
   })
 })
 

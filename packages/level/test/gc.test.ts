@@ -4,8 +4,11 @@ import { fileURLToPath } from 'node:url'
 import { MeasureDatastore, MountDatastore, WrappingDatastore, check, diskUsage, gc, scrub, snapshot } from 'cairnstore'
 import { MemoryDatastore } from 'cairnstore/level'
 import { expect, onTestFinished, test } from 'vitest'
+import { tempFolder } from '../../../test/support/folders.js'
 import { bytes } from '../../../test/support/values.js'
-import { keyOf, level, noise } from './stores.js'
+import { userKey } from '../src/format/internal-key.js'
+import { readManifest } from '../src/format/manifest.js'
+import { keyOf, level, manifest, noise, withBare } from './stores.js'
 
 const MB = 1e6
 
@@ -128,13 +131,12 @@ const pins = {
 test.each([
   ['scan', 4000, 3000],
   ['snapshot', 4000, 3000],
-  ['snapshot', 10, 2.5 * MB],
-  ['snapshot', 300, 70_000],
 ])('what a %s pinned through one gc comes back in the next (%i values of %i bytes)', async (pin, count, size) => {
   const store = level()
   const all = noisy(count, size)
   const kept = all.filter((_, at) => at % 10 === 0)
   await putAll(store, all)
+  await gc(store)
   const release = await pins[pin](store)
   await deleteAll(
     store,
@@ -148,15 +150,37 @@ test.each([
   await expectAsSmallAsFresh(store, kept)
 })
 
-test('what a snapshot pinned of one large key comes back', async () => {
+test.each([
+  [4000, 3000],
+  [300, 70_000],
+  [10, 2.5 * MB],
+  [1, MB],
+])('what another program compacted under a snapshot comes back (%i values of %i bytes)', async (count, size) => {
+  const folder = tempFolder()
+  const all = noisy(count, size)
+  const kept = all.filter((_, at) => at % 10 === 0).map(({ key }) => ({ key, value: noise(key, size) }))
+  const write = async (db) => {
+    await putAll(db, all)
+    db.snapshot()
+    await db.batch(all.map(({ key }) => ({ type: 'del', key })))
+    await putAll(db, kept)
+    await db.compactRange('/', '0')
+  }
+  await withBare(folder, write, { valueEncoding: 'view' })
+  const store = level(folder)
+  await gc(store)
+  await expectAsSmallAsFresh(store, kept)
+})
+
+test.each(['scan', 'snapshot'])('no key is split between two tables while a %s is open', async (pin) => {
   const store = level()
-  await store.put('/a', noise(1, 3 * MB))
-  const view = await snapshot(store)
-  await store.put('/a', noise(2, MB))
+  // Each value fills a table, so that if the old one is kept it begins the next, which LevelDB may leave behind.
+  await putAll(store, noisy(3, 2.2 * MB))
+  await pins[pin](store)
+  await putAll(store, noisy(3, 2.2 * MB))
   await gc(store)
-  await view.close()
-  await gc(store)
-  await expectAsSmallAsFresh(store, [{ key: '/a', value: noise(2, MB) }])
+  const { version } = (await readManifest(manifest(store.path))) as any
+  expect(version.tables.map(({ smallest }) => userKey(smallest).toString()).sort()).toEqual([0, 1, 2].map(keyOf))
 })
 
 test('check and scrub find nothing while logs and tables come and go', async () => {

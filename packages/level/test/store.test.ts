@@ -249,6 +249,34 @@ describe.each([
     expect(await lengths('/b', '/c')).toEqual([3, 3, 1])
   })
 
+  test('scans a snapshot as it would have scanned the store, in several scans at once', async () => {
+    const store = create()
+    const value = (i) => noise(i, i % 400 === 7 ? 300_000 : 4)
+    await store.batch(Array.from({ length: 1500 }, (_, i) => ({ type: 'put', key: keyOf(i), value: value(i) })))
+    const ranges = [
+      {},
+      { gte: keyOf(7), lt: keyOf(407) },
+      { gt: keyOf(5), limit: 1 },
+      { gte: '/z' },
+      { lt: '/a' },
+      { lt: '/z' },
+    ]
+    const queries = ranges.flatMap((range) => [range, { ...range, reverse: true }])
+    const run = (source) =>
+      Promise.all(
+        queries.map(async (query) =>
+          (await source.query(query).toArray()).map((entry) => `${entry.key} ${entry.value.length}`).join(),
+        ),
+      )
+    const expected = await run(store)
+    const view = await snapshot(store)
+    await store.batch(Array.from({ length: 1600 }, (_, i) => ({ type: 'put', key: keyOf(i), value: bytes('') })))
+    await gc(store)
+    expect(await run(view)).toEqual(expected)
+    expect(await view.getMany(['/z', keyOf(3), '/a', keyOf(1550)])).toEqual([undefined, value(3), undefined, undefined])
+    await view.close()
+  })
+
   test('reads a snapshot by every call', async () => {
     const store = create()
     await store.put('/a', bytes('1'))

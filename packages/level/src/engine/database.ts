@@ -6,7 +6,6 @@ import { lockedError } from '../folder/claim.js'
 import type { LiveTable } from '../folder/find-version.js'
 
 export type Database = ClassicLevel<Buffer, Buffer>
-export type EngineSnapshot = ReturnType<Database['snapshot']>
 
 /** Sorts before every key. No store holds it, and no table overlaps it. */
 const NO_KEY = Buffer.alloc(0)

@@ -1,6 +1,5 @@
-import type { Awaitable } from '#core/internal'
-import { MAX_KEY_BYTES } from '#core/internal'
-import { type Database, type EngineSnapshot, translate } from './database.js'
+import { type Awaitable, MAX_KEY_BYTES } from '#core/internal'
+import { type Database, translate } from './database.js'
 
 /** A read from memory takes a tenth of this; one from a disk, several times as long. */
 const FAIR_MS = 0.05
@@ -32,15 +31,15 @@ export class Reader {
     this.#path = path
   }
 
-  get(key: string, snapshot: EngineSnapshot | undefined): Awaitable<Uint8Array | undefined> {
-    if (this.#pooledReadsLeft > 0) return this.#getPooled(key, snapshot)
+  get(key: string): Awaitable<Uint8Array | undefined> {
+    if (this.#pooledReadsLeft > 0) return this.#getPooled(key)
     // Given a string, `getSync` can cut it inside a character, and so read another key.
     const length = scratch.write(key)
     const bytes = (scratchByLength[length] ??= scratch.subarray(0, length))
     const start = performance.now()
     let value: Buffer | undefined
     try {
-      value = snapshot ? this.#db.getSync(bytes, { snapshot }) : this.#db.getSync(bytes)
+      value = this.#db.getSync(bytes)
     } catch (error) {
       throw translate(error, this.#path)
     }
@@ -50,22 +49,19 @@ export class Reader {
     return this.#deliver(value)
   }
 
-  async getMany(keys: readonly string[], snapshot: EngineSnapshot | undefined): Promise<(Uint8Array | undefined)[]> {
+  async getMany(keys: readonly string[]): Promise<(Uint8Array | undefined)[]> {
     try {
-      const values = await this.#db.getMany<string, Buffer | undefined>(keys as string[], {
-        keyEncoding: 'utf8',
-        snapshot,
-      })
+      const values = await this.#db.getMany<string, Buffer>(keys as string[], { keyEncoding: 'utf8' })
       return values.map((value) => value && plain(value))
     } catch (error) {
       throw translate(error, this.#path)
     }
   }
 
-  async #getPooled(key: string, snapshot: EngineSnapshot | undefined): Promise<Uint8Array | undefined> {
+  async #getPooled(key: string): Promise<Uint8Array | undefined> {
     this.#pooledReadsLeft--
     try {
-      return this.#deliver(await this.#db.get<string, Buffer>(key, { keyEncoding: 'utf8', snapshot }))
+      return this.#deliver(await this.#db.get<string, Buffer>(key, { keyEncoding: 'utf8' }))
     } catch (error) {
       throw translate(error, this.#path)
     }

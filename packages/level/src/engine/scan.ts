@@ -1,31 +1,29 @@
 import { isUtf8 } from 'node:buffer'
 import type { Entry, Range } from '#core'
 import { MAX_KEY_BYTES, boundsOfPrefix, ignore, intersect, rangeAfter } from '#core/internal'
-import { CHUNK_BYTES, CHUNK_ENTRIES } from '../chunks.js'
+import { CHUNK_ENTRIES } from '../chunks.js'
 import { translate } from './database.js'
 import type { Engine } from './engine.js'
 import { plain } from './reader.js'
-import type { Session, Snapshot } from './session.js'
+import { type Row, type RowSource, openIterator } from './rows.js'
+import type { Session } from './session.js'
+import type { Snapshot } from './snapshot.js'
 
 const SLASH = 0x2f
 const NO_VALUE = new Uint8Array()
-
-type Row = [key: string | Buffer, value: Buffer]
-
-interface Cursor {
-  session: Session
-  iterator: { nextv(count: number): Promise<Row[]>; close(): Promise<void> }
-}
 
 /** Lists a range, reading one chunk ahead. If LevelDB is restarted meanwhile, it goes on after its last key. */
 export async function* scan(engine: Engine, range: Range, snapshot: Snapshot | undefined): AsyncGenerator<Entry[]> {
   let rest = range
   let wanted = range.limit ?? Infinity
-  let rawKeys = false
+  let rawKeys = snapshot !== undefined
 
   for (;;) {
-    const { session, iterator } = await engine.use((running) => openCursor(running, rest, snapshot, rawKeys))
-    const read = (): Promise<Row[]> => iterator.nextv(Math.min(wanted, CHUNK_ENTRIES))
+    const { session, source } = await engine.use((session) => ({
+      session,
+      source: openRows(session, rest, snapshot, rawKeys),
+    }))
+    const read = (): Promise<Row[]> => source.nextv(Math.min(wanted, CHUNK_ENTRIES))
     try {
       let rows = await read()
       // Bytes that are not UTF-8 are decoded to U+FFFD, which a key may also really hold. Only its bytes can tell.
@@ -47,26 +45,25 @@ export async function* scan(engine: Engine, range: Range, snapshot: Snapshot | u
     } catch (error) {
       if (!session.closed) throw translate(error, engine.path)
     } finally {
-      await iterator.close()
+      await source.close()
     }
   }
 }
 
-function openCursor(session: Session, range: Range, snapshot: Snapshot | undefined, rawKeys: boolean): Cursor {
+function openRows(session: Session, range: Range, snapshot: Snapshot | undefined, rawKeys: boolean): RowSource {
   const { gte = '/', lt = '0' } = intersect(range, boundsOfPrefix(''))
   session.checkReadable({ gte, lt })
-  const iterator = session.db.iterator<string | Buffer, Buffer>({
+  const reverse = range.reverse ?? false
+  if (snapshot) return session.own(snapshot).rows({ gte, lt }, reverse)
+  return openIterator<string | Buffer>(session.db, {
     gte,
     lt,
-    reverse: range.reverse ?? false,
+    reverse,
     values: !range.keysOnly,
     keyEncoding: rawKeys ? 'buffer' : 'utf8',
     // An empty string costs less to make than an empty buffer.
     valueEncoding: range.keysOnly ? 'utf8' : 'buffer',
-    highWaterMarkBytes: CHUNK_BYTES,
-    snapshot: session.nativeOf(snapshot),
   })
-  return { session, iterator }
 }
 
 /** Leaves out what another program stored under a key that no call of ours could name. */

@@ -2,22 +2,17 @@ import { existsSync } from 'node:fs'
 import { mkdtemp, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
-import { IOError, type NativeSnapshot } from '#core'
+import { IOError } from '#core'
 import { type Awaitable, type Bounds, contains, intersect, isEmpty } from '#core/internal'
 import { Checkpoints } from '../folder/checkpoints.js'
 import { type Damage, corruptError, isLossy } from '../folder/damage.js'
 import type { Inspection } from '../folder/inspect.js'
 import { OWN } from '../folder/listing.js'
 import { rebuild } from '../folder/rebuild.js'
-import { type Database, type EngineSnapshot, liveTables, openDatabase } from './database.js'
+import { type Database, liveTables, openDatabase } from './database.js'
 import { Reader } from './reader.js'
+import { Snapshot } from './snapshot.js'
 import { Writer } from './writer.js'
-
-/** A snapshot lasts as long as the LevelDB that took it. */
-export interface Snapshot extends NativeSnapshot {
-  session: Session
-  native: EngineSnapshot
-}
 
 /** One run of LevelDB, from its open to its close. */
 export class Session {
@@ -71,12 +66,12 @@ export class Session {
 
   get(key: string, snapshot: Snapshot | undefined): Awaitable<Uint8Array | undefined> {
     if (this.damage.length > 0) this.#refuseLost((lost) => contains(lost, key))
-    return this.#reader.get(key, this.nativeOf(snapshot))
+    return (snapshot ? this.own(snapshot) : this.#reader).get(key)
   }
 
   getMany(keys: readonly string[], snapshot: Snapshot | undefined): Promise<(Uint8Array | undefined)[]> {
     this.#refuseLost((lost) => keys.some((key) => contains(lost, key)))
-    return this.#reader.getMany(keys, this.nativeOf(snapshot))
+    return (snapshot ? this.own(snapshot) : this.#reader).getMany(keys)
   }
 
   /** Throws if damage may touch the range. */
@@ -85,12 +80,12 @@ export class Session {
   }
 
   snapshot(): Snapshot {
-    const native = this.db.snapshot()
-    return { session: this, native, close: () => native.close() }
+    return new Snapshot(this.db, this.#path)
   }
 
-  nativeOf(snapshot: Snapshot | undefined): EngineSnapshot | undefined {
-    if (!snapshot || snapshot.session === this) return snapshot?.native
+  /** The snapshot, if it is this session's: it lasts as long as the LevelDB that took it. */
+  own(snapshot: Snapshot): Snapshot {
+    if (snapshot.db === this.db) return snapshot
     throw new IOError(`${this.#path}: the snapshot ended when the store recovered from a fault. Take a new one.`)
   }
 

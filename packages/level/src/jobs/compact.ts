@@ -71,8 +71,8 @@ function* slices(tables: readonly Table[]): Generator<{ from: Buffer; to: Buffer
 }
 
 /**
- * LevelDB rewrites a table in its deepest level only when something from above overlaps it, so what a snapshot once
- * pinned there would stay for ever. Deleting an absent key inside each table supplies that something.
+ * LevelDB rewrites a table in its deepest level only when something from above overlaps it, so what another program's
+ * snapshot once pinned there would stay for ever. Deleting an absent key inside each table supplies that something.
  */
 async function disturb(session: Session, tables: readonly Table[]): Promise<void> {
   const absent: Buffer[] = []
@@ -86,7 +86,7 @@ async function disturb(session: Session, tables: readonly Table[]): Promise<void
 }
 
 /**
- * Keys whose writes lie in two tables of one level, as happens under a snapshot. The newer table may be compacted
+ * Keys whose writes lie in two tables of one level, as another program's snapshot can leave them. The newer table may be compacted
  * without the older, whose stale value then shows; a fresh write of the key covers both.
  */
 function splitKeys(tables: readonly Table[]): Buffer[] {

@@ -1,4 +1,5 @@
 import { FlatfsDatastore } from 'cairnstore/flatfs'
 import { testMatrix } from './matrix.js'
 
-testMatrix(({ location }) => new FlatfsDatastore(location), { scale: 0.05 })
+// A journal needs atomic batches.
+testMatrix(({ location }) => new FlatfsDatastore(location), { scale: 0.3, without: ['journal'] })

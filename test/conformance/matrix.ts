@@ -1,16 +1,20 @@
 import { createCipheriv, createDecipheriv, randomBytes } from 'node:crypto'
-import { describe, test } from 'vitest'
+import { existsSync } from 'node:fs'
+import { afterAll, beforeAll, describe, test, vi } from 'vitest'
 import {
   CacheDatastore,
   ChecksumDatastore,
   ExpiringDatastore,
   MeasureDatastore,
+  MirrorDatastore,
   MountDatastore,
   NamespaceDatastore,
   ReadOnlyDatastore,
+  RetryDatastore,
   TransformingDatastore,
   WrappingDatastore,
 } from 'cairnstore'
+import { JournalDatastore } from 'cairnstore/journal'
 import { FaultyDatastore, testConformance } from 'cairnstore/testing'
 
 const SECRET = randomBytes(32)
@@ -57,22 +61,27 @@ const WRAPPERS = {
   checksum: (child) => new ChecksumDatastore(child),
   cache: (child) => new CacheDatastore(child, { maxBytes: 20_000 }),
   expiring: (child) => new ExpiringDatastore(child),
+  mirror: (child, another) => new MirrorDatastore([child, another()]),
+  retry: (child) => new RetryDatastore(child),
+  journal: (child) => new JournalDatastore(child),
   faulty: (child) => new FaultyDatastore(child),
 }
 
-/** Runs the suite on a back end, bare at full size and then under each wrapper, each with a seed of its own. */
-export function testMatrix(create, { scale = 0.1, without = [] } = {}) {
-  describe('bare', () => testConformance(test, { create }))
-  Object.entries(WRAPPERS).forEach(([name, wrap], index) => {
-    if (without.includes(name)) return
-    describe(`under ${name}`, () =>
-      testConformance(test, {
-        create,
-        wrap: (child, place) => wrap(child, () => create(place)),
-        scale,
-        seed: index + 2,
-      }))
+/** Runs the suite on a back end, bare and then, smaller, under each wrapper with a seed of its own. */
+export function testMatrix(create, { scale = 1, without = [] } = {}) {
+  describe('bare', () => testConformance(test, { create, scale }))
+
+  describe('under', () => {
+    // Making and syncing thousands of small stores would take most of the time, and the bare run covers the disk.
+    beforeAll(() => void (existsSync('/dev/shm') && vi.stubEnv('TMPDIR', '/dev/shm')))
+    afterAll(() => void vi.unstubAllEnvs())
+
+    const wrapped = { create, scale: scale / 10 }
+    Object.entries(WRAPPERS).forEach(([name, wrapper], index) => {
+      const wrap = (child, place) => wrapper(child, () => create(place))
+      if (!without.includes(name)) describe(name, () => testConformance(test, { ...wrapped, wrap, seed: index + 2 }))
+    })
+    describe('read-only', () =>
+      testConformance(test, { ...wrapped, wrap: (child) => new ReadOnlyDatastore(child), readOnly: true }))
   })
-  describe('under read-only', () =>
-    testConformance(test, { create, wrap: (child) => new ReadOnlyDatastore(child), readOnly: true, scale }))
 }

@@ -1,4 +1,4 @@
 import { MemoryDatastore } from 'cairnstore/level'
 import { testMatrix } from './matrix.js'
 
-testMatrix(() => new MemoryDatastore(), { scale: 0.5 })
+testMatrix(() => new MemoryDatastore(), { scale: 2 })

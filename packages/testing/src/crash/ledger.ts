@@ -26,8 +26,16 @@ export class Ledger {
     this.acknowledged++
   }
 
-  /** How the contents break the store's promises. What they show of doubtful writes is certain from now on. */
+  /** Judges the contents of a store that has recovered. What they show of doubtful writes is certain from now on. */
   settle(contents: Contents): string[] {
+    const problems = this.judge(contents)
+    this.#certain = new Map(contents)
+    this.#doubtful = []
+    return problems
+  }
+
+  /** How the contents break the store's promises. */
+  judge(contents: Contents): string[] {
     const found = new Map(contents)
     const problems = found.size < contents.length ? ['A key is listed twice.'] : []
     const live = (write: Write): Write['versions'] =>
@@ -56,8 +64,6 @@ export class Ledger {
         )
       }
     })
-    this.#certain = found
-    this.#doubtful = []
     return problems
   }
 }

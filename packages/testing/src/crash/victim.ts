@@ -74,8 +74,8 @@ async function run({ subject, store }: { subject: CrashSubject; store: Datastore
   )
   tell({ kind: 'ready', phases: ['writes', 'open', ...jobs, ...(subject.damage ? (['repair'] as const) : [])] })
   await during('open', () => store.open())
-  await verify(store)
   if (damaged) await during('repair', () => scrub(store))
+  await verify(store)
 
   while (phase !== undefined) {
     await during('writes', () => write(store, (done) => done < WRITES_PER_LANE))
@@ -91,7 +91,7 @@ async function run({ subject, store }: { subject: CrashSubject; store: Datastore
       await during(phase, () => besideWrites(store, JOBS[phase]))
     }
   }
-  for (const job of [check, scrub, gc]) await job(store)
+  for (const job of [scrub, check, gc]) await job(store)
   await verify(store)
   await store.close()
 }

@@ -1,0 +1,110 @@
+// Kills, full disks and damaged files, on the built package. docs/testing.md says what each part proves.
+
+import { execFile } from 'node:child_process'
+import { mkdtemp, rm } from 'node:fs/promises'
+import { availableParallelism, tmpdir } from 'node:os'
+import { join } from 'node:path'
+import { fileURLToPath } from 'node:url'
+import { promisify } from 'node:util'
+import { Argument, Command, InvalidArgumentError, Option } from 'commander'
+import pLimit from 'p-limit'
+import { DISK_BYTES } from './full-disk.js'
+
+/** For each part and stack: how many tasks, and how many trials in each. A short run has one task of `short` trials. */
+const PLAN = {
+  kills: {
+    each: 25,
+    short: 6,
+    tasks: { level: 16, flatfs: 10, 'level+flatfs': 5, 'flatfs+level': 4, 'level+level': 5 },
+  },
+  faults: { each: 50, short: 25, tasks: { level: 20, 'level+flatfs': 7, 'flatfs+level': 7, 'level+level': 6 } },
+  'full-disk': {
+    each: 5,
+    short: 3,
+    tasks: { level: 7, flatfs: 5, 'level+flatfs': 3, 'flatfs+level': 2, 'level+level': 3 },
+  },
+}
+const TASK = fileURLToPath(new URL('task.js', import.meta.url))
+const TASK_TIMEOUT_MS = 600_000
+/** The mounts are seen by the task alone, and end with it. */
+const MOUNT_AND_RUN = `
+  for disk in "$0/disk-0" "$0/disk-1"; do
+    mkdir "$disk" && mount -t tmpfs -o size=${DISK_BYTES} tmpfs "$disk" || exit
+  done
+  exec "$@"`
+
+const command = new Command('torture')
+  .addArgument(new Argument('[parts...]', 'default: all').choices(Object.keys(PLAN)))
+  .option('--short', 'a few trials of each kind')
+  .option('--seed <number>', 'the seed of the first task of each kind', wholeNumber, 1)
+  .addOption(new Option('--stack <name>', 'only this one').choices(Object.keys(PLAN.kills.tasks)))
+  .option('--tasks <number>', 'how many tasks of each kind', wholeNumber)
+  .option('--parallel <number>', 'how many tasks at once', wholeNumber, availableParallelism())
+  .parse()
+const options = command.opts()
+
+function wholeNumber(text) {
+  if (!/^[1-9]\d{0,8}$/.test(text)) throw new InvalidArgumentError('It must be a whole number, 1 or more.')
+  return Number(text)
+}
+
+function listTasks() {
+  return (command.args.length > 0 ? command.args : Object.keys(PLAN)).flatMap((part) => {
+    const { each, short, tasks } = PLAN[part]
+    return Object.entries(tasks)
+      .filter(([stack]) => stack === (options.stack ?? stack))
+      .flatMap(([stack, length]) =>
+        Array.from({ length: options.tasks ?? (options.short ? 1 : length) }, (_, index) => ({
+          part,
+          stack,
+          seed: options.seed + index,
+          count: options.short ? short : each,
+        })),
+      )
+  })
+}
+
+/** The task's results. If its process fails, so does the task. */
+async function runTask(task) {
+  const location = await mkdtemp(join(tmpdir(), 'cairnstore-torture-'))
+  const node = [process.execPath, TASK, JSON.stringify({ ...task, location })]
+  const asRoot = process.getuid?.() === 0 ? [] : ['--map-root-user']
+  const inNamespace = ['unshare', '--mount', ...asRoot, 'sh', '-c', MOUNT_AND_RUN, location, ...node]
+  const [program, ...rest] = task.part === 'full-disk' ? inNamespace : node
+  const limits = { timeout: TASK_TIMEOUT_MS, killSignal: 'SIGKILL', maxBuffer: 64 << 20 }
+  const ended = await promisify(execFile)(program, rest, limits).catch((error) => error)
+  await rm(location, { recursive: true, force: true })
+
+  const results = ended.stdout
+    .split('\n')
+    .slice(0, -1)
+    .map((line) => JSON.parse(line))
+  if (!(ended instanceof Error)) return results
+  const hint = task.part === 'full-disk' ? '\nThis part needs Linux, and leave to mount a tmpfs under unshare.' : ''
+  return [...results, { failure: `The process ended with ${ended.signal ?? ended.code}.\n${ended.stderr}${hint}` }]
+}
+
+const tasks = listTasks()
+if (tasks.length === 0) command.error(`These parts do not run on ${options.stack}.`)
+
+const counts = new Map()
+const totals = { passed: 0, failed: 0 }
+const start = performance.now()
+let finished = 0
+await pLimit(options.parallel).map(tasks, async (task) => {
+  const { part, stack, seed } = task
+  for (const { outcome = 'FAILED', times = 1, failure } of await runTask(task)) {
+    const row = `${part.padEnd(11)}${stack.padEnd(14)}${outcome.padEnd(42)}`
+    counts.set(row, (counts.get(row) ?? 0) + times)
+    totals[failure ? 'failed' : 'passed'] += times
+    if (!failure) continue
+    console.log(`FAILED: node test/torture/main.js ${part} --stack ${stack} --seed ${seed} --tasks 1\n${failure}\n`)
+  }
+  if (++finished % 10 === 0) console.error(`${finished} of ${tasks.length} tasks done`)
+})
+
+console.log(`${'part'.padEnd(11)}${'stack'.padEnd(14)}${'outcome'.padEnd(42)}count`)
+for (const row of [...counts.keys()].sort()) console.log(row + String(counts.get(row)).padStart(5))
+console.log(`\nSeed ${options.seed}, ${Math.round((performance.now() - start) / 1000)} s`)
+console.log(`${totals.passed} passed, ${totals.failed} failed`)
+process.exitCode = totals.failed > 0 ? 1 : 0

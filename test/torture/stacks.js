@@ -1,0 +1,29 @@
+import { join } from 'node:path'
+import { ChecksumDatastore, MirrorDatastore } from 'cairnstore'
+import { FlatfsDatastore } from 'cairnstore/flatfs'
+import { LevelDatastore } from 'cairnstore/level'
+
+const BACK_ENDS = { level: LevelDatastore, flatfs: FlatfsDatastore }
+
+/** A stack's name lists its back ends: `level` is a bare one, `level+flatfs` a mirror of checksummed ones. */
+export function sidesOf(name, location) {
+  return name.split('+').map((type, index) => ({ type, folder: join(location, `disk-${index}`, type) }))
+}
+
+export function isMirror(name) {
+  return name.includes('+')
+}
+
+export function createSide({ type, folder }) {
+  return new ChecksumDatastore(new BACK_ENDS[type](folder))
+}
+
+export function createStack(name, location) {
+  const sides = sidesOf(name, location)
+  return isMirror(name) ? new MirrorDatastore(sides.map(createSide)) : new BACK_ENDS[name](sides[0].folder)
+}
+
+/** What a mirror keeps on each side. */
+export function isRecord(key) {
+  return key.startsWith('/.cairnstore/')
+}

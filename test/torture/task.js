@@ -1,0 +1,14 @@
+// One share of the run, in a process of its own: damage can make LevelDB abort. It prints a line of JSON for each result.
+
+import { inspect } from 'node:util'
+
+const MODULES = { kills: './kills.js', 'full-disk': './full-disk.js', faults: './single-faults.js' }
+
+const task = JSON.parse(process.argv[2])
+const tally = {
+  pass: (outcome, times = 1) => console.log(JSON.stringify({ outcome, times })),
+  fail: (error) => console.log(JSON.stringify({ failure: inspect(error, { depth: 3 }) })),
+}
+
+const { run } = await import(MODULES[task.part])
+await run(task, tally).catch(tally.fail)

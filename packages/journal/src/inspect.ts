@@ -14,10 +14,12 @@ import { type Header, NONE, type State, damaged, newState, randomId } from './st
  */
 export async function inspect(ledger: Ledger, deep: boolean, options: JobOptions): Promise<JobResult> {
   const log = new Log(ledger.child, options)
-  let state = ledger.state
+  let { state } = ledger
+  const { rollbacks } = ledger
   try {
     await ledger.turn(options, async () => checkHead((state = await ledger.refresh(options)), log))
     await (deep ? readRecords(log, state, options) : countRecords(ledger, state, options))
+    if (deep) await checkMarks(ledger, log, state, rollbacks, options)
     return {}
   } catch (error) {
     if (!(error instanceof CorruptError)) throw error
@@ -100,6 +102,22 @@ async function readRecords(log: Log, { floor, head }: State, options: JobOptions
       }
     }
     options.onProgress?.({ done: record.header.position - floor.position, total: head.position - floor.position })
+  }
+}
+
+async function checkMarks(
+  ledger: Ledger,
+  log: Log,
+  { floor, head }: State,
+  rollbacks: number,
+  options: CallOptions,
+): Promise<void> {
+  for await (const { header } of log.standing(floor.position, head.position)) {
+    if (header.kind !== 'commit') continue
+    await ledger.turn(options, async () => {
+      // A rollback since the job began takes marks away, and rightly.
+      if (ledger.rollbacks === rollbacks) await checkMark(log, header)
+    })
   }
 }
 

@@ -38,6 +38,8 @@ export class Ledger {
   readonly readers = new Set<Reader>()
   /** How many turns were asked for so far. */
   turns = 0
+  /** How many rollbacks were begun so far. */
+  rollbacks = 0
   /** A rollback failed part of the way, so the data must not be read until it is finished. */
   torn = false
 

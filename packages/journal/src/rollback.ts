@@ -3,7 +3,7 @@ import type { Ledger } from './ledger.js'
 import { Log } from './log.js'
 import { MARK_PREFIX, numberedKey } from './record-keys.js'
 import { encodeRecord } from './records.js'
-import type { State } from './state.js'
+import { type State, damaged } from './state.js'
 import { type UndoStep, undoSteps } from './undo.js'
 
 /** Options of `rollbackTo`. Once a rollback has begun to write, an abort only stops the waiting for it. */
@@ -27,7 +27,10 @@ export async function rollBack(ledger: Ledger, watermark: number, options: Rollb
     )
   }
   if (watermark >= state.head.watermark) return
-  const backTo = await new Log(ledger.child, options).endOf(watermark, state)
+  const log = new Log(ledger.child, options)
+  const backTo = await log.endOf(watermark, state)
+  const reached = (await log.header(backTo, state)).watermark
+  if (reached > watermark) throw damaged(numberedKey(MARK_PREFIX, reached), 'is missing')
   options.signal?.throwIfAborted()
   await carryOut(ledger, { watermark, backTo }, { ...options, signal: undefined })
 }
@@ -48,6 +51,7 @@ async function carryOut(ledger: Ledger, plan: Plan, { onProgress, sync, ...optio
   const untold = { watermark: Math.min(watermark, state.untold?.watermark ?? watermark), position: header.position }
   const finished: State = { ...state, head: header, rollback: undefined, untold }
 
+  ledger.rollbacks++
   try {
     for await (const step of undoSteps(log, { from, backTo }, STEP_BYTES)) {
       // A rollback of one step is one atomic batch, and never leaves a plan behind.

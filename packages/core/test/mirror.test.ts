@@ -6,6 +6,7 @@ import {
   MirrorDatastore,
   MountDatastore,
   ReadOnlyDatastore,
+  WrappingDatastore,
   check,
   diskUsage,
   exclusive,
@@ -328,6 +329,28 @@ describe('damage', () => {
     expect((await scrub(mirror)).findings).toEqual([])
   })
 
+  test('a scan changes sides for as long as one can list further', async () => {
+    class Unlistable extends WrappingDatastore {
+      broken = []
+      async *scan(range, options) {
+        for await (const chunk of super.scan(range, options)) {
+          for (const entry of chunk) {
+            if (this.broken.includes(entry.key)) throw new CorruptError('cannot list')
+            yield [entry]
+          }
+        }
+      }
+    }
+    const sides = [0, 1].map(() => new Unlistable(new MemoryDatastore()))
+    const mirror = new MirrorDatastore(sides)
+    await mirror.batch(puts(numbered(10)))
+    sides[0].broken = ['/k/1001', '/k/1005']
+    sides[1].broken = ['/k/1003', '/k/1007']
+    expect(await contents(mirror)).toEqual(numbered(10))
+    sides[1].broken.push('/k/1005')
+    await expect(contents(mirror)).rejects.toThrow('cannot list')
+  })
+
   test.each([0, 1])('a key that side %i lost without an error is put back, not deleted from the other', async (bad) => {
     const { mirror, raw, held } = await rig()
     await mirror.batch(puts({ '/a': '1', '/b': '2' }))
@@ -478,6 +501,17 @@ describe('in a stack', () => {
     await scrub(outer)
     await reopen(outer)
     expect([states(outer), await inner.held(0)]).toEqual([BOTH, { '/a': '1', '/b': '2' }])
+  })
+
+  test('a mirror that has lost a side for good still serves as a side', async () => {
+    const inner = await rig()
+    const outer = new MirrorDatastore([inner.mirror, new MemoryDatastore()])
+    await outer.put('/a', bytes('1'))
+    inner.disks[0].openError = new Error('unplugged')
+    await reopen(outer)
+    await expect(scrub(outer)).rejects.toThrow(/unplugged/)
+    await outer.put('/a', bytes('2'))
+    expect([states(outer), await inner.held(1)]).toEqual([['damaged', 'current'], { '/a': '2' }])
   })
 
   test('the records of a journal above are healed like data', async () => {

@@ -108,8 +108,12 @@ export class Healing {
     )
     for (const [side, made] of repairs) {
       const repaired = !dryRun && !failures.has(side)
-      if (failures.has(side)) this.unfinished.set(side, `It failed a write. ${messageOf(failures.get(side))}`)
-      if (failures.has(side) && side.following) this.#sides.drop(side, this.unfinished.get(side) ?? '')
+      if (failures.has(side)) {
+        const reason = `It failed a write. ${messageOf(failures.get(side))}`
+        this.unfinished.set(side, reason)
+        if (side.following) this.#sides.drop(side, reason)
+        else side.damage ??= reason
+      }
       this.copied.set(side, (this.copied.get(side) ?? 0) + made.length)
       for (const { copy, problem } of made) {
         if (problem === undefined) continue

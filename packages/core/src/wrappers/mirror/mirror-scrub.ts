@@ -132,15 +132,15 @@ export class MirrorScrub {
         await this.#open(side)
         await this.#examine(side, this.#lossless)
       }
+      if (this.#examined.get(side)?.unsound.length) {
+        await this.#examine(side, { ...options, salvage: true })
+        // The damage may have hidden a record by which this side is the newer one.
+        await this.#checkBelongs(side, true)
+      }
       // From here on it is neither what it was nor what it will be, and must never be opened alone.
-      const markRebuilding = (): Promise<void> => side.writeRecord(NOWHERE, [], true, options)
       side.doubts = []
       side.lost = new Set()
-      if (this.#examined.get(side)?.unsound.length) {
-        await markRebuilding().catch(ignore)
-        await this.#examine(side, { ...options, salvage: true })
-      }
-      await markRebuilding()
+      await side.writeRecord(NOWHERE, [], true, options)
       side.following = true
     } catch (error) {
       options.signal?.throwIfAborted()

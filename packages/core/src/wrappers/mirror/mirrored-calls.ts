@@ -40,7 +40,7 @@ export class MirroredCalls implements Driver {
   readonly #sides: Sides
   readonly #reads: Reads
   /** The writes that were under way when the mirror was last open, until they are finished. */
-  #unfinished: readonly Intent[] = []
+  #unfinished: Intent[] = []
   #finishing: Promise<void> | undefined
   /** Something has been written since `open`, which for a dry run writes nothing. */
   #started = false
@@ -51,8 +51,9 @@ export class MirroredCalls implements Driver {
     this.#reads = new Reads(mirror, sides)
   }
 
-  opened(unfinished: readonly Intent[]): void {
+  opened(unfinished: Intent[]): void {
     this.#unfinished = unfinished
+    if (unfinished.length > 0) this.#sides.intents.add(unfinished)
     this.#started = false
   }
 
@@ -160,6 +161,7 @@ export class MirroredCalls implements Driver {
     if (this.#unfinished.length === 0) return
     return (this.#finishing ??= finishWrites(this.#sides, this.#unfinished, ownOptions(options))
       .then(() => {
+        this.#sides.intents.delete(this.#unfinished)
         this.#unfinished = []
       })
       .finally(() => {

@@ -3,7 +3,6 @@ import { rangeAfter } from '../../datastore/ranges.js'
 import { CorruptError, messageOf, quote } from '../../errors.js'
 import { capturedBy, markHonoured } from '../../snapshots/instant.js'
 import { differences } from './differences.js'
-import { KEYS_PER_READ } from './settle.js'
 import { type Side, isFault } from './side.js'
 import type { Sides } from './sides.js'
 
@@ -87,20 +86,28 @@ export class Reads {
   async *#scanKeyByKey(range: Range, options: ReadOptions): AsyncGenerator<Entry[], void> {
     const sources = this.#sources(options)
     const sides = sources.map(({ side }) => side)
-    for await (const { keys, failed } of differences(this.#sides, sides, options, { ...range, keysOnly: true })) {
-      for (const [side, error] of failed) this.#note(side, error, options)
-      const [error] = failed.values()
-      if (error && !sources.some(({ side, sure }) => sure && !failed.has(side))) throw error
-      for (let start = 0; start < keys.length; start += KEYS_PER_READ) {
-        const entries: Entry[] = []
-        for (const key of keys.slice(start, start + KEYS_PER_READ)) {
-          const value = range.keysOnly
-            ? (await this.has(key, options)) && new Uint8Array(0)
-            : await this.get(key, options)
-          if (value) entries.push({ key, value })
-        }
-        yield entries
+    for (let rest = range, again = true; again;) {
+      const start = rest
+      again = false
+      for await (const { keys, failed } of differences(this.#sides, sides, options, { ...start, keysOnly: true })) {
+        for (const [side, error] of failed) this.#note(side, error, options)
+        const [error] = failed.values()
+        again = error !== undefined && !sources.some(({ side, sure }) => sure && !failed.has(side))
+        // What only an unsure side lists may have gaps.
+        if (error && again && !sources.every(({ sure }) => sure)) throw error
+        yield* this.#entriesOf(keys, range.keysOnly === true, options)
+        const last = keys.at(-1)
+        if (last !== undefined) rest = rangeAfter(rest, last)
+        // Every listing broke off. If one got further, the others may be past their damage by now.
+        if (error && again && rest === start) throw error
       }
+    }
+  }
+
+  async *#entriesOf(keys: string[], keysOnly: boolean, options: ReadOptions): AsyncGenerator<Entry[], void> {
+    for (const key of keys) {
+      const value = keysOnly ? (await this.has(key, options)) && new Uint8Array(0) : await this.get(key, options)
+      if (value) yield [{ key, value }]
     }
   }
 

@@ -11,8 +11,8 @@ import { folderWithSpec } from '../../config/test/specs.js'
 const main = fileURLToPath(new URL('../dist/main.js', import.meta.url))
 
 /** Starts the built command. `shows` waits for a pattern in its output. */
-export function start(args, { env = {}, cwd = undefined, nodeOptions = [] } = {}) {
-  const child = spawn(process.execPath, [...nodeOptions, main, ...args], { cwd, env: { ...process.env, ...env } })
+export function start(args, { env = {}, cwd = undefined } = {}) {
+  const child = spawn(process.execPath, [main, ...args], { cwd, env: { ...process.env, ...env } })
   onTestFinished(() => void child.kill('SIGKILL'))
   const chunks = []
   let stderr = ''

@@ -2,7 +2,7 @@ import { once } from 'node:events'
 import { existsSync } from 'node:fs'
 import { join } from 'node:path'
 import { openStore } from 'cairnstore/config'
-import { expect, test } from 'vitest'
+import { expect, onTestFinished, test } from 'vitest'
 import { fingerprint, tempFolder } from '../../../test/support/folders.js'
 import { folderWithSpec, level, wrap } from '../../config/test/specs.js'
 import { cairnstore, contentsOf, folderWith, ok, start, storeWith } from './command.js'
@@ -36,7 +36,8 @@ test('help is success when asked for, and wrong usage when no verb is given', as
 
 test('a store in use is a failure, in one line', async () => {
   const repo = await storeWith()
-  await using _held = await openStore(repo)
+  const held = await openStore(repo)
+  onTestFinished(() => held.close())
   expect(await cairnstore('ls', repo)).toMatchObject({ status: 1, stderr: expect.stringMatching(/^cairnstore: .*\n$/) })
 })
 

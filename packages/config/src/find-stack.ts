@@ -1,7 +1,7 @@
-import { realpath } from 'node:fs/promises'
-import { dirname, join } from 'node:path'
+import { join } from 'node:path'
 import { type Datastore, InvalidArgumentError } from '#core'
-import { SPEC_NAME, isKuboRepo, kindOfFolder } from './folders.js'
+import { SPEC_NAME, kindOfFolder } from './folders.js'
+import { keepKuboOut } from './kubo/keep-kubo-out.js'
 import { buildOwnSpec } from './spec/own-spec.js'
 import { SpecFile } from './spec/spec-file.js'
 import type { Stack } from './spec/stack-builder.js'
@@ -30,13 +30,6 @@ export async function findStack(directory: string, types?: Readonly<Record<strin
   }
 }
 
-/** A back end on its own. If it is a part of a Kubo repo, Kubo must be kept out all the same. */
-async function bare(directory: string, backEnd: Datastore): Promise<Stack> {
-  const paths = new Map([[backEnd, directory]])
-  for (const parent of [dirname(directory), dirname(await realpath(directory))]) {
-    if (!(await isKuboRepo(parent))) continue
-    const { KuboLockDatastore } = await import('./kubo/kubo-lock-datastore.js')
-    return { store: new KuboLockDatastore(backEnd, parent), paths }
-  }
-  return { store: backEnd, paths }
+function bare(directory: string, backEnd: Datastore): Promise<Stack> {
+  return keepKuboOut({ store: backEnd, paths: new Map([[backEnd, directory]]) })
 }

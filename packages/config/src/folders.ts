@@ -19,6 +19,9 @@ export async function kindOfFolder(directory: string): Promise<FolderKind> {
     throw new InvalidArgumentError(`${directory} is not a folder. Name the folder that holds the store.`, { cause })
   }
   if (names.includes(SPEC_NAME)) return 'spec'
+  // Else `init` would write its default spec beside the one that was meant.
+  const misnamed = names.find((name) => /^cairnstore\.json(c|5|\.json|\.txt)?$/i.test(name))
+  if (misnamed) throw new InvalidArgumentError(`${join(directory, misnamed)} is not read. Rename it to ${SPEC_NAME}.`)
   if (await isKuboRepo(directory)) return 'kubo'
   if (names.includes('SHARDING')) return 'flatfs'
   return names.some((name) => /^(CURRENT|MANIFEST-\d+|\d{6,}\.ldb)$/.test(name)) ? 'level' : 'other'

@@ -28,6 +28,13 @@ describe('initStore', () => {
     expect(readdirSync(folder).sort()).toEqual(['cairnstore.json', 'data'])
   })
 
+  test.each(['cairnstore.json.txt', 'Cairnstore.JSON', 'cairnstore.jsonc'])('writes no spec beside %s', async (name) => {
+    const folder = tempFolder()
+    writeFileSync(join(folder, name), '{}')
+    await expect(initStore(folder)).rejects.toMatchObject(invalid('Rename it to cairnstore.json'))
+    expect(readdirSync(folder)).toEqual([name])
+  })
+
   test("leaves no spec when the data folder is someone else's", async () => {
     const folder = tempFolder()
     mkdirSync(join(folder, 'data'))
@@ -112,9 +119,11 @@ describe('a folder laid out as a Kubo repo', () => {
   test('is locked whole, also when only a part is opened, and again after a reopen', async () => {
     const folder = await kuboRepo(mount({ '/': wrap('log', wrap('measure', levelds, { prefix: 'x' })) }))
     const inUse = { code: 'ERR_LOCKED', message: expect.stringContaining('repo.lock') }
-    const part = await openStore(join(folder, 'datastore'))
-    await expect(openStore(folder)).rejects.toMatchObject(inUse)
-    await part.close()
+    for (const way of [join(folder, 'datastore'), folderWithSpec(level(join(folder, 'datastore')))]) {
+      const part = await openStore(way)
+      await expect(openStore(folder)).rejects.toMatchObject(inUse)
+      await part.close()
+    }
 
     const store = await openStore(folder)
     expect(backEnds(store)).toEqual(['kubo > content-addressed > mount[/] > measure > level'])

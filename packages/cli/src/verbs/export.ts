@@ -1,6 +1,6 @@
 import { mkdir, stat } from 'node:fs/promises'
 import { CorruptError, type Datastore, InvalidArgumentError } from '#core'
-import { normalizePrefix } from '#core/internal'
+import { boundsOfPrefix, normalizePrefix } from '#core/internal'
 import { hasCode } from '#disk'
 import { FAILURE } from '../exit-status.js'
 import { ExportFolder } from '../files/export-folder.js'
@@ -66,8 +66,9 @@ async function writeAll(
   }
 
   let total = 0
-  for await (const _key of store.queryKeys({ prefix, ordered: false }, options)) {
-    run.progress.show({ label: 'count', done: ++total })
+  for await (const chunk of store.scan({ ...boundsOfPrefix(prefix), keysOnly: true, ordered: false }, options)) {
+    total += chunk.length
+    run.progress.show({ label: 'count', done: total })
   }
   const keys = markParents(store.queryKeys({ prefix }, options), (key) => whyNoFile(partsOf(key)) === undefined)
   for await (const { key, isParent } of keys) {

@@ -1,5 +1,6 @@
 import { UnsupportedError } from '#core'
 import { quote } from '#core/internal'
+import { keepKuboOut } from '../kubo/keep-kubo-out.js'
 import { BACK_ENDS } from '../types/back-ends.js'
 import { SERVERS } from '../types/servers.js'
 import { WRAPPERS } from '../types/wrappers.js'
@@ -43,5 +44,5 @@ export async function buildOwnSpec(
     unknownType: (fields, type) =>
       fields.refuse('type', `is ${quote(type)}, which is unknown. The types are ${[...types.keys()].join(', ')}.`),
   })
-  return { store: await builder.build(root), paths: builder.paths }
+  return keepKuboOut({ store: await builder.build(root), paths: builder.paths })
 }

@@ -28,12 +28,15 @@ describe('initStore', () => {
     expect(readdirSync(folder).sort()).toEqual(['cairnstore.json', 'data'])
   })
 
-  test.each(['cairnstore.json.txt', 'Cairnstore.JSON', 'cairnstore.jsonc'])('writes no spec beside %s', async (name) => {
-    const folder = tempFolder()
-    writeFileSync(join(folder, name), '{}')
-    await expect(initStore(folder)).rejects.toMatchObject(invalid('Rename it to cairnstore.json'))
-    expect(readdirSync(folder)).toEqual([name])
-  })
+  test.each(['cairnstore.json.txt', 'Cairnstore.JSON', 'cairnstore.jsonc'])(
+    'writes no spec beside %s',
+    async (name) => {
+      const folder = tempFolder()
+      writeFileSync(join(folder, name), '{}')
+      await expect(initStore(folder)).rejects.toMatchObject(invalid('Rename it to cairnstore.json'))
+      expect(readdirSync(folder)).toEqual([name])
+    },
+  )
 
   test("leaves no spec when the data folder is someone else's", async () => {
     const folder = tempFolder()

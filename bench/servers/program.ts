@@ -6,6 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 export const LOOPBACK = '127.0.0.1'
 
 const START_TIMEOUT_MS = 100_000
+const STOP_TIMEOUT_MS = 15_000
 const LOG_TAIL = 4000
 
 /** Loopback ports that were free a moment ago. */
@@ -20,6 +21,7 @@ export async function freePorts(count: number): Promise<number[]> {
 /** A program from PATH, which ends with this process at the latest. */
 export class Program {
   readonly #name: string
+  readonly #halt: NodeJS.Signals
   readonly #child: ChildProcess
   readonly #ended: Promise<void>
   #running = true
@@ -28,6 +30,7 @@ export class Program {
   /** @param halt - The signal that ends it, and what it started, at once. */
   constructor(name: string, args: string[], options: SpawnOptions, halt: NodeJS.Signals) {
     this.#name = name
+    this.#halt = halt
     const child = (this.#child = spawn(name, args, { ...options, stdio: ['ignore', 'pipe', 'pipe'] }))
     const record = (text: unknown): void => void (this.#log = (this.#log + String(text)).slice(-LOG_TAIL))
     const onExit = (): void => void child.kill(halt)
@@ -62,8 +65,11 @@ export class Program {
     }
   }
 
-  stop(signal: NodeJS.Signals): Promise<void> {
+  /** As a service manager does, it halts a program that takes too long over it. */
+  async stop(signal: NodeJS.Signals): Promise<void> {
     this.#child.kill(signal)
-    return this.#ended
+    const timer = setTimeout(() => this.#child.kill(this.#halt), STOP_TIMEOUT_MS)
+    await this.#ended
+    clearTimeout(timer)
   }
 }

@@ -1,8 +1,8 @@
 import { CorruptError, DatastoreError, IOError } from '#core'
 import { messageOf } from '#core/internal'
 
-/** Lost connections, lost races, too many clients, too little memory, lock timeouts and shutdowns. */
-const TRANSIENT_STATES = /^(08...|40...|53[23]00|55P03|57P0[1235])$/
+/** Lost connections, discarded statements, lost races, too many clients, too little memory, lock timeouts and shutdowns. */
+const TRANSIENT_STATES = /^(08...|26000|40...|53[23]00|55P03|57P0[1235])$/
 const CORRUPT_STATES = /^XX00[12]$/
 /** What the network gives, as against a bad certificate or a missing password. */
 const NETWORK_CODES = /^E(CONN[A-Z]+|PIPE|TIMEDOUT|(HOST|NET)(UNREACH|DOWN)|AI_AGAIN|NOTFOUND|NOENT|ADDRNOTAVAIL)$/

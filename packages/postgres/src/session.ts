@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto'
+import type { Socket } from 'node:net'
 import pLimit from 'p-limit'
 import type { Client } from 'pg'
 import { ignore } from '#core/internal'
@@ -26,23 +27,29 @@ export function lockNumber(...name: string[]): string {
 export class Session {
   /** The connection broke, or was closed. */
   ended = false
-  readonly #client: Client
+  readonly #client: Client & Pick<Socket, 'ref' | 'unref'>
   readonly #where: string
   readonly #inTurn = pLimit(1)
   #closing: Promise<void> | undefined
 
   constructor(client: Client, where: string) {
-    this.#client = client
+    this.#client = client as Client & Socket
     this.#where = where
     client.on('error', () => void this.close())
   }
 
+  /** Between two round trips, the connection does not keep the process alive. */
   readonly run: Run = (steps, answer = steps.length - 1) =>
-    this.#inTurn(() => {
+    this.#inTurn(async () => {
       const sent = !this.ended
-      return roundTrip(this.#client, steps, answer).catch((error: unknown) => {
+      this.#client.ref()
+      try {
+        return await roundTrip(this.#client, steps, answer)
+      } catch (error) {
         throw translate(error, this.#where, sent)
-      })
+      } finally {
+        if (!this.ended) this.#client.unref()
+      }
     })
 
   /** Waiting for a lock on the server would hold a snapshot, and so keep VACUUM from its work. */
@@ -51,18 +58,9 @@ export class Session {
     return row?.[0] === 't'
   }
 
-  /** Lets the process end though this connection is open. */
-  unref(): void {
-    ;(this.#client as Client & { unref?(): void }).unref?.()
-  }
-
-  ref(): void {
-    ;(this.#client as Client & { ref?(): void }).ref?.()
-  }
-
   close(): Promise<void> {
     this.ended = true
-    this.ref()
+    this.#client.ref()
     return (this.#closing ??= this.#client.end().catch(ignore))
   }
 }

@@ -32,15 +32,12 @@ export class SoleWriters {
     if (held?.session.ended) await this.#release(key)
     else if (held && held.writer !== writer) throw this.#refusal()
     const session = this.#held.get(key)?.session ?? (await this.#reserve(key, writer))
-    session.ref()
     try {
       await write(session.run)
     } catch (error) {
       // Any other failure may leave the connection inside a transaction.
       if (!(error instanceof ConflictError)) await this.#release(key)
       throw error
-    } finally {
-      if (!session.ended) session.unref()
     }
   }
 

@@ -104,9 +104,11 @@ class Lease {
   async release(): Promise<void> {
     if (this.#writes === 0) return
     const signal = AbortSignal.timeout(this.#ms)
-    // A write that was cut short may have changed the ETag.
-    const seen = await this.#read(signal)
-    if (seen?.holder === this.#holder) await this.#write(0, seen.etag, signal)
+    // A renewal that was cut short may change the ETag, even now.
+    for (let attempt = 0; attempt < 2; attempt++) {
+      const seen = await this.#read(signal)
+      if (seen?.holder !== this.#holder || (await this.#write(0, seen.etag, signal)) !== undefined) return
+    }
   }
 
   /** Takes or renews the lease, if its object is still the one with this ETag. */

@@ -5,6 +5,9 @@ import { statusOf } from './bucket.js'
 import type { Objects } from './objects.js'
 import { listKeys, takeChunk } from './scan.js'
 
+const READ_ATTEMPTS = 3
+const THROTTLED = [429, 503]
+
 /** Runs a step while the store's own calls wait. */
 export type Quietly = <T>(step: () => Promise<T>) => Promise<T>
 
@@ -50,14 +53,17 @@ async function faultOf(
   key: string,
   signal: AbortSignal | undefined,
 ): Promise<keyof typeof MESSAGES | undefined> {
-  try {
-    await objects.get(key, signal)
-    return undefined
-  } catch (error) {
-    if (error instanceof CorruptError) return 'damaged'
-    // This is how a server answers whose own checksum fails. It must not keep the other objects from being read.
-    if (error instanceof IOError && statusOf(error) === 500) return 'unreadable'
-    throw error
+  for (let attempt = 1; ; attempt++) {
+    try {
+      await objects.get(key, signal)
+      return undefined
+    } catch (error) {
+      if (error instanceof CorruptError) return 'damaged'
+      if (!(error instanceof IOError) || THROTTLED.includes(statusOf(error) ?? 0)) throw error
+      // A server whose own checksum fails answers 500, or cuts the body short. One that is down fails here too.
+      if (!(await objects.has(key, signal))) return undefined
+      if (attempt === READ_ATTEMPTS) return 'unreadable'
+    }
   }
 }
 

@@ -28,7 +28,8 @@ function newClient() {
   return client
 }
 
-const upload = (Key, body, Metadata?) => newClient().putObject({ Bucket: server.bucket, Key, Body: bytes(body), Metadata })
+const upload = (Key, body, Metadata?) =>
+  newClient().putObject({ Bucket: server.bucket, Key, Body: bytes(body), Metadata })
 const download = async (Key) => (await newClient().getObject({ Bucket: server.bucket, Key })).Body.transformToString()
 const list = async (Prefix) => (await newClient().listObjectsV2({ Bucket: server.bucket, Prefix })).Contents ?? []
 

@@ -95,6 +95,13 @@ describe('a flipped byte in a table', () => {
     await failure(scrub(store))
     await failure(check(store))
     await expect(store.get(keyOf(1))).rejects.toMatchObject(CORRUPT)
+    for (const [reverse, before] of [
+      [false, 1],
+      [true, 48],
+    ] as const) {
+      expect(await store.queryKeys({ reverse, limit: before }).toArray()).toHaveLength(before)
+      await expect(store.queryKeys({ reverse, limit: before + 1 }).toArray()).rejects.toMatchObject(CORRUPT)
+    }
     expect(await store.getMany([keyOf(0), keyOf(2)])).toEqual([noise(0, 5000), noise(2, 5000)])
 
     flip(table, 7500)
@@ -320,6 +327,16 @@ describe('check of an open store rewrites from memory', () => {
     await store.close()
     expect(await contents(level(store.path))).toEqual({ '/a': '1', '/b': '2' })
   })
+})
+
+test('scrub goes on to the tables once it has rewritten the manifest of an open store', async () => {
+  const store = level(tempFolder(), { verifyBytes: 0 })
+  await store.put('/a', noise('a', 5000))
+  await gc(store)
+  flip(manifest(store.path), 20)
+  flip(tables(store.path)[0], 2000)
+  await failure(scrub(store))
+  await expect(store.get('/a')).rejects.toMatchObject(CORRUPT)
 })
 
 test('a repair beside traffic loses no write and cuts no scan, but ends snapshots', async () => {

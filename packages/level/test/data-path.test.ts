@@ -1,16 +1,17 @@
 import { readdirSync } from 'node:fs'
 import { basename } from 'node:path'
-import { snapshot } from 'cairnstore'
+import { scrub, snapshot } from 'cairnstore'
 import { ClassicLevel } from 'classic-level'
 import { ChainedBatch } from 'classic-level/chained-batch.js'
-import { afterEach, describe, expect, test, vi } from 'vitest'
+import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest'
 import { bytes, contents } from '../../../test/support/values.js'
 import { copyOf, keyOf, level, log, noise } from './stores.js'
 
 /** The names of the files and folders that the store itself has synced. */
 const synced = vi.hoisted(() => [] as string[])
+const hooks = vi.hoisted(() => ({ beforeListing: undefined }))
 vi.mock('node:fs/promises', async (original) => {
-  const fs = await original<any>()
+  const fs = await original()
   const open = async (path, ...rest) => {
     const file = await fs.open(path, ...rest)
     for (const method of ['sync', 'datasync']) {
@@ -19,7 +20,11 @@ vi.mock('node:fs/promises', async (original) => {
     }
     return file
   }
-  return { ...fs, open }
+  const readdir = async (...given) => {
+    await hooks.beforeListing?.()
+    return fs.readdir(...given)
+  }
+  return { ...fs, open, readdir }
 })
 
 afterEach(() => vi.restoreAllMocks())
@@ -36,7 +41,7 @@ describe('reads', () => {
   function onEventLoop(store, cost = { ms: 0 }) {
     let now = 0
     vi.spyOn(performance, 'now').mockImplementation(() => now)
-    const real = ClassicLevel.prototype.getSync as any
+    const real = ClassicLevel.prototype.getSync
     const spy = vi.spyOn(ClassicLevel.prototype, 'getSync').mockImplementation(function (this: unknown, ...given) {
       now += cost.ms
       return real.apply(this, given)
@@ -140,4 +145,16 @@ describe('sync', () => {
     expect(log(store.path)).not.toBe(old)
     expect(synced).toEqual(expect.arrayContaining([...logs, basename(store.path)]))
   })
+})
+
+test('scrub verifies the tables, and finds nothing, when LevelDB replaces files whenever the folder is listed', async () => {
+  const store = await opened()
+  const batch = vi.spyOn(ClassicLevel.prototype, 'batch')
+  await store.put('/a', bytes('1'))
+  const db = batch.mock.contexts[0]
+  hooks.beforeListing = () => db.put('/a', '1').then(() => db.compactRange('/', '0'))
+  onTestFinished(() => void (hooks.beforeListing = undefined))
+  const onProgress = vi.fn()
+  expect((await scrub(store, { onProgress })).findings).toEqual([])
+  expect(onProgress).toHaveBeenCalled()
 })

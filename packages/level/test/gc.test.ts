@@ -70,7 +70,7 @@ async function expectAsSmallAsFresh(store, kept) {
 test('80 MB of files under three wrappers, nine in ten deleted, shrink to a fresh store while writers go on', async () => {
   const store = stack()
   const all = [...realFiles(80 * MB)]
-  const kept: any[] = all.filter((_, at) => at % 10 === 0)
+  const kept = all.filter((_, at) => at % 10 === 0)
   await putAll(store, all)
   await deleteAll(
     store,
@@ -109,7 +109,7 @@ test('100 MB that were deleted come back, in steps that are reported and between
   )
   expect(await diskUsage(store)).toBeGreaterThan(10 * MB)
 
-  const steps: any[] = []
+  const steps = []
   await gc(store, { onProgress: (step) => steps.push(step) })
   expect(steps.length).toBeGreaterThan(1)
   expect(steps.at(-1).done).toBe(steps.at(-1).total)
@@ -179,7 +179,7 @@ test.each(['scan', 'snapshot'])('no key is split between two tables while a %s i
   await pins[pin](store)
   await putAll(store, noisy(3, 2.2 * MB))
   await gc(store)
-  const { version } = (await readManifest(manifest(store.path))) as any
+  const { version } = await readManifest(manifest(store.path))
   expect(version.tables.map(({ smallest }) => userKey(smallest).toString()).sort()).toEqual([0, 1, 2].map(keyOf))
 })
 

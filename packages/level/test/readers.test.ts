@@ -17,7 +17,7 @@ import { layeredStore, log, manifest, noise, tables, withBare } from './stores.j
 // Work and memory are counted, not timed: the bytes given to the checksum, and the largest buffer asked for.
 const summed = vi.hoisted(() => ({ bytes: 0 }))
 vi.mock('@node-rs/crc32', async (original) => {
-  const { crc32c } = await original<any>()
+  const { crc32c } = await original()
   return { crc32c: (input, state) => ((summed.bytes += input.length), crc32c(input, state)) }
 })
 
@@ -217,7 +217,7 @@ test('a block larger than the window is verified', async () => {
 
 test('a manifest that we write says what LevelDB’s said', async () => {
   const { folder } = await layeredStore()
-  const { version } = (await readManifest(manifest(folder))) as any
+  const { version } = await readManifest(manifest(folder))
   expect(version.tables).toHaveLength(3)
   writeFileSync(manifest(folder), encodeManifest(version))
   expect(await readManifest(manifest(folder))).toMatchObject({ version })

@@ -114,7 +114,7 @@ describe('a folder', () => {
 test.each([[''], [undefined], ['a\0b'], ['a', null], ['a', { verifyBytes: -1 }], ['a', { verifyBytes: '1' }]])(
   'the constructor refuses %j %j',
   (...given) => {
-    expect(() => new LevelDatastore(...(given as [any]))).toThrow(expect.objectContaining(INVALID))
+    expect(() => new LevelDatastore(...(given as [string]))).toThrow(expect.objectContaining(INVALID))
   },
 )
 
@@ -157,7 +157,7 @@ describe('a second open', () => {
   test('at the same moment leaves one winner', async () => {
     const folder = join(tempFolder(), 'new')
     const opens = await Promise.allSettled([1, 2, 3].map(() => level(folder).open()))
-    expect(opens.map((each) => (each as any).reason?.code).sort()).toEqual(['ERR_LOCKED', 'ERR_LOCKED', undefined])
+    expect(opens.map((each) => each.reason?.code).sort()).toEqual(['ERR_LOCKED', 'ERR_LOCKED', undefined])
   })
 })
 

@@ -32,7 +32,7 @@ export async function layeredStore(folder = tempFolder()) {
   for (const [round, step] of [1, 2, 3, 5].entries()) {
     const store = new LevelDatastore(folder)
     for (let start = 0; start < 300; start += 30) {
-      const operations: any[] = []
+      const operations = []
       for (let index = start; index < start + 30; index += step) {
         const key = keyOf(index)
         if (round > 0 && index % 7 === round) {
@@ -77,13 +77,13 @@ export function copyOf(folder) {
   return copy
 }
 
-export function inRange({ gte, lt }: any, key) {
+export function inRange({ gte, lt }, key) {
   return (gte === undefined || compareKeys(key, gte) >= 0) && (lt === undefined || compareKeys(key, lt) < 0)
 }
 
 /** Runs `use` on the folder with classic-level alone. */
 export async function withBare(folder, use, options = {}) {
-  const db = new ClassicLevel<any, any>(folder, options)
+  const db = new ClassicLevel<unknown, unknown>(folder, options)
   await db.open()
   try {
     return await use(db)
@@ -92,7 +92,7 @@ export async function withBare(folder, use, options = {}) {
   }
 }
 
-export const failure = (promise: Promise<unknown>): Promise<any> =>
+export const failure = (promise: Promise<unknown>): Promise =>
   promise.then(
     () => Promise.reject(new Error('It did not fail.')),
     (error) => error,

@@ -19,10 +19,10 @@ export async function* scan(engine: Engine, range: Range, snapshot: Snapshot | u
   let rawKeys = snapshot !== undefined
 
   for (;;) {
-    const { session, source } = await engine.use((session) => ({
-      session,
-      source: openRows(session, rest, snapshot, rawKeys),
-    }))
+    const { session, source, damage } = await engine.use((session) => {
+      const { bounds, error } = session.readable(intersect(rest, boundsOfPrefix('')), range.reverse ?? false)
+      return { session, source: openRows(session, { ...rest, ...bounds }, snapshot, rawKeys), damage: error }
+    })
     const read = (): Promise<Row[]> => source.nextv(Math.min(wanted, CHUNK_ENTRIES))
     try {
       let rows = await read()
@@ -40,7 +40,10 @@ export async function* scan(engine: Engine, range: Range, snapshot: Snapshot | u
         if (!ahead) return
         rows = await ahead
       }
-      if (rows.length === 0 && !session.closed) return
+      if (rows.length === 0 && !session.closed) {
+        if (damage) throw damage
+        return
+      }
       rawKeys ||= rows.length > 0
     } catch (error) {
       if (!session.closed) throw translate(error, engine.path)
@@ -51,9 +54,7 @@ export async function* scan(engine: Engine, range: Range, snapshot: Snapshot | u
 }
 
 function openRows(session: Session, range: Range, snapshot: Snapshot | undefined, rawKeys: boolean): RowSource {
-  const { gte = '/', lt = '0' } = intersect(range, boundsOfPrefix(''))
-  session.checkReadable({ gte, lt })
-  const reverse = range.reverse ?? false
+  const { gte = '/', lt = '0', reverse = false } = range
   if (snapshot) return session.own(snapshot).rows({ gte, lt }, reverse)
   return openIterator<string | Buffer>(session.db, {
     gte,

@@ -2,10 +2,10 @@ import { existsSync } from 'node:fs'
 import { mkdtemp, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
-import { IOError } from '#core'
+import { type CorruptError, IOError } from '#core'
 import { type Awaitable, type Bounds, contains, intersect, isEmpty } from '#core/internal'
 import { Checkpoints } from '../folder/checkpoints.js'
-import { type Damage, corruptError, isLossy } from '../folder/damage.js'
+import { ALL_KEYS, type Damage, corruptError, isLossy } from '../folder/damage.js'
 import type { Inspection } from '../folder/inspect.js'
 import { OWN } from '../folder/listing.js'
 import { rebuild } from '../folder/rebuild.js'
@@ -13,6 +13,8 @@ import { type Database, liveTables, openDatabase } from './database.js'
 import { Reader } from './reader.js'
 import { Snapshot } from './snapshot.js'
 import { Writer } from './writer.js'
+
+const UNREADABLE = 'Those keys cannot be read.'
 
 /** One run of LevelDB, from its open to its close. */
 export class Session {
@@ -65,18 +67,26 @@ export class Session {
   }
 
   get(key: string, snapshot: Snapshot | undefined): Awaitable<Uint8Array | undefined> {
-    if (this.damage.length > 0) this.#refuseLost((lost) => contains(lost, key))
+    if (this.damage.length > 0) this.#checkReadable([key])
     return (snapshot ? this.own(snapshot) : this.#reader).get(key)
   }
 
   getMany(keys: readonly string[], snapshot: Snapshot | undefined): Promise<(Uint8Array | undefined)[]> {
-    this.#refuseLost((lost) => keys.some((key) => contains(lost, key)))
+    this.#checkReadable(keys)
     return (snapshot ? this.own(snapshot) : this.#reader).getMany(keys)
   }
 
-  /** Throws if damage may touch the range. */
-  checkReadable(range: Bounds): void {
-    this.#refuseLost((lost) => !isEmpty(intersect(lost, range)))
+  /** The part of a scan's range that comes before any damage, and the error to end with if that is not all. */
+  readable(range: Bounds, reverse: boolean): { bounds: Bounds; error: CorruptError | undefined } {
+    let bounds = range
+    let error: CorruptError | undefined
+    for (const damage of this.damage) {
+      const { lost = ALL_KEYS } = damage
+      if (isEmpty(intersect(lost, bounds))) continue
+      bounds = intersect(bounds, reverse ? { gte: lost.lt ?? '0' } : { lt: lost.gte ?? '/' })
+      error = corruptError(this.#path, [damage], UNREADABLE)
+    }
+    return { bounds, error }
   }
 
   snapshot(): Snapshot {
@@ -107,9 +117,9 @@ export class Session {
     }
   }
 
-  #refuseLost(touches: (lost: Bounds) => boolean): void {
-    const damage = this.damage.filter(({ lost }) => lost && touches(lost))
-    if (damage.length > 0) throw corruptError(this.#path, damage, 'Those keys cannot be read.')
+  #checkReadable(keys: readonly string[]): void {
+    const damage = this.damage.filter(({ lost }) => lost && keys.some((key) => contains(lost, key)))
+    if (damage.length > 0) throw corruptError(this.#path, damage, UNREADABLE)
   }
 }
 

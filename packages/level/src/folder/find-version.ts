@@ -5,8 +5,10 @@ import { type Manifest, type Table, type Version, readManifest } from '../format
 import { type SoundBlock, surveyTable } from '../format/table-rescue.js'
 import { verifyTable } from '../format/table.js'
 import { ALL_KEYS, type Damage } from './damage.js'
-import { CURRENT, type Listing, OWN, list, manifestName, readCurrent } from './listing.js'
+import { CURRENT, type Listing, OWN, list, manifestName, readCurrent, tableName } from './listing.js'
 import type { State } from './state.js'
+
+type OurManifest = Exclude<Manifest, { state: 'foreign' }>
 
 /** A table as a running LevelDB names it. */
 export type LiveTable = Pick<Table, 'level' | 'number'>
@@ -27,9 +29,7 @@ export interface FoundVersion {
  */
 export async function findVersion(folder: string, saved: State | undefined, live?: LiveTable[]): Promise<FoundVersion> {
   const current = await readCurrent(folder)
-  const manifest = current === undefined ? undefined : await readAt(folder, manifestName(current))
-  // After the manifest, so that beside a running LevelDB it has the files that the manifest has just gained.
-  const listing = await list(folder)
+  const { manifest, listing } = await readWithListing(folder, current)
   const state = saved?.manifest === current ? saved : undefined
   const found = { listing, state, damage: undefined }
   if (manifest?.state === 'whole' && isComplete(manifest.version, listing, !state)) {
@@ -88,7 +88,31 @@ export function lastSequenceIn(blocks: readonly SoundBlock[], atLeast: number): 
   return blocks.reduce((greatest, block) => Math.max(greatest, block.lastSequence), atLeast)
 }
 
-async function readAt(folder: string, name: string): Promise<Exclude<Manifest, { state: 'foreign' }> | undefined> {
+/**
+ * The current manifest and the folder's files. A running LevelDB may replace files between the reading of the two. Then
+ * a second reading tells which files it kept all along, and only those have to be in the listing.
+ */
+async function readWithListing(
+  folder: string,
+  current: number | undefined,
+): Promise<{ manifest: OurManifest | undefined; listing: Listing }> {
+  const read = async (): Promise<OurManifest | undefined> =>
+    current === undefined ? undefined : readAt(folder, manifestName(current))
+  const before = await read()
+  const listing = await list(folder)
+  if (before?.state !== 'whole' || isComplete(before.version, listing, false)) return { manifest: before, listing }
+
+  const manifest = await read()
+  if (manifest?.state === 'whole') {
+    const { log, tables } = manifest.version
+    const known = new Set(before.version.tables.map(({ number }) => number))
+    for (const { number } of tables) if (!known.has(number)) listing.tables.set(number, tableName(listing, number))
+    if (log !== before.version.log && !listing.logs.includes(log)) listing.logs.push(log)
+  }
+  return { manifest, listing }
+}
+
+async function readAt(folder: string, name: string): Promise<OurManifest | undefined> {
   const path = join(folder, name)
   const manifest = await unlessGone(readManifest(path))
   if (manifest?.state !== 'foreign') return manifest

@@ -1,4 +1,4 @@
-import type { JobOptions } from '#core'
+import { CorruptError, type JobOptions } from '#core'
 import { flush, translate } from '../engine/database.js'
 import type { Engine } from '../engine/engine.js'
 import type { Session } from '../engine/session.js'
@@ -11,7 +11,7 @@ import type { Table } from '../format/manifest.js'
 /** A compaction cannot be aborted, so each is kept to about this size. */
 const SLICE_BYTES = 16 << 20
 
-/** After a key, this makes the next that could be, near enough. It is not UTF-8, so no call can name it. */
+/** After a key, this makes one that sorts just behind it. It is not UTF-8, so no call can name it. */
 const JUST_AFTER = Buffer.of(0, 0xff)
 
 const AFTER_ALL_KEYS = Buffer.alloc(256, 0xff)
@@ -45,12 +45,9 @@ export async function compact(engine: Engine, { signal, onProgress }: JobOptions
 async function flushedTables(engine: Engine, session: Session): Promise<Table[]> {
   if (session.writer.failure) throw session.writer.failure
   await flush(session.db)
-  for (let tries = 1; ; tries++) {
-    // It fails if a compaction ends between reading the manifest and listing the folder.
-    const { version } = await findVersion(engine.folder, undefined)
-    if (version) return version.tables.sort((a, b) => compareInternalKeys(a.smallest, b.smallest))
-    if (tries === 5) throw new Error('The manifest does not match the files. Run check')
-  }
+  const { version } = await findVersion(engine.folder, undefined)
+  if (!version) throw new CorruptError(`${engine.path}: the manifest does not match the files. Run check.`)
+  return version.tables.sort((a, b) => compareInternalKeys(a.smallest, b.smallest))
 }
 
 /** Spans that cover all keys between them, each with the tables that start in it. */

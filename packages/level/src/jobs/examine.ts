@@ -17,7 +17,8 @@ export async function examine(engine: Engine, verifyBytes: number, options: JobO
   // The end of a log that is being written is a write under way.
   const matters = (damage: Damage): boolean => !isWriting || damage.kind !== 'tail'
 
-  const seen = (await engine.inspect(verifyBytes, options)).damage.filter(matters)
+  const inspection = await engine.inspect(verifyBytes, options)
+  const seen = inspection.damage.filter(matters)
   // A file that LevelDB had just replaced is not named a second time.
   const again = seen.length > 0 && isWriting ? (await engine.inspect(0, { signal }, seen)).damage : seen
   const damage = again.filter((each) => matters(each) && seen.some(isSameAs(each)))
@@ -49,6 +50,8 @@ export async function examine(engine: Engine, verifyBytes: number, options: JobO
       toFinding(path, { ...each, lost: undefined }, true, 'Rewritten from memory, without loss.'),
     ),
     ...laundered(found),
+    // Without a manifest, no table was looked at. A salvage verifies them all by itself.
+    ...(!inspection.version && !salvage && left.length === 0 ? await examine(engine, verifyBytes, options) : []),
   ]
 }
 

@@ -5,7 +5,7 @@ import { openStore } from 'cairnstore/config'
 import { expect, onTestFinished, test } from 'vitest'
 import { fingerprint, tempFolder } from '../../../test/support/folders.js'
 import { folderWithSpec, level, wrap } from '../../config/test/specs.js'
-import { cairnstore, contentsOf, folderWith, ok, start, storeWith } from './command.js'
+import { cairnstore, contentsOf, filesIn, folderWith, ok, start, storeWith } from './command.js'
 
 test.each([
   [['scurb', 'repo'], 'Did you mean scrub?'],
@@ -32,6 +32,22 @@ test.each([
 test('help is success when asked for, and wrong usage when no verb is given', async () => {
   expect(await ok('--help')).toContain('scrub')
   expect(await cairnstore()).toMatchObject({ status: 2, stdout: '', stderr: expect.stringContaining('Usage:') })
+})
+
+test('a run loads only what its verb and its store need', async () => {
+  const loadedBy = async (...args) => {
+    const folder = tempFolder()
+    await ok(...args, { env: { NODE_V8_COVERAGE: folder } })
+    const [report] = Object.values(filesIn(folder))
+    return JSON.parse(report).result.map(({ url }) => url)
+  }
+  const only = (pattern, urls) => [...new Set(urls.flatMap((url) => pattern.exec(url)?.[1] ?? []))].sort()
+  const PACKAGE = /packages\/(\w+)\/dist\//
+
+  expect(only(PACKAGE, await loadedBy('--version'))).toEqual(['cli'])
+  const urls = await loadedBy('get', await storeWith({ '/k': 'v' }), '/k')
+  expect(only(PACKAGE, urls)).toEqual(['cli', 'config', 'core', 'disk', 'level'])
+  expect(only(/verbs\/(\w+)/, urls)).toEqual(['keys'])
 })
 
 test('a store in use is a failure, in one line', async () => {

@@ -5,6 +5,7 @@ import { ClassicLevel } from 'classic-level'
 import { describe, expect, test, vi } from 'vitest'
 import { BaseDatastore, MountDatastore, NamespaceDatastore, check, gc, scrub, snapshot } from 'cairnstore'
 import { backup, restore } from 'cairnstore/backup'
+import { openStore } from 'cairnstore/config'
 import { LevelDatastore, MemoryDatastore } from 'cairnstore/level'
 import { tempFolder } from '../support/folders.js'
 import { bytes, contents, text } from '../support/values.js'
@@ -65,6 +66,7 @@ test.each(Object.keys(STACKS))('a restore into %s that is killed is refused unti
   ])
   expect([child.signal, text(child.stderr)]).toEqual(['SIGKILL', ''])
 
+  if (name === 'level') await expect(openStore(join(folder, 'level'))).rejects.toMatchObject(UNFINISHED)
   const store = closedAfterTest(STACKS[name](folder))
   await expect(store.get('/a/1')).rejects.toMatchObject(UNFINISHED)
   await expect(store.put('/b/1', bytes(''))).rejects.toMatchObject(UNFINISHED)

@@ -3,7 +3,7 @@ import { open, realpath, rename, rm, stat } from 'node:fs/promises'
 import { basename, dirname, join, resolve } from 'node:path'
 import { Readable, type Writable, finished } from 'node:stream'
 import { pipeline } from 'node:stream/promises'
-import { InvalidArgumentError } from '#core'
+import { IOError, InvalidArgumentError } from '#core'
 import { asDatastoreError, invalid, quote } from '#core/internal'
 import { syncFolder, unlessGone } from '#disk'
 import { startsLikeBackup } from './frames.js'
@@ -54,7 +54,8 @@ async function writeFile(given: string, chunks: AsyncIterable<Buffer>, signal: A
   const path = (await unlessGone(realpath(given))) ?? resolve(given)
   const mode = await modeOfReplaced(given)
   const partial = join(dirname(path), `${basename(path).slice(0, NAME_CHARACTERS)}.${randomUUID()}.partial`)
-  const file = await open(partial, 'wx', mode)
+  const file = await unlessGone(open(partial, 'wx', mode))
+  if (!file) throw new IOError(`${quote(given)} cannot be written: its folder does not exist. Create that first.`)
   try {
     try {
       let unsynced = 0

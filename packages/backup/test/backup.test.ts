@@ -277,7 +277,7 @@ describe('a file', () => {
       [join(folder, 'notes'), code('ERR_INVALID_ARGUMENT', 'not a cairnstore backup')],
       [folder, code('ERR_INVALID_ARGUMENT', 'folder')],
       [join(folder, 'new/'), code('ERR_INVALID_ARGUMENT', 'folder')],
-      [join(folder, 'missing', 'backup'), code('ERR_IO', join(folder, 'missing', 'backup'))],
+      [join(folder, 'missing', 'backup'), code('ERR_IO', 'folder does not exist')],
     ]) {
       await expect(backup(new MemoryDatastore(), path)).rejects.toMatchObject(expected)
     }

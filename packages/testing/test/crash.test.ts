@@ -1,3 +1,4 @@
+import { fileURLToPath } from 'node:url'
 import { describe, expect, test } from 'vitest'
 import { crashTest } from 'cairnstore/testing'
 import { Ledger } from '../src/crash/ledger.js'
@@ -36,6 +37,7 @@ test.each([
   [{ module: subject('sound'), phases: ['scrub'] }, 'needs a store with scrub'],
   [{ module: subject('sound'), phases: ['boot'] }, 'phases must'],
   [{ module: subject('sound'), kills: 0 }, 'kills must'],
+  [{ module: subject('sound'), location: fileURLToPath(new URL('.', import.meta.url)) }, 'empty folder'],
   [{}, 'module must'],
 ])('what cannot be tested is refused: %#', async (options, message) => {
   const error = { code: 'ERR_INVALID_ARGUMENT', message: expect.stringContaining(message) }

@@ -1,6 +1,6 @@
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { mkdtemp, rm } from 'node:fs/promises'
+import { mkdtemp, readdir, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import type { Readable } from 'node:stream'
@@ -9,6 +9,7 @@ import { type CallOptions, InvalidArgumentError } from '#core'
 import { checkArray, checkCount, checkObject, checkOptions, checkType, invalid, onAbort, quote } from '#core/internal'
 import { ConformanceError } from '../conformance/assertions.js'
 import { SeededRandom } from '../seeded-random.js'
+import { KillTimer } from './kill-timer.js'
 import { Ledger } from './ledger.js'
 import { type Assignment, type CrashPhase, MESSAGES_FD, type Message } from './protocol.js'
 
@@ -41,8 +42,6 @@ export interface CrashReport {
 const PHASES: readonly CrashPhase[] = ['writes', 'open', 'check', 'scrub', 'gc', 'repair']
 // By way of `dist`, so that the path also holds for tests that load this file from `src`.
 const VICTIM = fileURLToPath(new URL('../../dist/crash/victim.js', import.meta.url))
-const FIRST_GUESS_MS = 20
-const MAX_ATTEMPTS = 5
 const PROBLEMS_SHOWN = 5
 const STDERR_SHOWN = 2000
 
@@ -52,6 +51,7 @@ const STDERR_SHOWN = 2000
  */
 export async function crashTest(options: CrashOptions): Promise<CrashReport> {
   checkCrashOptions(options)
+  if (options.location !== undefined) await checkEmpty(options.location)
   const location = options.location ?? (await mkdtemp(join(tmpdir(), 'cairnstore-')))
   try {
     return await new CrashRun(options, location).run()
@@ -66,8 +66,7 @@ class CrashRun {
   readonly #random: SeededRandom
   readonly #ledger = new Ledger()
   readonly #kills: CrashReport['kills'] = { writes: 0, open: 0, check: 0, scrub: 0, gc: 0, repair: 0 }
-  /** How long each phase takes, so that kills can be spread over the whole of it. */
-  readonly #durations = new Map<string, number>()
+  readonly #durations = new Map<CrashPhase, number>()
   /** Known once the first process has loaded the store. */
   #available: readonly CrashPhase[] = ['writes']
   #damaged = false
@@ -102,7 +101,6 @@ class CrashRun {
       phase: aim,
       damaged: this.#damaged,
     }
-    const moment = this.#random.below(1000) / 1000
     const victim = spawn(process.execPath, [...execArgv, VICTIM, JSON.stringify(assignment)], {
       stdio: ['ignore', 'ignore', 'pipe', 'pipe'],
     })
@@ -115,62 +113,44 @@ class CrashRun {
     let stderr = ''
     victim.stderr?.setEncoding('utf8').on('data', (text: string) => (stderr = (stderr + text).slice(-STDERR_SHOWN)))
 
-    let current = { phase: 'open' as CrashPhase, since: 0 }
-    let attempts = 0
-    let killer: NodeJS.Timeout | undefined
-    const onMessage = (message: Message): void => {
-      this.#record(message, aim)
-      if (message.kind !== 'enter' && message.kind !== 'leave') return
-      const { kind, phase } = message
-      if (phase === 'damage') return
-      clearTimeout(killer)
-      if (kind === 'leave') {
-        this.#durations.set(phase, performance.now() - current.since)
-        current.phase = 'writes'
-        // A process opens only once. The other phases come round again.
-        if (aim === 'open' && phase === 'open') aim = 'writes'
-        return
-      }
-      current = { phase, since: performance.now() }
-      if (phase === aim) killer = setTimeout(kill, moment * (this.#durations.get(phase) ?? FIRST_GUESS_MS))
-      // One that is too short to be hit is not worth waiting for.
-      if (phase === aim && ++attempts >= MAX_ATTEMPTS) kill()
-    }
+    const timer = new KillTimer(aim, this.#random.below(1000) / 1000, this.#durations, kill)
     readLines(victim.stdio[MESSAGES_FD] as Readable, (line) => {
       try {
-        onMessage(JSON.parse(line) as Message)
+        this.#hear(JSON.parse(line) as Message, aim, timer)
       } catch (error) {
         fail(error)
       }
     })
-    const watchdog = setTimeout(() => fail(this.#error(`The process hung in ${current.phase}.`)), timeoutMs)
+    const watchdog = setTimeout(() => fail(this.#error(`The process hung in ${timer.phase}.`)), timeoutMs)
     const stopListening = onAbort(signal, fail)
     const [code, diedOf] = (await once(victim, 'close').finally(() => {
       clearTimeout(watchdog)
-      clearTimeout(killer)
+      timer.stop()
       stopListening()
     })) as [number | null, string | null]
 
     if (failure) throw failure.error
     if (aim === undefined ? code !== 0 : !victim.killed || code !== null) {
-      throw this.#error(`The process ended by itself in ${current.phase}, with ${diedOf ?? `code ${code}`}.\n${stderr}`)
+      throw this.#error(`The process ended by itself in ${timer.phase}, with ${diedOf ?? `code ${code}`}.\n${stderr}`)
     }
-    return current.phase
+    return timer.phase
   }
 
   /** Throws if the message shows a broken promise. */
-  #record(message: Message, aim: CrashPhase | undefined): void {
+  #hear(message: Message, aim: CrashPhase | undefined, timer: KillTimer): void {
     switch (message.kind) {
       case 'ready':
         this.#available = message.phases
         if (!aim || message.phases.includes(aim)) return
         throw new InvalidArgumentError(`The phase ${aim} needs ${aim === 'repair' ? 'damage' : `a store with ${aim}`}.`)
+      case 'damaging':
+        this.#damaged = true
+        return
       case 'enter':
-        this.#damaged ||= message.phase === 'damage'
-        return
+        return timer.enter(message.phase)
       case 'leave':
-        this.#damaged &&= message.phase !== 'repair'
-        return
+        if (message.phase === 'repair') this.#damaged = false
+        return timer.leave(message.phase)
       case 'begin':
         return this.#ledger.begin(message.write)
       case 'acknowledged':
@@ -201,6 +181,13 @@ function readLines(stream: Readable, onLine: (line: string) => void): void {
     rest = lines.pop() as string
     lines.forEach(onLine)
   })
+}
+
+/** The test writes to the store and may damage it, so it must be nobody's. */
+async function checkEmpty(location: string): Promise<void> {
+  const names = await readdir(location).catch(() => undefined)
+  if (names?.length !== 0)
+    throw new InvalidArgumentError(`location must be an empty folder, and ${quote(location)} is not.`)
 }
 
 function checkCrashOptions(options: CrashOptions): void {

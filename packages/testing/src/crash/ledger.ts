@@ -1,27 +1,30 @@
 import { quote } from '#core/internal'
 import { type Contents, TORN, type Write } from './workload.js'
 
+/** A write that was begun and not acknowledged, so it may have been applied. */
+interface Doubt extends Omit<Write, 'versions'> {
+  /** Without the keys that an acknowledged write has replaced since. */
+  versions: Map<string, number>
+}
+
 /** What a store may hold, given the writes that it acknowledged and those that it did not. */
 export class Ledger {
   acknowledged = 0
   #certain = new Map<string, number>()
-  /** Begun and not acknowledged, oldest first. Each may have been applied. */
-  #doubtful: Write[] = []
-  /** Keys of doubtful writes that an acknowledged one has replaced since. */
-  readonly #replaced = new WeakMap<Write, Set<string>>()
+  /** Oldest first. */
+  #doubtful: Doubt[] = []
 
-  begin(write: Write): void {
-    this.#doubtful.push(write)
-    this.#replaced.set(write, new Set())
+  begin({ lane, atomic, versions }: Write): void {
+    this.#doubtful.push({ lane, atomic, versions: new Map(versions) })
   }
 
   /** The lane's latest write has resolved. */
   acknowledge(lane: number): void {
-    const index = this.#doubtful.findLastIndex((write) => write.lane === lane)
-    const [write] = this.#doubtful.splice(index, 1) as [Write]
-    for (const [key, version] of write.versions) {
+    const index = this.#doubtful.findLastIndex((doubt) => doubt.lane === lane)
+    const [{ versions }] = this.#doubtful.splice(index, 1) as [Doubt]
+    for (const [key, version] of versions) {
       this.#certain.set(key, version)
-      for (const older of this.#doubtful) this.#replaced.get(older)?.add(key)
+      for (const older of this.#doubtful) older.versions.delete(key)
     }
     this.acknowledged++
   }
@@ -38,36 +41,29 @@ export class Ledger {
   judge(contents: Contents): string[] {
     const found = new Map(contents)
     const problems = found.size < contents.length ? ['A key is listed twice.'] : []
-    const live = (write: Write): Write['versions'] =>
-      write.versions.filter(([key]) => !this.#replaced.get(write)?.has(key))
-    const mayHold = (key: string, writes: Write[]): boolean =>
-      writes.some((write) => live(write).some((each) => each[0] === key && each[1] === (found.get(key) ?? 0)))
+    /** The doubtful writes that would give the key what it holds. */
+    const explaining = (key: string): Doubt[] =>
+      this.#doubtful.filter(({ versions }) => versions.get(key) === (found.get(key) ?? 0))
+    const changed = (key: string): boolean => (found.get(key) ?? 0) !== (this.#certain.get(key) ?? 0)
 
     for (const key of new Set([...this.#certain.keys(), ...found.keys()])) {
-      const [version = 0, certain = 0] = [found.get(key), this.#certain.get(key)]
-      if (version === certain || mayHold(key, this.#doubtful)) continue
-      if (version === TORN) problems.push(`Torn value: ${quote(key)} holds bytes that no write stored.`)
-      else problems.push(`Lost write: ${quote(key)} must be ${describe(certain)}, and is ${describe(version)}.`)
+      if (!changed(key) || explaining(key).length > 0) continue
+      const [is, must] = [found.get(key), this.#certain.get(key)]
+      if (is === TORN) problems.push(`Torn value: ${quote(key)} holds bytes that no write stored.`)
+      else problems.push(`Lost write: ${quote(key)} must be ${describe(must)}, and is ${describe(is)}.`)
     }
-    this.#doubtful.forEach((write, index) => {
-      // Only a put shows for sure that its batch was applied, since no other write has its version.
-      const shown = live(write).find(([key, version]) => version > 0 && found.get(key) === version)
-      const missing = live(write).find(([key]) => !mayHold(key, this.#doubtful.slice(index)))
-      const deleted =
-        this.#doubtful.filter((other) => other.lane === write.lane).length === 1
-          ? live(write).find(([key, version]) => version === 0 && !found.has(key) && this.#certain.get(key))
-          : undefined
-      const applied = shown ?? deleted
-      if (write.atomic && applied && missing) {
-        problems.push(
-          `Half a batch: its write of ${quote(applied[0])} was applied, and that of ${quote(missing[0])} not.`,
-        )
-      }
+    this.#doubtful.forEach((doubt, index) => {
+      const keys = [...doubt.versions.keys()]
+      const later = this.#doubtful.slice(index)
+      const applied = keys.find((key) => changed(key) && explaining(key).length === 1 && explaining(key)[0] === doubt)
+      const missing = keys.find((key) => !explaining(key).some((each) => later.includes(each)))
+      if (!doubt.atomic || !applied || !missing) return
+      problems.push(`Half a batch: its write of ${quote(applied)} was applied, and that of ${quote(missing)} not.`)
     })
     return problems
   }
 }
 
-function describe(version: number): string {
-  return version === 0 ? 'absent' : `version ${version}`
+function describe(version: number | undefined): string {
+  return version ? `version ${version}` : 'absent'
 }

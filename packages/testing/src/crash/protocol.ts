@@ -29,7 +29,8 @@ export interface Assignment {
 /** What a process tells the harness, a line of JSON each. */
 export type Message =
   | { kind: 'ready'; phases: CrashPhase[] }
-  | { kind: 'enter' | 'leave'; phase: CrashPhase | 'damage' }
+  | { kind: 'enter' | 'leave'; phase: CrashPhase }
+  | { kind: 'damaging' }
   | { kind: 'contents'; contents: Contents }
   | { kind: 'begin'; write: Write }
   | { kind: 'acknowledged'; lane: number }

@@ -30,7 +30,7 @@ function tell(message: Message): void {
   writeFileSync(MESSAGES_FD, `${JSON.stringify(message)}\n`)
 }
 
-async function during(name: CrashPhase | 'damage', work: () => unknown): Promise<void> {
+async function during(name: CrashPhase, work: () => unknown): Promise<void> {
   tell({ kind: 'enter', phase: name })
   await work()
   tell({ kind: 'leave', phase: name })
@@ -83,7 +83,8 @@ async function run({ subject, store }: { subject: CrashSubject; store: Datastore
       // Only a whole store is damaged: two faults may be more than it can repair.
       await during('scrub', () => scrub(store))
       await store.close()
-      await during('damage', () => subject.damage?.(location, (bound) => random.below(bound)))
+      tell({ kind: 'damaging' })
+      await subject.damage?.(location, (bound) => random.below(bound))
       store = await subject.create(location)
       await during('repair', () => store.open().then(() => besideWrites(store, scrub)))
       await verify(store)

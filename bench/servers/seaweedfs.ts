@@ -28,7 +28,13 @@ export async function startSeaweedfs(): Promise<S3Server> {
   const clientConfig = { endpoint, region: 'us-east-1', forcePathStyle: true as const, credentials: CREDENTIALS }
   const args = [
     ...['-logtostderr', 'server', `-dir=${dataFolder}`, `-ip=${LOOPBACK}`, `-ip.bind=${LOOPBACK}`],
-    ...['-master.telemetry=false', '-master.volumeSizeLimitMB=1024', '-volume.max=32', '-volume.preStopSeconds=0'],
+    ...[
+      '-master.telemetry=false',
+      '-master.peers=none',
+      '-master.volumeSizeLimitMB=1024',
+      '-volume.max=32',
+      '-volume.preStopSeconds=0',
+    ],
     ...['-volume.minFreeSpace=100MiB', `-filer.localSocket=${join(dataFolder, 'filer.sock')}`],
     ...['-s3', '-s3.config=s3.json', '-s3.port.iceberg=0', `-s3.localSocket=${join(dataFolder, 's3.sock')}`],
     ...PORT_FLAGS.map((flag, index) => `${flag}=${ports[index]}`),

@@ -57,7 +57,7 @@ export class Server {
     const session = new Session(client, this.where)
     try {
       await client.connect()
-      await options.onConnect?.(client)
+      await Promise.resolve(options.onConnect?.(client))
       pool.emit('connect', client)
     } catch (error) {
       await session.close()
@@ -84,7 +84,7 @@ export class Server {
     client.on('error', ignore)
     let failed = false
     try {
-      return await roundTrip(client as unknown as Client, steps, answer)
+      return await roundTrip(client, steps, answer)
     } catch (error) {
       // It may be left inside a transaction, so it does not go back to the pool.
       failed = true

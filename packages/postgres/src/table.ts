@@ -70,15 +70,16 @@ async function describe(run: Run, table: string): Promise<Description | undefine
 
 /** The table and its mark appear together. Of several first opens one creates them, and the others find them. */
 async function create(run: Run, table: string): Promise<Description | undefined> {
-  let failure: unknown
-  await run([
-    [LOCK, lockNumber('create')],
-    [statement(`CREATE TABLE ${table} (key bytea PRIMARY KEY, value bytea)`)],
-    [statement(markSql(table))],
-  ]).catch((error: unknown) => (failure = error))
-  const found = await describe(run, table)
-  if (!found && failure) throw failure
-  return found
+  try {
+    await run([
+      [LOCK, lockNumber('create')],
+      [statement(`CREATE TABLE ${table} (key bytea PRIMARY KEY, value bytea)`)],
+      [statement(markSql(table))],
+    ])
+  } catch (error) {
+    if (!(await describe(run, table))) throw error
+  }
+  return describe(run, table)
 }
 
 function checkFormat({ comment }: Description, where: string): void {

@@ -6,8 +6,9 @@ import { MemoryDatastore } from 'cairnstore/level'
 import { expect, onTestFinished, test } from 'vitest'
 import { tempFolder } from '../../../test/support/folders.js'
 import { bytes } from '../../../test/support/values.js'
-import { userKey } from '../src/format/internal-key.js'
+import { compareInternalKeys, userKey } from '../src/format/internal-key.js'
 import { readManifest } from '../src/format/manifest.js'
+import { splitKeys } from '../src/jobs/compact.js'
 import { keyOf, level, manifest, noise, withBare } from './stores.js'
 
 const MB = 1e6
@@ -170,6 +171,21 @@ test.each([
   const store = level(folder)
   await gc(store)
   await expectAsSmallAsFresh(store, kept)
+})
+
+test('a key that another program left split between two tables is recognised', async () => {
+  const folder = tempFolder()
+  const write = async (db) => {
+    await putAll(db, noisy(3, 2.2 * MB))
+    await db.compactRange('/', '0')
+    db.snapshot()
+    await db.put(keyOf(1), noise('new', 2.2 * MB))
+    await db.compactRange('/', '0')
+  }
+  await withBare(folder, write, { valueEncoding: 'view' })
+  const { version } = await readManifest(manifest(folder))
+  const tables = version.tables.sort((a, b) => compareInternalKeys(a.smallest, b.smallest))
+  expect(splitKeys(tables).map(String)).toEqual([keyOf(1)])
 })
 
 test.each(['scan', 'snapshot'])('no key is split between two tables while a %s is open', async (pin) => {

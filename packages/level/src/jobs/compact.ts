@@ -86,7 +86,7 @@ async function disturb(session: Session, tables: readonly Table[]): Promise<void
  * Keys whose writes lie in two tables of one level, as another program's snapshot can leave them. The newer table may be compacted
  * without the older, whose stale value then shows; a fresh write of the key covers both.
  */
-function splitKeys(tables: readonly Table[]): Buffer[] {
+export function splitKeys(tables: readonly Table[]): Buffer[] {
   const lastInLevel = new Map<number, Buffer>()
   const keys: Buffer[] = []
   for (const { level, smallest, largest } of tables) {

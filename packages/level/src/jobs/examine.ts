@@ -27,15 +27,8 @@ export async function examine(engine: Engine, verifyBytes: number, options: JobO
       .filter((each) => failsChecksum(each) && isLossy(each) && !left.some(isSameAs(each)))
       .map((each) => toFinding(path, each, salvage && !dryRun, LAUNDERED))
 
-  const fenced = engine.session?.damage ?? []
-  const lossy = damage.filter(isLossy)
-  const isKnown = isWriting
-    ? damage.length === 0
-    : !salvage &&
-      fenced.length > 0 &&
-      lossy.length === fenced.length &&
-      lossy.every((each) => fenced.some(isSameAs(each)))
-  if (dryRun || isKnown) return [...damage.map((each) => unrepaired(path, each)), ...laundered(damage)]
+  const needsNoRestart = isWriting ? damage.length === 0 : !salvage && isFenced(engine, damage)
+  if (dryRun || needsNoRestart) return [...damage.map((each) => unrepaired(path, each)), ...laundered(damage)]
 
   signal?.throwIfAborted()
   await engine.restart(damage, salvage).catch((error: unknown) => {
@@ -53,6 +46,12 @@ export async function examine(engine: Engine, verifyBytes: number, options: JobO
     // Without a manifest, no table was looked at. A salvage verifies them all by itself.
     ...(!inspection.version && !salvage && left.length === 0 ? await examine(engine, verifyBytes, options) : []),
   ]
+}
+
+/** Whether the store is read-only already, and for just this damage. */
+function isFenced({ session }: Engine, damage: readonly Damage[]): boolean {
+  const lossy = damage.filter(isLossy)
+  return session?.damage.length === lossy.length && lossy.every((each) => session.damage.some(isSameAs(each)))
 }
 
 function isSameAs(damage: Damage): (other: Damage) => boolean {

@@ -1,11 +1,8 @@
 import { crashTest } from 'cairnstore/testing'
-import { isMirror } from './stacks.js'
 
 /** SIGKILLs, all on one store, so that each recovery builds on those before. */
 export async function run({ stack, seed, count, location }, tally) {
-  const all = ['writes', 'gc', 'scrub', ...(stack === 'flatfs' ? [] : ['repair']), 'open']
-  // A mirror's check rejects while a side waits for a scrub.
-  if (!isMirror(stack)) all.push('check')
+  const all = ['writes', 'gc', 'scrub', ...(stack === 'flatfs' ? [] : ['repair']), 'open', 'check']
   const phases = all.map((_, index) => all[(index + seed) % all.length])
   const module = new URL(`crash-subject.js?${stack}`, import.meta.url)
   const { kills } = await crashTest({ module, location, seed, kills: count, phases })

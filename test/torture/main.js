@@ -71,7 +71,9 @@ async function runTask(task) {
   const asRoot = process.getuid?.() === 0 ? [] : ['--map-root-user']
   const inNamespace = ['unshare', '--mount', ...asRoot, 'sh', '-c', MOUNT_AND_RUN, location, ...node]
   const [program, ...rest] = task.part === 'full-disk' ? inNamespace : node
-  const limits = { timeout: TASK_TIMEOUT_MS, killSignal: 'SIGKILL', maxBuffer: 64 << 20 }
+  // No task makes a connection, and reading certificates would slow the start of a thousand processes.
+  const env = { ...process.env, NODE_EXTRA_CA_CERTS: undefined }
+  const limits = { env, timeout: TASK_TIMEOUT_MS, killSignal: 'SIGKILL', maxBuffer: 64 << 20 }
   const ended = await promisify(execFile)(program, rest, limits).catch((error) => error)
   await rm(location, { recursive: true, force: true })
 

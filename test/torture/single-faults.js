@@ -113,7 +113,7 @@ class Trial {
   }
 
   async judgeMirror() {
-    // Damage that gives an old or absent value with no error stays until a scrub: docs/mirrors.md.
+    // Damage that gives an old or absent value with no error stays until a scrub: docs/faults.md.
     const silent =
       this.cutsUnsyncedLog ||
       (this.target === 'block' && this.harm === 'remove') ||

@@ -4,37 +4,20 @@ import { describe, expect, test } from 'vitest'
 import { MeasureDatastore } from 'cairnstore'
 import { conformanceCases, testConformance } from 'cairnstore/testing'
 import { MapDatastore } from '../../../test/conformance/map-datastore.js'
+import { handWritten } from '../../core/test/stores.js'
 
 const create = () => new MapDatastore()
 const named = (start, subject) => conformanceCases(subject).find(({ name }) => name.startsWith(start))
 
-/** A store that extends neither base class. */
-function handWritten() {
-  const inner = new MapDatastore()
-  const methods = [
-    'open',
-    'close',
-    'get',
-    'getMany',
-    'has',
-    'put',
-    'delete',
-    'batch',
-    'sync',
-    'scan',
-    'query',
-    'queryKeys',
-  ]
-  return {
-    traits: inner.traits,
-    ...Object.fromEntries([...methods, Symbol.asyncDispose].map((name) => [name, inner[name].bind(inner)])),
-  }
+function createHandWritten() {
+  const store = handWritten({ [Symbol.asyncDispose]: () => store.close() })
+  return store
 }
 
-describe('a hand-written store', () => testConformance(test, { create: handWritten, scale: 0.1 }))
+describe('a hand-written store', () => testConformance(test, { create: createHandWritten, scale: 0.1 }))
 
 describe('a hand-written store under a wrapper', () =>
-  testConformance(test, { create: handWritten, wrap: (child) => new MeasureDatastore(child), scale: 0.1 }))
+  testConformance(test, { create: createHandWritten, wrap: (child) => new MeasureDatastore(child), scale: 0.1 }))
 
 describe('a store with low limits and no atomic batches', () =>
   testConformance(test, {

@@ -11,8 +11,8 @@ import { type Figure, inParallel, inTempFolder, interleave, rateOf, ratio } from
 // temporary file and a rename.
 
 const SIZES = [
-  { name: '4 KB', bytes: 4 * 1024, count: 4000 },
-  { name: '256 KB', bytes: 256 * 1024, count: 600 },
+  { name: '4 KB', bytes: 4 * 1024, count: 10_000 },
+  { name: '256 KB', bytes: 256 * 1024, count: 1000 },
 ]
 const WIDTHS = [
   { name: 'one at a time', width: 1 },

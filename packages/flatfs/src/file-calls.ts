@@ -11,11 +11,13 @@ export const MAX_INLINE_BYTES = 512 * 1024
 export const WIDTH = 16
 
 /** A call that the page cache answers takes a fraction of this. */
-const QUICK_MS = 0.5
-/** How much time over that may add up before calls leave the main thread. */
-const MAX_DEBT_MS = 4
-/** They stay away for this many times the debt, so a slow disk holds the event loop for about 2% of the time. */
-const BACK_OFF = 50
+const SLOW_MS = 1
+/** One slow call says little: the process may just have lost its core. */
+const MAX_STRIKES = 3
+/** So many quick calls make up for a slow one. */
+const CALLS_PER_STRIKE = 32
+/** Calls stay off the main thread for this many times the last one, so a slow disk gets about 3% of its time. */
+const BACK_OFF = 100
 const MAX_BACK_OFF_MS = 5000
 
 // Calls on descriptors: a FileHandle costs more than the system call that it makes.
@@ -45,20 +47,29 @@ export class Descriptors {
  * cache answers, so calls are made on the main thread for as long as they prove quick.
  */
 export class Pace {
-  #debt = 0
+  #strikes = 0
   #resumeAt = 0
+  #due: { turn: unknown; since: number } = { turn: undefined, since: 0 }
 
-  /** The time, if a blocking call may start now. Pass it to `finish`. */
-  start(): number | undefined {
+  /**
+   * The time, if a blocking call may start now. Pass it to `finish`.
+   *
+   * @param graceMs - How long the event loop may have been due its turn.
+   */
+  start(graceMs = 0): number | undefined {
     const now = performance.now()
-    return now < this.#resumeAt || breathe() ? undefined : now
+    if (now < this.#resumeAt) return undefined
+    const turn = breathe()
+    if (turn !== this.#due.turn) this.#due = { turn, since: now }
+    return turn && now - this.#due.since >= graceMs ? undefined : now
   }
 
   finish(start: number): void {
     const now = performance.now()
-    this.#debt = Math.max(0, this.#debt + now - start - QUICK_MS)
-    if (this.#debt < MAX_DEBT_MS) return
-    this.#resumeAt = now + Math.min(BACK_OFF * this.#debt, MAX_BACK_OFF_MS)
-    this.#debt = 0
+    const took = now - start
+    this.#strikes = took > SLOW_MS ? this.#strikes + 1 : Math.max(0, this.#strikes - 1 / CALLS_PER_STRIKE)
+    if (this.#strikes < MAX_STRIKES) return
+    this.#resumeAt = now + Math.min(BACK_OFF * took, MAX_BACK_OFF_MS)
+    this.#strikes = 0
   }
 }

@@ -1,18 +1,17 @@
-import { type Dir, type Dirent, existsSync } from 'node:fs'
-import { opendir } from 'node:fs/promises'
+import { type Dirent, existsSync } from 'node:fs'
 import { IOError } from '#core'
-import { hasCode } from '#disk'
-import { Descriptors } from './file-calls.js'
+import { breathe } from '#core/internal'
+import { Descriptors, Pace } from './file-calls.js'
 import { fileOf, isPartName, isShardName, keyOf } from './file-names.js'
+import { FolderReader } from './folder-reader.js'
 import type { Sharding } from './sharding.js'
 
 export const SHARDING_FILE = 'SHARDING'
 /** Where files are written before they get their names. Kubo uses it too, and empties it when it opens the store. */
 export const TEMP_FOLDER = '.temp'
 
-const ENTRIES_PER_READ = 1024
-/** A folder with fewer entries is closed before any of them is handed on, so a paused scan seldom holds one open. */
-const ENTRIES_PER_CHUNK = 4096
+const KEYS_PER_CHUNK = 256
+const SHARDS_AHEAD = 8
 
 /** Some of the files in one folder. */
 export interface Listing {
@@ -27,6 +26,7 @@ export class Folder {
   readonly descriptors = new Descriptors()
   readonly root: string
   readonly sharding: Sharding
+  readonly #pace = new Pace()
 
   constructor(root: string, sharding: Sharding) {
     this.root = root
@@ -52,14 +52,17 @@ export class Folder {
 
   /** Every key, in no order. A file in the wrong shard is left out, since no read would find it. */
   async *keys(signal: AbortSignal | undefined): AsyncGenerator<string[], void> {
+    let keys: string[] = []
     for await (const { files } of this.walk(signal)) {
-      const keys: string[] = []
       for (const file of files) {
         const key = keyOf(file)
         if (key !== undefined && this.fileOf(key) === file) keys.push(key)
       }
+      if (keys.length < KEYS_PER_CHUNK) continue
       yield keys
+      keys = []
     }
+    yield keys
   }
 
   /**
@@ -73,15 +76,23 @@ export class Folder {
   ): AsyncGenerator<Listing, void> {
     let shardsDone = 0
     for await (const entries of this.entries('')) {
-      for (const entry of entries) {
-        const { name } = entry
-        if (name.length !== this.sharding.length || !isShardName(name) || entry.isFile()) continue
-        try {
-          yield* this.#walkShard(name, shardsDone++, signal)
-        } catch (error) {
-          if (!onError || signal?.aborted) throw error
-          onError(name, error)
+      const shards = entries
+        .filter((entry) => entry.name.length === this.sharding.length && isShardName(entry.name) && !entry.isFile())
+        .map(({ name }) => ({ name, reader: this.#readerOf(name) }))
+      try {
+        for (const [index, { name, reader }] of shards.entries()) {
+          // Most shards are small, so a walk through the thread pool would spend its time on the round trips.
+          for (const next of shards.slice(index, index + SHARDS_AHEAD)) next.reader.readAhead()
+          try {
+            yield* this.#walkShard(name, reader, shardsDone++, signal)
+          } catch (error) {
+            if (!onError || signal?.aborted) throw error
+            onError(name, error)
+          }
+          await breathe()
         }
+      } finally {
+        for (const { reader } of shards) await reader.close()
       }
     }
     this.checkStillThere()
@@ -89,39 +100,37 @@ export class Folder {
 
   /** What one folder holds. One that does not exist holds nothing. */
   async *entries(folder: string): AsyncGenerator<Dirent[], void> {
-    let dir: Dir | undefined
-    const readSome = async (): Promise<Dirent[]> => {
-      dir ??= await opendir(this.pathOf(folder), { bufferSize: ENTRIES_PER_READ })
-      const entries: Dirent[] = []
-      for (let entry; (entry = await dir.read());) if (entries.push(entry) === ENTRIES_PER_CHUNK) return entries
-      dir.closeSync()
-      dir = undefined
-      return entries
-    }
+    const reader = this.#readerOf(folder)
     try {
-      do yield await this.descriptors.withOne(readSome)
-      while (dir)
-    } catch (error) {
-      if (!hasCode(error, 'ENOENT')) throw error
+      while (!reader.done) yield await reader.read()
     } finally {
-      await dir?.close()
+      await reader.close()
     }
+  }
+
+  #readerOf(folder: string): FolderReader {
+    return new FolderReader(this.pathOf(folder), this.descriptors, this.#pace)
   }
 
   async *#walkShard(
     folder: string,
+    reader: FolderReader,
     shardsDone: number,
     signal: AbortSignal | undefined,
   ): AsyncGenerator<Listing, void> {
-    for await (const entries of this.entries(folder)) {
-      signal?.throwIfAborted()
-      const files: string[] = []
-      for (const entry of entries) {
-        const file = `${folder}/${entry.name}`
-        if (isPartName(entry.name) && entry.isDirectory()) yield* this.#walkShard(file, shardsDone, signal)
-        else files.push(file)
+    try {
+      while (!reader.done) {
+        const files: string[] = []
+        for (const entry of await reader.read()) {
+          const file = `${folder}/${entry.name}`
+          if (!isPartName(entry.name) || !entry.isDirectory()) files.push(file)
+          else yield* this.#walkShard(file, this.#readerOf(file), shardsDone, signal)
+        }
+        signal?.throwIfAborted()
+        yield { shardsDone, folder, files }
       }
-      yield { shardsDone, folder, files }
+    } finally {
+      await reader.close()
     }
   }
 }

@@ -10,6 +10,8 @@ type Value = Uint8Array | undefined
 
 /** Opening a named pipe would otherwise wait for a writer. */
 const READ = constants.O_RDONLY | constants.O_NONBLOCK
+/** Handing a stat to the thread pool holds the event loop longer than making it does. */
+const HAS_GRACE_MS = 4
 const TOO_LARGE = Symbol('too large')
 
 /** Reads values. A file is absent only if it does not exist in a store that does: all else is `IOError`. */
@@ -52,7 +54,7 @@ export class Reader {
 
   has(file: string): Awaitable<boolean> {
     const path = this.#folder.pathOf(file)
-    const start = this.#pace.start()
+    const start = this.#pace.start(HAS_GRACE_MS)
     if (start === undefined) return unlessGone(stat(path)).then((stats) => this.#exists(path, stats))
     try {
       return this.#exists(path, statSync(path, { throwIfNoEntry: false }))

@@ -13,6 +13,8 @@ import { Unsynced } from './unsynced.js'
 const SIZE_CACHE = 'diskUsage.cache'
 /** `gc` may remove an empty folder just after a write has made it. */
 const MAX_RENAMES = 4
+/** A value that waits has to be copied first, which holds the event loop about as long as writing it does. */
+const GRACE_MS = 16
 
 /** Writes each value to a temporary file and renames that, so a key holds its old value or its new one, whole. */
 export class Writer {
@@ -38,7 +40,7 @@ export class Writer {
   /** Applies the operations in order. It is done with the caller's values by the time that it returns. */
   write(operations: readonly Operation[], sync: boolean, signal: AbortSignal | undefined): Awaitable<void> {
     let done = 0
-    if (!sync) for (let next; (next = operations[done]) && this.#applyNow(next);) done++
+    if (!sync) for (let next; (next = operations[done]) && this.#applyNow(next, GRACE_MS);) done++
     if (done === operations.length) return
     const rest = operations
       .slice(done)
@@ -62,10 +64,10 @@ export class Writer {
   }
 
   /** False if the operation has to take the thread pool, which also deals with whatever went wrong here. */
-  #applyNow(operation: Operation): boolean {
+  #applyNow(operation: Operation, graceMs = 0): boolean {
     if (!this.#prepared || this.unsynced.full) return false
     if (operation.type === 'put' && operation.value.length > MAX_INLINE_BYTES) return false
-    const start = this.#pace.start()
+    const start = this.#pace.start(graceMs)
     if (start === undefined) return false
     const file = this.#folder.fileOf(operation.key)
     try {

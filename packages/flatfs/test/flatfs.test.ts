@@ -304,6 +304,17 @@ describe('ordered scans', () => {
     expect(await list(range, keysPerRun)).toEqual({ found: sorted.slice(100, 1400).reverse(), passes: 1 })
   })
 
+  test('list a shard that takes several reads, and close it when left early', async () => {
+    const folder = kuboFolder({ 'AB/ABC.data': '' })
+    const names = Array.from({ length: 5000 }, (_, n) => `${'0'.repeat(40)}${n}ABC`)
+    for (const name of names) fs.linkSync(join(folder, 'AB/ABC.data'), join(folder, `AB/${name}.data`))
+    const store = storeAt(folder)
+    expect(await store.queryKeys().toArray()).toEqual([...names, 'ABC'].map((name) => `/${name}`).sort())
+    const descriptors = fs.readdirSync('/dev/fd').length
+    for (let n = 0; n < 3; n++) await store.queryKeys({ ordered: false, limit: 1 }).toArray()
+    expect(fs.readdirSync('/dev/fd')).toHaveLength(descriptors)
+  })
+
   test('work with no room for a scratch file', async () => {
     vi.stubEnv('TMPDIR', join(tempFolder(), 'missing'))
     onTestFinished(() => vi.unstubAllEnvs())
@@ -325,6 +336,6 @@ test('file calls leave the main thread when they turn slow, and come back', asyn
     return start !== undefined
   }
   const inline = []
-  for (const ms of [0.1, 0.1, 10, 0.1, 1000, 0.1]) inline.push(await take(ms))
-  expect(inline).toEqual([true, true, true, false, false, true])
+  for (const ms of [10, 0.1, 10, 10, 10, 0.1, 1000, 0.1]) inline.push(await take(ms))
+  expect(inline).toEqual([true, true, true, true, true, false, false, true])
 })

@@ -311,6 +311,8 @@ test('a store that a dry run opened takes calls', async () => {
 describe('check of an open store rewrites from memory', () => {
   test.each([
     ['a flipped log', (folder) => flip(log(folder), 20)],
+    ['a log that is cut inside a record', (folder) => truncateSync(log(folder), sizeOf(log(folder)) - 1)],
+    ['an emptied log', (folder) => truncateSync(log(folder), 0)],
     ['a deleted log', (folder) => rmSync(log(folder))],
     ['a flipped manifest', (folder) => flip(manifest(folder), 20)],
     ['a deleted manifest', (folder) => rmSync(manifest(folder))],
@@ -327,6 +329,18 @@ describe('check of an open store rewrites from memory', () => {
     await store.close()
     expect(await contents(level(store.path))).toEqual({ '/a': '1', '/b': '2' })
   })
+})
+
+test.each([0, 3])('close saves the writes that a log lost when it was cut %i bytes after a record', async (extra) => {
+  const { folder, model } = await layeredStore()
+  const store = level(folder)
+  await store.put('/a', bytes('1'))
+  const end = sizeOf(log(folder))
+  await store.put('/b', bytes('2'))
+  truncateSync(log(folder), end + extra)
+  expect((await check(store, { dryRun: true })).findings).toMatchObject([{ file: basename(log(folder)) }])
+  await store.close()
+  expect(await contents(level(folder))).toEqual({ ...model, '/a': '1', '/b': '2' })
 })
 
 test('scrub goes on to the tables once it has rewritten the manifest of an open store', async () => {

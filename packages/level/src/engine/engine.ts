@@ -132,7 +132,8 @@ export class Engine {
   /** Looks at the files, and verifies the tables known to be damaged whatever `verifyBytes` is. */
   inspect(verifyBytes: number, options: JobOptions, known: readonly Damage[] = []): Promise<Inspection> {
     const { signal, onProgress } = options
-    return inspect(this.folder, { verifyBytes, signal, onProgress, suspects: [...this.#suspects, ...tablesIn(known)] })
+    const suspects = [...this.#suspects, ...tablesIn(known)]
+    return inspect(this.folder, { verifyBytes, signal, onProgress, suspects, sequence: this.session?.sequence })
   }
 
   async close(): Promise<void> {

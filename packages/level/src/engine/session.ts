@@ -3,13 +3,13 @@ import { mkdtemp, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { type CorruptError, IOError } from '#core'
-import { type Awaitable, type Bounds, contains, intersect, isEmpty } from '#core/internal'
+import { type Awaitable, type Bounds, contains, ignore, intersect, isEmpty } from '#core/internal'
 import { Checkpoints } from '../folder/checkpoints.js'
 import { ALL_KEYS, type Damage, corruptError, isLossy } from '../folder/damage.js'
-import type { Inspection } from '../folder/inspect.js'
+import { type Inspection, logsAreWhole } from '../folder/inspect.js'
 import { OWN } from '../folder/listing.js'
 import { rebuild } from '../folder/rebuild.js'
-import { type Database, liveTables, openDatabase } from './database.js'
+import { type Database, flush, liveTables, openDatabase } from './database.js'
 import { Reader } from './reader.js'
 import { Snapshot } from './snapshot.js'
 import { Writer } from './writer.js'
@@ -26,6 +26,7 @@ export class Session {
 
   readonly #path: string
   readonly #reader: Reader
+  readonly #firstSequence: number
   readonly #finish: () => Promise<void>
 
   private constructor(db: Database, path: string, checkpoints: Checkpoints | undefined, damage: readonly Damage[]) {
@@ -34,6 +35,7 @@ export class Session {
     this.damage = damage
     this.#path = path
     this.#reader = new Reader(db, path)
+    this.#firstSequence = checkpoints?.firstSequence ?? 0
     this.#finish = () => checkpoints?.finish() ?? removeFolder(db.location)
   }
 
@@ -64,6 +66,11 @@ export class Session {
       await removeFolder(folder)
       throw error
     }
+  }
+
+  /** LevelDB's number for the last write that was acknowledged. */
+  get sequence(): number {
+    return this.#firstSequence + this.writer.written
   }
 
   get(key: string, snapshot: Snapshot | undefined): Awaitable<Uint8Array | undefined> {
@@ -109,12 +116,17 @@ export class Session {
     } finally {
       await this.writer.between(async () => {
         this.writer.failure ??= new IOError(`${this.#path}: the store is recovering from a fault.`, { transient: true })
-        await last?.()
+        await (last ?? this.#mendLogs)().catch(ignore)
         this.closed = true
         await this.db.close()
       })
       await this.#finish()
     }
+  }
+
+  /** What a damaged log has lost is still in memory, but not for long. */
+  readonly #mendLogs = async (): Promise<void> => {
+    if (this.writer.written > 0 && !(await logsAreWhole(this.db.location, this.sequence))) await flush(this.db)
   }
 
   #checkReadable(keys: readonly string[]): void {

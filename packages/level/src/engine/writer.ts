@@ -31,6 +31,7 @@ export type Change = { type: 'put'; key: string | Buffer; value: Uint8Array } | 
 interface Group {
   batch: Batch
   calls: number
+  operations: number
   bytes: number
   sync: boolean
   done: Deferred<void>
@@ -43,6 +44,8 @@ interface Group {
 export class Writer {
   /** Why writes are refused. Only a new LevelDB can take them again. */
   failure: DatastoreError | undefined
+  /** How many operations have been written. Each takes one of LevelDB's sequence numbers. */
+  written = 0
 
   readonly #db: Database
   readonly #path: string
@@ -107,7 +110,7 @@ export class Writer {
 
   #newGroup(): Group {
     const batch = this.#spares.pop() ?? (this.#db.batch() as unknown as Batch)
-    return { batch, calls: 0, bytes: 0, sync: false, done: deferred() }
+    return { batch, calls: 0, operations: 0, bytes: 0, sync: false, done: deferred() }
   }
 
   /**
@@ -140,11 +143,12 @@ export class Writer {
     this.#advance()
   }
 
-  async #commit({ batch, calls, bytes, sync, done }: Group): Promise<void> {
+  async #commit({ batch, calls, operations, bytes, sync, done }: Group): Promise<void> {
     try {
       if (this.failure) throw this.failure
       this.#unsynced = true
       await (sync ? this.#writeSynced(batch) : batch._write(UNSYNCED))
+      this.written += operations
       done.resolve()
     } catch (error) {
       done.reject((this.failure ??= translate(error, this.#path)))
@@ -173,5 +177,6 @@ function add(group: Group, changes: readonly Change[]): void {
     else group.batch._del(change.key)
     group.bytes += change.key.length + (change.type === 'put' ? change.value.length : 0)
   }
+  group.operations += changes.length
   group.calls++
 }

@@ -3,7 +3,7 @@ import { open, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { ignore } from '#core/internal'
 import { syncFolder, unlessGone } from '#disk'
-import { encodeManifest, readManifest } from '../format/manifest.js'
+import { type Manifest, encodeManifest, readManifest } from '../format/manifest.js'
 import { isComplete } from './find-version.js'
 import { OWN, list, logName, manifestName, readCurrent } from './listing.js'
 import { type State, writeState } from './state.js'
@@ -13,6 +13,9 @@ import { type State, writeState } from './state.js'
  * works without those, so failing to write one, as on a full disk, fails no call.
  */
 export class Checkpoints {
+  /** LevelDB's number for the last write before it was opened. */
+  firstSequence = 0
+
   readonly #folder: string
   readonly #state: State
 
@@ -25,7 +28,9 @@ export class Checkpoints {
   static async start(folder: string): Promise<Checkpoints> {
     const checkpoints = new Checkpoints(folder, (await readCurrent(folder)) ?? 0)
     await checkpoints.sync(true)
-    await checkpoints.#copyManifest().catch(ignore)
+    const manifest = await checkpoints.#readManifest()
+    if (manifest.state === 'whole') checkpoints.firstSequence = manifest.version.lastSequence
+    await checkpoints.#copy(manifest).catch(ignore)
     return checkpoints
   }
 
@@ -56,13 +61,18 @@ export class Checkpoints {
 
   /** For a store that LevelDB has just closed. */
   async finish(): Promise<void> {
-    const manifestBytes = await this.#copyManifest().catch(() => undefined)
+    const manifestBytes = await this.#readManifest()
+      .then((manifest) => this.#copy(manifest))
+      .catch(() => undefined)
     await writeState(this.#folder, { ...this.#state, manifestBytes }).catch(ignore)
   }
 
+  #readManifest(): Promise<Manifest> {
+    return readManifest(join(this.#folder, manifestName(this.#state.manifest)))
+  }
+
   /** Returns the manifest's size, if it is sound. */
-  async #copyManifest(): Promise<number | undefined> {
-    const manifest = await readManifest(join(this.#folder, manifestName(this.#state.manifest)))
+  async #copy(manifest: Manifest): Promise<number | undefined> {
     if (manifest.state !== 'whole' || !isComplete(manifest.version, await list(this.#folder), false)) return undefined
     await writeFile(join(this.#folder, OWN.manifestCopy), encodeManifest(manifest.version))
     return manifest.size

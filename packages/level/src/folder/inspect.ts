@@ -6,7 +6,7 @@ import type { Table, Version } from '../format/manifest.js'
 import { readRecords } from '../format/records.js'
 import { surveyTable } from '../format/table-rescue.js'
 import { verifyTable } from '../format/table.js'
-import { ALL_KEYS, type Damage, boundsOfGap, boundsOfTable } from './damage.js'
+import { ALL_KEYS, type Damage, boundsOfGap, boundsOfTable, isLossy } from './damage.js'
 import { type LiveTable, findVersion, isComplete } from './find-version.js'
 import { type Listing, logName, tableName } from './listing.js'
 import { type State, readState } from './state.js'
@@ -21,6 +21,8 @@ export interface InspectOptions extends Pick<JobOptions, 'signal' | 'onProgress'
   verifyBytes: number
   /** Tables to verify in any case. */
   suspects?: readonly number[] | undefined
+  /** The number of the last write that a running LevelDB has acknowledged. */
+  sequence?: number | undefined
   /** The tables that LevelDB had when it was closed just now. */
   live?: LiveTable[] | undefined
 }
@@ -37,7 +39,7 @@ export async function inspect(folder: string, options: InspectOptions): Promise<
   const saved = await readState(folder)
   const { listing, version, state, damage } = await findVersion(folder, saved, options.live)
   const suspects = new Set([...(saved?.damaged ?? []), ...(options.suspects ?? [])])
-  const inLogs = await inspectLogs(listing, version, state)
+  const inLogs = await inspectLogs(listing, version, state, options.sequence)
   const inTables = version ? await inspectTables(listing, version, suspects, options) : []
   return { listing, version, damage: [...(damage ? [damage] : []), ...inLogs, ...inTables] }
 }
@@ -47,16 +49,24 @@ export function liveLogs(listing: Listing, version: Version | undefined): number
   return listing.logs.filter((number) => number >= (version?.log ?? 0))
 }
 
+/** Whether a running LevelDB's logs hold its writes up to `sequence`. */
+export async function logsAreWhole(folder: string, sequence: number): Promise<boolean> {
+  const { listing, version } = await findVersion(folder, undefined)
+  return !(await inspectLogs(listing, version, undefined, sequence)).some(isLossy)
+}
+
 async function inspectLogs(
   listing: Listing,
   version: Version | undefined,
   state: State | undefined,
+  acknowledged = 0,
 ): Promise<Damage[]> {
   const numbers = new Set(liveLogs(listing, version))
   if (version && version.log > 0 && !isComplete(version, listing, !state)) numbers.add(version.log)
   if (version && state && state.log >= version.log) numbers.add(state.log)
 
   const damage: Damage[] = []
+  let reached = version?.lastSequence ?? Infinity
   let previous: { file: string; end: number; size: number; next: number | undefined } | undefined
   for (const number of [...numbers].sort((a, b) => a - b)) {
     const file = logName(number)
@@ -70,6 +80,7 @@ async function inspectLogs(
         next = sequence + batch.readUInt32LE(8)
       }),
     )
+    if (next !== undefined) reached = next - 1
     // LevelDB does not sync a log when it moves on to the next, so a power failure can leave this too.
     if (
       previous?.next !== undefined &&
@@ -91,6 +102,10 @@ async function inspectLogs(
     if (previous && previous.end < previous.size) {
       damage.push({ kind: 'tail', file, end: previous.end, problem: 'ends in the middle of a write', lost: undefined })
     }
+  }
+  if (reached < acknowledged && !damage.some(isLossy)) {
+    const number = Math.max(...numbers)
+    damage.push({ kind: 'log', number, file: logName(number), problem: 'lacks the last writes', lost: ALL_KEYS })
   }
   return damage
 }

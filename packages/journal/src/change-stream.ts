@@ -1,10 +1,12 @@
 import { type CallOptions, type Datastore, snapshot } from '#core'
 import {
+  type Deferred,
   abortable,
   asCall,
   boundsOfPrefix,
   checkOptions,
   checkType,
+  deferred,
   ignore,
   isUnder,
   normalizePrefix,
@@ -70,6 +72,7 @@ class ChangeStream implements Reader {
   #view: Datastore | undefined
   #resumed = false
   #count = 0
+  #woken: Deferred<void> | undefined
   /** The last checkpoint, or where the stream resumed. */
   #told: { at: Header; finalized: number | undefined; time: number }
 
@@ -104,6 +107,10 @@ class ChangeStream implements Reader {
     if (!this.signal.aborted) ledger.readers.add(this)
   }
 
+  wake(): void {
+    this.#woken?.resolve()
+  }
+
   async end(reason: unknown): Promise<void> {
     this.#controller.abort(reason)
     this.#ledger.readers.delete(this)
@@ -119,7 +126,7 @@ class ChangeStream implements Reader {
         yield* this.#checkpoint(state.finalized)
       }
       if (!live) return
-      if (this.#ledger.state === state) await abortable(this.#ledger.changed(), this.signal)
+      if (this.#ledger.state === state) await abortable((this.#woken = deferred()).promise, this.signal)
     }
   }
 

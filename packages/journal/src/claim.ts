@@ -21,3 +21,14 @@ export function claim(child: Datastore, name: string): () => void {
     for (const member of backEnds) claimed.get(member)?.delete(name)
   }
 }
+
+/**
+ * Whether batches should `expect` the head record, to stop a writer in another process. LevelDB's lock lets no other in,
+ * and a hand-written back end cannot honour `expect`.
+ */
+export function needsGuard(child: Datastore): boolean {
+  const backEnds = memberOf(child)
+    .subtree()
+    .filter(({ children }) => children.length === 0)
+  return backEnds.every(({ lifecycle }) => lifecycle) && backEnds.some(({ store }) => store.traits.type !== 'level')
+}

@@ -12,15 +12,8 @@ import {
   type Operation,
   ReadOnlyError,
 } from '#core'
-import {
-  type Awaitable,
-  type Deferred,
-  boundsOfPrefix,
-  deferred,
-  memberOf,
-  sameValue,
-  soleWriter,
-} from '#core/internal'
+import { type Awaitable, boundsOfPrefix, sameValue, soleWriter } from '#core/internal'
+import { needsGuard } from './claim.js'
 import { Log } from './log.js'
 import { HEAD_KEY, LOG_PREFIX } from './record-keys.js'
 import { type Header, type State, damaged, decodeState, encodeJson, newState, randomId } from './state.js'
@@ -29,6 +22,8 @@ import { type Header, type State, damaged, decodeState, encodeJson, newState, ra
 export interface Reader {
   /** It still needs the records after this one, so `gc` keeps them. */
   position: number
+  /** The state has changed. */
+  wake(): void
   end(reason: unknown): Promise<void>
 }
 
@@ -45,7 +40,6 @@ export class Ledger {
 
   readonly #queue = pLimit(1)
   readonly #mend: (options: CallOptions) => Promise<void>
-  /** A hand-written back end cannot honour `expect`. */
   readonly #guarded: boolean
   #epoch = ''
   /** Aborted at `close`. Until then, a back end that processes share keeps the head record for us. */
@@ -55,15 +49,12 @@ export class Ledger {
   #stored: Uint8Array | undefined
   /** A batch failed, and may have been applied. */
   #unsure = false
-  #changed: Deferred<void> | undefined
 
   /** @param mend - Finishes the rollback that the state names. */
   constructor(child: Datastore, mend: (options: CallOptions) => Promise<void>) {
     this.child = child
     this.#mend = mend
-    this.#guarded = memberOf(child)
-      .subtree()
-      .every((member) => member.lifecycle !== undefined || member.children.length > 0)
+    this.#guarded = needsGuard(child)
   }
 
   get state(): State {
@@ -185,11 +176,6 @@ export class Ledger {
     this.#adopt(state, stored)
   }
 
-  /** Resolves at the next change of state. */
-  changed(): Promise<void> {
-    return (this.#changed ??= deferred()).promise
-  }
-
   async close(): Promise<void> {
     await this.#endReaders(new ClosedError('The journal was closed. Open it, and resume from a checkpoint.'))
     this.#tenure.abort()
@@ -232,8 +218,7 @@ export class Ledger {
   #adopt(state: State, stored: Uint8Array | undefined): void {
     this.#state = state
     this.#stored = stored
-    this.#changed?.resolve()
-    this.#changed = undefined
+    for (const reader of this.readers) reader.wake()
   }
 }
 

@@ -5,7 +5,7 @@ import { DatastoreError, IOError, InvalidArgumentError, UnsupportedError } from 
 import { ignore, messageOf, onAbort, quote } from '#core/internal'
 import type { Message } from '#journal'
 import { type Refusal, errorOf } from './wire-errors.js'
-import { PROTOCOL_VERSION, VERSION_HEADER, readLines } from './wire.js'
+import { type Notice, PROTOCOL_VERSION, VERSION_HEADER } from './wire.js'
 
 /** One request for a stream. */
 export interface Request {
@@ -17,6 +17,8 @@ export interface Request {
 
 /** The messages of one response. It ends only where the server says that the stream does; a cut is a transient `IOError`. */
 export async function* connect({ url, headers, timeoutMs, signal }: Request): AsyncGenerator<Message, void> {
+  // Only a client needs zod, which takes longer to load than all the rest.
+  const { readLines } = await import('./read-lines.js')
   signal?.throwIfAborted()
   const where = url.origin + url.pathname
   const request = (url.protocol === 'https:' ? https : http).get(url, {
@@ -65,7 +67,7 @@ export async function* connect({ url, headers, timeoutMs, signal }: Request): As
 }
 
 /** A proxy's error page says nothing that we can read, and its status has to do. */
-async function refusalIn(lines: ReturnType<typeof readLines>): Promise<Partial<Refusal>> {
+async function refusalIn(lines: AsyncGenerator<Message | Notice, void>): Promise<Partial<Refusal>> {
   const first = await lines.next().catch(ignore)
   return first?.value?.kind === 'error' ? first.value : {}
 }

@@ -50,7 +50,7 @@ export function remoteJournal(url: string | URL, options: RemoteJournalOptions =
 
     const resumption = new Resumption(from)
     for (let failures = 0; ; failures++) {
-      resumption.reconnect()
+      resumption.restart()
       const headers = { ...authorization, [FROM_HEADER]: resumption.from }
       try {
         for await (const received of connect({ url: target, headers, timeoutMs, signal })) {
@@ -61,6 +61,7 @@ export function remoteJournal(url: string | URL, options: RemoteJournalOptions =
             signal?.throwIfAborted()
           }
         }
+        resumption.end()
         return
       } catch (error) {
         signal?.throwIfAborted()

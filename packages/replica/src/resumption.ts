@@ -1,5 +1,6 @@
-import { IOError } from '#core'
-import type { Message } from '#journal'
+import { createHash } from 'node:crypto'
+import { CursorError, IOError } from '#core'
+import type { Change, Message } from '#journal'
 
 /**
  * Makes one stream of many connections. Each begins at the last checkpoint, and the server sends the same changes
@@ -12,6 +13,9 @@ export class Resumption {
   #passed = 0
   /** The changes since `from` that this connection has brought. */
   #received = 0
+  /** Of those, and of the ones passed on. A source that lost its last writes may send others in their place. */
+  #receivedHash = createHash('sha256')
+  #passedHash = this.#receivedHash
   /** The checkpoint that the listing leads to, while one is under way. */
   #listingTo: string | undefined
   /** The last checkpoint that was passed on. */
@@ -24,9 +28,10 @@ export class Resumption {
     this.from = from
   }
 
-  /** Begins another connection. */
-  reconnect(): void {
+  /** The messages that come next begin at `from`. */
+  restart(): void {
     this.#received = 0
+    this.#receivedHash = createHash('sha256')
     this.#held = undefined
   }
 
@@ -39,24 +44,39 @@ export class Resumption {
     if (message.kind !== 'data') yield* this.#pass(message)
   }
 
+  /** The connection has reached the end of the stream. */
+  end(): void {
+    if (this.#received < this.#passed) throw lostWrites()
+  }
+
   *#pass(message: Message): Generator<Message, void> {
-    if (message.kind === 'checkpoint') {
-      const { token } = message.cursor
-      const { finalized } = message
-      this.from = token
-      this.#passed = Math.max(0, this.#passed - this.#received)
-      this.#received = 0
-      // One that lies among the changes passed on comes too late to be of use.
-      if (this.#passed > 0 || (token === this.#told?.token && finalized === this.#told.finalized)) return
-      this.#told = { token, finalized }
-      yield { ...message, count: this.#count++ }
+    if (message.kind !== 'checkpoint') {
+      const changes = message.changes.filter((change) => this.#isNew(change))
+      const isNew = message.changes.length > 0 ? changes.length > 0 : this.#isNew(undefined)
+      if (isNew) yield { ...message, changes, count: this.#count++ }
       return
     }
-    const repeated = this.#passed - this.#received
-    this.#received += Math.max(1, message.changes.length)
-    if (this.#received <= this.#passed) return
+    // One that lies among the changes passed on comes too late to be of use.
+    if (this.#received < this.#passed) return
+    const { cursor, finalized } = message
+    const repeated = cursor.token === this.#told?.token && finalized === this.#told.finalized
+    this.from = cursor.token
+    this.#told = { token: cursor.token, finalized }
+    this.#passed = 0
+    this.restart()
+    if (!repeated) yield { ...message, count: this.#count++ }
+  }
+
+  #isNew(change: Change | undefined): boolean {
+    const hash = this.#receivedHash.update(`${change?.value?.length}:${change?.key}`).update(change?.value ?? '')
+    if (++this.#received < this.#passed) return false
+    if (this.#received === this.#passed) {
+      if (hash.copy().digest('hex') !== this.#passedHash.copy().digest('hex')) throw lostWrites()
+      return false
+    }
     this.#passed = this.#received
-    yield { ...message, changes: message.changes.slice(repeated), count: this.#count++ }
+    this.#passedHash = hash
+    return true
   }
 
   /** A listing is of one instant, so it can only be taken up again if the source is still at that instant. */
@@ -66,6 +86,12 @@ export class Resumption {
     if (this.#passed > 0 && to?.token !== this.#listingTo) throw new ListingCutError()
     this.#listingTo = to?.token
   }
+}
+
+function lostWrites(): CursorError {
+  return new CursorError(
+    'The source no longer has writes that it sent before the connection was lost. Read from "start".',
+  )
 }
 
 /** The one failure that `remoteJournal` cannot hide, but that starting over cures. */

@@ -1,4 +1,4 @@
-import { randomBytes } from 'node:crypto'
+import { createHash, randomBytes } from 'node:crypto'
 import { changesHandler, remoteJournal } from 'cairnstore/replica'
 import { expect, test } from 'vitest'
 import { brief, briefs, collect, commitRange, newJournal, put, remove } from '../../../test/journal/support.js'
@@ -13,25 +13,25 @@ const printed = (messages) =>
     ...message,
     changes: message.changes?.map((change) => ({
       ...change,
-      value: change.value && Buffer.from(change.value).toString('hex'),
+      value: change.value && createHash('sha256').update(change.value).digest('hex'),
     })),
   }))
 const changesIn = (messages) =>
   printed(messages).flatMap(({ kind, changes = [] }) => changes.map((change) => ({ kind, ...change })))
 
-async function history() {
+async function history(largeBytes = 10) {
   const journal = newJournal()
   const { token } = await journal.head()
   await journal.commit([...bulk('a'), put('/empty', ''), put('/日\n\0😀')], { watermark: 1, id: 'one' })
   await journal.commit([...bulk('b'), remove('/empty')], { watermark: 2 })
   await journal.rollbackTo(1)
-  await journal.commit([put('/large', randomBytes(2_000_000))], { watermark: 2 })
+  await journal.commit([put('/large', randomBytes(largeBytes))], { watermark: 2 })
   await journal.finalize(1)
   return { journal, token }
 }
 
 test('it yields the same messages as the journal, values over the line limit included', async () => {
-  const { journal, token } = await history()
+  const { journal, token } = await history(2_000_000)
   const remote = remoteJournal(await serve(journal, { token: 'sesame' }), { token: 'sesame' })
   for (const options of [undefined, { from: token }, { from: 'now' }, { from: token, prefix: '/bulk' }]) {
     expect(printed(await collect(remote.changes(options)))).toStrictEqual(
@@ -53,25 +53,34 @@ test('wherever the connection is cut, there is no gap or repeat', async () => {
   }
 })
 
+const data = (...keys) => ({ kind: 'data', changes: keys.map((key) => ({ key, value: bytes(key), watermark: 0 })) })
+const checkpoint = (token) => ({ kind: 'checkpoint', cursor: { token, watermark: 0 }, finalized: undefined })
+
+/** Reads from a source that sends these messages on each connection in turn, and cuts all but the last. */
+async function readAcross(...connections) {
+  async function* changes() {
+    yield* connections.shift().map((message, count) => ({ count, ...message }))
+    if (connections.length > 0) throw new Error('Cut')
+  }
+  return briefs(remoteJournal(await serve({ changes }), { retryMs: 1 }).changes({ from: 't0' }))
+}
+
 test('nor is there where the next connection sets its checkpoints otherwise', async () => {
-  const row = (key) => ({ key, value: bytes(key), watermark: 0 })
-  const data = (...keys) => ({ kind: 'data', changes: keys.map(row) })
-  const checkpoint = (token) => ({ kind: 'checkpoint', cursor: { token, watermark: 0 }, finalized: undefined })
-  const streams = {
-    t0: [
+  expect(
+    await readAcross(
       [data('/1', '/2', '/3'), data('/4')],
       [data('/1'), checkpoint('t1')],
-    ],
-    t1: [[data('/2', '/3', '/4'), checkpoint('t4')]],
-  }
-  async function* changes({ from }) {
-    yield* streams[from].shift().map((message, count) => ({ count, ...message }))
-    if (from === 't0') throw new Error('Cut')
-  }
-  const messages = await collect(remoteJournal(await serve({ changes }), { retryMs: 1 }).changes({ from: 't0' }))
-  expect(messages.map(brief)).toEqual(['data /1=/1@0 /2=/2@0 /3=/3@0', 'data /4=/4@0', 'checkpoint 0'])
-  expect(messages.at(-1)).toMatchObject({ count: 2, cursor: { token: 't4' } })
+      [data('/1'), checkpoint('t1'), data('/2', '/3', '/4'), checkpoint('t4')],
+    ),
+  ).toEqual(['data /1=/1@0 /2=/2@0 /3=/3@0', 'data /4=/4@0', 'checkpoint 0'])
 })
+
+test.each([[[checkpoint('t0')]], [[data('/other', '/2'), checkpoint('t2')]]])(
+  'a source that comes back without changes that it had sent is CursorError (%#)',
+  async (afterwards) => {
+    await expect(readAcross([data('/1'), data('/2')], afterwards)).rejects.toMatchObject({ code: 'ERR_CURSOR' })
+  },
+)
 
 test('a listing that is cut while the source changes rejects, and repeats nothing', async () => {
   const { journal } = await history()

@@ -1,0 +1,88 @@
+import { concatUint8Arrays } from 'uint8array-extras'
+import { z } from 'zod'
+import { CorruptError, LimitError } from '#core'
+import { DEFAULT_LIMITS, copyBytes } from '#core/internal'
+import type { Change, Cursor, Message } from '#journal'
+import { MAX_LINE_BYTES, type Notice, type WireChange } from './wire.js'
+
+const NEWLINE = 0x0a
+
+const whole = z.int().min(-1)
+const cursor = z.object({ token: z.string(), watermark: whole, id: z.string().optional() })
+const changes = z.array(
+  z.object({ key: z.string(), watermark: whole, value: z.base64().nullable().optional(), pieces: whole.optional() }),
+)
+const line = z.discriminatedUnion('kind', [
+  z.object({ kind: z.literal('data'), changes, nextCheckpoint: cursor.optional() }),
+  z.object({ kind: z.literal('checkpoint'), cursor, finalized: whole.nullable() }),
+  z.object({ kind: z.literal('rewind'), backTo: cursor, changes }),
+  z.object({ kind: z.literal('piece'), bytes: z.base64() }),
+  z.object({ kind: z.enum(['heartbeat', 'end']) }),
+  z.object({ kind: z.literal('error'), code: z.string(), message: z.string() }),
+])
+
+/** What a response's body says, in bounded memory. The messages are not yet counted. A cut last line is dropped. */
+export async function* readLines(body: AsyncIterable<Buffer>): AsyncGenerator<Message | Notice, void> {
+  let pieces: Buffer[] = []
+  let pieceBytes = 0
+  const toChange = ({ key, value, pieces: count, watermark }: WireChange): Change => {
+    if (count === undefined && value !== undefined) {
+      return { key, value: value === null ? undefined : copyBytes(Buffer.from(value, 'base64')), watermark }
+    }
+    if (count === undefined || count < 1 || count > pieces.length) throw malformed('a change has no value')
+    return { key, value: concatUint8Arrays(pieces.splice(0, count)), watermark }
+  }
+
+  for await (const text of splitLines(body)) {
+    const read = parse(text)
+    if (read.kind === 'piece') {
+      const piece = Buffer.from(read.bytes, 'base64')
+      if (piece.length === 0) throw malformed('a piece is empty')
+      pieceBytes += piece.length
+      if (pieceBytes > DEFAULT_LIMITS.maxValueBytes) {
+        throw new LimitError(`The server sent a value of more than ${DEFAULT_LIMITS.maxValueBytes} bytes.`)
+      }
+      pieces.push(piece)
+    } else if (read.kind === 'checkpoint') {
+      yield { count: 0, kind: 'checkpoint', cursor: read.cursor as Cursor, finalized: read.finalized ?? undefined }
+    } else if (read.kind === 'data' || read.kind === 'rewind') {
+      const message = { count: 0, ...read, changes: read.changes.map(toChange) } as Message
+      pieces = []
+      pieceBytes = 0
+      yield message
+    } else {
+      yield read
+    }
+  }
+}
+
+async function* splitLines(body: AsyncIterable<Buffer>): AsyncGenerator<string, void> {
+  let held: Buffer[] = []
+  let heldBytes = 0
+  for await (const chunk of body) {
+    for (let start = 0; start < chunk.length;) {
+      const end = chunk.indexOf(NEWLINE, start)
+      const part = chunk.subarray(start, end === -1 ? undefined : end)
+      heldBytes += part.length
+      if (heldBytes > MAX_LINE_BYTES) throw new LimitError(`The server sent a line of over ${MAX_LINE_BYTES} bytes.`)
+      held.push(part)
+      if (end === -1) break
+      yield Buffer.concat(held).toString()
+      held = []
+      heldBytes = 0
+      start = end + 1
+    }
+  }
+}
+
+function parse(text: string): z.infer<typeof line> {
+  try {
+    return line.parse(JSON.parse(text))
+  } catch (error) {
+    throw malformed(error instanceof z.ZodError ? 'a line has an unknown shape' : 'a line is not JSON', error)
+  }
+}
+
+function malformed(problem: string, cause?: unknown): CorruptError {
+  return new CorruptError(`The server does not keep to the change stream's format: ${problem}.`, { cause })
+}

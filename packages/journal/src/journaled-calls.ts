@@ -17,6 +17,7 @@ import {
   asCall,
   checkOptions,
   checkRange,
+  copyBytes,
   ignore,
   markHonoured,
   memberOf,
@@ -24,7 +25,6 @@ import {
   normalizeKey,
   normalizeKeys,
   normalizeOperations,
-  ownValues,
   quote,
 } from '#core/internal'
 import type { Ledger } from './ledger.js'
@@ -34,6 +34,8 @@ import type { State } from './state.js'
 import { type Commit, Writer } from './writer.js'
 
 type Value = Uint8Array | undefined
+
+const SMALL_BYTES = 4096
 
 /**
  * A journal's calls. Order key by key is not enough here: a write must carry the watermark of the commit that was
@@ -95,13 +97,13 @@ export class JournaledCalls {
 
   async write(given: readonly Operation[], givenOptions: BatchOptions | undefined): Promise<void> {
     const { operations, options } = this.checkWrite(given, givenOptions)
-    ownValues(operations)
+    copyValues(operations)
     return this.#call(options, () => this.#writer.write(operations, options))
   }
 
   commit(given: readonly Operation[], commit: Commit, givenOptions: BatchOptions | undefined): Promise<State> {
     const { operations, options } = this.checkWrite(given, givenOptions)
-    ownValues(operations)
+    copyValues(operations)
     return this.#call(options, () => this.#writer.commit(operations, commit, options))
   }
 
@@ -159,6 +161,23 @@ export class JournaledCalls {
       const { result } = await ledger.turn(options, () => ({ result: read(ledger.child) }))
       return result
     })
+  }
+}
+
+/** Lets the caller reuse its buffers. Small values share one, since allocating each costs more than storing it. */
+function copyValues(operations: Operation[]): void {
+  const puts = operations.filter((operation) => operation.type === 'put')
+  const shared = new Uint8Array(
+    puts.reduce((sum, { value }) => sum + (value.length > SMALL_BYTES ? 0 : value.length), 0),
+  )
+  let offset = 0
+  for (const put of puts) {
+    if (put.value.length > SMALL_BYTES) {
+      put.value = copyBytes(put.value)
+    } else {
+      shared.set(put.value, offset)
+      put.value = shared.subarray(offset, (offset += put.value.length))
+    }
   }
 }
 

@@ -1,0 +1,50 @@
+import { readFileSync } from 'node:fs'
+import { gunzipSync } from 'node:zlib'
+import { scrub } from 'cairnstore'
+import { BlockFollower } from 'cairnstore/journal'
+import { MemoryDatastore } from 'cairnstore/level'
+import { replicate } from 'cairnstore/replica'
+import { expect, test } from 'vitest'
+import { briefs, newJournal, put } from '../journal/support.js'
+import { contents } from '../support/values.js'
+
+// Blocks 1, 2, 3a and 3b, pruned up to block 1, which is final. The token and the replica are from just after block 1.
+const sample = JSON.parse(gunzipSync(readFileSync(new URL('samples/journal/v1.json.gz', import.meta.url))).toString())
+
+async function load(entries) {
+  const store = new MemoryDatastore()
+  await store.batch(Object.entries(entries).map(([key, value]) => put(key, Buffer.from(value, 'base64'))))
+  return store
+}
+
+test('a journal in format 1 is read whole, resumes its token, and rolls back', async () => {
+  expect(Object.keys(sample.source).join()).toMatch(/\/part-1.*\/value-0/)
+  const journal = newJournal(await load(sample.source))
+  await scrub(journal)
+  expect(await briefs(journal.changes({ from: sample.token, prefix: '/blocks' }))).toEqual([
+    'data /blocks/2=@2',
+    'checkpoint 2',
+    'data /blocks/3a=@3',
+    'checkpoint 3',
+    'rewind 2 /blocks/3a=-@2',
+    'checkpoint 2',
+    'data /blocks/3b=@3',
+    'checkpoint 3',
+  ])
+  expect(await new BlockFollower(journal, { apply() {} }).fallBack()).toBe(2)
+  expect(await contents(journal)).toEqual({ '/blocks/1': '', '/plain': 'before', '/tip': '1' })
+})
+
+test("a replica's record in format 1 is resumed from", async () => {
+  const replica = await load(sample.replica)
+  const seen = []
+  await replicate(newJournal(await load(sample.source)), replica, { onCheckpoint: ({ id }) => seen.push(id) })
+  expect(seen).toEqual(['2', '3a', '2', '3b'])
+  expect(await contents(replica, { gte: '/a' })).toEqual({
+    '/blocks/1': '',
+    '/blocks/2': '',
+    '/blocks/3b': '',
+    '/large': 'x'.repeat(16_385),
+    '/tip': '3b',
+  })
+})

@@ -5,6 +5,7 @@ import { LevelDatastore } from 'cairnstore/level'
 import { type Figure, ROUNDS, inParallel, inTempFolder, interleave, millisecondsOf, rateOf, ratio } from '../harness.js'
 
 const BLOCK_OPERATIONS = 100
+const COMMITS = 800
 const KEYS = 20_000
 const VALUE_BYTES = 128
 const noise = randomBytes(1024 * 1024)
@@ -40,9 +41,9 @@ function withJournal<T>(work: (journal: JournalDatastore) => Promise<T>): Promis
   })
 }
 
-/** Four commits in five overwrite keys, whose old values the journal has to read and keep. */
-async function commits(): Promise<Figure> {
-  const blocks = Array.from({ length: (5 * KEYS) / BLOCK_OPERATIONS }, (_, number) => blockOf(number))
+/** The journal reads and keeps the old value of each key, which costs more where there is one. */
+async function commits(what: string, keys: number): Promise<Figure> {
+  const blocks = Array.from({ length: COMMITS }, (_, number) => blockOf(number, keys))
   const rate = (write: (block: Operation[], number: number) => Promise<unknown>): Promise<number> =>
     rateOf(blocks.length, async () => {
       for (const [number, block] of blocks.entries()) await write(block, number)
@@ -51,7 +52,7 @@ async function commits(): Promise<Figure> {
     bare: () => withLevel((level) => rate((block) => level.batch(block))),
     journaled: () => withJournal((journal) => rate((block, watermark) => journal.commit(block, { watermark }))),
   })
-  return { ...ratio('commit of 100 operations, against a bare batch', journaled, bare), atLeast: 0.3 }
+  return { ...ratio(`commit of 100 ${what}, against a bare batch`, journaled, bare), atLeast: 0.3 }
 }
 
 async function plainPuts(): Promise<Figure> {
@@ -89,7 +90,7 @@ function rollbacks(): Promise<Figure> {
   )
 }
 
-/** With the default of 64 MiB, history fills up within the first quarter of the run. */
+/** With the default of 64 MiB, history fills up within the first third of the run. */
 function diskUse(): Promise<Figure[]> {
   return withJournal(async (journal) => {
     const follower = new BlockFollower(journal, {
@@ -99,25 +100,31 @@ function diskUse(): Promise<Figure[]> {
       confirmations: 12,
     })
     const sizes: number[] = []
-    for (let number = 1; number <= 12_000; number++) {
+    for (let number = 1; number <= 8000; number++) {
       await follower.handle({ number, hash: String(number), parentHash: String(number - 1) })
-      if (number % 1500 > 0) continue
+      if (number % 1000 > 0) continue
       await gc(journal)
       sizes.push(await diskUsage(journal))
     }
     const [half = NaN, whole = NaN] = [sizes[3], sizes[7]]
     return [
       {
-        name: 'disk use under overwrites, after 12,000 blocks against 6,000',
+        name: 'disk use under overwrites, after 8,000 blocks against 4,000',
         value: whole / half,
         unit: 'x',
         atMost: 1.1,
       },
-      { name: 'disk use after 12,000 blocks', value: whole / 1e6, unit: 'MB' },
+      { name: 'disk use after 8,000 blocks', value: whole / 1e6, unit: 'MB' },
     ]
   })
 }
 
 export async function run(): Promise<Figure[]> {
-  return [await commits(), await plainPuts(), await rollbacks(), ...(await diskUse())]
+  return [
+    await commits('new keys', COMMITS * BLOCK_OPERATIONS),
+    await commits('keys, mostly overwrites', KEYS),
+    await plainPuts(),
+    await rollbacks(),
+    ...(await diskUse()),
+  ]
 }

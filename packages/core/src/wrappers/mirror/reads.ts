@@ -116,14 +116,14 @@ export class Reads {
       markHonoured(options)
       return absent
     }
-    let first: unknown
+    let first: Error | undefined
     for (const source of this.#sources(options)) {
       if (!source.sure && !source.trusts(key)) continue
       try {
         return await read(source.side.store)
       } catch (error) {
         this.#note(source.side, error, options)
-        first ??= error
+        first ??= error as Error
       }
     }
     throw (

@@ -113,6 +113,7 @@ test.each([
   damageOther(parts)
   await using mirror = parts.create()
   expect((await mirror.getMany(Object.keys(data))).map(text)).toEqual(Object.values(data))
+  expect(await contents(mirror)).toEqual(data)
   await scrub(mirror)
   expect(mirror.status().degraded).toBe(false)
   for (const side of mirror.children) expect(await contents(side, { prefix: '/k' })).toEqual(data)

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { spawnSync } from 'node:child_process'
-import { cpSync, readFileSync, rmSync } from 'node:fs'
+import { cpSync, readFileSync, rmSync, statSync } from 'node:fs'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { compareKeys, scrub } from 'cairnstore'
@@ -57,11 +57,9 @@ class Trial {
     const file = random.pick(filesOf(this.side.folder, this.target))
     const harmed = harmFile(file, this.harm, (bound) => random.below(bound))
     this.description = `${harmed}, on side ${sides.indexOf(this.side)}, ${state}`
-  }
-
-  /** After a crash or while open, a log that is cut past the last sync looks like a crash: docs/level.md. */
-  get cutsUnsyncedLog() {
-    return this.target === 'log' && this.harm === 'cut' && this.state !== 'closed'
+    // A log that is cut past its last sync, after a kill or to nothing while open, can go unseen: docs/level.md.
+    this.cutsUnsyncedLog =
+      this.target === 'log' && this.harm === 'cut' && (state === 'killed' || (state === 'open' && !statSync(file).size))
   }
 
   async judgeLevel() {

@@ -36,6 +36,7 @@ interface RunningJob {
 
 const running = new WeakMap<Pass, RunningJob>()
 const contextFree = new WeakSet<object>()
+const ownerOfLocked = new WeakMap<object, object>()
 
 /** Marks job methods that pass their options to all that they call, so that Node need not follow their context. */
 export function passesOptionsOn(prototype: object, ...names: (typeof JOB_NAMES)[number][]): void {
@@ -71,6 +72,13 @@ export function openOptionsFor(options: MaintenanceOptions): OpenOptions {
   return { ...options, salvage: options.salvage === true && !options.dryRun }
 }
 
+/** True unless the store's method of this name is known to pass its options on. An instance may have replaced it. */
+function needsContext({ store }: Member, name: string | undefined): boolean {
+  if (name === undefined) return true
+  const owner = ownerOfLocked.get(Reflect.get(store, name) as object)
+  return !owner || !contextFree.has(Reflect.get(owner, name) as object)
+}
+
 /** Runs one job under its lock. What it throws is part of the outcome. */
 export async function runJob(job: Job, options: MaintenanceOptions): Promise<Outcome> {
   const { name, member, path } = job
@@ -89,8 +97,7 @@ export async function runJob(job: Job, options: MaintenanceOptions): Promise<Out
         })
       }),
   }
-  const method: unknown = name && Reflect.get(Object.getPrototypeOf(member.store) ?? {}, name)
-  const request = { online: lists(member, 'online', name), needsContext: !contextFree.has(method as object) }
+  const request = { online: lists(member, 'online', name), needsContext: needsContext(member, name) }
 
   try {
     await member.lifecycle?.ready(openOptionsFor(options))
@@ -118,7 +125,7 @@ export function lockedJob(member: Member, name: string, owner: object): (options
   const perform = (options: JobOptions): Promise<JobResult | void> =>
     (Reflect.get(owner, name) as (options: JobOptions) => Promise<JobResult | void>).call(member.store, options)
 
-  return async (options = {}) => {
+  const locked = async (options: JobOptions = {}): Promise<unknown> => {
     if (enclosingJobs(name, options)[0]?.job.member === member) return perform(options)
     checkMaintenanceOptions(options)
     const path = member.store.traits.type
@@ -129,4 +136,6 @@ export function lockedJob(member: Member, name: string, owner: object): (options
     if (failure) throw failure.error
     return result
   }
+  ownerOfLocked.set(locked, owner)
+  return locked
 }

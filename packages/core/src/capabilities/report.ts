@@ -78,18 +78,46 @@ export class ReportBuilder {
   }
 
   /** A job that ran its children's answers for them: what it returns stands for theirs, and what it omits does not. */
-  #include({ member, ms, result, beneath }: Outcome, countFindings: boolean, countFreed: boolean): void {
+  #include(outcome: Outcome, countFindings: boolean, countFreed: boolean): void {
+    const { member, ms, result, beneath } = outcome
     const place = this.#places.get(member)
     if (!place) return
     const { report } = this
     this.#done.add(member)
     report.ran.push({ path: place.path, type: member.store.traits.type, ms, result })
-    if (countFindings) for (const finding of result.findings ?? []) report.findings.push(findingAtTop(place, finding))
+    if (countFindings) this.#addFindings(place, outcome)
     if (countFreed) report.freedBytes += result.freedBytes ?? 0
-    for (const outcome of beneath) {
-      this.#include(outcome, countFindings && !result.findings, countFreed && result.freedBytes === undefined)
+    for (const each of beneath) {
+      this.#include(each, countFindings && !result.findings, countFreed && result.freedBytes === undefined)
     }
   }
+
+  /** A finding that a job hands on from a job beneath is still spelled as the store that made it spells it. */
+  #addFindings(place: Place, { result, beneath }: Outcome): void {
+    const finders = findersOf(beneath, new Map())
+    for (const finding of result.findings ?? []) {
+      const original = originals.get(finding) ?? finding
+      const finder = finders.get(original)
+      const below = finder && this.#places.get(finder)
+      const spelled = below
+        ? findingAtTop(below, { ...original, repaired: finding.repaired })
+        : findingAtTop(place, finding)
+      originals.set(spelled, below ? original : finding)
+      this.report.findings.push(spelled)
+    }
+  }
+}
+
+/** For each finding in a report, the one that a job returned. */
+const originals = new WeakMap<Finding, Finding>()
+
+/** For each finding of these jobs and of those beneath, the lowest store that returned it. */
+function findersOf(outcomes: readonly Outcome[], finders: Map<Finding, Member>): Map<Finding, Member> {
+  for (const { member, result, beneath } of outcomes) {
+    for (const finding of result.findings ?? []) finders.set(finding, member)
+    findersOf(beneath, finders)
+  }
+  return finders
 }
 
 /** The errors that stand for findings, as against those that a job threw. */

@@ -1,5 +1,4 @@
-import { hasMethod } from '../capabilities/capabilities.js'
-import { JOB_NAMES, lockedJob } from '../capabilities/job.js'
+import { trackedCapabilities } from '../capabilities/tracked.js'
 import { Member, memberOf } from '../stack/member.js'
 import { checkOptions, checkType } from './arguments.js'
 import type { Calls } from './calls.js'
@@ -36,18 +35,13 @@ export abstract class AbstractDatastore implements Datastore {
       this,
       children.map((child) => memberOf(child)),
     )
-    this.#lifecycle = member.lifecycle = new Lifecycle(member, steps)
+    const overridesOpen = (): boolean => this.open !== AbstractDatastore.prototype.open
+    this.#lifecycle = member.lifecycle = new Lifecycle(member, steps, overridesOpen)
     this.#calls = new GatedCalls(member, children[0] as Calls)
 
     // A subclass's jobs take the lock even when they are called directly, without having to mention it.
-    const prototype = Object.getPrototypeOf(this) as object
-    for (const name of JOB_NAMES) {
-      if (!hasMethod(prototype, name)) continue
-      Object.defineProperty(this, name, {
-        value: lockedJob(member, name, prototype),
-        writable: true,
-        configurable: true,
-      })
+    for (const [name, value] of trackedCapabilities(member, Object.getPrototypeOf(this) as object)) {
+      Object.defineProperty(this, name, { value, writable: true, configurable: true })
     }
   }
 

@@ -60,7 +60,9 @@ export class GatedCalls implements Calls {
 
   put(key: string, value: Uint8Array, options?: WriteOptions): Promise<void> {
     try {
-      return this.#gate.clear ? this.target.put(key, value, options) : this.#admitPut(key, value, options)
+      return this.#gate.clear
+        ? this.#written(this.target.put(key, value, options))
+        : this.#admitPut(key, value, options)
     } catch (error) {
       return Promise.reject(error)
     }
@@ -68,7 +70,9 @@ export class GatedCalls implements Calls {
 
   delete(key: string, options?: WriteOptions): Promise<void> {
     try {
-      return this.#gate.clear ? this.target.delete(key, options) : this.#admitKey('delete', key, options)
+      if (this.#gate.clear) return this.#written(this.target.delete(key, options))
+      normalizeKey(key)
+      return this.#admit(options, () => this.#written(this.target.delete(key, options)))
     } catch (error) {
       return Promise.reject(error)
     }
@@ -76,31 +80,36 @@ export class GatedCalls implements Calls {
 
   batch(operations: readonly Operation[], options?: BatchOptions): Promise<void> {
     try {
-      if (this.#gate.clear) return this.target.batch(operations, options)
+      if (this.#gate.clear) return this.#written(this.target.batch(operations, options))
       const own = ownValues(normalizeOperations(operations, DEFAULT_LIMITS))
       const ownOptions = normalizeBatchOptions(options, DEFAULT_LIMITS)
-      return this.#admit(options, () => this.target.batch(own, ownOptions))
+      return this.#admit(options, () => this.#written(this.target.batch(own, ownOptions)))
     } catch (error) {
       return Promise.reject(error)
     }
   }
 
   async sync(options?: CallOptions): Promise<void> {
-    return this.#admit(options, () => this.target.sync(options))
+    return this.#admit(options, () => this.#written(this.target.sync(options)))
   }
 
   scan(range: Range, options?: ReadOptions): AsyncIterable<Entry[]> {
     return guardedScan(this.#member, this.target, range, options)
   }
 
-  #admitKey<M extends 'get' | 'has' | 'delete'>(method: M, key: string, options?: CallOptions): ReturnType<Calls[M]> {
+  #written(write: Promise<void>): Promise<void> {
+    const counted = this.#member.writesToShared
+    return counted ? counted.count(() => write) : write
+  }
+
+  #admitKey<M extends 'get' | 'has'>(method: M, key: string, options?: CallOptions): ReturnType<Calls[M]> {
     normalizeKey(key)
     return this.#admit<unknown>(options, () => this.target[method](key, options)) as ReturnType<Calls[M]>
   }
 
   #admitPut(key: string, value: Uint8Array, options?: WriteOptions): Promise<void> {
     const own = copyBytes(checkValue(normalizeKey(key), value, DEFAULT_LIMITS))
-    return this.#admit(options, () => this.target.put(key, own, options))
+    return this.#admit(options, () => this.#written(this.target.put(key, own, options)))
   }
 
   #admit<T>(options: CallOptions | undefined, run: () => Promise<T>): Promise<T> {

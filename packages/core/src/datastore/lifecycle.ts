@@ -1,3 +1,4 @@
+import { followsContext, runInContext } from '#platform'
 import { abortable } from '../async/abort.js'
 import { type Awaitable, type Deferred, attempt, deferred, ignore } from '../async/promises.js'
 import { ClosedError } from '../errors.js'
@@ -19,6 +20,14 @@ class ClosingPass extends Pass {
   override admits(caller: Caller): boolean {
     return (caller.given ?? caller.context) !== undefined
   }
+
+  /** The jobs that `close` waits for are those that it has aborted. */
+  override yieldsTo(other: Pass): boolean {
+    for (let pass: Pass | undefined = other; pass; pass = pass.parent) {
+      if (pass instanceof JobPass && pass.live && pass.signal.aborted) return true
+    }
+    return super.yieldsTo(other)
+  }
 }
 
 /** Opens and closes one store. Both take their turn at its gate, so they are in order with the calls around them. */
@@ -30,16 +39,20 @@ export class Lifecycle {
 
   readonly #member: Member
   readonly #steps: LifecycleSteps
-  /** The state once the opens and closes asked for so far have run. */
+  readonly #overridesOpen: () => boolean
   #wanted: 'new' | 'open' | 'closed' = 'new'
   #isOpen = false
   #opening: Promise<void> = Promise.resolve()
-  #closing: Promise<void> = Promise.resolve()
+  /** How many closes are under way that wait for the store's jobs. */
+  #closesAwaitingJobs = 0
+  /** An automatic open that is running a subclass's `open`, and keeps the gate until that has ended. */
+  #overridden: { pass: Pass; ended: Promise<void> } | undefined
   /** An automatic open that has its place at the gate, and waits for a subclass's `open` to call `super`. */
   #reserved: Deferred<OpenOptions> | undefined
   #closeOptions: CallOptions | undefined
 
-  constructor(member: Member, steps: LifecycleSteps) {
+  constructor(member: Member, steps: LifecycleSteps, overridesOpen: () => boolean) {
+    this.#overridesOpen = overridesOpen
     this.#member = member
     this.#steps = steps
     member.gate.refuse(() => this.closedError())
@@ -53,6 +66,11 @@ export class Lifecycle {
     return this.#isOpen
   }
 
+  /** The state once the opens and closes asked for so far have run. */
+  get wanted(): 'new' | 'open' | 'closed' {
+    return this.#wanted
+  }
+
   closedError(): ClosedError {
     return new ClosedError(`The ${this.#member.store.traits.type} store is closed. Call open() to use it again.`)
   }
@@ -64,12 +82,18 @@ export class Lifecycle {
   /** Opens a store that was never opened, and waits until it is open. */
   async ready(options: OpenOptions): Promise<void> {
     if (this.#wanted === 'closed') throw this.closedError()
-    await abortable(this.#wanted === 'new' ? this.#openUnasked(options) : this.#opening, options.signal)
+    const overridden = this.#overridden
+    const opening = overridden && !passOf(options)?.isWithin(overridden.pass) ? overridden.ended : this.#opening
+    await abortable(this.#wanted === 'new' ? this.#openUnasked(options) : opening, options.signal)
     this.checkOpen()
   }
 
   async open(options: OpenOptions): Promise<void> {
-    if (this.#member.parentsOpening === 0) this.openedByApp = true
+    if (this.#closesAwaitingJobs > 0 && this.#isOwnJob(options)) throw this.closedError()
+    if (this.#member.parentsOpening === 0) {
+      this.openedByApp = true
+      this.#member.noteSharing()
+    }
     if (this.#reserved) {
       this.#reserved.resolve(options)
       this.#reserved = undefined
@@ -77,7 +101,7 @@ export class Lifecycle {
     }
     if (this.#wanted !== 'open') return this.#startOpen(options, passOf(options))
     await this.#opening
-    if (this.#steps.reopen && this.#isOpen) await this.#member.gate.count(() => this.#steps.reopen?.(options))
+    if (this.#isOpen) await this.#member.gate.count(() => this.#steps.reopen?.(options))
   }
 
   /** Calls the store's `close`, which takes no options, on behalf of whoever has these. */
@@ -89,38 +113,90 @@ export class Lifecycle {
   async close(): Promise<void> {
     const options = this.#closeOptions
     this.#closeOptions = undefined
+    // A job that closes a store under its own lock is the only one there, and cannot wait for itself.
+    const byOwnJob = this.#isOwnJob(options)
+    if (byOwnJob && this.#closesAwaitingJobs > 0) return
     this.openedByApp = false
-    if (this.#wanted === 'closed') return this.#closing.catch(ignore)
     this.#wanted = 'closed'
 
-    // A job that closes a store under its own lock is the only one there, and cannot wait for itself.
-    const byOwnJob = JobPass.of(options)?.covers(this.#member) ?? false
-    const maintenance = byOwnJob ? [] : abortMaintenance(this.#member, this.closedError())
-    const { gate } = this.#member
-    this.#closing = this.#atGate(new ClosingPass(passOf(options)), async () => {
-      await Promise.all(maintenance)
-      await gate.drain()
-      gate.refuse(() => this.closedError())
-      if (!this.#isOpen) return
-      this.#isOpen = false
-      const closers = [...this.closers]
-      this.closers.clear()
-      await Promise.allSettled(closers.map(attempt))
-      await this.#steps.close(options)
+    const caller = passOf(options)
+    const jobs = byOwnJob ? [] : abortMaintenance(this.#member, this.closedError())
+    if (!byOwnJob) this.#closesAwaitingJobs++
+    return this.#atGate(new ClosingPass(caller), async () => {
+      await Promise.all(jobs)
+      if (!byOwnJob) this.#closesAwaitingJobs--
+      // A caller that holds a lock may be what those writes are waiting for.
+      if (!caller) await this.#member.writesToShared?.drain()
+      await this.#shut(options)
     })
-    return this.#closing
+  }
+
+  #isOwnJob(options: CallOptions | undefined): boolean {
+    return JobPass.of(options)?.covers(this.#member) ?? false
+  }
+
+  async #shut(options: CallOptions | undefined): Promise<void> {
+    const { gate } = this.#member
+    // Whoever bears a pass is still let in, up to the moment of the refusal.
+    for (let drained = gate.drain(); drained; drained = gate.drain()) await drained
+    gate.refuse(() => this.closedError())
+    if (!this.#isOpen) return
+    this.#isOpen = false
+    const closers = [...this.closers]
+    this.closers.clear()
+    await Promise.allSettled(closers.map(attempt))
+    await this.#steps.close(options)
+  }
+
+  #openUnasked(options: OpenOptions): Promise<void> {
+    // Without a context, an override's own calls could not be told from those that must wait for it.
+    if (!followsContext || !this.#overridesOpen()) return this.#callOpen(options, passOf(options))
+    const pass = new Pass(passOf(options))
+    const opened = deferred()
+    opened.promise.catch(ignore)
+    const ended = this.#atGate(pass, async () => {
+      try {
+        await opened.promise
+      } catch (error) {
+        await this.#shut(pass.stamp({})).catch(ignore)
+        this.#failOpen(error, this.#opening === opening, 'new')
+        throw error
+      } finally {
+        if (this.#overridden?.pass === pass) this.#overridden = undefined
+      }
+    })
+    this.#overridden = { pass, ended }
+    runInContext(pass, () => this.#callOpen(options, pass)).then(opened.resolve, opened.reject)
+    const opening = this.#opening
+    return ended
   }
 
   /** Goes through the public `open`, so that a subclass's override runs. */
-  async #openUnasked(options: OpenOptions): Promise<void> {
+  async #callOpen(options: OpenOptions, caller: Pass | undefined): Promise<void> {
     const reserved = (this.#reserved = deferred())
-    const opening = this.#startOpen(reserved.promise, passOf(options))
+    reserved.promise.catch(ignore)
+    const opening = this.#startOpen(reserved.promise, caller)
     opening.catch(ignore)
-    await attempt(() => this.#member.store.open(options)).then(() => {
+    try {
+      await this.#member.store.open(options)
       reserved.resolve(options)
-    }, reserved.reject)
-    if (this.#reserved === reserved) this.#reserved = undefined
-    return opening
+    } catch (error) {
+      reserved.reject(error)
+      throw error
+    } finally {
+      if (this.#reserved === reserved) this.#reserved = undefined
+      await opening.catch(ignore)
+    }
+    // An override may have got over a failure, by a second try.
+    if (!this.#isOpen) await opening
+  }
+
+  /** The calls that waited for an open share its error. */
+  #failOpen(error: unknown, isLatest: boolean, before: Lifecycle['wanted']): void {
+    this.#member.gate.refuse(() => error)
+    if (!isLatest || this.#wanted !== 'open') return
+    this.#wanted = before
+    this.openedByApp = false
   }
 
   #startOpen(options: Awaitable<OpenOptions>, caller: Pass | undefined): Promise<void> {
@@ -131,12 +207,7 @@ export class Lifecycle {
       try {
         await this.#steps.open(await options)
       } catch (error) {
-        // The calls that waited for this open share its error.
-        gate.refuse(() => error)
-        if (this.#opening === opening && this.#wanted === 'open') {
-          this.#wanted = before
-          this.openedByApp = false
-        }
+        this.#failOpen(error, this.#opening === opening, before)
         throw error
       }
       this.#isOpen = true
@@ -156,14 +227,19 @@ export class Lifecycle {
   }
 }
 
-/** Aborts the jobs on a store, and on the children that will close with it. Returns their ends. */
-function abortMaintenance(member: Member, reason: unknown): Promise<void>[] {
-  const ends = [...member.maintenance].map((maintenance) => {
-    maintenance.abort(reason)
-    return maintenance.ended
-  })
-  for (const child of new Set(member.children)) {
-    if (child.isOpenOnlyFor(member)) ends.push(...abortMaintenance(child, reason))
+/** Aborts the jobs on a store, and on the stores beneath that will close with it. Returns their ends. */
+function abortMaintenance(top: Member, reason: unknown): Promise<void>[] {
+  const closing = new Set([top])
+  const letsGo = (parent: Member): boolean => closing.has(parent) || parent.lifecycle?.wanted === 'closed'
+  for (const member of top.subtree()) {
+    if (member.lifecycle?.openedByApp) continue
+    const parents = [...member.parents]
+    if (parents.every(letsGo) && parents.some((parent) => closing.has(parent))) closing.add(member)
   }
-  return ends
+  return [...closing]
+    .flatMap((member) => [...member.maintenance])
+    .map((maintenance) => {
+      maintenance.abort(reason)
+      return maintenance.ended
+    })
 }

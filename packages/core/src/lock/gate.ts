@@ -1,6 +1,8 @@
+import { resumeContext } from '#platform'
 import { onAbort } from '../async/abort.js'
-import { type Awaitable, type Deferred, attempt, deferred } from '../async/promises.js'
+import { type Awaitable, attempt } from '../async/promises.js'
 import type { CallOptions } from '../datastore/datastore.js'
+import { InFlight } from './in-flight.js'
 import { type Pass, callerOf } from './pass.js'
 
 interface Waiter {
@@ -12,45 +14,17 @@ interface Waiter {
  * The door of one store. Calls, and whoever wants the store to itself (a job, a snapshot, `open`, `close`), go through
  * it first come, first served, so neither can starve the other.
  */
-export class Gate {
+export class Gate extends InFlight {
   /** A call may go straight in. This and the count of calls in flight are all that the data path pays. */
   clear = true
 
   /** Told of a call that finds the gate not clear, before it waits. It may throw to refuse the call. */
   onKnock: ((options: CallOptions | undefined) => void) | undefined
 
-  #inFlight = 0
-  #drained: Deferred<void> | undefined
   /** Innermost last: a holder's nested request stacks on top of it. */
   readonly #holders: Pass[] = []
   readonly #waiters = new Set<Waiter>()
   #refusal: (() => unknown) | undefined
-
-  /** Counts a call as in flight until its `leave`. */
-  enter(): void {
-    this.#inFlight++
-  }
-
-  leave(): void {
-    if (--this.#inFlight > 0 || !this.#drained) return
-    this.#drained.resolve()
-    this.#drained = undefined
-  }
-
-  /** Counts `run` as in flight. */
-  async count<T>(run: () => Awaitable<T>): Promise<T> {
-    this.enter()
-    try {
-      return await run()
-    } finally {
-      this.leave()
-    }
-  }
-
-  /** Resolves when no call is in flight; `undefined` if none is. */
-  drain(): Promise<void> | undefined {
-    return this.#inFlight === 0 ? undefined : (this.#drained ??= deferred()).promise
-  }
 
   /** Makes every call that gets its turn reject with `refusal()`; `undefined` lets them in again. */
   refuse(refusal: (() => unknown) | undefined): void {
@@ -74,16 +48,15 @@ export class Gate {
         this.checkOpen()
         return run()
       }
-      return mayGo() ? start() : this.#wait(mayGo, start, options?.signal)
+      if (mayGo()) return start()
+      // Whoever releases the gate starts the call, which must not bear that one's pass to the stores beneath.
+      return this.#wait(mayGo, () => resumeContext(caller.context, start), options?.signal)
     })
   }
 
   /** Makes other calls wait, until `release`. Resolves when `pass` has the gate; `undefined` if it has it at once. */
   hold(pass: Pass, signal?: AbortSignal): Promise<void> | undefined {
-    const mayGo = (): boolean => {
-      const holder = this.#holders.at(-1)
-      return !holder || pass.isWithin(holder)
-    }
+    const mayGo = (): boolean => this.#holders.at(-1)?.yieldsTo(pass) ?? true
     const take = (): void => {
       this.#holders.push(pass)
       this.clear = false

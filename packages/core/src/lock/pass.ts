@@ -24,6 +24,11 @@ export class Pass {
     return caller.given?.isWithin(this) === true || caller.context?.isWithin(this) === true
   }
 
+  /** Whether `other` may take the gate for a while, though this pass holds it. */
+  yieldsTo(other: Pass): boolean {
+    return other.isWithin(this)
+  }
+
   /** A copy of the options that bears this pass. */
   stamp<T extends CallOptions>(options: T): T {
     return { ...options, [PASS]: this }

@@ -1,10 +1,16 @@
 // A browser cannot follow a context across an await, so there a job must pass its options on.
 
+export const followsContext: boolean = false
+
 export function currentContext(): object | undefined {
   return undefined
 }
 
 export function runInContext<T>(_context: object, fn: () => Promise<T>): Promise<T> {
+  return fn()
+}
+
+export function resumeContext<T>(_context: object | undefined, fn: () => T): T {
   return fn()
 }
 

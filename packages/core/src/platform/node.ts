@@ -6,6 +6,9 @@ let contexts = 0
 // Taken now, so that an app's fake timers cannot stall a store.
 const immediate = setImmediate
 
+/** Whether a context lasts across an `await`. */
+export const followsContext: boolean = true
+
 /** The value given to the `runInContext` that the running code descends from. */
 export function currentContext(): object | undefined {
   return contexts === 0 ? undefined : storage.getStore()
@@ -22,9 +25,14 @@ export async function runInContext<T>(context: object, fn: () => Promise<T>): Pr
   }
 }
 
+/** Runs `fn` in a context that `currentContext` gave earlier. */
+export function resumeContext<T>(context: object | undefined, fn: () => T): T {
+  return contexts === 0 ? fn() : storage.run(context, fn)
+}
+
 /** Runs `fn` with no context. */
 export function runOutsideContext<T>(fn: () => T): T {
-  return contexts === 0 ? fn() : storage.run(undefined, fn)
+  return resumeContext(undefined, fn)
 }
 
 /** Resolves once timers and I/O have had a turn. */

@@ -1,5 +1,4 @@
-import { JOB_NAMES, lockedJob } from '../capabilities/job.js'
-import { hasMethod } from '../capabilities/capabilities.js'
+import { trackedCapabilities } from '../capabilities/tracked.js'
 import type { Calls } from '../datastore/calls.js'
 import type { BatchOptions, Datastore, ReadOptions } from '../datastore/datastore.js'
 import { GatedCalls } from '../datastore/gated-calls.js'
@@ -60,7 +59,7 @@ function createView(member: Member): Datastore {
     ['queryKeys', queryKeys.bind(undefined, calls)],
   ])
   for (const name of Object.keys(direct) as (keyof Calls)[]) replaced.set(name, calls[name].bind(calls))
-  for (const name of JOB_NAMES) if (hasMethod(store, name)) replaced.set(name, lockedJob(member, name, store))
+  for (const [name, method] of trackedCapabilities(member, store)) replaced.set(name, method)
 
   // The target is a stand-in, since a proxy may not replace the methods of a frozen object.
   const view = new Proxy(Object.create(store) as Datastore, {

@@ -4,6 +4,7 @@ import type { CallOptions, Datastore, OpenOptions } from '../datastore/datastore
 import type { Lifecycle } from '../datastore/lifecycle.js'
 import { LimitError } from '../errors.js'
 import { Gate } from '../lock/gate.js'
+import { InFlight } from '../lock/in-flight.js'
 
 /** The most stores that may lie on top of each other. */
 export const MAX_STACK_DEPTH = 64
@@ -29,6 +30,8 @@ export class Member {
   readonly parents = new Set<Member>()
   /** How many of them are calling its `open` right now. */
   parentsOpening = 0
+  /** Counted only once a child may stay open after this store, since a child that closes waits for its own. */
+  writesToShared: InFlight | undefined
 
   /** Children are made before their parents, so a falling number is one order for all locks, parents first. */
   readonly #number = created++
@@ -64,6 +67,7 @@ export class Member {
     this.parentsOpening++
     const held = this.parents.has(parent)
     this.parents.add(parent)
+    this.noteSharing(parent)
     try {
       await this.store.open(options)
     } catch (error) {
@@ -74,16 +78,27 @@ export class Member {
     }
   }
 
-  /** Whether the store stays open only for this parent's sake. */
-  isOpenOnlyFor(parent: Member): boolean {
-    return this.parents.size === 1 && this.parents.has(parent) && !this.lifecycle?.openedByApp
+  /** Called when the store gets another holder. */
+  noteSharing(newcomer?: Member): void {
+    // The first parent was told when the second came, so thousands of views take no longer each.
+    if (!this.#isShared()) return
+    for (const parent of this.parents.size > 2 && newcomer ? [newcomer] : this.parents) {
+      parent.writesToShared ??= new InFlight()
+    }
   }
 
   /** Ends a parent's hold, and closes the store unless another parent or the app still wants it. */
   async closeFor(parent: Member, options?: CallOptions): Promise<void> {
-    const last = this.isOpenOnlyFor(parent)
+    const last = this.parents.has(parent) && !this.#isShared()
     this.parents.delete(parent)
-    if (last) await (this.lifecycle ? this.lifecycle.closeWith(options) : this.store.close())
+    if (!last) return
+    if (this.lifecycle) return this.lifecycle.closeWith(options)
+    await this.gate.drain()
+    if (this.parents.size === 0) await this.store.close()
+  }
+
+  #isShared(): boolean {
+    return this.parents.size > 1 || this.lifecycle?.openedByApp === true
   }
 }
 

@@ -15,11 +15,17 @@ import { PendingWrites, type Transaction } from './pending-writes.js'
 /** After this many conflicts, plain writes are at fault, which take no turns. They then have to wait. */
 const CONFLICTS_BEFORE_QUIET = 16
 
-/** For each store, the turns of the transactions that have met a conflict. */
-const retries = new WeakMap<Member, CallOrder>()
+/** No other call of this process is at fault by now, and trying on might never end. */
+const MAX_CONFLICTS = 1000
+
+/**
+ * The turns of the transactions that have met a conflict, for each store. Those under a lock take turns among
+ * themselves, since the others may be waiting for that lock.
+ */
+const retries = new WeakMap<Member | Pass, CallOrder>()
 
 /** What one run of the function came to: its result, or the keys that it must try again for. */
-type Attempt<T> = { result: T } | { contested: string[] }
+type Attempt<T> = { result: T } | { contested: string[]; conflict?: ConflictError }
 
 /** `transaction` on bytes. */
 export async function runTransaction<T>(
@@ -30,12 +36,14 @@ export async function runTransaction<T>(
   const member = memberOf(store)
   if (typeof fn !== 'function') throw invalid('fn', 'a function', fn)
   checkOptions(options)
-  const turns = retries.get(member) ?? new CallOrder()
-  retries.set(member, turns)
+  const scope = passOf(options) ?? member
+  const turns = retries.get(scope) ?? new CallOrder()
+  retries.set(scope, turns)
 
   // A newcomer must not overtake those that wait for the same keys, or they might never finish.
   let attempt = await tryOnce(store, fn, options, (key) => turns.isWriting(key))
   for (let conflicts = 1; 'contested' in attempt; conflicts++) {
+    if (conflicts > MAX_CONFLICTS) throw attempt.conflict ?? new ConflictError(attempt.contested[0] as string)
     const turn = Promise.resolve(turns.beforeWrite(attempt.contested))
     const endTurn = turns.addWrite(attempt.contested)
     try {
@@ -76,7 +84,7 @@ async function tryOnce<T>(
     try {
       await store.batch(operations, commit)
     } catch (error) {
-      if (error instanceof ConflictError && expect.length > 0) return again
+      if (error instanceof ConflictError && expect.length > 0) return { ...again, conflict: error }
       throw error
     }
   }

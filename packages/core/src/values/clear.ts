@@ -7,11 +7,13 @@ import { InvalidArgumentError, quote } from '../errors.js'
 export interface ClearOptions extends CallOptions {
   /** Only the keys beneath it, as in a query. Default: all. */
   prefix?: string | undefined
+  /** The deletes are on stable storage before the promise resolves. */
+  sync?: boolean | undefined
 }
 
 const KEYS_PER_BATCH = 1000
-/** All but the first two are there when a job passes its options on. */
-const KNOWN_OPTIONS = ['prefix', 'signal', 'onProgress', 'dryRun', 'salvage', 'full', 'required', 'name']
+/** All but the first three are there when a job passes its options on. */
+const KNOWN_OPTIONS = ['prefix', 'signal', 'sync', 'onProgress', 'dryRun', 'salvage', 'full', 'required', 'name']
 
 /** Deletes every key, or those beneath a prefix, in batches. Resolves with their number. It is not atomic. */
 export async function clear(store: Datastore, options: ClearOptions = {}): Promise<number> {

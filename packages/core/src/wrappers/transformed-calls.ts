@@ -1,3 +1,4 @@
+import { ignore, isPromise } from '../async/promises.js'
 import {
   DEFAULT_LIMITS,
   NO_OPTIONS,
@@ -120,13 +121,14 @@ export class TransformedCalls implements Calls {
       return {
         type: 'put',
         key,
-        value: transform.encodeValue?.(operation.value, operation.key, options) ?? operation.value,
+        value:
+          atOnce('encodeValue', transform.encodeValue?.(operation.value, operation.key, options)) ?? operation.value,
       }
     })
   }
 
   decodeKey(stored: string): string | undefined {
-    return this.#transform.decodeKey ? this.#transform.decodeKey(stored) : stored
+    return this.#transform.decodeKey ? atOnce('decodeKey', this.#transform.decodeKey(stored)) : stored
   }
 
   #encodeKey(key: string): string {
@@ -134,11 +136,13 @@ export class TransformedCalls implements Calls {
     if (!this.#transform.decodeKey) {
       throw new InvalidArgumentError('A wrapper with encodeKey needs decodeKey too, or its keys could not be listed.')
     }
-    return this.#transform.encodeKey(key)
+    return atOnce('encodeKey', this.#transform.encodeKey(key))
   }
 
   #decodeValue(stored: Value, key: string, options: ReadOptions): Value {
-    return stored && this.#transform.decodeValue ? this.#transform.decodeValue(stored, key, options) : stored
+    return stored && this.#transform.decodeValue
+      ? atOnce('decodeValue', this.#transform.decodeValue(stored, key, options))
+      : stored
   }
 
   #get(key: string, options: ReadOptions): Promise<Value> {
@@ -215,7 +219,10 @@ export class TransformedCalls implements Calls {
     const hides = this.#extras.hidesEntries()
     const keysOnly = range.keysOnly === true && !hides
     // Where entries may be dropped here, a limit would cut the child's list short.
-    const limit = this.#extras.keepsEntries() ? range.limit : undefined
+    const keeps = this.#extras.keepsEntries()
+    const limit = keeps ? range.limit : undefined
+    // An author's `encodeRange` may give wider bounds than were asked for.
+    const exact = keeps || !this.#transform.encodeKey
     const childRange = { ...range, gte: bounds?.gte, lt: bounds?.lt, keysOnly, limit }
     let wanted = range.limit ?? Infinity
     for await (const chunk of this.#child.scan(childRange, options)) {
@@ -223,7 +230,7 @@ export class TransformedCalls implements Calls {
       for (const entry of chunk) {
         if (entries.length === wanted) break
         const key = this.decodeKey(entry.key)
-        if (key === undefined || (!bounds && !contains(range, key))) continue
+        if (key === undefined || (!exact && !contains(range, key))) continue
         const value = keysOnly ? entry.value : this.#decodeValue(entry.value, key, options)
         if (value) entries.push({ key, value })
       }
@@ -231,4 +238,11 @@ export class TransformedCalls implements Calls {
       yield entries
     }
   }
+}
+
+/** A promise would be taken for the key or the value itself. */
+function atOnce<T>(method: keyof Transform, result: T): T {
+  if (typeof result !== 'object' || !isPromise(result)) return result
+  result.then(ignore, ignore)
+  throw new InvalidArgumentError(`A wrapper's ${method} must return its result, not a promise.`)
 }

@@ -7,6 +7,7 @@ import { commonTraits, completeTraits } from '../datastore/traits.js'
 import { checkHonoured, underLock } from '../stack/hand-written.js'
 import { hooksOf, preflight } from '../stack/hooks.js'
 import { memberOf } from '../stack/member.js'
+import { watchDirectCalls } from './direct-calls.js'
 
 export const openChildren = Symbol('cairnstore.openChildren')
 export const closeChildren = Symbol('cairnstore.closeChildren')
@@ -42,6 +43,7 @@ export class WrappingDatastore<Child extends Datastore = Datastore> extends Abst
     this.child = children[0] as Child
     const inherited = commonTraits(children.map((each) => each.traits))
     this.traits = completeTraits(traits, { ...inherited, type: new.target.name || 'wrapper' })
+    if (children.length > 1) watchDirectCalls(memberOf(this))
   }
 
   /** Runs once the children are open, before any call gets through. It works on `this.child`, not on `this`. */

@@ -20,7 +20,7 @@ import type {
   WriteOptions,
 } from '../../datastore/datastore.js'
 import { normalizeKey } from '../../datastore/keys.js'
-import { ConflictError, NoMountError, UnsupportedError, quote } from '../../errors.js'
+import { ConflictError, IOError, NoMountError, UnsupportedError, quote } from '../../errors.js'
 import { markHonoured } from '../../snapshots/instant.js'
 import { preflightOn } from '../wrapping-datastore.js'
 import type { Mount, MountTable } from './mount-table.js'
@@ -94,7 +94,13 @@ export class MountedCalls implements Calls {
     const shares = this.#divide(normalizeOperations(operations, DEFAULT_LIMITS), options)
     // A single store checks its share whole anyway. Several must all agree before any of them starts.
     if (shares.size > 1) for (const [store, share] of shares) preflightOn(store, share.operations, options)
-    await allFinished(Array.from(shares, ([store, share]) => writeShare(store, share, options)))
+    try {
+      await allFinished(Array.from(shares, ([store, share]) => writeShare(store, share, options)))
+    } catch (error) {
+      if (shares.size === 1 || !(error instanceof IOError) || !error.unapplied) throw error
+      // That holds for one store's share. The others' may have been written.
+      throw new IOError(error.message, { cause: error, transient: error.transient })
+    }
   }
 
   preflight(operations: readonly Operation[], options: BatchOptions): void {

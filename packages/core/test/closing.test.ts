@@ -1,0 +1,178 @@
+import { describe, expect, test } from 'vitest'
+import {
+  MeasureDatastore,
+  MountDatastore,
+  NamespaceDatastore,
+  TransformingDatastore,
+  WrappingDatastore,
+  check,
+  exclusive,
+  gc,
+  snapshot,
+} from 'cairnstore'
+import { bytes, latch, settle, text } from '../../../test/support/values.js'
+import { JobDatastore, ProbeDatastore, code, handWritten, heldJob, watch } from './stores.js'
+
+const aborted = (signal) => new Promise((resolve) => signal.addEventListener('abort', resolve))
+
+describe('a wrapper whose child stays open', () => {
+  test.each([
+    ['the app', (child) => child.open()],
+    ['another parent', (child) => new MeasureDatastore(child).open()],
+  ])('for %s still waits for its own writes', async (_, keepOpen) => {
+    const probe = new ProbeDatastore()
+    const view = new NamespaceDatastore(probe, '/a')
+    await view.open()
+    await keepOpen(probe)
+    const release = probe.hold()
+    const put = view.put('/x', bytes('1'))
+    const closing = watch(view.close())
+    await settle()
+    expect(closing.settled).toBe(false)
+    release()
+    await Promise.all([closing.promise, put])
+    expect(probe.log).toEqual(['open', 'put /a/x'])
+  })
+
+  test("does not wait for others' calls", async () => {
+    const probe = new ProbeDatastore()
+    const [a, b] = [new NamespaceDatastore(probe, '/a'), new NamespaceDatastore(probe, '/b')]
+    await Promise.all([a.open(), b.open()])
+    const release = probe.hold()
+    const put = watch(b.put('/x', bytes('1')))
+    await a.close()
+    expect(put.settled).toBe(false)
+    release()
+    await put.promise
+  })
+})
+
+test('close aborts the job of a store that it reaches by two ways, so that the calls behind the job finish', async () => {
+  const job = heldJob()
+  const shared = new JobDatastore(job.run)
+  const store = new MountDatastore({
+    '/a': new NamespaceDatastore(shared, '/1'),
+    '/b': new NamespaceDatastore(shared, '/2'),
+  })
+  await store.open()
+  const running = gc(shared).catch((error) => error)
+  await job.started
+  const listing = store.queryKeys().toArray().catch(String)
+  await settle()
+  await Promise.all([store.close(), listing])
+  expect(await running).toEqual(code('ERR_CLOSED'))
+})
+
+test('a hand-written store is closed only once its calls have finished', async () => {
+  const log = []
+  const { opened, open } = latch()
+  const child = handWritten({ put: () => opened.then(() => log.push('put')), close: async () => log.push('close') })
+  const store = new MeasureDatastore(child)
+  await store.open()
+  const calls = [store.put('/a', bytes('1')), store.close()]
+  await settle()
+  open()
+  await Promise.all(calls)
+  expect(log).toEqual(['put', 'close'])
+})
+
+describe.each([[[]], [['gc']]])('close ends, and the store can be opened again, if its job (online: %j)', (online) => {
+  test.each([
+    ['takes a snapshot', async (self) => (await snapshot(self)).close()],
+    ['closes the store too', (self) => self.close()],
+    ['opens the store', (self) => self.open()],
+  ])('%s meanwhile', async (_, act) => {
+    const started = latch()
+    const store = new JobDatastore(
+      async ({ signal }, self) => {
+        started.open()
+        await aborted(signal)
+        await settle()
+        await act(self)
+      },
+      { online },
+    )
+    const running = gc(store).catch((error) => error)
+    await started.opened
+    await store.close()
+    expect(await running).toEqual(code('ERR_CLOSED'))
+    expect(store.log).toEqual(['open', 'close'])
+    await store.open()
+    expect(await store.has('/a')).toBe(false)
+  })
+})
+
+test('close holds while a job has closed the store in order to open it again', async () => {
+  const [shut, goOn] = [latch(), latch()]
+  const store = new JobDatastore(async (_, self) => {
+    await self.close()
+    shut.open()
+    await goOn.opened
+    await self.open()
+  })
+  const running = gc(store).catch((error) => error)
+  await shut.opened
+  const closing = store.close()
+  goOn.open()
+  await Promise.all([closing, running])
+  expect(store.log.at(-1)).toBe('close')
+})
+
+describe('a wrapper that calls its several children itself, and that its first call opens', () => {
+  class Tee extends WrappingDatastore {
+    async put(key, value, options) {
+      await Promise.all([super.put(key, value, options), this.children[1].put(key, value, options)])
+    }
+  }
+  class Shards extends WrappingDatastore {
+    put(key, value, options) {
+      return this.children[key.length % 2].put(key, value, options)
+    }
+  }
+
+  test.each([Tee, Shards])('closes them all, and then refuses calls (%#)', async (Wrapper) => {
+    const children = [new ProbeDatastore(), new ProbeDatastore()]
+    const store = new Wrapper(children)
+    await expect(store.put('/', bytes('1'))).rejects.toEqual(code('ERR_INVALID_KEY'))
+    expect(children.flatMap(({ log }) => log)).toEqual([])
+    await Promise.all([store.put('/a', bytes('1')), store.put('/ab', bytes('2')), store.close()])
+    expect(children.map(({ log }) => log.at(-1))).toEqual(['close', 'close'])
+    await Promise.all(children.map((child) => child.open()))
+    await expect(store.put('/a', bytes('1'))).rejects.toEqual(code('ERR_CLOSED'))
+  })
+})
+
+describe("a subclass's own open, when a first call runs it", () => {
+  class Keyed extends TransformingDatastore {
+    async open(options) {
+      await super.open(options)
+      await settle()
+      await this.has('/key')
+      await check(this)
+      if (this.failure) throw this.failure
+      this.key = 'secret'
+    }
+    encodeValue(value) {
+      return bytes(`${this.key} ${text(value)}`)
+    }
+  }
+
+  test('ends before that call, or a job, goes ahead', async () => {
+    const child = new JobDatastore()
+    const store = new Keyed(child)
+    const [, key] = await Promise.all([store.put('/a', bytes('1')), exclusive(store, () => store.key)])
+    expect([text(child.data.get('/a')), key]).toEqual(['secret 1', 'secret'])
+  })
+
+  test('fails that call if it fails, and leaves nothing open', async () => {
+    const child = new ProbeDatastore()
+    const store = new Keyed(child)
+    store.failure = new Error('wrong passphrase')
+    await expect(store.put('/a', bytes('1'))).rejects.toThrow('wrong passphrase')
+    await expect(gc(store)).rejects.toThrow('wrong passphrase')
+    expect(child.log).toEqual(['open', 'close', 'open', 'close'])
+    store.failure = undefined
+    await store.put('/a', bytes('1'))
+    expect(text(child.data.get('/a'))).toBe('secret 1')
+  })
+})

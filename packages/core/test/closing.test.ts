@@ -176,3 +176,36 @@ describe("a subclass's own open, when a first call runs it", () => {
     expect(text(child.data.get('/a'))).toBe('secret 1')
   })
 })
+
+test('an aborted scan rejects at once, and close waits until its chunk has come and it has ended', async () => {
+  const { opened, open } = latch()
+  class Slow extends ProbeDatastore {
+    async *_scan(range) {
+      for await (const chunk of super._scan(range)) yield opened.then(() => chunk)
+    }
+  }
+  const probe = new Slow()
+  const store = new MeasureDatastore(probe)
+  await store.put('/a', bytes('1'))
+  const controller = new AbortController()
+  const listing = store.query({}, { signal: controller.signal }).toArray()
+  await settle()
+  controller.abort(new Error('too slow'))
+  await expect(listing).rejects.toThrow('too slow')
+  const closing = watch(store.close())
+  await settle()
+  expect([closing.settled, probe.openScans]).toEqual([false, 1])
+  open()
+  await closing.promise
+  expect(probe.openScans).toBe(0)
+})
+
+test('a helper that is aborted while it opens the stack fails no other call', async () => {
+  const store = new MeasureDatastore(new JobDatastore())
+  const controller = new AbortController()
+  const [running, put] = [gc(store, { signal: controller.signal }), store.put('/a', bytes('1'))]
+  controller.abort(new Error('not now'))
+  await expect(running).rejects.toThrow('not now')
+  await put
+  expect(await store.has('/a')).toBe(true)
+})

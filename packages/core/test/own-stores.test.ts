@@ -166,3 +166,7 @@ test('clear takes sync, as every write does', async () => {
   expect(await clear(new MeasureDatastore(probe), { sync: true })).toBe(1)
   expect(probe.log.slice(-2)).toEqual(['delete /a', 'sync'])
 })
+
+test('a store may have a field named online that lists no jobs', async () => {
+  expect((await gc(new JobDatastore(undefined, { online: true }))).ran).toHaveLength(1)
+})

@@ -45,7 +45,9 @@ export function passesOptionsOn(prototype: object, ...names: (typeof JOB_NAMES)[
 
 /** Whether the store names the job in one of its lists. */
 export function lists(member: Member, list: 'online' | 'dryRuns', name: string | undefined): boolean {
-  return name !== undefined && ((member.store as MaintainedDatastore)[list]?.includes(name) ?? false)
+  // A store may have a field of this name that means something else.
+  const names = (member.store as MaintainedDatastore)[list]
+  return Array.isArray(names) && names.includes(name)
 }
 
 /** The jobs of this name on whose behalf a call is made, innermost first. */

@@ -1,4 +1,6 @@
+import { abortable } from '../async/abort.js'
 import { breathe } from '../async/pace.js'
+import { ignore } from '../async/promises.js'
 import type { Member } from '../stack/member.js'
 import { checkOptions, checkRange } from './arguments.js'
 import type { Calls } from './calls.js'
@@ -32,9 +34,12 @@ export async function* guardedScan(
   }
 
   let wanted = range.limit ?? Infinity
+  let pulling: Promise<IteratorResult<Entry[]>> | undefined
   try {
     for (;;) {
-      const step = await (gate.clear ? gate.count(next) : gate.admit(options, () => gate.count(next)))
+      pulling = gate.clear ? gate.count(next) : gate.admit(options, () => gate.count(next))
+      const step = await abortable(pulling, options?.signal)
+      pulling = undefined
       const turn = breathe()
       if (turn) await turn
       options?.signal?.throwIfAborted()
@@ -46,6 +51,11 @@ export async function* guardedScan(
       options?.signal?.throwIfAborted()
     }
   } finally {
-    if (lifecycle?.closers.delete(end) ?? true) await gate.count(end)
+    if (lifecycle?.closers.delete(end) ?? true) {
+      // An abort does not wait for a chunk that is slow to come. Jobs and `close` do.
+      const abandoned = options?.signal?.aborted ? pulling : undefined
+      if (abandoned) gate.count(() => abandoned.then(end, end)).catch(ignore)
+      else await gate.count(end)
+    }
   }
 }

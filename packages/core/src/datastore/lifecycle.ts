@@ -84,7 +84,9 @@ export class Lifecycle {
     if (this.#wanted === 'closed') throw this.closedError()
     const overridden = this.#overridden
     const opening = overridden && !passOf(options)?.isWithin(overridden.pass) ? overridden.ended : this.#opening
-    await abortable(this.#wanted === 'new' ? this.#openUnasked(options) : opening, options.signal)
+    // Other calls share this open, so one helper's abort must not fail it. A salvage is that helper's own work.
+    const shared = options.salvage ? options : { ...options, signal: undefined }
+    await abortable(this.#wanted === 'new' ? this.#openUnasked(shared) : opening, options.signal)
     this.checkOpen()
   }
 

@@ -24,7 +24,7 @@ for (let step = 0; ; step++) {
   if (head.watermark > finalized && random.oneIn(14)) {
     const to = Math.max(finalized, head.watermark - 1 - random.below(20))
     say({ doing: 'rollback', to })
-    await journal.rollbackTo(to)
+    await journal.rollbackTo(to, { onProgress: ({ done, total }) => say({ undoing: done < total }) })
   } else if (random.oneIn(60)) {
     say({ doing: 'gc', to: head.watermark })
     await gc(journal)

@@ -39,7 +39,10 @@ async function start(script, ...args) {
     assert.equal((await closed)[1], 'SIGKILL', `${script} died by itself`)
     counts.kills++
   }
-  return { events, kill }
+  const inRollback = async () => {
+    while (!events.at(-1).undoing && running.has(child)) await Promise.race([once(lines, 'line'), closed])
+  }
+  return { events, kill, inRollback }
 }
 
 const recordOf = async (store, key) => JSON.parse(Buffer.from((await store.get(key)) ?? '{}').toString())
@@ -102,6 +105,8 @@ try {
     const victim = both ? 'both' : restart ? 'replica' : random.pick(['source', 'source', 'replica'])
     if (victim !== 'source') replica = await killReplica(replica)
     if (victim !== 'replica') {
+      // Chance alone seldom finds the moment between two batches of a rollback.
+      if (random.oneIn(5)) await source.inRollback()
       await source.kill()
       token = await verifySource(source.events, token, both ? verifyReplica : undefined)
       source = undefined

@@ -78,13 +78,12 @@ export class Member {
     }
   }
 
-  /** Called when the store gets another holder. */
+  /** Called when the store gets another holder: the app, or the parent `newcomer`. */
   noteSharing(newcomer?: Member): void {
-    // The first parent was told when the second came, so thousands of views take no longer each.
     if (!this.#isShared()) return
-    for (const parent of this.parents.size > 2 && newcomer ? [newcomer] : this.parents) {
-      parent.writesToShared ??= new InFlight()
-    }
+    // From the third parent on, the earlier ones know already, and there may be thousands.
+    const unaware = newcomer && this.parents.size > 2 ? [newcomer] : this.parents
+    for (const parent of unaware) parent.writesToShared ??= new InFlight()
   }
 
   /** Ends a parent's hold, and closes the store unless another parent or the app still wants it. */

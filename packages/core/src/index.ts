@@ -61,11 +61,21 @@ export {
 } from './capabilities/capabilities.js'
 export { diskUsage } from './capabilities/disk-usage.js'
 export { check, findCapability, gc, runCapability, scrub } from './capabilities/maintain.js'
+export {
+  type Schedule,
+  type ScheduleOptions,
+  type ScheduledRun,
+  scheduleMaintenance,
+} from './schedule/schedule-maintenance.js'
 export { exclusive } from './lock/lock.js'
 
 export { type SnapshotOptions, snapshot } from './snapshots/snapshot.js'
+export { type Page, type PageQuery, paginate } from './pages/paginate.js'
 export type { Transaction } from './transactions/pending-writes.js'
 export { transaction } from './transactions/transaction.js'
+export { type ClearOptions, clear } from './values/clear.js'
+export { type Codec, json, text } from './values/codecs.js'
+export { type TypedDatastore, typed } from './values/typed.js'
 
 export { WrappingDatastore } from './wrappers/wrapping-datastore.js'
 export { TransformingDatastore } from './wrappers/transforming-datastore.js'
@@ -79,11 +89,9 @@ export type { OperationMetrics } from './wrappers/measure/meter.js'
 export { MountDatastore } from './wrappers/mount/mount-datastore.js'
 export { NamespaceDatastore } from './wrappers/namespace-datastore.js'
 export { ReadOnlyDatastore } from './wrappers/read-only-datastore.js'
-export * from './wrappers/checksum/index.js'
-export * from './wrappers/mirror/index.js'
-export * from './wrappers/cache/index.js'
-export * from './wrappers/expiring/index.js'
-export * from './wrappers/retry/index.js'
-export * from './values/index.js'
-export * from './pages/index.js'
-export * from './schedule/index.js'
+export { ChecksumDatastore } from './wrappers/checksum/checksum-datastore.js'
+export { MirrorDatastore, type MirrorOptions } from './wrappers/mirror/mirror-datastore.js'
+export type { MirrorStatus } from './wrappers/mirror/side.js'
+export { CacheDatastore, type CacheOptions, type CacheStats } from './wrappers/cache/cache-datastore.js'
+export { ExpiringDatastore, type ExpiringOptions } from './wrappers/expiring/expiring-datastore.js'
+export { RetryDatastore, type RetryOptions } from './wrappers/retry/retry-datastore.js'

@@ -5,7 +5,7 @@ import { checkStore, checkValue } from '../../datastore/arguments.js'
 import type { Datastore } from '../../datastore/datastore.js'
 import { CorruptError, IOError, messageOf } from '../../errors.js'
 import { TransformingDatastore } from '../transforming-datastore.js'
-import { Findings } from './findings.js'
+import { Findings } from '../../capabilities/findings.js'
 import { SEAL_BYTES, seal, unseal } from './sealed-value.js'
 
 /**

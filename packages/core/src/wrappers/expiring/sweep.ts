@@ -1,6 +1,6 @@
 import pLimit from 'p-limit'
 import { allFinished } from '../../async/promises.js'
-import { Findings } from '../checksum/findings.js'
+import { Findings } from '../../capabilities/findings.js'
 import type { JobOptions, JobResult } from '../../capabilities/capabilities.js'
 import { sameValue } from '../../datastore/calls.js'
 import type { Entry } from '../../datastore/datastore.js'

@@ -1,7 +1,7 @@
 import type { JobOptions } from '../../capabilities/capabilities.js'
 import type { Datastore } from '../../datastore/datastore.js'
 import { messageOf, quote } from '../../errors.js'
-import type { Findings } from '../checksum/findings.js'
+import type { Findings } from '../../capabilities/findings.js'
 import { type Copy, copyTo } from './copy.js'
 import { differences } from './differences.js'
 import { holdingKeys } from './mirrored-calls.js'

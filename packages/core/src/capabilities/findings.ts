@@ -1,4 +1,4 @@
-import type { Finding } from '../../capabilities/capabilities.js'
+import type { Finding } from './capabilities.js'
 
 const MAX_LISTED = 10_000
 

@@ -1,1 +1,0 @@
-export { type Page, type PageQuery, paginate } from './paginate.js'

@@ -1,1 +1,0 @@
-export { type Schedule, type ScheduleOptions, type ScheduledRun, scheduleMaintenance } from './schedule-maintenance.js'

@@ -1,1 +1,0 @@
-export { CacheDatastore, type CacheOptions, type CacheStats } from './cache-datastore.js'

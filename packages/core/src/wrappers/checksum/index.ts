@@ -1,1 +1,0 @@
-export { ChecksumDatastore } from './checksum-datastore.js'

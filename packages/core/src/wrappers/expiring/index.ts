@@ -1,1 +1,0 @@
-export { ExpiringDatastore, type ExpiringOptions } from './expiring-datastore.js'

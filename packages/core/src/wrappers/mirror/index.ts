@@ -1,2 +1,0 @@
-export { MirrorDatastore, type MirrorOptions } from './mirror-datastore.js'
-export type { MirrorStatus } from './side.js'

@@ -1,1 +1,0 @@
-export { RetryDatastore, type RetryOptions } from './retry-datastore.js'

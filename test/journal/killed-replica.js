@@ -6,7 +6,15 @@ const [folder, url, mode] = process.argv.slice(2)
 process.on('disconnect', () => process.exit(1))
 
 const store = new LevelDatastore(folder)
-const source = remoteJournal(url, { retryMs: 5 })
+const remote = remoteJournal(url, { retryMs: 5 })
+const source = {
+  async *changes(options) {
+    for await (const message of remote.changes(options)) {
+      yield message
+      if (options.from === 'start' && message.count === 0) console.log(JSON.stringify({ listing: true }))
+    }
+  },
+}
 await store.open()
 console.log(JSON.stringify({ url }))
 for (let restart = mode === 'restart'; ; restart = true) {

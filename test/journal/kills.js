@@ -39,10 +39,10 @@ async function start(script, ...args) {
     assert.equal((await closed)[1], 'SIGKILL', `${script} died by itself`)
     counts.kills++
   }
-  const inRollback = async () => {
-    while (!events.at(-1).undoing && running.has(child)) await Promise.race([once(lines, 'line'), closed])
+  const until = async (hasCome) => {
+    while (!hasCome(events) && running.has(child)) await Promise.race([once(lines, 'line'), closed])
   }
-  return { events, kill, inRollback }
+  return { events, kill, until }
 }
 
 const recordOf = async (store, key) => JSON.parse(Buffer.from((await store.get(key)) ?? '{}').toString())
@@ -99,14 +99,14 @@ try {
     url = source.events[0].url
     const restart = !replica && random.oneIn(4)
     replica ??= await start('killed-replica.js', folders.replica, url, restart ? 'restart' : 'resume')
-    await sleep(random.below(restart ? 80 : 400))
+    await (restart ? replica.until((events) => events.some(({ listing }) => listing)) : sleep(random.below(400)))
 
     const both = counts.kills >= kills - 2 || random.oneIn(5)
     const victim = both ? 'both' : restart ? 'replica' : random.pick(['source', 'source', 'replica'])
     if (victim !== 'source') replica = await killReplica(replica)
     if (victim !== 'replica') {
       // Chance alone seldom finds the moment between two batches of a rollback.
-      if (random.oneIn(5)) await source.inRollback()
+      if (random.oneIn(5)) await source.until((events) => events.at(-1).undoing)
       await source.kill()
       token = await verifySource(source.events, token, both ? verifyReplica : undefined)
       source = undefined

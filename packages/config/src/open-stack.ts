@@ -31,7 +31,7 @@ export async function openStack(directory: string, options: StackOptions): Promi
   })
   await stack.store.open({ ...opening, createIfMissing: false })
   try {
-    if (!halfRestored) await checkNoUnfinishedRestore(stack.store)
+    if (!halfRestored) await checkNoUnfinishedRestore(stack.store, opening)
   } catch (error) {
     await stack.store.close().catch(ignore)
     throw error

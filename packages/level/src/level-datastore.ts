@@ -117,11 +117,11 @@ export class LevelDatastore
   protected _get(key: string, options: ReadOptions): Awaitable<Uint8Array | undefined> {
     const { session } = this.#engine
     if (session) return session.get(key, snapshotIn(options))
-    return this.#engine.use((running) => running.get(key, snapshotIn(options)))
+    return this.#engine.read(options, (running) => running.get(key, snapshotIn(options)))
   }
 
   protected override _getMany(keys: readonly string[], options: ReadOptions): Awaitable<(Uint8Array | undefined)[]> {
-    return this.#engine.use((session) => session.getMany(keys, snapshotIn(options)))
+    return this.#engine.read(options, (session) => session.getMany(keys, snapshotIn(options)))
   }
 
   protected _batch(operations: readonly Operation[], options: WriteOptions): Promise<void> {
@@ -129,7 +129,7 @@ export class LevelDatastore
   }
 
   protected _scan(range: Range, options: ReadOptions): AsyncIterable<Entry[]> {
-    return scan(this.#engine, range, snapshotIn(options))
+    return scan(this.#engine, range, snapshotIn(options), options)
   }
 
   protected override _sync(): Awaitable<void> {

@@ -1,6 +1,6 @@
 import { appendFileSync, copyFileSync, readFileSync, rmSync, truncateSync, utimesSync, writeFileSync } from 'node:fs'
 import { basename, join } from 'node:path'
-import { MountDatastore, check, gc, scrub, snapshot } from 'cairnstore'
+import { ChecksumDatastore, MountDatastore, check, gc, scrub, snapshot } from 'cairnstore'
 import { describe, expect, test } from 'vitest'
 import { fingerprint, tempFolder } from '../../../test/support/folders.js'
 import { bytes, contents, text } from '../../../test/support/values.js'
@@ -295,6 +295,24 @@ test('a dry run on a store that was never opened reports all, and changes no fil
     ['CURRENT', log(folder), tables(folder)[0]].map((path) => ({ file: basename(path), repaired: false })),
   )
   expect(fingerprint(folder)).toEqual(before)
+})
+
+test.each([
+  ['a sound store', () => undefined, []],
+  ['damage that open would repair', (folder) => rmSync(join(folder, 'CURRENT')), ['CURRENT']],
+])('a dry run that reads every value of %s changes no file', async (_, harm, files) => {
+  const folder = tempFolder()
+  const store = new ChecksumDatastore(level(folder))
+  await store.put('/a', bytes('1'))
+  await store.close()
+  harm(folder)
+  const before = fingerprint(folder)
+  const again = new ChecksumDatastore(level(folder))
+  const { findings } = await scrub(again, { dryRun: true })
+  expect(findings.map(({ file }) => file)).toEqual(files)
+  expect(fingerprint(folder)).toEqual(before)
+  expect(await contents(again)).toEqual({ '/a': '1' })
+  await again.close()
 })
 
 test('a store that a dry run opened takes calls', async () => {

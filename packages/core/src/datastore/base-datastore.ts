@@ -46,7 +46,7 @@ export abstract class BaseDatastore extends AbstractDatastore {
       open: async (options) => {
         await this.#step(options, () => this._open?.({ ...options, createIfMissing: options.createIfMissing ?? true }))
         // Only built-in back ends are asked: an author's hooks see no call that the app did not make.
-        if (tuning in traits && this.traits.durable) await guard.loadOnOpen()
+        if (tuning in traits && this.traits.durable) await guard.loadOnOpen(options)
       },
       close: () => this.#step({}, () => this._close?.()),
     })

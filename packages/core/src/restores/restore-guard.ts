@@ -50,10 +50,10 @@ export class RestoreGuard {
   }
 
   /** Looks for a marker while the back end opens. If it cannot be read, `scrub` must still get in to repair that. */
-  async loadOnOpen(): Promise<void> {
+  async loadOnOpen(options: CallOptions): Promise<void> {
     this.looksOnOpen = true
     try {
-      this.#take(await this.#calls.get(MARKER_KEY))
+      this.#take(await this.#calls.get(MARKER_KEY, { ...options, signal: undefined }))
     } catch {
       // What was known before stands.
     }

@@ -11,6 +11,7 @@ import { keepAside, rebuild } from '../folder/rebuild.js'
 import { checkRoom, roomToOpen } from '../folder/room.js'
 import { readState, writeState } from '../folder/state.js'
 import { flush, liveTables, translate } from './database.js'
+import { Preview } from './preview.js'
 import { Session } from './session.js'
 
 /** What outlasts one open of a store. */
@@ -48,6 +49,8 @@ export class Engine {
   readonly #waiting: { go(session: Session): void; fail(error: unknown): void }[] = []
   #recovery: Promise<void> | undefined
   #roomNeeded: number | undefined
+  /** Serves a dry run's reads for as long as nothing else has needed LevelDB. */
+  #preview: Preview | undefined
 
   private constructor(folder: string, claim: Claim, settings: Settings) {
     this.folder = folder
@@ -56,15 +59,19 @@ export class Engine {
     this.#settings = settings
   }
 
-  /** With `dryRun`, LevelDB is not started until a call needs it, since it rewrites files as it opens. */
+  /** With `dryRun`, LevelDB is not started in the folder until another call needs it, since it rewrites files as it opens. */
   static async open(location: string, settings: Settings, options: OpenOptions & JobOptions): Promise<Engine> {
     await checkFolder(location, options.createIfMissing ?? true)
     await mkdir(location, { recursive: true })
     const folder = await realpath(location)
     const engine = new Engine(folder, await Claim.take(folder, settings.path), settings)
     try {
-      if (options.dryRun && !holdsNoStore(await list(folder))) await engine.#guard()
-      else engine.session = await engine.#start({ first: options, salvage: options.salvage })
+      if (options.dryRun && !holdsNoStore(await list(folder))) {
+        await engine.#guard()
+        engine.#preview = new Preview(folder, settings)
+      } else {
+        engine.session = await engine.#start({ first: options, salvage: options.salvage })
+      }
     } catch (error) {
       await engine.close()
       throw error
@@ -79,6 +86,11 @@ export class Engine {
     return new Promise((resolve, fail) => {
       this.#waiting.push({ go: (session) => resolve(attempt(() => work(session))), fail })
     })
+  }
+
+  /** `use` for a read, which in a dry run does not start LevelDB. */
+  read<T>(options: JobOptions, work: (session: Session) => Awaitable<T>): Awaitable<T> {
+    return this.#preview && options.dryRun ? this.#preview.use(work) : this.use(work)
   }
 
   /** Done with the values by the time that it returns. */
@@ -106,10 +118,12 @@ export class Engine {
 
   /** Closes LevelDB, repairs what it may of the damage, and opens it again. */
   restart(damage: readonly Damage[] = [], salvage = false): Promise<void> {
+    const previewEnded = this.#endPreview()
     const restart = async (): Promise<void> => {
       const old = this.session
       this.session = undefined
       try {
+        await previewEnded
         const live = await this.#stop(old, damage)
         this.#suspects.push(...tablesIn(damage))
         const session = await this.#start({ salvage, live })
@@ -138,6 +152,7 @@ export class Engine {
 
   async close(): Promise<void> {
     await this.#restarts
+    await this.#endPreview()
     try {
       await this.session?.close()
     } finally {
@@ -159,6 +174,12 @@ export class Engine {
     // If the log cannot be synced, the next open writes it to a table, which is.
     await session.close(canSave ? saveMemory : undefined).catch(ignore)
     return live
+  }
+
+  async #endPreview(): Promise<void> {
+    const preview = this.#preview
+    this.#preview = undefined
+    await preview?.close()
   }
 
   async #guard(): Promise<void> {

@@ -1,5 +1,5 @@
 import { isUtf8 } from 'node:buffer'
-import type { Entry, Range } from '#core'
+import type { CallOptions, Entry, Range } from '#core'
 import { MAX_KEY_BYTES, boundsOfPrefix, ignore, intersect, rangeAfter } from '#core/internal'
 import { CHUNK_ENTRIES } from '../chunks.js'
 import { translate } from './database.js'
@@ -13,13 +13,18 @@ const SLASH = 0x2f
 const NO_VALUE = new Uint8Array()
 
 /** Lists a range, reading one chunk ahead. If LevelDB is restarted meanwhile, it goes on after its last key. */
-export async function* scan(engine: Engine, range: Range, snapshot: Snapshot | undefined): AsyncGenerator<Entry[]> {
+export async function* scan(
+  engine: Engine,
+  range: Range,
+  snapshot: Snapshot | undefined,
+  options: CallOptions,
+): AsyncGenerator<Entry[]> {
   let rest = range
   let wanted = range.limit ?? Infinity
   let rawKeys = snapshot !== undefined
 
   for (;;) {
-    const { session, source, damage } = await engine.use((session) => {
+    const { session, source, damage } = await engine.read(options, (session) => {
       const { bounds, error } = session.readable(intersect(rest, boundsOfPrefix('')), range.reverse ?? false)
       return { session, source: openRows(session, { ...rest, ...bounds }, snapshot, rawKeys), damage: error }
     })

@@ -1,4 +1,4 @@
-import { InvalidArgumentError, type OpenOptions, UnsupportedError } from '#core'
+import { IOError, InvalidArgumentError, type OpenOptions, UnsupportedError } from '#core'
 import { quote } from '#core/internal'
 import { type Bucket, reasonOf } from './bucket.js'
 
@@ -43,6 +43,16 @@ export async function isMarked(bucket: Bucket, signal: AbortSignal | undefined):
   throw new UnsupportedError(
     `${bucket.where} has format ${version}, and this release knows only ${VERSION}. ` +
       'Nothing was changed. Upgrade cairnstore.',
+  )
+}
+
+/** While it shuts down, SeaweedFS answers listings with success and no objects. The mark tells that from a true end. */
+export async function checkStillListing(bucket: Bucket, signal: AbortSignal | undefined): Promise<void> {
+  const mark = markName(bucket)
+  for await (const page of bucket.list({ Prefix: mark }, signal)) if (page.some(({ name }) => name === mark)) return
+  throw new IOError(
+    `${bucket.where}: the server does not list ${quote(mark)}, so keys may be missing too. Try again, or run check.`,
+    { transient: true },
   )
 }
 

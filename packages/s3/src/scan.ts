@@ -1,5 +1,6 @@
 import { type Entry, type Range, UnsupportedError, compareKeys } from '#core'
 import { type Bounds, contains, quote, successor } from '#core/internal'
+import { checkStillListing } from './format.js'
 import type { Objects } from './objects.js'
 
 const PAGE_KEYS = 1000
@@ -75,6 +76,7 @@ export async function* listKeys(
     if (page.length > 0) yield page
     if (range.lt !== undefined && compareKeys(previous, range.lt) >= 0) return
   }
+  await checkStillListing(bucket, signal)
 }
 
 /** S3 lists forward only. One pass notes where the pages end, and each is then listed again, the last first. */

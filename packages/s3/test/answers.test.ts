@@ -76,6 +76,7 @@ test('keys that the server repeats in an error are not passed on', async () => {
 
 test.each([
   ['out of order', '<Contents><Key>data/2f62</Key></Contents><Contents><Key>data/2f61</Key></Contents>'],
+  ['keys may be missing', '<IsTruncated>false</IsTruncated>'],
   ['cut a listing short', '<IsTruncated>true</IsTruncated>'],
 ])('a scan fails with "%s" and gives no wrong result', async (message, listing) => {
   const store = await storeGiven(200, `<ListBucketResult>${listing}</ListBucketResult>`)

@@ -11,7 +11,7 @@ import {
   type ReadOptions,
   exclusive,
 } from '#core'
-import { asCall, passesOptionsOn, quote } from '#core/internal'
+import { asCall, passesOptionsOn, quote, tuning } from '#core/internal'
 import { Bucket } from './bucket.js'
 import { isMarked, markName, openFolder } from './format.js'
 import { withLease } from './lease.js'
@@ -42,7 +42,8 @@ export class S3Datastore extends BaseDatastore {
   constructor(options: S3Options) {
     const settings = settingsOf(options)
     const names = new Names(settings.prefix)
-    super({ type: 's3', durable: true, maxKeyBytes: names.maxKeyBytes })
+    const traits = { type: 's3', durable: true, maxKeyBytes: names.maxKeyBytes, [tuning]: {} }
+    super(traits)
     this.#settings = settings
     this.#names = names
   }

@@ -1,6 +1,6 @@
 import { createCipheriv, createDecipheriv, randomBytes } from 'node:crypto'
 import { existsSync } from 'node:fs'
-import { afterAll, beforeAll, describe, test, vi } from 'vitest'
+import { afterAll, beforeAll, describe, vi } from 'vitest'
 import {
   CacheDatastore,
   ChecksumDatastore,
@@ -15,7 +15,8 @@ import {
   WrappingDatastore,
 } from 'cairnstore'
 import { JournalDatastore } from 'cairnstore/journal'
-import { FaultyDatastore, testConformance } from 'cairnstore/testing'
+import { FaultyDatastore } from 'cairnstore/testing'
+import { conform } from '../support/conformance.js'
 
 const SECRET = randomBytes(32)
 
@@ -69,7 +70,7 @@ const WRAPPERS = {
 
 /** Runs the suite on a back end, bare and then, smaller, under each wrapper with a seed of its own. */
 export function testMatrix(create, { scale = 1, without = [] } = {}) {
-  describe('bare', () => testConformance(test, { create, scale }))
+  describe('bare', () => conform({ create, scale }))
 
   describe('under', () => {
     // Making and syncing thousands of small stores would take most of the time, and the bare run covers the disk.
@@ -79,9 +80,8 @@ export function testMatrix(create, { scale = 1, without = [] } = {}) {
     const wrapped = { create, scale: scale / 10 }
     Object.entries(WRAPPERS).forEach(([name, wrapper], index) => {
       const wrap = (child, place) => wrapper(child, () => create(place))
-      if (!without.includes(name)) describe(name, () => testConformance(test, { ...wrapped, wrap, seed: index + 2 }))
+      if (!without.includes(name)) describe(name, () => conform({ ...wrapped, wrap, seed: index + 2 }))
     })
-    describe('read-only', () =>
-      testConformance(test, { ...wrapped, wrap: (child) => new ReadOnlyDatastore(child), readOnly: true }))
+    describe('read-only', () => conform({ ...wrapped, wrap: (child) => new ReadOnlyDatastore(child), readOnly: true }))
   })
 }

@@ -7,7 +7,7 @@ import { testBareAndWrapped } from './servers/sharing.js'
 const server = usePostgres()
 const storeIn = (table) => new PostgresDatastore({ connectionString: server.connectionString, table })
 
-testBareAndWrapped(({ id }) => storeIn(id), 0.5)
+testBareAndWrapped(({ id }) => storeIn(id), 0.5, { atomicBatch: true })
 
 test.each([1, 2])('a journal agrees with its model (seed %i)', async (seed) => {
   const counts = await runModel({ seed, steps: 300, open: () => storeIn(`journal_${seed}`) })

@@ -7,4 +7,5 @@ const server = useS3()
 testBareAndWrapped(
   ({ id }) => new S3Datastore({ clientConfig: server.clientConfig, bucket: server.bucket, prefix: id }),
   0.1,
+  { atomicBatch: false },
 )

@@ -1,6 +1,5 @@
 import { JournalDatastore } from 'cairnstore/journal'
 import { MemoryDatastore } from 'cairnstore/level'
-import { testConformance } from 'cairnstore/testing'
-import { test } from 'vitest'
+import { conform } from '../support/conformance.js'
 
-testConformance(test, { create: () => new MemoryDatastore(), wrap: (child) => new JournalDatastore(child), scale: 0.1 })
+await conform({ create: () => new MemoryDatastore(), wrap: (child) => new JournalDatastore(child), scale: 0.1 })

@@ -1,8 +1,8 @@
 import { CorruptError, IOError, RetryDatastore, WrappingDatastore, transaction } from 'cairnstore'
 import { MemoryDatastore } from 'cairnstore/level'
-import { testConformance } from 'cairnstore/testing'
 import { describe, expect, test } from 'vitest'
 import { bytes, contents, latch, text } from '../../../test/support/values.js'
+import { conform } from '../../../test/support/conformance.js'
 
 const AT_ONCE = { minDelayMs: 0, maxDelayMs: 0 }
 const transient = (more = {}) => new IOError('The server is restarting.', { transient: true, ...more })
@@ -56,7 +56,7 @@ describe('conformance over a child that fails every seventh call', () => {
     const before = failing((call) => call % 7 === 0, transient({ unapplied: true }))
     return new RetryDatastore(Object.assign(new Unreliable(child), { before }), AT_ONCE)
   }
-  testConformance(test, { create: () => new MemoryDatastore(), wrap, scale: 0.1 })
+  return conform({ create: () => new MemoryDatastore(), wrap, scale: 0.1 })
 })
 
 test('pauses double up to their limit, with jitter, and the last error reaches the caller', async () => {

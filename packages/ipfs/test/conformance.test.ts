@@ -1,9 +1,9 @@
 import { ContentAddressedDatastore, fromIpfsDatastore, toIpfsDatastore } from 'cairnstore/ipfs'
 import { MemoryDatastore } from 'cairnstore/level'
-import { testConformance } from 'cairnstore/testing'
 import { MemoryDatastore as TheirMemoryDatastore } from 'datastore-core'
 import { LevelDatastore as TheirLevelDatastore } from 'datastore-level'
-import { describe, test } from 'vitest'
+import { describe } from 'vitest'
+import { conform } from '../../../test/support/conformance.js'
 
 const subjects = {
   "datastore-core's memory store": { create: () => fromIpfsDatastore(new TheirMemoryDatastore()) },
@@ -19,4 +19,4 @@ const subjects = {
   'content-addressed': { create: () => new MemoryDatastore(), wrap: (child) => new ContentAddressedDatastore(child) },
 }
 
-describe.each(Object.entries(subjects))('%s', (_name, subject) => testConformance(test, { ...subject, scale: 0.3 }))
+describe.each(Object.entries(subjects))('%s', (_name, subject) => conform({ ...subject, scale: 0.3 }))

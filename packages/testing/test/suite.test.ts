@@ -3,6 +3,7 @@ import { fileURLToPath } from 'node:url'
 import { describe, expect, test } from 'vitest'
 import { MeasureDatastore } from 'cairnstore'
 import { conformanceCases, testConformance } from 'cairnstore/testing'
+import { conform } from '../../../test/support/conformance.js'
 import { MapDatastore } from '../../../test/conformance/map-datastore.js'
 import { handWritten } from '../../core/test/stores.js'
 
@@ -14,13 +15,13 @@ function createHandWritten() {
   return store
 }
 
-describe('a hand-written store', () => testConformance(test, { create: createHandWritten, scale: 0.1 }))
+describe('a hand-written store', () => conform({ create: createHandWritten, scale: 0.1 }))
 
 describe('a hand-written store under a wrapper', () =>
-  testConformance(test, { create: createHandWritten, wrap: (child) => new MeasureDatastore(child), scale: 0.1 }))
+  conform({ create: createHandWritten, wrap: (child) => new MeasureDatastore(child), scale: 0.1 }))
 
 describe('a store with low limits and no atomic batches', () =>
-  testConformance(test, {
+  conform({
     create: () => new MapDatastore({ atomicBatch: false, maxKeyBytes: 32, maxValueBytes: 64 }),
     scale: 0.1,
   }))

@@ -4,9 +4,9 @@ import { createInterface } from 'node:readline'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
 import { IOError, MeasureDatastore, MountDatastore, RetryDatastore, check, gc, scrub } from 'cairnstore'
-import { testConformance } from 'cairnstore/testing'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { bytes, contents, text } from '../../support/values.js'
+import { conform } from '../../support/conformance.js'
 
 export const put = (key, value = key) => ({ type: 'put' as const, key, value: bytes(value) })
 export const puts = (count) => Array.from({ length: count }, (_, n) => put(`/${String(n).padStart(6, '0')}`))
@@ -23,11 +23,16 @@ export function closing(store) {
   return store
 }
 
-export function testBareAndWrapped(create, scale) {
-  describe('conformance', () => testConformance(test.concurrent, { create, scale }))
+/** The server is not running yet when tests are declared, so the caller says whether it has atomic batches. */
+export function testBareAndWrapped(create, scale, { atomicBatch }) {
+  const how = {
+    declare: test.concurrent,
+    applies: ({ name }) => atomicBatch || !/: an atomic batch (that is aborted|is all or nothing when)/.test(name),
+  }
+  describe('conformance', () => conform({ create, scale }, how))
   describe('conformance under mount and measure', () => {
     const wrap = (child) => new MeasureDatastore(new MountDatastore({ '/': child }))
-    testConformance(test.concurrent, { create, wrap, scale })
+    return conform({ create, wrap, scale }, how)
   })
 }
 

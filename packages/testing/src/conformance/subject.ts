@@ -33,6 +33,8 @@ export interface ConformanceSubject {
 /** One named check of the contract. Cases share nothing, so they may run in any order, or at once. */
 export interface ConformanceCase {
   readonly name: string
+  /** False if the store's traits or capabilities rule the case out. To learn that, it may make a store. */
+  applies(): Promise<boolean>
   /** Rejects if the store breaks the contract. Resolves with `skipped` if its traits or capabilities rule it out. */
   run(): Promise<{ skipped?: string }>
 }

@@ -36,6 +36,7 @@ export function listCases(subject: ConformanceSubject, locate: Locate): Conforma
   return Object.entries(topics).flatMap(([topic, checks]) =>
     checks.filter(fits).map((check) => ({
       name: `${topic}: ${check.name}`,
+      applies: () => new Trial(subject, check, locate).applies(),
       async run() {
         const skipped = await new Trial(subject, check, locate).run()
         return skipped ? { skipped } : {}

@@ -11,6 +11,7 @@ import {
 import { checkStore } from '#core/internal'
 import { SeededRandom } from '../seeded-random.js'
 import { entriesFor, puts } from './data.js'
+import type { Need } from './needs.js'
 import type { ConformanceSubject, Locate, TestPlace } from './subject.js'
 
 /** One check of the contract. */
@@ -20,8 +21,8 @@ export interface Check {
   fits?: 'any store' | 'read-only stores'
   /** Goes between a wrapper under test and its child. */
   spy?(child: Datastore): Datastore
-  /** Returns a reason if the store's traits or capabilities rule the check out. */
-  run(trial: Trial): Promise<string | void>
+  needs?: Need
+  run(trial: Trial): Promise<void>
 }
 
 /** The stores of one run of one case, from their making to their removal. */
@@ -50,16 +51,32 @@ export class Trial {
     this.readOnly = subject.readOnly ?? false
   }
 
-  /** Runs the check, then `check` and `scrub` on what it leaves. The first failure is the one that is thrown. */
-  async run(): Promise<string | void> {
-    const failures: unknown[] = []
-    let skipped: string | void = undefined
-    try {
-      await this.build()
-      skipped = await this.#check.run(this)
+  /** Whether the store has what the check needs. */
+  async applies(): Promise<boolean> {
+    const { needs } = this.#check
+    return !needs || (await this.#withStore(async () => needs(this))) === undefined
+  }
+
+  /** Runs the check, then `check` and `scrub` on what it leaves. Gives the reason if it is ruled out. */
+  run(): Promise<string | undefined> {
+    return this.#withStore(async () => {
+      const skipped = await this.#check.needs?.(this)
+      if (skipped) return skipped
+      await this.#check.run(this)
       await this.store.open()
       await check(this.store)
       await scrub(this.store)
+      return undefined
+    })
+  }
+
+  /** Cleans up whatever happens. The first failure is the one that is thrown. */
+  async #withStore(work: () => Promise<string | undefined>): Promise<string | undefined> {
+    const failures: unknown[] = []
+    let skipped: string | undefined
+    try {
+      await this.build()
+      skipped = await work()
     } catch (error) {
       failures.push(error)
     }

@@ -2,6 +2,7 @@ import type { Operation } from '#core'
 import { DEFAULT_LIMITS, nextTurn } from '#core/internal'
 import { ensure, equal, refuses, same, succeedsUnless } from '../assertions.js'
 import { bytes, entriesFor, holds, numberedKeys, put, puts, remove } from '../data.js'
+import { needsAtomicBatch } from '../needs.js'
 import type { Check } from '../trial.js'
 
 export const batchChecks: Check[] = [
@@ -94,9 +95,9 @@ export const batchChecks: Check[] = [
   },
   {
     name: 'an atomic batch that is aborted half-way is all or nothing',
+    needs: needsAtomicBatch,
     async run(trial) {
       const { store } = trial
-      if (!store.traits.atomicBatch) return 'the store does not claim atomicBatch'
       const keys = numberedKeys(40)
       await trial.fill(keys)
       for (const wait of [() => Promise.resolve(), nextTurn]) {

@@ -2,17 +2,8 @@ import { uint8ArrayToString } from 'uint8array-extras'
 import type { ConflictError, Datastore, Expectation } from '#core'
 import { refuses, same, show, succeedsUnless } from '../assertions.js'
 import { bytes, holds, put, reads, remove } from '../data.js'
-import type { Check, Trial } from '../trial.js'
-
-/** Runs the check unless the stack is one that may refuse `expect`, and does. */
-function withExpect(run: (trial: Trial) => Promise<void>): Check['run'] {
-  return async (trial) => {
-    const probe = trial.store.batch([remove('/k')], { expect: [{ key: '/k', value: undefined }] })
-    if (!trial.handWritten) await probe
-    if (!(await succeedsUnless('ERR_UNSUPPORTED', probe))) return 'the store refuses expect'
-    return run(trial)
-  }
-}
+import { needsExpect } from '../needs.js'
+import type { Check } from '../trial.js'
 
 async function conflicts(store: Datastore, expected: Expectation): Promise<void> {
   const write = (): Promise<void> => store.batch([put('/k', 'must not be written')], { expect: [expected] })
@@ -23,7 +14,8 @@ async function conflicts(store: Datastore, expected: Expectation): Promise<void>
 export const expectChecks: Check[] = [
   {
     name: 'a batch is written only if the key holds what it expects',
-    run: withExpect(async ({ store }) => {
+    needs: needsExpect,
+    async run({ store }) {
       await conflicts(store, { key: '/k', value: bytes('') })
       await store.batch([put('/k', '')], { expect: [{ key: '/k', value: undefined }] })
       await conflicts(store, { key: '/k', value: undefined })
@@ -32,11 +24,12 @@ export const expectChecks: Check[] = [
       await reads(store, '/k', bytes('one'), 'after conflicts')
       await store.batch([remove('/k')], { expect: [{ key: '/k', value: bytes('one') }] })
       await reads(store, '/k', undefined, 'after a delete whose expectation held')
-    }),
+    },
   },
   {
     name: 'it may name keys that the batch does not write',
-    run: withExpect(async (trial) => {
+    needs: needsExpect,
+    async run(trial) {
       const { store } = trial
       const entries = await trial.fill(['/a/guard', '/guard'])
       const holding = [...entries, { key: '/absent', value: undefined }]
@@ -49,11 +42,12 @@ export const expectChecks: Check[] = [
       await store.batch([], { expect: holding })
       await refuses(() => store.batch([], { expect: failing }), 'ERR_CONFLICT', 'An empty batch with one unmet')
       await holds(store, [...entries, { key: '/k', value: bytes('guarded') }], 'after guarded batches')
-    }),
+    },
   },
   {
     name: 'it takes its place in call order',
-    run: withExpect(async ({ store }) => {
+    needs: needsExpect,
+    async run({ store }) {
       const expected = bytes('1')
       const calls = [
         store.put('/k', bytes('1')),
@@ -67,11 +61,12 @@ export const expectChecks: Check[] = [
       const results = await Promise.all(calls)
       same(results.slice(2, 5), [bytes('2'), false, bytes('2')], 'get, a stale batch and get, unawaited')
       await reads(store, '/k', bytes('4'), 'once all have finished')
-    }),
+    },
   },
   {
     name: 'racing increments lose no update',
-    run: withExpect(async (trial) => {
+    needs: needsExpect,
+    async run(trial) {
       const { store } = trial
       const each = trial.count(10)
       const increment = async (): Promise<void> => {
@@ -84,6 +79,6 @@ export const expectChecks: Check[] = [
       }
       await Promise.all([increment(), increment(), increment()])
       same(await store.get('/k'), bytes(String(3 * each)), 'The counter')
-    }),
+    },
   },
 ]

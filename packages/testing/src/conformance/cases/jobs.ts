@@ -1,28 +1,11 @@
-import {
-  type Entry,
-  check,
-  diskUsage,
-  exclusive,
-  gc,
-  isCheckedDatastore,
-  isGCDatastore,
-  isPersistentDatastore,
-  isScrubbedDatastore,
-  scrub,
-} from '#core'
+import { type Entry, check, diskUsage, exclusive, gc, scrub } from '#core'
 import { allFinished, nextTurn } from '#core/internal'
 import { ensure, rejection, same, show, succeedsUnless } from '../assertions.js'
 import { bytes, entriesFor, holds, numberedKeys, put, puts, remove } from '../data.js'
+import { needsBaseClass, needsDiskUsage, needsJob } from '../needs.js'
 import type { Check, Trial } from '../trial.js'
 
 const JOBS = [check, scrub, gc]
-
-function withJobs(run: (trial: Trial) => Promise<void>): Check['run'] {
-  return async (trial) => {
-    const guards = [isCheckedDatastore, isScrubbedDatastore, isGCDatastore]
-    return trial.stack.some((store) => guards.some((guard) => guard(store))) ? run(trial) : 'no store has a job'
-  }
-}
 
 /** Leaves overwritten and deleted entries for the jobs to meet. Returns the live ones. */
 async function churn(trial: Trial): Promise<Entry[]> {
@@ -39,7 +22,8 @@ export const jobChecks: Check[] = [
   {
     name: 'on a healthy store they find nothing and keep every entry, in a dry run or a real one',
     fits: 'any store',
-    run: withJobs(async (trial) => {
+    needs: needsJob,
+    async run(trial) {
       const { store } = trial
       for (const job of JOBS) same((await job(store)).findings, [], `The findings of ${job.name} on an empty store`)
       const live = await churn(trial)
@@ -51,11 +35,12 @@ export const jobChecks: Check[] = [
         }
         await holds(store, live, `after ${job.name}`)
       }
-    }),
+    },
   },
   {
     name: 'they run beside traffic and each other: no call fails and no write is lost',
-    run: withJobs(async (trial) => {
+    needs: needsJob,
+    async run(trial) {
       const { store } = trial
       const live = await churn(trial)
       let running = true
@@ -79,23 +64,25 @@ export const jobChecks: Check[] = [
       await allFinished<unknown>([jobs, writers])
       for (const { findings } of await jobs) same(findings, [], 'The findings of a job beside traffic')
       await holds(store, [...live, ...(await writers).flat()], 'after jobs beside traffic')
-    }),
+    },
   },
   {
     name: 'a query that is left open does not block them, and goes on afterwards',
     fits: 'any store',
-    run: withJobs(async (trial) => {
+    needs: needsJob,
+    async run(trial) {
       const entries = await trial.fill(numberedKeys(trial.count(600)))
       const seen = []
       for await (const entry of trial.store.query()) {
         if (seen.push(entry) === 1) for (const job of JOBS) await job(trial.store)
       }
       same(seen, entries, 'A query with jobs in its midst')
-    }),
+    },
   },
   {
     name: "an aborted job rejects with the signal's reason and harms nothing",
-    run: withJobs(async (trial) => {
+    needs: needsJob,
+    async run(trial) {
       const { store } = trial
       const live = await churn(trial)
       const reason = new Error('aborted by the suite')
@@ -111,11 +98,12 @@ export const jobChecks: Check[] = [
         if (late.status === 'rejected' && late.reason !== reason) throw late.reason
       }
       await holds(store, live, 'after aborted jobs')
-    }),
+    },
   },
   {
     name: 'when gc, a batch and close race, all three settle',
-    run: withJobs(async (trial) => {
+    needs: needsJob,
+    async run(trial) {
       const { store } = trial
       const live = await churn(trial)
       const batch = entriesFor(['/a/raced', '/raced'])
@@ -126,12 +114,12 @@ export const jobChecks: Check[] = [
       ])
       await store.open()
       if (store.traits.durable) await holds(store, [...live, ...batch], 'after the race')
-    }),
+    },
   },
   {
     name: 'traffic waits for exclusive, whose own calls pass',
-    async run({ store, handWritten }) {
-      if (handWritten) return 'a store that extends neither base class has no lock of its own'
+    needs: needsBaseClass,
+    async run({ store }) {
       await store.put('/k', bytes('before'))
       let entered!: () => void
       const outside = new Promise<void>((resolve) => (entered = resolve)).then(() => store.put('/k', bytes('after')))
@@ -149,8 +137,8 @@ export const jobChecks: Check[] = [
   {
     name: 'diskUsage counts what is stored',
     fits: 'any store',
-    async run({ store, writer, stack, random }) {
-      if (!stack.some(isPersistentDatastore)) return 'no store has diskUsage'
+    needs: needsDiskUsage,
+    async run({ store, writer, random }) {
       const empty = await diskUsage(store)
       ensure(empty >= 0 && Number.isFinite(empty), `diskUsage of an empty store is ${empty}.`)
       if (!store.traits.durable) return

@@ -1,6 +1,7 @@
 import type { Entry } from '#core'
 import { ensure, refuses, same, succeedsUnless } from '../assertions.js'
 import { bytes, entriesFor, holds, keyReads, keyWrites, listings, numberedKeys, puts } from '../data.js'
+import { needsDurable } from '../needs.js'
 import type { Check } from '../trial.js'
 
 export const lifecycleChecks: Check[] = [
@@ -83,8 +84,8 @@ export const lifecycleChecks: Check[] = [
   },
   {
     name: 'a new instance finds what a durable store was left with',
+    needs: needsDurable,
     async run(trial) {
-      if (!trial.store.traits.durable) return 'the store does not claim to be durable'
       const entries = await trial.fill(['/gone', '/a/日', '/b', '/B'])
       await trial.store.delete('/gone')
       await trial.store.put('/empty', new Uint8Array())

@@ -1,5 +1,6 @@
 import { ensure, refuses, rejection, show, succeedsUnless } from '../assertions.js'
 import { bytes, holds, keyReads, keyWrites, listings, numberedKeys, put, reads } from '../data.js'
+import { needsBaseClass } from '../needs.js'
 import type { Check } from '../trial.js'
 
 /** How long a key with a life of one millisecond may take to go. */
@@ -56,8 +57,8 @@ export const optionChecks: Check[] = [
   },
   {
     name: 'ttlMs is honoured or refused, never ignored',
-    async run({ store, handWritten }) {
-      if (handWritten) return 'a store that extends neither base class need not know the option'
+    needs: needsBaseClass,
+    async run({ store }) {
       if (await succeedsUnless('ERR_UNSUPPORTED', store.put('/k', bytes('brief'), { ttlMs: 1 }))) {
         const deadline = performance.now() + EXPIRY_PATIENCE_MS
         while (performance.now() < deadline && (await store.has('/k'))) continue

@@ -1,23 +1,15 @@
 import { type Datastore, gc, snapshot } from '#core'
 import { ensure, refuses, same, succeedsUnless } from '../assertions.js'
 import { bytes, entriesFor, holds, keyWrites, numberedKeys, put, puts, reads, remove, sorted } from '../data.js'
-import type { Check, Trial } from '../trial.js'
-
-/** Runs the check unless the stack is one that may refuse snapshots, and does. */
-function withSnapshots(run: (trial: Trial) => Promise<void>): Check['run'] {
-  return async (trial) => {
-    const probe = snapshot(trial.store).then((view) => view.close())
-    if (!trial.handWritten) await probe
-    if (!(await succeedsUnless('ERR_UNSUPPORTED', probe))) return 'the store refuses snapshots'
-    return run(trial)
-  }
-}
+import { needsSnapshots } from '../needs.js'
+import type { Check } from '../trial.js'
 
 export const snapshotChecks: Check[] = [
   {
     name: 'every way to read sees one instant, whatever is written or collected later',
     fits: 'any store',
-    run: withSnapshots(async (trial) => {
+    needs: needsSnapshots,
+    async run(trial) {
       const { store, writer } = trial
       const entries = await trial.fill(['/a/changed', '/deleted', '/kept', '/replaced'])
       const view = await snapshot(store)
@@ -39,11 +31,12 @@ export const snapshotChecks: Check[] = [
       await reads(store, '/deleted', undefined, 'after reading the snapshot')
       await reads(store, '/new', bytes('new'), 'after reading the snapshot')
       await view.close()
-    }),
+    },
   },
   {
     name: 'it holds every write called before it, and none called after',
-    run: withSnapshots(async ({ store }) => {
+    needs: needsSnapshots,
+    async run({ store }) {
       const keys = ['/a/x', '/b']
       const writes: Promise<void>[] = []
       const taken: Promise<Datastore>[] = []
@@ -61,11 +54,12 @@ export const snapshotChecks: Check[] = [
         )
         await view.close()
       }
-    }),
+    },
   },
   {
     name: 'a long listing stays at its instant while its keys change',
-    run: withSnapshots(async (trial) => {
+    needs: needsSnapshots,
+    async run(trial) {
       const { store, random } = trial
       const keys = numberedKeys(trial.count(600))
       const entries = await trial.fill(keys)
@@ -83,11 +77,12 @@ export const snapshotChecks: Check[] = [
         same(seen, reverse ? entries.toReversed() : entries, 'The snapshot, listed beside writes')
       }
       await view.close()
-    }),
+    },
   },
   {
     name: 'past maxBytes it is still right or is LimitError, and writers go on',
-    run: withSnapshots(async (trial) => {
+    needs: needsSnapshots,
+    async run(trial) {
       const { store } = trial
       const keys = numberedKeys(6)
       const entries = await trial.fill(keys)
@@ -97,12 +92,13 @@ export const snapshotChecks: Check[] = [
       await succeedsUnless('ERR_LIMIT', holds(cramped, entries, 'of a snapshot past maxBytes'))
       await holds(store, changed, 'beside a snapshot past maxBytes')
       await cramped.close()
-    }),
+    },
   },
   {
     name: 'it is read-only, and ends with its own close or with the store',
     fits: 'any store',
-    run: withSnapshots(async (trial) => {
+    needs: needsSnapshots,
+    async run(trial) {
       const { store } = trial
       await trial.fill(['/k'])
       const [closed, left] = [await snapshot(store), await snapshot(store)]
@@ -112,6 +108,6 @@ export const snapshotChecks: Check[] = [
       ensure((await store.has('/k')) && (await left.has('/k')), 'Closing one snapshot must leave all else readable.')
       await store.close()
       await refuses(() => left.get('/k'), 'ERR_CLOSED', 'get on a snapshot of a closed store')
-    }),
+    },
   },
 ]

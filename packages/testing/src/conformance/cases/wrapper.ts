@@ -2,12 +2,13 @@ import { type CallOptions, check, gc, scrub } from '#core'
 import { ensure, equal, refuses, same, show } from '../assertions.js'
 import { bytes, entriesFor, keyReads, keyWrites, listings, numberedKeys, puts, reads } from '../data.js'
 import { SpyDatastore } from '../spy-datastore.js'
+import { needsAtomicBatch } from '../needs.js'
 import type { Check, Trial } from '../trial.js'
 
 /** Stands for all that options carry under symbols, such as the lock's pass. */
 const MARK = Symbol('cairnstore.conformance')
 
-function spying(name: string, run: (trial: Trial, spy: SpyDatastore) => Promise<string | void>): Check {
+function spying(name: string, run: (trial: Trial, spy: SpyDatastore) => Promise<void>): Check {
   return {
     name,
     spy: (child) => new SpyDatastore(child),
@@ -72,23 +73,25 @@ export const wrapperChecks: Check[] = [
     await store.put('/k', bytes('next'))
     await reads(store, '/k', bytes('next'), 'once the child works again')
   }),
-  spying('an atomic batch is all or nothing when the child fails half-way', async (trial, spy) => {
-    const { store } = trial
-    if (!store.traits.atomicBatch) return 'the store does not claim atomicBatch'
-    const keys = numberedKeys(4)
-    await trial.fill(keys)
-    for (const writesLeft of [1, 2]) {
-      const before = await store.getMany(keys)
-      const entries = entriesFor(keys, `version ${writesLeft}`)
-      spy.writesLeft = writesLeft
-      await Promise.allSettled([store.batch(puts(entries), { atomic: true })])
-      spy.writesLeft = Infinity
-      const after = await store.getMany(keys)
-      const whole = entries.every(({ value }, index) => equal(after[index], value))
-      ensure(whole || equal(after, before), `An atomic batch was half applied: its keys hold ${show(after)}.`)
-      await scrub(store)
-    }
-  }),
+  {
+    needs: needsAtomicBatch,
+    ...spying('an atomic batch is all or nothing when the child fails half-way', async (trial, spy) => {
+      const { store } = trial
+      const keys = numberedKeys(4)
+      await trial.fill(keys)
+      for (const writesLeft of [1, 2]) {
+        const before = await store.getMany(keys)
+        const entries = entriesFor(keys, `version ${writesLeft}`)
+        spy.writesLeft = writesLeft
+        await Promise.allSettled([store.batch(puts(entries), { atomic: true })])
+        spy.writesLeft = Infinity
+        const after = await store.getMany(keys)
+        const whole = entries.every(({ value }, index) => equal(after[index], value))
+        ensure(whole || equal(after, before), `An atomic batch was half applied: its keys hold ${show(after)}.`)
+        await scrub(store)
+      }
+    }),
+  },
   forAnyStore(
     spying('check, scrub and gc reach the child, once each', async ({ store, readOnly }, spy) => {
       for (const [name, job] of Object.entries({ check, scrub, gc })) {

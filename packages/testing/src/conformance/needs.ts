@@ -1,0 +1,37 @@
+import { isCheckedDatastore, isGCDatastore, isPersistentDatastore, isScrubbedDatastore, snapshot } from '#core'
+import type { Awaitable } from '#core/internal'
+import { succeedsUnless } from './assertions.js'
+import { remove } from './data.js'
+import type { Trial } from './trial.js'
+
+/** What a check needs of a store. Gives the reason if the store's traits or capabilities rule the check out. */
+export type Need = (trial: Trial) => Awaitable<string | undefined>
+
+const JOB_GUARDS = [isCheckedDatastore, isScrubbedDatastore, isGCDatastore]
+
+export const needsAtomicBatch: Need = ({ store }) =>
+  store.traits.atomicBatch ? undefined : 'the store does not claim atomicBatch'
+
+export const needsDurable: Need = ({ store }) =>
+  store.traits.durable ? undefined : 'the store does not claim to be durable'
+
+export const needsJob: Need = ({ stack }) =>
+  stack.some((store) => JOB_GUARDS.some((guard) => guard(store))) ? undefined : 'no store has a job'
+
+export const needsDiskUsage: Need = ({ stack }) =>
+  stack.some(isPersistentDatastore) ? undefined : 'no store has diskUsage'
+
+export const needsBaseClass: Need = ({ handWritten }) =>
+  handWritten ? 'a store extends neither base class' : undefined
+
+/** Only a hand-written store may refuse `expect`. */
+export const needsExpect: Need = async ({ store, handWritten }) => {
+  const probe = (): Promise<void> => store.batch([remove('/k')], { expect: [{ key: '/k', value: undefined }] })
+  return !handWritten || (await succeedsUnless('ERR_UNSUPPORTED', probe())) ? undefined : 'the store refuses expect'
+}
+
+/** Only a hand-written store may refuse snapshots. */
+export const needsSnapshots: Need = async ({ store, handWritten }) => {
+  const probe = (): Promise<void> => snapshot(store).then((view) => view.close())
+  return !handWritten || (await succeedsUnless('ERR_UNSUPPORTED', probe())) ? undefined : 'the store refuses snapshots'
+}

@@ -8,6 +8,8 @@ const OPTIONS = { bufferSize: 256 }
 /** A folder with fewer entries is closed before any of them is handed on, so a paused scan seldom holds one open. */
 const ENTRIES_PER_CHUNK = 4096
 const MAX_SMALL_BYTES = 128 * 1024
+/** A walk yields after each shard anyway, and its read-ahead would otherwise take the thread pool each time. */
+const GRACE_MS = 2
 
 /** Lists one folder in chunks of bounded size. One that does not exist holds nothing. */
 export class FolderReader {
@@ -46,7 +48,7 @@ export class FolderReader {
   }
 
   async #readChunk(): Promise<Dirent[]> {
-    const start = this.#pace.start()
+    const start = this.#pace.start(GRACE_MS)
     try {
       return start === undefined ? await this.#descriptors.withOne(() => this.#readLater()) : this.#readNow()
     } catch (error) {

@@ -63,8 +63,8 @@ async function measure(open: (folder: string) => Promise<Contender>, folder: str
   for (const batch of batches) await store.batch(batch)
   await store.close()
   store = await open(folder)
-  // Reading every key once settles the compactions that LevelDB starts when reads cross too many tables.
-  for (const list of lists) await store.getMany(list)
+  // Reading 100,000 keys settles the compactions that LevelDB starts when reads cross too many tables.
+  for (const list of lists.slice(0, 100)) await store.getMany(list)
 
   const steps: Record<Work, [width: number, step: (index: number) => unknown]> = {
     'get, one at a time': [1, (index) => store.get(nth(keys, index))],

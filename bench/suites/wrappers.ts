@@ -7,6 +7,8 @@ import { inChunks, keyOf, makeValues, shuffled } from '../level/data.js'
 import { steadyRate } from '../level/workloads.js'
 
 const SIZE = 100_000
+/** The differences are smaller than the noise of a few rounds. */
+const ROUNDS = 15
 
 /** What wrappers and mounts add to a `get`, and how long a loop of them keeps the event loop. */
 export function run(): Promise<Figure[]> {
@@ -29,12 +31,15 @@ export function run(): Promise<Figure[]> {
     }
     const getRate = (store: Datastore) => (): Promise<number> =>
       steadyRate(1, (index) => store.get(keys[index % SIZE] as string))
-    const rates = await interleave({
-      bare: getRate(level),
-      wrapped: getRate(wrapped),
-      two: getRate(mounted(2)),
-      thousand: getRate(mounted(1000)),
-    })
+    const rates = await interleave(
+      {
+        bare: getRate(level),
+        wrapped: getRate(wrapped),
+        two: getRate(mounted(2)),
+        thousand: getRate(mounted(1000)),
+      },
+      ROUNDS,
+    )
 
     const delay = monitorEventLoopDelay({ resolution: 1 })
     delay.enable()

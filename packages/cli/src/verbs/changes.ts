@@ -1,6 +1,6 @@
 import prettyBytes from 'pretty-bytes'
 import type { Change, Message } from '#journal'
-import { messageLines } from '#replica'
+import { messageLines } from '#replica/wire'
 import { type SourceOptions, withChangeSource } from '../change-source.js'
 import type { Invocation } from '../invocation.js'
 import { harmless, showKey } from '../terminal/harmless.js'

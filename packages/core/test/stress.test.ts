@@ -168,7 +168,10 @@ function createActions({ dawdle, backEnds }, random) {
       }
     })
   }
-  const toggle = (stack) => ((stack.closed = !stack.closed) ? stack.store.close() : stack.store.open())
+  const toggle = (stack) => {
+    stack.closed = !stack.closed
+    return stack.closed ? stack.store.close() : stack.store.open()
+  }
   return [
     ...[put, put, put, get, get, remove, freeze],
     (stack) => (stack.closed || random(3) === 0 ? toggle(stack) : get(stack)),

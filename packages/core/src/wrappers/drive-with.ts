@@ -7,13 +7,13 @@ import { memberOf } from '../stack/member.js'
 import type { WrappingDatastore } from './wrapping-datastore.js'
 
 /**
- * For the constructor of a wrapper whose calls take several steps (a mirror, a journal, a retry). From now on its calls
+ * For the constructor of a wrapper whose calls take several steps (a mirror, a retry). From now on its calls
  * are validated, kept in order key by key, awaited by jobs, snapshots and `close`, and handed to `driver`. What the
  * driver leaves out goes to the first child.
  */
 export function driveWith(
   wrapper: WrappingDatastore<Datastore>,
-  driver: Partial<Driver>,
+  driver: Partial<Pick<Driver, 'get' | 'getMany' | 'has' | 'write' | 'sync' | 'scan'>>,
   limits: Limits = DEFAULT_LIMITS,
 ): void {
   const { child } = wrapper
@@ -24,8 +24,6 @@ export function driveWith(
     write: driver.write?.bind(driver) ?? forwardWrite.bind(undefined, child),
     sync: driver.sync?.bind(driver) ?? ((options) => child.sync(options)),
     scan: driver.scan?.bind(driver) ?? ((range, options) => child.scan(range, options)),
-    copiesValues: driver.copiesValues?.bind(driver) ?? (() => false),
-    readsAtOnce: driver.readsAtOnce ?? false,
   }
   wrapper[connect](new OrderedCalls(whole, limits, memberOf(wrapper).gate))
 }

@@ -16,6 +16,7 @@ import { FlatfsDatastore } from 'cairnstore/flatfs'
 import { LevelDatastore, MemoryDatastore } from 'cairnstore/level'
 import { tempFolder } from '../../../test/support/folders.js'
 import { bytes, contents, latch, settle, text } from '../../../test/support/values.js'
+import { handWritten } from './stores.js'
 
 /** Has no snapshots of its own, yields at every step, and lists its live data two keys at a time. */
 class YieldingDatastore extends BaseDatastore {
@@ -279,25 +280,6 @@ describe('saved values', () => {
 })
 
 describe('a snapshot never reads live data', () => {
-  const METHODS = [
-    'open',
-    'close',
-    'get',
-    'getMany',
-    'has',
-    'put',
-    'delete',
-    'batch',
-    'sync',
-    'scan',
-    'query',
-    'queryKeys',
-  ]
-  const handWritten = (inner) => ({
-    traits: inner.traits,
-    ...Object.fromEntries(METHODS.map((name) => [name, inner[name].bind(inner)])),
-  })
-
   test('through a wrapper that drops its options', async () => {
     class Careless extends WrappingDatastore {
       get = (key) => super.get(key)
@@ -320,14 +302,14 @@ describe('a snapshot never reads live data', () => {
   })
 
   test('from a hand-written back end', async () => {
-    const store = new MountDatastore({ '/': handWritten(new MemoryDatastore()) })
+    const store = new MountDatastore({ '/': handWritten({}, new MemoryDatastore()) })
     await expect(snapshot(store)).rejects.toMatchObject(code('ERR_UNSUPPORTED'))
   })
 
   test('through a hand-written wrapper that was never opened', async () => {
     const child = new YieldingDatastore()
     child.map.set('/k', bytes('old'))
-    const view = await snapshot({ ...handWritten(child), children: [child] })
+    const view = await snapshot({ ...handWritten({}, child), children: [child] })
     await child.put('/k', bytes('new'))
     expect(await contents(view)).toEqual({ '/k': 'old' })
   })

@@ -109,8 +109,7 @@ export function heldJob() {
 }
 
 /** A store that extends neither base class, and knows nothing of the lock. */
-export function handWritten(extras = {}) {
-  const inner = new ProbeDatastore({ type: 'hand-written' })
+export function handWritten(extras = {}, inner = new ProbeDatastore({ type: 'hand-written' })) {
   const methods = [
     'open',
     'close',

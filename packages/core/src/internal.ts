@@ -1,6 +1,7 @@
 // What the other packages share with core. The installed package does not export it, so it is no promise to users.
 
 export * from './async/abort.js'
+export * from './async/dropped.js'
 export * from './async/pace.js'
 export * from './async/promises.js'
 export { Findings } from './capabilities/findings.js'

@@ -1,3 +1,5 @@
+import { onAbort } from '../async/abort.js'
+import { onDrop } from '../async/dropped.js'
 import { ignore } from '../async/promises.js'
 import { checkBound, checkCount, checkObject, checkType } from './arguments.js'
 import type { Datastore, Entry, Query, Range, ReadOptions, Results } from './datastore.js'
@@ -97,9 +99,11 @@ function resultsOf<Item, T>(
 
 /** Hands out chunks item by item. An async generator would take three times as long over it. */
 class Unchunked<Item, T> implements AsyncIterableIterator<T, undefined> {
-  readonly #chunks: AsyncGenerator<Item[], void>
   readonly #pick: (item: Item) => T
   readonly #signal: AbortSignal | undefined
+  /** Given up at the end, since even a generator that has ended keeps its last chunk. */
+  #chunks: AsyncGenerator<Item[], void> | undefined
+  #stopListening: (() => void) | undefined
   #chunk: Item[] = []
   #index = 0
   #refill: Promise<unknown> | undefined
@@ -125,7 +129,9 @@ class Unchunked<Item, T> implements AsyncIterableIterator<T, undefined> {
   }
 
   async return(): Promise<IteratorResult<T, undefined>> {
-    await this.#chunks.return()
+    this.#stopListening?.()
+    await this.#chunks?.return()
+    this.#chunks = undefined
     this.#chunk = []
     return { done: true, value: undefined }
   }
@@ -147,9 +153,10 @@ class Unchunked<Item, T> implements AsyncIterableIterator<T, undefined> {
   async #nextChunk(): Promise<IteratorResult<T, undefined>> {
     try {
       this.#signal?.throwIfAborted()
-      let step = await this.#chunks.next()
-      while (!step.done && step.value.length === 0) step = await this.#chunks.next()
-      if (step.done) return { done: true, value: undefined }
+      let step = await this.#chunks?.next()
+      while (step?.value?.length === 0) step = await this.#chunks?.next()
+      if (!step?.value) return await this.return()
+      if (this.#signal) this.#stopListening ??= returnOnAbort(new WeakRef(this), this.#signal)
       this.#chunk = step.value
       this.#index = 0
       return this.#take()
@@ -158,5 +165,15 @@ class Unchunked<Item, T> implements AsyncIterableIterator<T, undefined> {
     } finally {
       this.#refill = undefined
     }
+  }
+}
+
+/** The signal may outlive the iterator by far, so it must not keep it. Returns the function that stops listening. */
+function returnOnAbort(iterator: WeakRef<{ return(): Promise<unknown> }>, signal: AbortSignal): () => void {
+  const stopListening = onAbort(signal, () => void iterator.deref()?.return().catch(ignore))
+  const stopWatching = onDrop(iterator.deref() as object, stopListening)
+  return () => {
+    stopListening()
+    stopWatching()
   }
 }

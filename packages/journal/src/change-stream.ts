@@ -11,6 +11,7 @@ import {
   isUnder,
   normalizePrefix,
   onAbort,
+  onDrop,
 } from '#core/internal'
 import type { Ledger, Reader } from './ledger.js'
 import { list } from './listing.js'
@@ -36,8 +37,15 @@ export async function* streamChanges(journal: Datastore, ledger: Ledger, options
   checkType('live', live, 'boolean')
   const stream = new ChangeStream(ledger, normalizePrefix(prefix), callOptions)
   const { signal } = stream
-  const stopListening = onAbort(options.signal, (reason) => void stream.end(reason).catch(ignore))
+  const abandon = (reason?: unknown): void => void stream.end(reason).catch(ignore)
+  const stopListening = onAbort(options.signal, abandon)
+  // The ledger holds the stream, but only this generator holds the handle.
+  const handle = { stopWatching: ignore }
   try {
+    handle.stopWatching = onDrop(handle, () => {
+      stopListening()
+      abandon()
+    })
     await abortable(
       asCall(journal, options, () => ledger.turn(options, () => stream.join(from))),
       signal,
@@ -51,6 +59,7 @@ export async function* streamChanges(journal: Datastore, ledger: Ledger, options
     // A read that was cut has its own words for it.
     throw signal.aborted ? signal.reason : error
   } finally {
+    handle.stopWatching()
     stopListening()
     await stream.end(undefined)
   }

@@ -2,7 +2,7 @@ import { once } from 'node:events'
 import http, { type IncomingMessage, type OutgoingHttpHeaders } from 'node:http'
 import https from 'node:https'
 import { DatastoreError, IOError, InvalidArgumentError, UnsupportedError } from '#core'
-import { ignore, messageOf, onAbort, quote } from '#core/internal'
+import { ignore, messageOf, onAbort, onDrop, quote } from '#core/internal'
 import type { Message } from '#journal'
 import { type Refusal, errorOf } from './wire-errors.js'
 import { type Notice, PROTOCOL_VERSION, VERSION_HEADER } from './wire.js'
@@ -28,6 +28,13 @@ export async function* connect({ url, headers, timeoutMs, signal }: Request): As
   // Once there is a response, its body reports the same failure.
   request.on('error', ignore)
   const stopListening = onAbort(signal, () => request.destroy())
+  const hangUp = (): void => {
+    stopListening()
+    request.destroy()
+  }
+  // The socket outlives a stream that is dropped, and only this generator holds the handle.
+  const handle = { stopWatching: ignore }
+  handle.stopWatching = onDrop(handle, hangUp)
 
   let silent = false
   /** Only the server's silence counts, not the time that our consumer takes. */
@@ -61,8 +68,8 @@ export async function* connect({ url, headers, timeoutMs, signal }: Request): As
     const what = silent ? `nothing came for ${timeoutMs} ms` : messageOf(error)
     throw new IOError(`${where}: ${what}.`, { cause: error, transient: true })
   } finally {
-    stopListening()
-    request.destroy()
+    handle.stopWatching()
+    hangUp()
   }
 }
 

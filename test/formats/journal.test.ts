@@ -48,3 +48,15 @@ test("a replica's record in format 1 is resumed from", async () => {
     '/tip': '3b',
   })
 })
+
+// The same replica, without atomic batches, cut off when it had written block 3a but not its token.
+test("a replica's record in format 2 is resumed from, unless the source lacks what it is ahead by", async () => {
+  const ahead = JSON.parse(gunzipSync(readFileSync(new URL('samples/replica/v2.json.gz', import.meta.url))).toString())
+  const [replica, source] = [await load(ahead), newJournal(await load(sample.source))]
+  const narrower = { changes: (options) => source.changes({ ...options, prefix: '/blocks' }) }
+  await expect(replicate(narrower, replica)).rejects.toMatchObject({ code: 'ERR_CURSOR' })
+  const seen = []
+  await replicate(source, replica, { onCheckpoint: ({ id }) => seen.push(id) })
+  expect(seen).toEqual(['3a', '2', '3b'])
+  expect(await replica.queryKeys({ prefix: '/blocks' }).toArray()).toEqual(['/blocks/1', '/blocks/2', '/blocks/3b'])
+})

@@ -46,14 +46,17 @@ export function remoteJournal(url: string | URL, options: RemoteJournalOptions =
     const { from = 'start', prefix, live = false, signal } = given
     const target = new URL(base)
     if (prefix !== undefined) target.searchParams.set('prefix', normalizePrefix(prefix))
-    if (live) target.searchParams.set('live', 'true')
+    const liveTarget = new URL(target)
+    liveTarget.searchParams.set('live', 'true')
 
     const resumption = new Resumption(from)
-    for (let failures = 0; ; failures++) {
+    for (let failures = 0; ;) {
       resumption.restart()
       const headers = { ...authorization, [FROM_HEADER]: resumption.from }
+      // Only a response that ends shows that an idle source has lost what it sent before.
+      const follows = live && !resumption.isAhead
       try {
-        for await (const received of connect({ url: target, headers, timeoutMs, signal })) {
+        for await (const received of connect({ url: follows ? liveTarget : target, headers, timeoutMs, signal })) {
           if (received.kind === 'checkpoint') failures = 0
           for (const message of resumption.take(received)) {
             failures = 0
@@ -62,7 +65,7 @@ export function remoteJournal(url: string | URL, options: RemoteJournalOptions =
           }
         }
         resumption.end()
-        return
+        if (follows || !live) return
       } catch (error) {
         signal?.throwIfAborted()
         if (!(error instanceof IOError && error.transient) || error instanceof ListingCutError) throw error
@@ -70,7 +73,7 @@ export function remoteJournal(url: string | URL, options: RemoteJournalOptions =
           throw new IOError(`${error.message} Gave up after ${failures + 1} tries.`, { cause: error })
         }
         // Clients that lost one server together should not all come back together.
-        const delayMs = Math.ceil((Math.min(MAX_DELAY_MS, retryMs * 2 ** failures) * (1 + Math.random())) / 2)
+        const delayMs = Math.ceil((Math.min(MAX_DELAY_MS, retryMs * 2 ** failures++) * (1 + Math.random())) / 2)
         onRetry?.(error, delayMs)
         await sleep(delayMs, undefined, { signal }).catch(() => signal?.throwIfAborted())
       }

@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto'
+import { type Hash, createHash } from 'node:crypto'
 import { CursorError, IOError } from '#core'
 import type { Change, Message } from '#journal'
 
@@ -26,6 +26,11 @@ export class Resumption {
 
   constructor(from: string) {
     this.from = from
+  }
+
+  /** Changes since `from` were passed on, which the next connection has to bring again. */
+  get isAhead(): boolean {
+    return this.#passed > 0
   }
 
   /** The messages that come next begin at `from`. */
@@ -68,7 +73,7 @@ export class Resumption {
   }
 
   #isNew(change: Change | undefined): boolean {
-    const hash = this.#receivedHash.update(`${change?.value?.length}:${change?.key}`).update(change?.value ?? '')
+    const hash = hashChange(this.#receivedHash, change)
     if (++this.#received < this.#passed) return false
     if (this.#received === this.#passed) {
       if (hash.copy().digest('hex') !== this.#passedHash.copy().digest('hex')) throw lostWrites()
@@ -86,6 +91,11 @@ export class Resumption {
     if (this.#passed > 0 && to?.token !== this.#listingTo) throw new ListingCutError()
     this.#listingTo = to?.token
   }
+}
+
+/** Adds a change to the hash of a run of them. Replicas store such hashes, so this is part of their format. */
+export function hashChange(hash: Hash, change: Pick<Change, 'key' | 'value'> | undefined): Hash {
+  return hash.update(`${change?.value?.length}:${change?.key}`).update(change?.value ?? '')
 }
 
 function lostWrites(): CursorError {

@@ -118,8 +118,9 @@ test('a source that refuses, or a record that cannot be read, leaves the store u
   })
   expect(await contents(store)).toEqual({ '/mine': '1' })
   for (const [record, code] of [
-    ['{"version":2}', 'ERR_UNSUPPORTED'],
+    ['{"version":3}', 'ERR_UNSUPPORTED'],
     ['{', 'ERR_CORRUPT'],
+    ['{"version":2,"token":"t"}', 'ERR_CORRUPT'],
   ]) {
     await store.put(TOKEN_KEY, bytes(record))
     await expect(replicate(journal, store)).rejects.toMatchObject({ code })

@@ -1,0 +1,54 @@
+import { stringToUint8Array, uint8ArrayToString } from 'uint8array-extras'
+import { type CallOptions, CorruptError, type Datastore, type Operation, UnsupportedError } from '#core'
+import { RECORDS_PREFIX, quote } from '#core/internal'
+
+const RECORD_KEY = `${RECORDS_PREFIX}/replica`
+/** Only a record with `ahead` has the second, so that a release which would ignore that refuses it, and no other. */
+const VERSIONS = [1, 2]
+
+/** The changes after the token that the store may hold already. They are measured by their weight since the token. */
+export interface Ahead {
+  /** Up to here, the store holds all of them. */
+  written: number
+  /** Past here, it holds none. */
+  begun: number
+  /** Of the changes up to `begun`. */
+  digest: string
+}
+
+/** What a replica keeps in its store. */
+export interface ReplicaRecord {
+  /** `undefined` until the first listing is complete. */
+  token?: string | undefined
+  ahead?: Ahead | undefined
+}
+
+export function putRecord({ token, ahead }: ReplicaRecord): Operation {
+  const record = { version: VERSIONS[ahead ? 1 : 0], token, ahead }
+  return { type: 'put', key: RECORD_KEY, value: stringToUint8Array(JSON.stringify(record)) }
+}
+
+export async function readRecord(store: Datastore, options: CallOptions): Promise<ReplicaRecord> {
+  const stored = await store.get(RECORD_KEY, options)
+  if (!stored) return {}
+  const damaged = (cause?: unknown): CorruptError =>
+    new CorruptError(`The replica's record ${quote(RECORD_KEY)} cannot be read. Replicate with restart.`, { cause })
+  let record: (ReplicaRecord & { version?: unknown }) | null
+  try {
+    record = JSON.parse(uint8ArrayToString(stored)) as typeof record
+  } catch (error) {
+    throw damaged(error)
+  }
+  if (typeof record?.version !== 'number') throw damaged()
+  const { version, token, ahead } = record
+  if (!VERSIONS.includes(version)) {
+    throw new UnsupportedError(
+      `The replica's record ${quote(RECORD_KEY)} has version ${version}, and this cairnstore reads versions ` +
+        `${VERSIONS.join(' and ')}. Nothing was changed. Upgrade cairnstore.`,
+    )
+  }
+  if (token !== undefined && typeof token !== 'string') throw damaged()
+  if (version === 1) return { token }
+  if (token === undefined || ![ahead?.written, ahead?.begun].every(Number.isSafeInteger)) throw damaged()
+  return { token, ahead }
+}

@@ -1,0 +1,118 @@
+import { type Hash, createHash } from 'node:crypto'
+import { type CallOptions, CursorError, type Datastore, type Operation } from '#core'
+import { RECORDS_PREFIX, isUnder } from '#core/internal'
+import type { Change } from '#journal'
+import { type Ahead, type ReplicaRecord, putRecord } from './record.js'
+import { hashChange } from './resumption.js'
+
+/** Past this weight, changes are written ahead of their checkpoint. */
+const BATCH_WEIGHT = 16 * 1024 * 1024
+
+type Write = Pick<Change, 'key' | 'value'>
+
+/**
+ * Writes a stream to a store so that the saved token is never ahead of the data. Data that goes ahead of the token is
+ * noted first: the token stays good at a source that loses those writes, which would then never be undone.
+ */
+export class Target {
+  readonly #store: Datastore
+  readonly #options: CallOptions
+  #token: string | undefined
+  /** What an earlier run left ahead, until the source has sent it again. Nothing is written meanwhile. */
+  #owed: Ahead | undefined
+  #waiting: Write[] = []
+  /** The weight of the changes since the token, and of those among them that are written. */
+  #received = 0
+  #written = 0
+  /** Of the written ones. */
+  #hash = createHash('sha256')
+
+  constructor(store: Datastore, { token, ahead }: ReplicaRecord, options: CallOptions) {
+    this.#store = store
+    this.#token = token
+    this.#owed = ahead
+    this.#options = options
+  }
+
+  async empty(): Promise<void> {
+    // First, so that no old token outlives its data, and a store that cannot keep a token is refused untouched.
+    await this.#store.batch([putRecord({})], { ...this.#options, sync: true })
+    for await (const chunk of this.#store.scan({ keysOnly: true, ordered: false }, this.#options)) {
+      await this.apply(chunk.map(({ key }) => ({ key, value: undefined })))
+    }
+  }
+
+  async apply(changes: readonly Write[]): Promise<void> {
+    for (const change of changes) {
+      if (isUnder(change.key, RECORDS_PREFIX)) continue
+      this.#waiting.push(change)
+      this.#received += 100 + change.key.length + (change.value?.length ?? 0)
+      if (this.#owed) this.#settle(this.#owed)
+    }
+    if (!this.#owed && this.#received - this.#written > BATCH_WEIGHT) await this.#writeAhead()
+  }
+
+  /** Says whether the store now equals the source as of this token. It does not while it holds later changes. */
+  async reach(token: string): Promise<boolean> {
+    if (this.#owed) return false
+    if (token === this.#token) return true
+    if (!this.#store.traits.atomicBatch) await this.#writeAhead()
+    await this.#save(this.#take(), { token }, this.#options)
+    this.#token = token
+    if (this.#written > 0) this.#hash = createHash('sha256')
+    this.#received = this.#written = 0
+    return true
+  }
+
+  /** The stream has reached the source's head. */
+  end(): void {
+    if (this.#owed) throw lostWrites()
+  }
+
+  #settle({ written, begun, digest }: Ahead): void {
+    if (this.#received <= written) {
+      this.#hash = this.#hashAll()
+      this.#written = this.#received
+      this.#waiting = []
+    } else if (this.#received >= begun) {
+      if (this.#hashAll().digest('hex') !== digest) throw lostWrites()
+      this.#owed = undefined
+    }
+  }
+
+  async #writeAhead(): Promise<void> {
+    if (this.#waiting.length === 0) return
+    // A listing has no token to be ahead of.
+    if (this.#token !== undefined) {
+      this.#hash = this.#hashAll()
+      const ahead = { written: this.#written, begun: this.#received, digest: this.#hash.copy().digest('hex') }
+      await this.#save([], { token: this.#token, ahead }, { ...this.#options, sync: true })
+    }
+    await this.#store.batch(this.#take(), this.#options)
+    this.#written = this.#received
+  }
+
+  async #save(data: Operation[], record: ReplicaRecord, options: CallOptions & { sync?: true }): Promise<void> {
+    // Without it, a power cut could keep the record and lose data from before it.
+    if (this.#written > 0) await this.#store.sync(this.#options)
+    await this.#store.batch([...data, putRecord(record)], options)
+  }
+
+  #hashAll(): Hash {
+    return this.#waiting.reduce(hashChange, this.#hash.copy())
+  }
+
+  /** The last waiting change of each key. */
+  #take(): Operation[] {
+    const last = new Map(this.#waiting.map(({ key, value }) => [key, value]))
+    this.#waiting = []
+    return Array.from(last, ([key, value]) => (value ? { type: 'put', key, value } : { type: 'delete', key }))
+  }
+}
+
+function lostWrites(): CursorError {
+  return new CursorError(
+    'The source no longer has writes that this replica holds, as happens when it loses power or an older copy of it ' +
+      'is put back. Nothing was changed. Replicate with restart.',
+  )
+}

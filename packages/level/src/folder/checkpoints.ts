@@ -4,6 +4,7 @@ import { join } from 'node:path'
 import { ignore } from '#core/internal'
 import { syncFolder, unlessGone } from '#disk'
 import { type Manifest, encodeManifest, readManifest } from '../format/manifest.js'
+import { exposeLogs } from './expose-logs.js'
 import { isComplete } from './find-version.js'
 import { OWN, list, logName, manifestName, readCurrent } from './listing.js'
 import { type State, writeState } from './state.js'
@@ -61,6 +62,7 @@ export class Checkpoints {
 
   /** For a store that LevelDB has just closed. */
   async finish(): Promise<void> {
+    await exposeLogs(this.#folder, this.#state.manifest).catch(ignore)
     const manifestBytes = await this.#readManifest()
       .then((manifest) => this.#copy(manifest))
       .catch(() => undefined)

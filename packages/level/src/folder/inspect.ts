@@ -55,6 +55,18 @@ export async function logsAreWhole(folder: string, sequence: number): Promise<bo
   return !(await inspectLogs(listing, version, undefined, sequence)).some(isLossy)
 }
 
+/** The number of the first write in these logs. */
+export async function firstSequenceIn(folder: string, logs: readonly number[]): Promise<number | undefined> {
+  let first: number | undefined
+  for (const number of logs) {
+    await readRecords(join(folder, logName(number)), (batch) => {
+      if (batch.length >= BATCH_HEADER) first ??= Number(batch.readBigUInt64LE(0))
+    })
+    if (first !== undefined) break
+  }
+  return first
+}
+
 async function inspectLogs(
   listing: Listing,
   version: Version | undefined,

@@ -29,7 +29,8 @@ export interface Version {
 }
 
 export type Manifest =
-  | { state: 'whole'; version: Version; size: number }
+  /** `end` is where its last whole edit ends. */
+  | { state: 'whole'; version: Version; size: number; end: number }
   | { state: 'damaged'; problem: string }
   /** It passes its checksums, but another kind of database wrote it. */
   | { state: 'foreign'; problem: string }
@@ -65,7 +66,7 @@ export async function readManifest(path: string): Promise<Manifest> {
   }
 
   try {
-    const { size, damagedAt } = await readRecords(path, (record, afterDamage) => {
+    const { size, end, damagedAt } = await readRecords(path, (record, afterDamage) => {
       if (!afterDamage) apply(new ByteReader(record))
     })
     if (damagedAt !== undefined) return { state: 'damaged', problem: `fails its checksum at byte ${damagedAt}` }
@@ -74,11 +75,16 @@ export async function readManifest(path: string): Promise<Manifest> {
       return { state: 'damaged', problem: 'is cut short' }
     }
     const live = [...tables.values()].sort((a, b) => a.level - b.level)
-    return { state: 'whole', size, version: { log, nextFile, lastSequence, tables: live } }
+    return { state: 'whole', size, end, version: { log, nextFile, lastSequence, tables: live } }
   } catch (error) {
     if (error instanceof FormatError) return { state: 'foreign', problem: error.message }
     throw error
   }
+}
+
+/** An edit that only sets the last sequence number, to follow the first `size` bytes of a manifest. */
+export function encodeLastSequence(sequence: number, size: number): Buffer {
+  return new RecordWriter(size).frame(encode(LAST_SEQUENCE, sequence))
 }
 
 /** A whole manifest. It is one record, so a part of it is never taken for all. */

@@ -86,9 +86,14 @@ async function isUnwritten(file: FileWindow, offset: number): Promise<boolean> {
   return offset < file.size
 }
 
-/** Lays records out for a new file. */
+/** Lays records out for the end of a file. */
 export class RecordWriter {
-  #used = 0
+  #used: number
+
+  /** @param size - What the file holds already. */
+  constructor(size = 0) {
+    this.#used = size % BLOCK
+  }
 
   /** The bytes to append for this record. */
   frame(record: Buffer): Buffer {

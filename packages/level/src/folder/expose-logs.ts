@@ -1,0 +1,35 @@
+import { open } from 'node:fs/promises'
+import { join } from 'node:path'
+import { encodeLastSequence, readManifest } from '../format/manifest.js'
+import { isComplete } from './find-version.js'
+import { firstSequenceIn, liveLogs } from './inspect.js'
+import { list, manifestName } from './listing.js'
+
+/**
+ * Makes Kubo replay all of a closed store's logs. After each compaction LevelDB notes in its manifest the number of the
+ * latest write, which is still only in a log. Kubo's LevelDB drops every write of a log below that number, taking it to
+ * be in a table. So one more edit lowers the number to the last write that really is. Both kinds of LevelDB raise it
+ * again as they replay.
+ *
+ * Turning the logs into a table would do too, but needs room on the disk, and can set off a compaction.
+ */
+export async function exposeLogs(folder: string, manifestNumber: number): Promise<void> {
+  const path = join(folder, manifestName(manifestNumber))
+  const manifest = await readManifest(path)
+  const listing = await list(folder)
+  if (manifest.state !== 'whole' || !isComplete(manifest.version, listing, false)) return
+  const { version, end } = manifest
+  const first = await firstSequenceIn(folder, liveLogs(listing, version))
+  if (first === undefined || first > version.lastSequence) return
+
+  const edit = encodeLastSequence(first - 1, end)
+  const file = await open(path, 'r+')
+  try {
+    // An edit that a full disk cut off may lie there. If this one is cut off too, it is passed over in the same way.
+    await file.truncate(end)
+    await file.write(edit, 0, edit.length, end)
+    await file.sync()
+  } finally {
+    await file.close()
+  }
+}

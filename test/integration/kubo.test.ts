@@ -1,9 +1,10 @@
-import { execFileSync, spawn } from 'node:child_process'
+import { execFileSync, spawn, spawnSync } from 'node:child_process'
 import { randomBytes } from 'node:crypto'
 import { once } from 'node:events'
-import { readFileSync } from 'node:fs'
+import { readFileSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { openStore } from 'cairnstore/config'
+import { LevelDatastore } from 'cairnstore/level'
 import { base32upper } from 'multiformats/bases/base32'
 import { CID } from 'multiformats/cid'
 import { code as RAW } from 'multiformats/codecs/raw'
@@ -16,6 +17,7 @@ import { fingerprint, tempFolder } from '../support/folders.js'
 const nameOf = (cid) => base32upper.baseEncode(CID.parse(cid).multihash.bytes)
 const keyOf = (cid) => `/blocks/${nameOf(cid)}`
 const lines = (output) => output.toString().trim().split('\n')
+const countIn = (ipfs) => Number(ipfs(['diag', 'datastore', 'count', '/x']))
 
 /** A new repo, and a way to run Kubo on it: always offline, and never as a daemon. */
 function initRepo(profile) {
@@ -78,6 +80,7 @@ describe.each(['default', 'flatfs-measure'])('a Kubo repo of the %s profile', (p
     for (const folder of [repo, join(repo, 'datastore'), join(repo, 'blocks')]) {
       await expect(openStore(folder)).rejects.toMatchObject({ code: 'ERR_LOCKED' })
     }
+    await expect(new LevelDatastore(join(repo, 'datastore')).open()).rejects.toMatchObject({ code: 'ERR_LOCKED' })
     expect(await cairnstore('gc', repo)).toMatchObject({ status: 1, stderr: expect.stringContaining('Stop Kubo') })
     kubo.stdin.end()
     expect(await once(kubo, 'exit')).toEqual([0, null])
@@ -100,6 +103,36 @@ describe.each(['default', 'flatfs-measure'])('a Kubo repo of the %s profile', (p
     await ok('scrub', repo)
     expect(ipfs(['cat', cid]).equals(content)).toBe(true)
   })
+})
+
+test('Kubo is kept out of an open store even when repo.lock is deleted', async () => {
+  const { repo, ipfs } = initRepo('default')
+  await using store = await openStore(repo)
+  rmSync(join(repo, 'repo.lock'))
+  expect(() => ipfs(['pin', 'ls'])).toThrow(/resource temporarily unavailable/)
+  await store.put('/x/1', randomBytes(10))
+  await store.close()
+  expect(countIn(ipfs)).toBe(1)
+})
+
+test('Kubo counts every one of 20,000 puts after our close, ten times over', async () => {
+  const { repo, ipfs } = initRepo('default')
+  for (let round = 1; round <= 10; round++) {
+    await using store = await openStore(repo)
+    for (let i = 0; i < 20_000; i++) await store.put(`/x/${round}/${i}`, randomBytes(1000))
+    await store.close()
+    expect(countIn(ipfs)).toBe(round * 20_000)
+  }
+}, 600_000)
+
+test('after our crash, Kubo counts every put once the repo has been checked', async () => {
+  const { repo, ipfs } = initRepo('default')
+  const script = `const store = await (await import('cairnstore/config')).openStore(process.argv[1])
+    for (let i = 0; i < 6000; i++) await store.put('/x/' + i, crypto.getRandomValues(new Uint8Array(1000)))
+    process.kill(process.pid, 'SIGKILL')`
+  expect(spawnSync(process.execPath, ['--input-type=module', '-e', script, repo]).signal).toBe('SIGKILL')
+  await ok('check', repo)
+  expect(countIn(ipfs)).toBe(6000)
 })
 
 test('a Kubo repo is copied to another stack, and from there into a new repo that Kubo reads', async () => {

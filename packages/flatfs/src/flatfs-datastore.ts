@@ -29,7 +29,7 @@ import {
   quote,
   tuning,
 } from '#core/internal'
-import { type FileLock, folderSize } from '#disk'
+import { type FolderLock, folderSize } from '#disk'
 import { WIDTH } from './file-calls.js'
 import { MAX_KEY_BYTES } from './file-names.js'
 import { Inspection, type Parts, collectGarbage, sweepLeftovers } from './jobs.js'
@@ -70,7 +70,7 @@ export class FlatfsDatastore
 
   readonly #sharding: Sharding
   readonly #syncsAll: boolean
-  #opened: (Parts & { lock: FileLock }) | undefined
+  #opened: (Parts & { lock: FolderLock }) | undefined
 
   constructor(path: string, options: FlatfsOptions = {}) {
     const traits = {
@@ -184,7 +184,7 @@ export class FlatfsDatastore
     }
   }
 
-  get #parts(): Parts & { lock: FileLock } {
+  get #parts(): Parts & { lock: FolderLock } {
     if (!this.#opened) throw new ClosedError('The flatfs store is closed. Call open() to use it again.')
     return this.#opened
   }

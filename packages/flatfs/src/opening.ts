@@ -1,8 +1,8 @@
-import { copyFile, mkdir, open, opendir, realpath, stat, writeFile } from 'node:fs/promises'
+import { mkdir, opendir, realpath, stat, writeFile } from 'node:fs/promises'
 import { dirname, join } from 'node:path'
 import { CorruptError, type Finding, InvalidArgumentError, LockedError, type OpenOptions } from '#core'
 import { quote } from '#core/internal'
-import { type FileLock, hasCode, lockFile, syncFolder, unlessGone } from '#disk'
+import { type FolderLock, hasCode, lockFolder, syncFolder, unlessGone } from '#disk'
 import { fileOf, isShardName, keyOf } from './file-names.js'
 import { Folder, SHARDING_FILE } from './folder.js'
 import { type Sharding, parseSharding, shardingsOfLength } from './sharding.js'
@@ -15,13 +15,14 @@ const SAMPLED_FILES = 8
 /**
  * Takes the store's lock, creating or salvaging the store as asked. A folder that it refuses is left as it was.
  *
- * The lock is the system's, on the SHARDING file. So no file is added that Kubo does not know, and none is ever stale.
+ * The lock is the system's, on the folder and its SHARDING file. So no file is added that Kubo does not know, and none
+ * is ever stale.
  */
 export async function openFolder(
   path: string,
   wanted: Sharding,
   options: OpenOptions,
-): Promise<{ folder: Folder; lock: FileLock; salvaged: Finding[] }> {
+): Promise<{ folder: Folder; lock: FolderLock; salvaged: Finding[] }> {
   const stats = await stat(path).catch((error: unknown) => {
     if (hasCode(error, 'ENOENT')) return undefined
     throw hasCode(error, 'ENOTDIR') ? notAFolder(path) : error
@@ -34,15 +35,14 @@ export async function openFolder(
   const file = join(root, SHARDING_FILE)
   // Taking the lock creates the file, so a folder without one is judged first.
   if (!(await unlessGone(stat(file)))) await chooseSharding(root, undefined, wanted, options)
-  const lock = await lockFile(file)
+  const lock = await lockFolder(root, SHARDING_FILE)
   if (!lock) throw new LockedError(`${root} is open in another FlatfsDatastore or process. Close that one first.`)
   try {
-    const text = await readStart(file)
+    const text = await readSharding(lock)
     const { sharding, state } = await chooseSharding(root, text, wanted, options)
     if (state !== 'stored') {
-      if (text !== '') await copyFile(file, join(root, `.${SHARDING_FILE}.damaged`))
-      // In place, since the lock belongs to this very file.
-      await writeFile(file, `${sharding.id}\n`, { flush: true })
+      if (text !== '') await writeFile(join(root, `.${SHARDING_FILE}.damaged`), await lock.file.readFile())
+      await writeSharding(lock, sharding)
       await syncFolder(root)
     }
     const message = `${file} was missing or damaged, and now names ${sharding.id}. No value was lost.`
@@ -113,14 +113,16 @@ async function sample(root: string): Promise<{ files: string[]; other: string | 
   return { files, other }
 }
 
-async function readStart(file: string): Promise<string> {
-  const handle = await open(file, 'r')
-  try {
-    const { buffer, bytesRead } = await handle.read(Buffer.alloc(MAX_SHARDING_BYTES))
-    return buffer.toString('utf8', 0, bytesRead)
-  } finally {
-    await handle.close()
-  }
+async function readSharding({ file }: FolderLock): Promise<string> {
+  const { buffer, bytesRead } = await file.read({ buffer: Buffer.alloc(MAX_SHARDING_BYTES), position: 0 })
+  return buffer.toString('utf8', 0, bytesRead)
+}
+
+/** In place, since the lock belongs to this very file. */
+async function writeSharding({ file }: FolderLock, { id }: Sharding): Promise<void> {
+  await file.truncate()
+  await file.write(`${id}\n`, 0)
+  await file.sync()
 }
 
 /** A synced write is lost with its folder unless the folders above that are synced too. */

@@ -1,4 +1,5 @@
 import { readdirSync } from 'node:fs'
+import { createRequire } from 'node:module'
 import { basename } from 'node:path'
 import { scrub, snapshot } from 'cairnstore'
 import { ClassicLevel } from 'classic-level'
@@ -115,6 +116,14 @@ describe('writes', () => {
   })
 })
 
+test('the libraries whose private methods the store calls are named at the very versions that are tested', () => {
+  const { dependencies } = createRequire(import.meta.url)('../../../package.json')
+  const asClassicLevel = createRequire(createRequire(import.meta.url).resolve('classic-level'))
+  for (const name of ['classic-level', 'abstract-level']) {
+    expect(dependencies[name]).toBe(asClassicLevel(`${name}/package.json`).version)
+  }
+})
+
 describe('sync', () => {
   test('syncs the log, unless nothing was written', async () => {
     const store = await opened()
@@ -130,6 +139,13 @@ describe('sync', () => {
     await Promise.all(Array.from({ length: 64 }, (_, i) => store.put(keyOf(i), bytes('1'), { sync: i === 30 })))
     expect(written.mock.calls).toEqual([[{ sync: false }], [{ sync: true }]])
     expect(synced).toEqual([])
+  })
+
+  test("of a write on macOS is also asked of Node, whose call empties the drive's cache", async () => {
+    const store = await opened()
+    vi.spyOn(process, 'platform', 'get').mockReturnValue('darwin')
+    await store.put('/a', bytes('1'), { sync: true })
+    expect(synced).toEqual([basename(log(store.path))])
   })
 
   test.each([

@@ -1,6 +1,5 @@
-import { execFileSync } from 'node:child_process'
-import { existsSync, mkdirSync, readFileSync, readdirSync, symlinkSync, writeFileSync } from 'node:fs'
-import { join, relative } from 'node:path'
+import { existsSync, mkdirSync, readdirSync, symlinkSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
 import { check, diskUsage, gc, scrub, snapshot } from 'cairnstore'
 import { LevelDatastore, MemoryDatastore } from 'cairnstore/level'
 import { LevelDatastore as TheirDatastore } from 'datastore-level'
@@ -13,17 +12,6 @@ import { RecordWriter } from '../src/format/records.js'
 import { keyOf, level, manifest, noise, withBare } from './stores.js'
 
 const INVALID = { code: 'ERR_INVALID_ARGUMENT' }
-const LOCKED = { code: 'ERR_LOCKED' }
-
-/** The code of the error with which another process fails to open the folder, or `opened`. */
-function openElsewhere(folder, as: 'cairnstore' | 'classic-level') {
-  const store =
-    as === 'cairnstore'
-      ? `(await import('cairnstore/level')).LevelDatastore`
-      : `(await import('classic-level')).ClassicLevel`
-  const script = `await new (${store})(process.argv[1]).open().then(() => 'opened', (e) => e.cause?.code ?? e.code).then(console.log)`
-  return execFileSync(process.execPath, ['--input-type=module', '-e', script, folder], { encoding: 'utf8' }).trim()
-}
 
 describe('a folder', () => {
   test.each([
@@ -117,49 +105,6 @@ test.each([[''], [undefined], ['a\0b'], ['a', null], ['a', { verifyBytes: -1 }],
     expect(() => new LevelDatastore(...(given as [string]))).toThrow(expect.objectContaining(INVALID))
   },
 )
-
-describe('a second open', () => {
-  test('by any spelling is refused, and the first keeps its lock', async () => {
-    const store = level()
-    await store.open()
-    const link = join(tempFolder(), 'link')
-    symlinkSync(store.path, link)
-    for (const path of [store.path, link, `${store.path}/.`, relative('.', store.path)]) {
-      await expect(level(path).open()).rejects.toMatchObject(LOCKED)
-    }
-    expect(openElsewhere(store.path, 'classic-level')).toBe('LEVEL_LOCKED')
-    await store.close()
-    await level(link).open()
-  })
-
-  test('from another process is refused, even after LOCK was read', async () => {
-    const store = level()
-    await store.open()
-    readFileSync(join(store.path, 'LOCK'))
-    expect(openElsewhere(store.path, 'cairnstore')).toBe('ERR_LOCKED')
-  })
-
-  test('is refused while datastore-level has the folder, which keeps its lock', async () => {
-    const folder = tempFolder()
-    const theirs = new TheirDatastore(folder)
-    await theirs.open()
-    const before = readdirSync(folder)
-    const store = level(folder)
-    await expect(store.open()).rejects.toMatchObject(LOCKED)
-    await expect(store.open({ salvage: true })).rejects.toMatchObject(LOCKED)
-    expect(readdirSync(folder)).toEqual(before)
-    expect(openElsewhere(folder, 'cairnstore')).toBe('ERR_LOCKED')
-    expect(openElsewhere(folder, 'classic-level')).toBe('LEVEL_LOCKED')
-    await theirs.close()
-    await store.open()
-  })
-
-  test('at the same moment leaves one winner', async () => {
-    const folder = join(tempFolder(), 'new')
-    const opens = await Promise.allSettled([1, 2, 3].map(() => level(folder).open()))
-    expect(opens.map((each) => each.reason?.code).sort()).toEqual(['ERR_LOCKED', 'ERR_LOCKED', undefined])
-  })
-})
 
 describe('what is stored', () => {
   test('is shared with datastore-level, each writing in turn', async () => {

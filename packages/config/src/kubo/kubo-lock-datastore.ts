@@ -1,15 +1,14 @@
-import { join } from 'node:path'
 import { type CallOptions, type Datastore, LockedError, type OpenOptions, WrappingDatastore } from '#core'
 import { asDatastoreError, closeChildren, openChildren } from '#core/internal'
-import { type FileLock, lockFile } from '#disk'
+import { type FolderLock, lockFolder } from '#disk'
 
 /**
- * Holds a Kubo repo's `repo.lock` for as long as anything beneath it is open. Kubo does not see LevelDB's own lock as
- * classic-level takes it, so nothing else keeps the two apart.
+ * Holds a Kubo repo's `repo.lock` for as long as anything beneath it is open. Kubo looks at no lock of a flatfs folder, and
+ * takes this one before it touches any file.
  */
 export class KuboLockDatastore extends WrappingDatastore {
   readonly #repo: string
-  #lock: FileLock | undefined
+  #lock: FolderLock | undefined
 
   constructor(child: Datastore, repo: string) {
     super(child, { type: 'kubo' })
@@ -30,8 +29,8 @@ export class KuboLockDatastore extends WrappingDatastore {
     }
   }
 
-  async #takeLock(): Promise<FileLock> {
-    const lock = await lockFile(join(this.#repo, 'repo.lock')).catch((error: unknown) => {
+  async #takeLock(): Promise<FolderLock> {
+    const lock = await lockFolder(this.#repo, 'repo.lock').catch((error: unknown) => {
       throw asDatastoreError(error, this.#repo)
     })
     if (lock) return lock

@@ -2,7 +2,7 @@ import { mkdir, realpath, rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import type { Finding, JobOptions, OpenOptions, Operation } from '#core'
 import { type Awaitable, attempt, ignore, ownValues } from '#core/internal'
-import { Claim, lockedError } from '../folder/claim.js'
+import { Claim } from '../folder/claim.js'
 import { type Damage, corruptError, isLossy, toFinding } from '../folder/damage.js'
 import type { LiveTable } from '../folder/find-version.js'
 import { type Inspection, inspect, sizeOf } from '../folder/inspect.js'
@@ -10,9 +10,10 @@ import { OWN, checkFolder, holdsNoStore, list } from '../folder/listing.js'
 import { keepAside, rebuild } from '../folder/rebuild.js'
 import { checkRoom, roomToOpen } from '../folder/room.js'
 import { readState, writeState } from '../folder/state.js'
-import { flush, liveTables, translate } from './database.js'
+import { flush, liveTables, openDatabase, translate } from './database.js'
 import { Preview } from './preview.js'
 import { Session } from './session.js'
+import type { Confirm } from './writer.js'
 
 /** What outlasts one open of a store. */
 export interface Settings {
@@ -67,7 +68,7 @@ export class Engine {
     const engine = new Engine(folder, await Claim.take(folder, settings.path), settings)
     try {
       if (options.dryRun && !holdsNoStore(await list(folder))) {
-        await engine.#guard()
+        await engine.#claim.guard()
         engine.#preview = new Preview(folder, settings)
       } else {
         engine.session = await engine.#start({ first: options, salvage: options.salvage })
@@ -144,7 +145,8 @@ export class Engine {
   }
 
   /** Looks at the files, and verifies the tables known to be damaged whatever `verifyBytes` is. */
-  inspect(verifyBytes: number, options: JobOptions, known: readonly Damage[] = []): Promise<Inspection> {
+  async inspect(verifyBytes: number, options: JobOptions, known: readonly Damage[] = []): Promise<Inspection> {
+    await this.session?.confirm()
     const { signal, onProgress } = options
     const suspects = [...this.#suspects, ...tablesIn(known)]
     return inspect(this.folder, { verifyBytes, signal, onProgress, suspects, sequence: this.session?.sequence })
@@ -153,10 +155,11 @@ export class Engine {
   async close(): Promise<void> {
     await this.#restarts
     await this.#endPreview()
+    const { session } = this
+    this.session = undefined
     try {
-      await this.session?.close()
+      await session?.close()
     } finally {
-      this.session = undefined
       await this.#claim.release(this.#untouched)
     }
   }
@@ -182,16 +185,19 @@ export class Engine {
     await preview?.close()
   }
 
-  async #guard(): Promise<void> {
-    if (!(await this.#claim.guard())) throw lockedError(this.path)
-  }
+  /** Our LevelDB must not run on beside another program's, whose files it would delete. This restart only stops it. */
+  readonly #confirm: Confirm = () =>
+    this.#claim.confirm()?.catch((error: unknown) => {
+      if (this.session) this.restart().catch(ignore)
+      throw error
+    })
 
   /** Looks at the files before LevelDB can destroy the evidence. */
   async #start({ first, salvage, live }: StartOptions): Promise<Session> {
     const { folder, path } = this
     this.#roomNeeded = undefined
     this.found = []
-    await this.#guard()
+    await this.#claim.guard()
     const create = first !== undefined && holdsNoStore(await list(folder))
     if (create) {
       await rm(join(folder, OWN.state), { force: true })
@@ -205,8 +211,8 @@ export class Engine {
     this.#untouched = false
     this.#suspects = []
     await rm(join(folder, OWN.temporary), { force: true })
-    await this.#claim.unguard()
-    return Session.open(folder, path, create)
+    const db = await this.#claim.lendTo(() => openDatabase(folder, create))
+    return Session.start(db, path, this.#confirm)
   }
 
   async #startReadOnly(inspection: Inspection, first: boolean): Promise<Session> {

@@ -61,15 +61,17 @@ export async function* scan(
 function openRows(session: Session, range: Range, snapshot: Snapshot | undefined, rawKeys: boolean): RowSource {
   const { gte = '/', lt = '0', reverse = false } = range
   if (snapshot) return session.own(snapshot).rows({ gte, lt }, reverse)
-  return openIterator<string | Buffer>(session.db, {
-    gte,
-    lt,
-    reverse,
-    values: !range.keysOnly,
-    keyEncoding: rawKeys ? 'buffer' : 'utf8',
-    // An empty string costs less to make than an empty buffer.
-    valueEncoding: range.keysOnly ? 'utf8' : 'buffer',
-  })
+  const openFrom = (gte: string): RowSource =>
+    openIterator<string | Buffer>(session.db, {
+      gte,
+      lt,
+      reverse,
+      values: !range.keysOnly,
+      keyEncoding: rawKeys ? 'buffer' : 'utf8',
+      // An empty string costs less to make than an empty buffer.
+      valueEncoding: range.keysOnly ? 'utf8' : 'buffer',
+    })
+  return reverse ? openFrom(gte) : session.gaps.skip(gte, lt, openFrom)
 }
 
 /** Leaves out what another program stored under a key that no call of ours could name. */

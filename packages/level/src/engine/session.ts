@@ -3,18 +3,26 @@ import { mkdtemp, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { type CorruptError, IOError } from '#core'
-import { type Awaitable, type Bounds, contains, ignore, intersect, isEmpty } from '#core/internal'
+import { type Awaitable, type Bounds, attempt, contains, ignore, intersect, isEmpty } from '#core/internal'
 import { Checkpoints } from '../folder/checkpoints.js'
 import { ALL_KEYS, type Damage, corruptError, isLossy } from '../folder/damage.js'
 import { type Inspection, logsAreWhole } from '../folder/inspect.js'
 import { OWN } from '../folder/listing.js'
 import { rebuild } from '../folder/rebuild.js'
 import { type Database, flush, liveTables, openDatabase } from './database.js'
+import { Gaps } from './gaps.js'
 import { Reader } from './reader.js'
 import { Snapshot } from './snapshot.js'
-import { Writer } from './writer.js'
+import { type Confirm, Writer } from './writer.js'
 
 const UNREADABLE = 'Those keys cannot be read.'
+
+/** A session in the store's folder has the first two, and a read-only one the last. */
+interface Parts {
+  checkpoints?: Checkpoints
+  confirm?: Confirm
+  damage?: readonly Damage[]
+}
 
 /** One run of LevelDB, from its open to its close. */
 export class Session {
@@ -22,6 +30,8 @@ export class Session {
   readonly writer: Writer
   /** If there is any, the session is read-only, and refuses to read the keys that it may touch. */
   readonly damage: readonly Damage[]
+  readonly confirm: Confirm
+  readonly gaps: Gaps = new Gaps()
   closed = false
 
   readonly #path: string
@@ -29,22 +39,25 @@ export class Session {
   readonly #firstSequence: number
   readonly #finish: () => Promise<void>
 
-  private constructor(db: Database, path: string, checkpoints: Checkpoints | undefined, damage: readonly Damage[]) {
+  private constructor(db: Database, path: string, { checkpoints, confirm = () => undefined, damage = [] }: Parts) {
     this.db = db
-    this.writer = new Writer(db, path, checkpoints)
+    this.writer = new Writer(db, path, checkpoints, confirm, this.gaps)
     this.damage = damage
+    this.confirm = confirm
     this.#path = path
     this.#reader = new Reader(db, path)
     this.#firstSequence = checkpoints?.firstSequence ?? 0
     this.#finish = () => checkpoints?.finish() ?? removeFolder(db.location)
   }
 
-  /** @param path - The folder as messages show it. */
-  static async open(folder: string, path: string, create: boolean): Promise<Session> {
-    const db = await openDatabase(folder, create)
+  /**
+   * @param db - Has just opened. It is closed if this fails.
+   * @param path - The folder as messages show it.
+   */
+  static async start(db: Database, path: string, confirm: Confirm): Promise<Session> {
     try {
-      if (existsSync(join(folder, OWN.unmerged))) await merge(db, path)
-      return new Session(db, path, await Checkpoints.start(folder), [])
+      if (existsSync(join(db.location, OWN.unmerged))) await merge(db, path)
+      return new Session(db, path, { checkpoints: await Checkpoints.start(db.location), confirm })
     } catch (error) {
       await db.close()
       throw error
@@ -59,7 +72,9 @@ export class Session {
     const folder = await mkdtemp(join(tmpdir(), 'cairnstore-view-'))
     try {
       await rebuild(inspection, folder)
-      const session = new Session(await openDatabase(folder, false), path, undefined, inspection.damage.filter(isLossy))
+      const session = new Session(await openDatabase(folder, false), path, {
+        damage: inspection.damage.filter(isLossy),
+      })
       session.writer.failure = corruptError(path, session.damage, 'The store takes no writes.')
       return session
     } catch (error) {
@@ -107,20 +122,24 @@ export class Session {
   }
 
   /**
-   * Lets the queued writes finish, and syncs them.
+   * Lets the queued writes finish, and syncs them. In a folder that is no longer ours, it changes nothing.
    * @param last - Runs when no write can follow, just before LevelDB closes.
    */
   async close(last?: () => Promise<void>): Promise<void> {
+    const ours = await attempt(this.confirm).then(
+      () => true,
+      () => false,
+    )
     try {
-      await this.writer.sync()
+      if (ours) await this.writer.sync()
     } finally {
       await this.writer.between(async () => {
         this.writer.failure ??= new IOError(`${this.#path}: the store is recovering from a fault.`, { transient: true })
-        await (last ?? this.#mendLogs)().catch(ignore)
+        if (ours) await (last ?? this.#mendLogs)().catch(ignore)
         this.closed = true
         await this.db.close()
       })
-      await this.#finish()
+      if (ours) await this.#finish()
     }
   }
 

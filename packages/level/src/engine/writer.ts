@@ -2,6 +2,7 @@ import type { DatastoreError } from '#core'
 import { type Deferred, deferred, ignore } from '#core/internal'
 import type { Checkpoints } from '../folder/checkpoints.js'
 import { type Database, translate } from './database.js'
+import type { Gaps } from './gaps.js'
 
 /** No write joins a group that has reached this size. */
 const GROUP_BYTES = 1 << 20
@@ -15,6 +16,7 @@ const UNSYNCED = { sync: false }
 /**
  * A chained batch, by the methods that abstract-level has its implementors write. The public ones build an object for
  * each operation, and allow one write, after which the batch's native memory waits for the garbage collector.
+ * These are not public, which is why package.json names one version of classic-level and of abstract-level.
  */
 interface Batch {
   _put(key: string | Buffer, value: Uint8Array): void
@@ -27,10 +29,15 @@ interface Batch {
 /** An operation on any key that LevelDB can hold. */
 export type Change = { type: 'put'; key: string | Buffer; value: Uint8Array } | { type: 'delete'; key: string | Buffer }
 
+/** Makes sure that no other program has opened the store. It gives a promise only if that is not plain at once. */
+export type Confirm = () => Promise<void> | undefined
+
 /** Writes that go to LevelDB as one batch. */
 interface Group {
   batch: Batch
   calls: number
+  /** The keys that it may add. */
+  puts: string[]
   operations: number
   bytes: number
   sync: boolean
@@ -50,6 +57,8 @@ export class Writer {
   readonly #db: Database
   readonly #path: string
   readonly #checkpoints: Checkpoints | undefined
+  readonly #confirm: Confirm
+  readonly #gaps: Gaps
   readonly #queue: (Group | (() => Promise<void>))[] = []
   readonly #spares: Batch[] = []
   #busy = false
@@ -58,10 +67,12 @@ export class Writer {
   /** How many callers were writing at once when the last group ended. */
   #crowd = 1
 
-  constructor(db: Database, path: string, checkpoints: Checkpoints | undefined) {
+  constructor(db: Database, path: string, checkpoints: Checkpoints | undefined, confirm: Confirm, gaps: Gaps) {
     this.#db = db
     this.#path = path
     this.#checkpoints = checkpoints
+    this.#confirm = confirm
+    this.#gaps = gaps
   }
 
   /** Done with the values by the time that it returns. */
@@ -92,6 +103,7 @@ export class Writer {
     return this.between(async () => {
       if (!this.#unsynced) return
       try {
+        await this.#confirm()
         await this.#checkpoints?.sync(!this.failure)
       } catch (error) {
         throw (this.failure = translate(error, this.#path))
@@ -110,7 +122,7 @@ export class Writer {
 
   #newGroup(): Group {
     const batch = this.#spares.pop() ?? (this.#db.batch() as unknown as Batch)
-    return { batch, calls: 0, operations: 0, bytes: 0, sync: false, done: deferred() }
+    return { batch, calls: 0, puts: [], operations: 0, bytes: 0, sync: false, done: deferred() }
   }
 
   /**
@@ -143,11 +155,16 @@ export class Writer {
     this.#advance()
   }
 
-  async #commit({ batch, calls, operations, bytes, sync, done }: Group): Promise<void> {
+  async #commit({ batch, calls, puts, operations, bytes, sync, done }: Group): Promise<void> {
     try {
       if (this.failure) throw this.failure
+      let doubt = this.#confirm()
+      if (doubt) await doubt
       this.#unsynced = true
+      this.#gaps.writing(puts, operations > puts.length)
       await (sync ? this.#writeSynced(batch) : batch._write(UNSYNCED))
+      // A program that opens the store after this finds the write. One that came while it was under way may not.
+      if ((doubt = this.#confirm())) await doubt
       this.written += operations
       done.resolve()
     } catch (error) {
@@ -167,7 +184,9 @@ export class Writer {
     const before = this.#checkpoints?.logSize() ?? 0
     await batch._write(SYNCED)
     // It went to a new log, whose name is not yet on stable storage, nor are the writes in the one before.
-    if (this.#checkpoints && this.#checkpoints.logSize() <= before) await this.#checkpoints.sync(true)
+    const moved = (this.#checkpoints?.logSize() ?? 0) <= before
+    // On macOS, LevelDB's `fsync` leaves the write in the drive's cache. Node's empties that.
+    if (moved || process.platform === 'darwin') await this.#checkpoints?.sync(true)
   }
 }
 
@@ -175,6 +194,8 @@ function add(group: Group, changes: readonly Change[]): void {
   for (const change of changes) {
     if (change.type === 'put') group.batch._put(change.key, change.value)
     else group.batch._del(change.key)
+    // A key comes as bytes only to be written again as it is.
+    if (change.type === 'put' && typeof change.key === 'string') group.puts.push(change.key)
     group.bytes += change.key.length + (change.type === 'put' ? change.value.length : 0)
   }
   group.operations += changes.length

@@ -1,10 +1,9 @@
-import { existsSync } from 'node:fs'
-import { type FileHandle, open, rm, stat } from 'node:fs/promises'
+import { closeSync, existsSync, openSync, statSync } from 'node:fs'
+import { type FileHandle, stat } from 'node:fs/promises'
 import { join } from 'node:path'
-import { tryLock } from 'fs-native-extensions'
-import { LockedError } from '#core'
-import { type FileLock, hasCode, lockFile, unlessGone } from '#disk'
-import { ENGINE_LOCK, OWN } from './listing.js'
+import { IOError, LockedError } from '#core'
+import { type FolderLock, lockFolder, openToLock, tryLock, unlessGone } from '#disk'
+import { CURRENT, ENGINE_LOCK, OWN } from './listing.js'
 
 /**
  * LOCK files that were found held, by inode. Closing any handle on one drops the lock of a LevelDB in this process, so
@@ -12,68 +11,120 @@ import { ENGINE_LOCK, OWN } from './listing.js'
  */
 const contested = new Map<string, FileHandle>()
 
+/** There, LevelDB locks its file by not sharing it, so nothing can drop that lock or delete the file. */
+const WINDOWS = process.platform === 'win32'
+
 export function lockedError(path: string, cause?: unknown): LockedError {
   return new LockedError(`The store at ${path} is in use, by this process or another. Close it there first.`, { cause })
 }
 
 /**
- * The sole use of a folder. LevelDB's own lock will not do: a process loses it by so much as reading the file, and can
- * take it twice under two spellings of the path.
+ * The sole use of a folder. LevelDB's own lock will not do: a process loses it by so much as reading the file, can
+ * take it twice under two spellings of the path, and does not keep Kubo out. So we hold its LOCK file ourselves, and
+ * lend that to LevelDB only while it opens.
  */
 export class Claim {
   readonly #folder: string
-  readonly #lock: FileLock
+  readonly #shownAs: string
+  readonly #engineLock: string
+  readonly #lock: FolderLock
   readonly #created: boolean
-  #guard: FileHandle | undefined
+  #guard: { handle: FileHandle; inode: number } | undefined
+  /** What CURRENT was when our LevelDB had opened. Every program replaces that file as it opens the store. */
+  #current: string | undefined
+  /** A renewal under way, or one that failed, which is final. */
+  #renewal: Promise<void> | undefined
 
-  private constructor(folder: string, lock: FileLock, created: boolean) {
+  private constructor(folder: string, shownAs: string, lock: FolderLock, created: boolean) {
     this.#folder = folder
+    this.#shownAs = shownAs
+    this.#engineLock = join(folder, ENGINE_LOCK)
     this.#lock = lock
     this.#created = created
   }
 
   static async take(folder: string, shownAs: string): Promise<Claim> {
-    const path = join(folder, OWN.lock)
-    const created = !existsSync(path)
-    const lock = await lockFile(path)
+    const created = !existsSync(join(folder, OWN.lock))
+    const lock = await lockFolder(folder, OWN.lock)
     if (!lock) throw lockedError(shownAs)
-    return new Claim(folder, lock, created)
+    return new Claim(folder, shownAs, lock, created)
   }
 
-  /** Holds LevelDB's lock while our LevelDB does not, to keep other programs out. False if one of them has it. */
-  async guard(): Promise<boolean> {
-    if (this.#guard) return true
-    const path = join(this.#folder, ENGINE_LOCK)
-    const file = await unlessGone(stat(path, { bigint: true }))
-    if (!file) return true
-    const inode = `${file.dev}:${file.ino}`
-    let handle: FileHandle
+  /** Keeps other programs out before our LevelDB runs, and throws if one of them is in. It makes no file. */
+  async guard(): Promise<void> {
+    await this.#renewal
+    if (this.#isGuarded() || !existsSync(this.#engineLock)) return
+    if (!(await this.#lockEngine())) throw lockedError(this.#shownAs)
+  }
+
+  /** Lets LevelDB have its lock for as long as `open` takes. */
+  async lendTo<T extends { close(): Promise<void> }>(open: () => Promise<T>): Promise<T> {
+    await this.#unguard()
+    const db = await open()
+    if (WINDOWS) return db
     try {
-      handle = contested.get(inode) ?? (await open(path, 'r+'))
+      this.#current = await this.#stampOfCurrent()
+      const dropLevelsLock = (): void => closeSync(openSync(this.#engineLock, 'r'))
+      if (!(await this.#lockEngine(dropLevelsLock))) throw lockedError(this.#shownAs)
+      return db
     } catch (error) {
-      // On Windows, LevelDB locks the file by not sharing it.
-      if (hasCode(error, 'EBUSY')) return false
+      await db.close()
       throw error
     }
-    contested.set(inode, handle)
-    if (!tryLock(handle.fd)) return false
-    contested.delete(inode)
-    this.#guard = handle
-    return true
   }
 
-  async unguard(): Promise<void> {
-    await this.#guard?.close()
-    this.#guard = undefined
+  /**
+   * For a running LevelDB: `undefined` if LOCK still keeps other programs out. If it was deleted, a promise that makes
+   * it anew, and that rejects if another program has opened the store meanwhile.
+   */
+  confirm(): Promise<void> | undefined {
+    if (WINDOWS) return undefined
+    return (this.#renewal ??= this.#isGuarded() ? undefined : this.#renew())
   }
 
   /** @param untouched - Nothing was written, so the folder is to be left as it was found. */
   async release(untouched: boolean): Promise<void> {
-    try {
-      if (untouched && this.#created) await rm(join(this.#folder, OWN.lock), { force: true })
-    } finally {
-      await this.unguard()
-      await this.#lock.release()
+    await this.#unguard().finally(() => this.#lock.release(untouched && this.#created))
+  }
+
+  async #unguard(): Promise<void> {
+    const guard = this.#guard
+    this.#guard = undefined
+    await guard?.handle.close()
+  }
+
+  #isGuarded(): boolean {
+    return !!this.#guard && statSync(this.#engineLock, { throwIfNoEntry: false })?.ino === this.#guard.inode
+  }
+
+  async #renew(): Promise<void> {
+    const stopped = 'This instance has stopped, so that no write is lost. Close it, and open it again.'
+    if (!existsSync(this.#folder)) throw new IOError(`The folder ${this.#shownAs} was moved or deleted. ${stopped}`)
+    if (!(await this.#lockEngine()) || (await this.#stampOfCurrent()) !== this.#current) {
+      await this.#unguard()
+      throw new LockedError(
+        `The ${ENGINE_LOCK} file of ${this.#shownAs} was deleted, and another program has opened or replaced the store. ${stopped}`,
+      )
     }
+    this.#renewal = undefined
+  }
+
+  async #lockEngine(justBefore?: () => void): Promise<boolean> {
+    await this.#unguard()
+    const named = await unlessGone(stat(this.#engineLock))
+    const handle = contested.get(`${named?.dev}:${named?.ino}`) ?? (await openToLock(this.#engineLock))
+    if (!handle) return false
+    const { dev, ino } = await handle.stat()
+    contested.set(`${dev}:${ino}`, handle)
+    justBefore?.()
+    if (!(await tryLock(handle))) return false
+    contested.delete(`${dev}:${ino}`)
+    this.#guard = { handle, inode: ino }
+    return true
+  }
+
+  async #stampOfCurrent(): Promise<string> {
+    const file = await unlessGone(stat(join(this.#folder, CURRENT)))
+    return `${file?.ino}:${file?.mtimeMs}`
   }
 }

@@ -1,0 +1,98 @@
+// Node has no call that locks a file. Windows needs none; elsewhere the C library's are called through koffi.
+
+import { type FileHandle, constants, open } from 'node:fs/promises'
+import { constants as os } from 'node:os'
+import { getSystemErrorName } from 'node:util'
+import { UnsupportedError } from '#core'
+import { messageOf } from '#core/internal'
+import { hasCode } from './files.js'
+
+/** The calls give 0, or the error's number. */
+interface Libc {
+  flock: (fd: number, operation: number) => number
+  lockRecords: (fd: number) => number
+}
+
+const WINDOWS = process.platform === 'win32'
+const LINUX = process.platform === 'linux' || process.platform === 'android'
+
+/** libuv's flag for a file that no other handle may open, and that therefore cannot be deleted. */
+const UV_FS_O_EXLOCK = 0x10000000
+const [LOCK_EX, LOCK_NB, LOCK_UN] = [2, 4, 8]
+/** Unlike `F_SETLK`, whose locks it respects, it belongs to the handle: closing another one does not drop it. */
+const F_OFD_SETLK = 37
+/** A `struct flock` for writing to a whole file. On any architecture, that is `F_WRLCK` and then zeros. */
+const WHOLE_FILE = Int16Array.of(1, ...new Int16Array(15))
+
+let loaded: Promise<Libc> | undefined
+
+/** Opens a file for `tryLock`, creating it if need be. `undefined` if that already shows it to be held. */
+export async function openToLock(path: string): Promise<FileHandle | undefined> {
+  // Where no lock can be had, no file is made.
+  if (!WINDOWS) await libc()
+  try {
+    return await open(path, constants.O_RDWR | constants.O_CREAT | (WINDOWS ? UV_FS_O_EXLOCK : 0))
+  } catch (error) {
+    if (WINDOWS && hasCode(error, 'EBUSY')) return undefined
+    throw error
+  }
+}
+
+/**
+ * Locks a file from `openToLock` until the handle is closed. False if it is held, in this process or another.
+ *
+ * Linux has two kinds of lock that do not see each other, so both are taken: LevelDB and Kubo's `repo.lock` use record
+ * locks, and Kubo's LevelDB uses `flock`.
+ */
+export async function tryLock({ fd }: FileHandle): Promise<boolean> {
+  if (WINDOWS) return true
+  const { flock, lockRecords } = await libc()
+  if (!LINUX) return granted(flock(fd, LOCK_EX | LOCK_NB))
+  if (flock(fd, LOCK_EX | LOCK_NB) === os.errno.EWOULDBLOCK) return false
+  // On a network file system they are one kind, and this `flock` would refuse our own record lock.
+  flock(fd, LOCK_UN)
+  if (!granted(lockRecords(fd))) return false
+  flock(fd, LOCK_EX | LOCK_NB)
+  return true
+}
+
+/**
+ * Locks a folder itself, which no deleting of files undoes. `undefined` if it is held. Where the system cannot lock a
+ * folder, this keeps nobody out.
+ */
+export async function tryLockFolder(path: string): Promise<Pick<FileHandle, 'close'> | undefined> {
+  if (WINDOWS) return { close: () => Promise.resolve() }
+  const { flock } = await libc()
+  const handle = await open(path, 'r')
+  if (flock(handle.fd, LOCK_EX | LOCK_NB) !== os.errno.EWOULDBLOCK) return handle
+  await handle.close()
+  return undefined
+}
+
+function granted(errno: number): boolean {
+  if (errno === 0) return true
+  if (errno === os.errno.EWOULDBLOCK || errno === os.errno.EACCES) return false
+  const code = getSystemErrorName(-errno)
+  throw Object.assign(new Error(`${code}: the file system refused to lock a file`), { code })
+}
+
+function libc(): Promise<Libc> {
+  return (loaded ??= load().catch((error: unknown) => {
+    const message = `A store on disk needs a file lock, which cannot be had on ${process.platform}-${process.arch}`
+    throw new UnsupportedError(`${message}: ${messageOf(error)}`, { cause: error })
+  }))
+}
+
+async function load(): Promise<Libc> {
+  // Its descriptors are not the system's, so some other file would get the lock.
+  if (/^(1\.|2\.[0-7]\.)/.test(process.versions['deno'] ?? '')) throw new Error('Upgrade to Deno 2.8 or later.')
+  const { default: koffi } = await import('koffi')
+  const library = koffi.load(null)
+  const flock = library.func('int flock(int, int)')
+  const fcntl = library.func('int fcntl(int, int, ...)')
+  const errnoOf = (result: unknown): number => (result === 0 ? 0 : koffi.errno())
+  return {
+    flock: (fd, operation) => errnoOf(flock(fd, operation)),
+    lockRecords: (fd) => errnoOf(fcntl(fd, F_OFD_SETLK, 'void *', WHOLE_FILE)),
+  }
+}

@@ -1,0 +1,53 @@
+import { execFileSync } from 'node:child_process'
+import { closeSync, mkdirSync, openSync, readdirSync, rmSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { FlatfsDatastore } from 'cairnstore/flatfs'
+import { LevelDatastore } from 'cairnstore/level'
+import { tryLock } from 'fs-native-extensions'
+import { describe, expect, test } from 'vitest'
+import { tempFolder } from '../../../test/support/folders.js'
+
+const LOCKED = { code: 'ERR_LOCKED' }
+
+describe.each([
+  [LevelDatastore, 'cairnstore.lock'],
+  [LevelDatastore, 'LOCK'],
+  [FlatfsDatastore, 'SHARDING'],
+])('%o and its file %s', (Store, name) => {
+  test('exclude, and are excluded by, the lock that the first release takes', async () => {
+    const folder = tempFolder()
+    await using store = new Store(folder)
+    await store.open()
+    const fd = openSync(join(folder, name), 'a')
+    expect(tryLock(fd)).toBe(false)
+    await store.close()
+    expect(tryLock(fd)).toBe(true)
+    await expect(store.open()).rejects.toMatchObject(LOCKED)
+    closeSync(fd)
+    await store.open()
+  })
+
+  test('keep a second store out when that file is deleted', async () => {
+    const folder = tempFolder()
+    await using store = new Store(folder)
+    await store.open()
+    rmSync(join(folder, name))
+    await expect(new Store(folder).open({ salvage: true })).rejects.toMatchObject(LOCKED)
+  })
+})
+
+test('where no addon can take a lock, memory works, and a store on disk says why it cannot open', () => {
+  const folder = tempFolder()
+  mkdirSync(join(folder, 'data'))
+  const refuse = `export const resolve = (name, context, next) =>
+    /^(koffi|fs-native-extensions)$/.test(name) ? Promise.reject(new Error('No build')) : next(name, context)`
+  writeFileSync(join(folder, 'refuse.mjs'), refuse)
+  const script = `
+    (await import('node:module')).register('./refuse.mjs', 'file://' + process.argv[1] + '/')
+    const { LevelDatastore, MemoryDatastore } = await import('cairnstore/level')
+    console.log(await new MemoryDatastore().has('/a'))
+    await new LevelDatastore(process.argv[1] + '/data').open().catch((error) => console.log(error.code, error.message))`
+  const output = execFileSync(process.execPath, ['--input-type=module', '-e', script, folder], { encoding: 'utf8' })
+  expect(output).toMatch(/^false\nERR_UNSUPPORTED .*needs a file lock.*No build\n$/)
+  expect(readdirSync(join(folder, 'data'))).toEqual([])
+})

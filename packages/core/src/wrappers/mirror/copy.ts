@@ -1,35 +1,45 @@
+import { sameValue } from '../../datastore/calls.js'
 import type { CallOptions, Operation } from '../../datastore/datastore.js'
 import { UnsupportedError } from '../../errors.js'
-import { memberOf } from '../../stack/member.js'
-import { listenForDeadlines } from '../expiring/deadlines.js'
-import { ExpiringDatastore } from '../expiring/expiring-datastore.js'
 import { preflightOn } from '../wrapping-datastore.js'
-import { type Side, ownOptions } from './side.js'
+import { type Held, type Reading, type Side, ownOptions } from './side.js'
 
-/** A key's right value, and a side that has it. */
-export interface Copy {
+/** Sides that each read the clock for one write give it deadlines that differ by up to about this much. */
+export const SKEW_MS = 100
+
+/** What a key should hold, and a side that has it. */
+export interface Copy extends Held {
   key: string
-  value: Uint8Array | undefined
   from: Side
 }
 
-/** Makes a side hold these values, in one batch. Where the sides expire keys, each copy keeps its deadline. */
+/** The readings that are no error. */
+export function copiesIn(key: string, readings: ReadonlyMap<Side, Reading>): Copy[] {
+  return [...readings].flatMap(([from, { value, deadline, error }]) => (error ? [] : [{ key, value, deadline, from }]))
+}
+
+/** Whether a side holds this, for as long to within `slackMs`. A value that has expired since it was read is none. */
+export function gave(reading: Reading | undefined, held: Held, slackMs = 0): boolean {
+  if (!reading || reading.error) return false
+  if (reading.value && held.value && !sameValue(reading.value, held.value)) return false
+  const now = Date.now()
+  const endOf = ({ value, deadline = Infinity }: Held): number => (value ? Math.max(now, deadline) : now)
+  return endOf(reading) === endOf(held) || Math.abs(endOf(reading) - endOf(held)) <= slackMs
+}
+
+/** Makes a side hold these values. Where it expires keys, each copy keeps its deadline. */
 export async function copyTo(side: Side, copies: readonly Copy[], options: CallOptions): Promise<void> {
-  const own = ownOptions(options)
-  const expires = memberOf(side.store)
-    .subtree()
-    .some(({ store }) => store instanceof ExpiringDatastore)
   const byDeadline = new Map<number | undefined, Operation[]>()
-  for (const { key, value, from } of copies) {
+  for (const { key, value, deadline: given = Infinity } of copies) {
     const operation: Operation = value ? { type: 'put', key, value } : { type: 'delete', key }
-    const deadline = expires && value && takesTtl(side, operation) ? await deadlineOn(from, key, own) : undefined
+    const deadline = side.expires && value && takesTtl(side, operation) ? given : undefined
     const group = byDeadline.get(deadline)
     if (group) group.push(operation)
     else byDeadline.set(deadline, [operation])
   }
   for (const [deadline, operations] of byDeadline) {
     const ttlMs = deadline === undefined ? undefined : Math.max(0, deadline - Date.now())
-    await side.store.batch(operations, { ...own, ttlMs })
+    await side.store.batch(operations, { ...ownOptions(options), ttlMs })
   }
 }
 
@@ -42,13 +52,4 @@ function takesTtl(side: Side, operation: Operation): boolean {
     if (error instanceof UnsupportedError) return false
     throw error
   }
-}
-
-async function deadlineOn(side: Side, key: string, options: CallOptions): Promise<number> {
-  let earliest = Infinity
-  const noting = listenForDeadlines(options, (deadline) => {
-    earliest = Math.min(earliest, deadline)
-  })
-  // If it is gone by now, it has just expired.
-  return (await side.store.get(key, noting)) ? earliest : 0
 }

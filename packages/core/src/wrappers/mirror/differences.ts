@@ -110,7 +110,10 @@ export async function* differences(
       let same = value !== undefined
       for (const listing of listings) {
         const has = listing.head?.key === key
-        same &&= has && sameValue(listing.head?.value, value) && listing.side.trusts(key)
+        const { side } = listing
+        same &&= has && sameValue(listing.head?.value, value) && side.trusts(key)
+        // It may have missed a write that changed only the deadline.
+        same &&= !(side.expires && side.following)
         if (has) listing.next()
       }
       if (!same && !sides.isRecordKey(key)) keys.push(key)

@@ -1,11 +1,12 @@
 import type { JobOptions } from '../../capabilities/capabilities.js'
+import { sameValue } from '../../datastore/calls.js'
 import type { Datastore } from '../../datastore/datastore.js'
 import { messageOf, quote } from '../../errors.js'
 import type { Findings } from '../../capabilities/findings.js'
-import { type Copy, copyTo } from './copy.js'
+import { type Copy, SKEW_MS, copyTo, gave } from './copy.js'
 import { differences } from './differences.js'
 import { holdingKeys } from './mirrored-calls.js'
-import { KEYS_PER_READ, gave, readAcross } from './settle.js'
+import { KEYS_PER_READ, readAcross } from './settle.js'
 import type { Reading, Side } from './side.js'
 import { type Sides, onEach } from './sides.js'
 import { type Evidence, judge } from './verdict.js'
@@ -90,13 +91,15 @@ export class Healing {
       if (this.#spared && kind !== 'known') continue
       if (!copy) this.#giveUp(key, kind, readings)
       for (const [side, reading] of readings) {
-        if (!copy || gave(reading, copy.value) || this.#spared?.includes(side)) continue
+        if (!copy || this.#spared?.includes(side)) continue
+        const isWitness = side.state === 'current' && side.trusts(key)
+        if (isWitness ? agrees(reading, copy) : gave(reading, copy)) continue
         if (kind === 'likely' && !reading.error) {
           this.#keepLost(side, key)
           continue
         }
         // A side that is being rebuilt gets one finding, not one for each key.
-        const isNews = kind === 'guessed' || (side.state === 'current' && side.trusts(key))
+        const isNews = kind === 'guessed' || isWitness
         const guess =
           kind === 'guessed' ? ` No copy was sure, so that of ${copy.from.name} was taken: it may be stale.` : ''
         repairs.get(side)?.push({ copy, problem: isNews ? problemOf(side, key, reading) + guess : undefined })
@@ -152,6 +155,11 @@ export class Healing {
   #name(key: string): void {
     if (this.named.size < 10 * MAX_LOST_KEYS) this.named.add(key)
   }
+}
+
+/** A side that has missed no write may give a key a deadline of its own, and so lose it a moment before another. */
+function agrees(reading: Reading, copy: Copy): boolean {
+  return (!reading.error && sameValue(reading.value, copy.value)) || gave(reading, copy, SKEW_MS)
 }
 
 function problemOf(side: Side, key: string, { value, error }: Reading): string {

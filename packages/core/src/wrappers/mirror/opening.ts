@@ -1,8 +1,10 @@
 import { ignore } from '../../async/promises.js'
 import type { OpenOptions } from '../../datastore/datastore.js'
 import { CorruptError, InvalidArgumentError, LockedError, messageOf } from '../../errors.js'
+import { SKEW_MS, copiesIn, gave } from './copy.js'
 import { differences } from './differences.js'
 import { type Intent, NOWHERE, type SideRecord, standing } from './record.js'
+import { readAcross } from './settle.js'
 import { type Side, isFault } from './side.js'
 import type { Sides } from './sides.js'
 
@@ -125,7 +127,7 @@ async function adopt(sides: Sides, options: OpenOptions, salvage: boolean): Prom
   for (const side of sides.all) if (!(await areEmpty([side], options))) filled.push(side)
   if (filled.length > 1 && !salvage) {
     for await (const { keys, failed } of differences(sides, filled, options)) {
-      if (keys.length === 0 && failed.size === 0) continue
+      if (failed.size === 0 && (await areAlike(filled, keys, options))) continue
       throw new InvalidArgumentError(
         'The sides of a new mirror hold different data. Nothing was changed. Start with one store and empty others.',
       )
@@ -137,6 +139,15 @@ async function adopt(sides: Sides, options: OpenOptions, salvage: boolean): Prom
   return salvage
     ? `No side had a usable record, so ${chosen[0]?.name} was taken as it is. Keys may be stale.`
     : undefined
+}
+
+/** Keys that expire while the sides are listed only seem to differ. */
+async function areAlike(sides: readonly Side[], keys: readonly string[], options: OpenOptions): Promise<boolean> {
+  for await (const [key, readings] of readAcross(sides, keys, options)) {
+    const [copy] = copiesIn(key, readings)
+    if (!copy || ![...readings.values()].every((reading) => gave(reading, copy, SKEW_MS))) return false
+  }
+  return true
 }
 
 async function areEmpty(sides: readonly Side[], options: OpenOptions): Promise<boolean> {

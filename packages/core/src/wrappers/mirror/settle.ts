@@ -1,6 +1,5 @@
-import { sameValue } from '../../datastore/calls.js'
 import type { CallOptions } from '../../datastore/datastore.js'
-import { type Copy, copyTo } from './copy.js'
+import { type Copy, SKEW_MS, copiesIn, copyTo, gave } from './copy.js'
 import { type Intent, digestOf } from './record.js'
 import type { Reading, Side } from './side.js'
 import { type Sides, onEach } from './sides.js'
@@ -23,11 +22,6 @@ export async function* readAcross(
   }
 }
 
-/** Whether a side gave this very value. */
-export function gave(reading: Reading | undefined, value: Uint8Array | undefined): boolean {
-  return reading !== undefined && !reading.error && sameValue(reading.value, value)
-}
-
 /**
  * Finishes the writes that a kill cut short: what one side has of them, all get. Finishing is always right, where
  * undoing is not: the write may have been acknowledged, and one side have lost it since.
@@ -42,13 +36,15 @@ export async function finishWrites(sides: Sides, intents: readonly Intent[], opt
 
   const copies = new Map<Side, Copy[]>(current.map((side) => [side, []]))
   for await (const [key, readings] of readAcross(current, [...digests.keys()], options)) {
-    const held = [...readings]
-      .filter(([side, { error }]) => !error && side.trusts(key))
-      .map(([from, { value }]): Copy => ({ key, value, from }))
+    // The digest does not tell a renewal from what it renews, and the later deadline loses nothing.
+    const held = copiesIn(key, readings)
+      .filter(({ from }) => from.trusts(key))
+      .sort(({ deadline: a = Number.MAX_VALUE }, { deadline: b = Number.MAX_VALUE }) => b - a)
     const written = digests.get(key)?.flatMap((digest) => held.filter(({ value }) => digestOf(value) === digest))
-    const winner = written?.[0] ?? held[0]
+    // If no side has what was written, it may have expired on one, and another still hold what it replaced.
+    const winner = written?.[0] ?? held.find(({ value, from }) => from.expires && !value) ?? held[0]
     if (!winner) continue
-    for (const side of current) if (!gave(readings.get(side), winner.value)) copies.get(side)?.push(winner)
+    for (const side of current) if (!gave(readings.get(side), winner)) copies.get(side)?.push(winner)
   }
   const failures = await onEach(current, (side) => copyTo(side, copies.get(side) ?? [], options))
   if (!sides.goOnWithout(failures)) throw failures.values().next().value
@@ -64,9 +60,9 @@ export async function dropDiffering(sides: Sides, keys: readonly string[], optio
   const differ = new Map(current.map((side) => [side, new Set<Side>()]))
   const unreadable = new Set<Side>()
   for await (const [, readings] of readAcross(current, keys, options)) {
-    for (const [side, { value, error }] of readings) {
-      if (error) unreadable.add(side)
-      else for (const other of current) if (!gave(readings.get(other), value)) differ.get(side)?.add(other)
+    for (const [side, reading] of readings) {
+      if (reading.error) unreadable.add(side)
+      else for (const other of current) if (!gave(readings.get(other), reading, SKEW_MS)) differ.get(side)?.add(other)
     }
   }
   const kept = sides.current.find((side) => differ.has(side) && !unreadable.has(side) && side.doubts.length === 0)

@@ -1,8 +1,11 @@
+import { allFinished } from '../../async/promises.js'
 import type { BatchOptions, CallOptions, Datastore, OpenOptions, Operation } from '../../datastore/datastore.js'
 import { RECORDS_PREFIX } from '../../datastore/keys.js'
-import { type Bounds, contains } from '../../datastore/ranges.js'
+import { type Bounds, contains, successor } from '../../datastore/ranges.js'
 import { ClosedError, CorruptError, DatastoreError, IOError, messageOf } from '../../errors.js'
 import { type Member, memberOf } from '../../stack/member.js'
+import { listenForDeadlines } from '../expiring/deadlines.js'
+import { ExpiringDatastore } from '../expiring/expiring-datastore.js'
 import { type Intent, type Position, type SideRecord, decodeRecord, encodeRecord } from './record.js'
 
 /** How a mirror's sides are doing. */
@@ -21,8 +24,15 @@ export interface MirrorStatus {
   }[]
 }
 
+/** What a side holds for a key. */
+export interface Held {
+  value: Uint8Array | undefined
+  /** When it expires, if ever. */
+  deadline?: number | undefined
+}
+
 /** What a side gave for a key. */
-export type Reading = { value: Uint8Array | undefined; error?: never } | { value?: never; error: Error }
+export type Reading = (Held & { error?: never }) | { value?: never; deadline?: never; error: Error }
 
 const MAX_RECORD_BYTES = 16 * 1024 * 1024
 
@@ -48,6 +58,8 @@ export class Side {
   readonly name: string
   /** The first is written only with `sync`, so that a power cut cannot tear both. */
   readonly recordKeys: readonly [synced: string, latest: string]
+  /** Some of its keys may have deadlines. */
+  readonly expires: boolean
 
   state: 'current' | 'stale' | 'unavailable' = 'unavailable'
   reason = 'The mirror is not open.'
@@ -73,6 +85,7 @@ export class Side {
     this.recordKeys = [`${prefix}/synced`, `${prefix}/latest`]
     this.#member = memberOf(store)
     this.#mirror = memberOf(mirror)
+    this.expires = this.#member.subtree().some((member) => member.store instanceof ExpiringDatastore)
   }
 
   get status(): MirrorStatus['sides'][number] {
@@ -149,6 +162,8 @@ export class Side {
 
   /** Each key's value, or the fault that reading it met. */
   async read(keys: readonly string[], options: CallOptions): Promise<Reading[]> {
+    // A deadline comes with no key that is spelled as ours are.
+    if (this.expires) return allFinished(keys.map((key) => this.#readExpiring(key, options)))
     try {
       return (await this.store.getMany(keys, options)).map((value) => ({ value }))
     } catch (error) {
@@ -168,5 +183,24 @@ export class Side {
       for (const { key } of chunk) if (!this.recordKeys.includes(key)) keys.push(key)
     }
     return keys
+  }
+
+  async #readExpiring(key: string, options: CallOptions): Promise<Reading> {
+    const told: { deadline?: number; cached?: boolean } = {}
+    const noting = listenForDeadlines(options, (deadline, source) => {
+      told.deadline = Math.min(deadline, told.deadline ?? Infinity)
+      told.cached ||= !source
+    })
+    try {
+      const value = await this.store.get(key, noting)
+      if (!told.cached) return { value, deadline: told.deadline }
+      // A cache may tell the deadline of another key that was read with this one. A scan passes it by.
+      delete told.deadline
+      const [entry] = await this.store.query({ gte: key, lt: successor(key) }, noting).toArray()
+      return { value: entry?.value, deadline: told.deadline }
+    } catch (error) {
+      if (!isFault(error, options)) throw error
+      return { error }
+    }
   }
 }

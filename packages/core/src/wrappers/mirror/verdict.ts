@@ -1,5 +1,5 @@
 import { sameValue } from '../../datastore/calls.js'
-import type { Copy } from './copy.js'
+import { type Copy, copiesIn } from './copy.js'
 import type { Reading, Side } from './side.js'
 
 /** What is known of the sides besides what they gave. */
@@ -20,7 +20,7 @@ export type Verdict =
 export function judge(key: string, readings: ReadonlyMap<Side, Reading>, evidence: Evidence): Verdict {
   const isWitness = (side: Side): boolean => side.state === 'current' && side.trusts(key)
   const isSound = (side: Side): boolean => isWitness(side) && !evidence.suspects(side, key)
-  const all = [...readings].flatMap(([from, { value, error }]): Copy[] => (error ? [] : [{ key, value, from }]))
+  const all = copiesIn(key, readings)
   const witnesses = all.filter(({ from }) => isWitness(from))
   const sound = witnesses.filter(({ from }) => isSound(from))
 

@@ -104,7 +104,7 @@ export class MirrorScrub {
     const covered = unsound.length <= MAX_DOUBTS && others.some((other) => covers(other, unsound))
     if (!covered && !this.#options.salvage) return
     // Each side holds what the other has lost, so both stay current, and each says what it does not vouch for.
-    if (covered) side.doubts = [...side.doubts, ...unsound]
+    if (covered) side.doubt(unsound)
     await this.#sides.tryAdvance(this.#options)
     await pause(this.#mirror, this.#options, ignore)
     const after = await this.#examine(side, { ...this.#options, salvage: true })

@@ -20,6 +20,9 @@ import { type Failures, type Sides, onEach } from './sides.js'
 
 type Value = Uint8Array | undefined
 
+/** Each is kept, and written with every record, until the next `open`. */
+const MAX_UNSETTLED_WRITES = 100
+
 const WHILE_HELD = Symbol('cairnstore.whileHeld')
 
 /** Runs `work` as a read of these keys, so that no write of them is under way meanwhile. All other calls go on. */
@@ -41,6 +44,8 @@ export class MirroredCalls implements Driver {
   readonly #reads: Reads
   /** The writes that were under way when the mirror was last open, until they are finished. */
   #unfinished: Intent[] = []
+  /** The writes that failed, and whose keys could not be compared afterwards. */
+  #unsettled: Intent[][] = []
   #finishing: Promise<void> | undefined
   /** Something has been written since `open`, which for a dry run writes nothing. */
   #started = false
@@ -53,6 +58,7 @@ export class MirroredCalls implements Driver {
 
   opened(unfinished: Intent[]): void {
     this.#unfinished = unfinished
+    this.#unsettled = []
     if (unfinished.length > 0) this.#sides.intents.add(unfinished)
     this.#started = false
   }
@@ -118,6 +124,7 @@ export class MirroredCalls implements Driver {
         // A side that is being rebuilt may now hold what the others refused.
         for (const side of written) if (side.following) sides.drop(side, 'A write failed while it was being rebuilt.')
         settled = await dropDiffering(sides, keysOf(operations), ownOptions(options)).catch(() => false)
+        if (!settled && this.#unsettled.push(intents) > MAX_UNSETTLED_WRITES) this.#settleByForce()
         if (sides.mustFork) await sides.advance(options).catch(ignore)
         throw this.#errorOf(failures)
       }
@@ -134,6 +141,12 @@ export class MirroredCalls implements Driver {
     const failures = await onEach(written, ({ store }) => store.sync({ ...options, signal: undefined }))
     if (!sides.goOnWithout(failures)) throw this.#errorOf(failures)
     if (this.#started && sides.mustFork) await sides.advance(options)
+  }
+
+  /** One side alone cannot differ from another. Its next record, the first without these writes, leaves them behind. */
+  #settleByForce(): void {
+    if (!this.#sides.keepOne('Too many writes failed, and may have left it different from the others.')) return
+    for (const intents of this.#unsettled.splice(0)) this.#sides.intents.delete(intents)
   }
 
   /** A key that is written again is no longer lost. */

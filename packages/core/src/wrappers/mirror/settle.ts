@@ -65,6 +65,7 @@ export async function dropDiffering(sides: Sides, keys: readonly string[], optio
       else for (const other of current) if (!gave(readings.get(other), reading, SKEW_MS)) differ.get(side)?.add(other)
     }
   }
+  if (unreadable.size === 0 && [...differ.values()].every(({ size }) => size === 0)) return true
   const kept = sides.current.find((side) => differ.has(side) && !unreadable.has(side) && side.doubts.length === 0)
   if (!kept) return false
   for (const side of differ.get(kept) ?? []) sides.drop(side, 'A write that failed left it different from the others.')

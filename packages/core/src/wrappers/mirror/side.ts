@@ -105,6 +105,13 @@ export class Side {
     return !this.lost.has(key) && !this.doubts.some((bounds) => contains(bounds, key))
   }
 
+  /** Stops vouching for these ranges. A repair that keeps failing names the same ones at every scrub. */
+  doubt(ranges: readonly Bounds[]): void {
+    for (const range of ranges) {
+      if (!this.doubts.some(({ gte, lt }) => gte === range.gte && lt === range.lt)) this.doubts.push(range)
+    }
+  }
+
   become(state: Side['state'], reason = ''): void {
     this.state = state
     this.reason = reason

@@ -97,6 +97,13 @@ export class Sides {
     this.tell()
   }
 
+  /** Drops all current sides but the first that can stand alone. Says whether there is one. */
+  keepOne(reason: string): boolean {
+    const kept = this.current.find(({ doubts }) => doubts.length === 0)
+    for (const side of this.current) if (kept && side !== kept) this.drop(side, reason)
+    return kept !== undefined
+  }
+
   /** Drops the sides that failed a write, unless that would leave none that can stand alone. Says whether it did. */
   goOnWithout(failures: Failures): boolean {
     const canGoOn =

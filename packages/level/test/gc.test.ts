@@ -9,7 +9,7 @@ import { bytes } from '../../../test/support/values.js'
 import { compareInternalKeys, userKey } from '../src/format/internal-key.js'
 import { readManifest } from '../src/format/manifest.js'
 import { splitKeys } from '../src/jobs/compact.js'
-import { keyOf, level, manifest, noise, withBare } from './stores.js'
+import { copyOf, keyOf, level, manifest, noise, withBare } from './stores.js'
 
 const MB = 1e6
 
@@ -186,6 +186,41 @@ test('a key that another program left split between two tables is recognised', a
   const { version } = await readManifest(manifest(folder))
   const tables = version.tables.sort((a, b) => compareInternalKeys(a.smallest, b.smallest))
   expect(splitKeys(tables).map(String)).toEqual([keyOf(1)])
+})
+
+test('a delete that another program left in one table, with the old value in the next, outlasts gc', async () => {
+  const folder = tempFolder()
+  // So long that its delete ends a block, and with that a table that is nearly full.
+  const deleted = `/c${'c'.repeat(3000)}`
+  const write = async (db) => {
+    // The first slice of gc ends between the two tables.
+    await db.put('/a', noise('a', 15 << 20))
+    await db.compactRange('/', '0')
+    await putAll(db, [
+      { key: '/b', value: noise('b', (2 << 20) - 2000) },
+      { key: deleted, value: bytes('old') },
+    ])
+    await db.compactRange('/b', '0')
+    db.snapshot()
+    await db.del(deleted)
+    await db.compactRange('/b', '0')
+    expect(await db.get(deleted)).toBeUndefined()
+  }
+  await withBare(folder, write, { valueEncoding: 'view', compression: false, blockSize: 1024 })
+
+  // What gc does to its first slice, but for the rewrite.
+  await withBare(copyOf(folder), async (db) => {
+    await db.del('/b\0')
+    await db.compactRange('/', deleted)
+    expect(await db.get(deleted)).toBe('old')
+  })
+
+  const store = level(folder)
+  const seen = []
+  await gc(store, { onProgress: () => seen.push(store.has(deleted)) })
+  expect(await Promise.all(seen)).toEqual([false, false])
+  await store.close()
+  expect(await level(folder).queryKeys().toArray()).toEqual(['/a', '/b'])
 })
 
 test.each(['scan', 'snapshot'])('no key is split between two tables while a %s is open', async (pin) => {

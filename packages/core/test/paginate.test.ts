@@ -176,3 +176,66 @@ test('an abort stops a long filter', async () => {
   const filter = () => void controller.abort('enough')
   await expect(paginate(store, { limit: 1, filter, signal: controller.signal })).rejects.toBe('enough')
 })
+
+describe('bounds', () => {
+  async function pagesOf(store, query) {
+    const pages = [await paginate(store, query)]
+    for (let cursor; (cursor = pages.at(-1).cursor);) pages.push(await paginate(store, { ...query, cursor }))
+    return pages.map(({ entries }) => entries)
+  }
+
+  test('hold on every page, also of typed values', async () => {
+    const store = typed(await withRows(new MemoryDatastore(), 9), json)
+    const values = async (query) =>
+      (await pagesOf(store, { prefix: '/rows', limit: 2, ...query })).map((page) => page.map(({ value }) => value))
+    expect(await values({ gte: row(3), lt: row(8) })).toEqual([[3, 4], [5, 6], [7]])
+    expect(await values({ gt: row(3), lte: row(7), reverse: true })).toEqual([
+      [7, 6],
+      [5, 4],
+    ])
+    expect(await values({ gt: row(3), offset: 3 })).toEqual([[7, 8], [9]])
+  })
+
+  test('give the pages of the same query, and no cursor leads outside them', async () => {
+    const store = await withRows(new MemoryDatastore(), 12)
+    const bound = fc.option(fc.oneof(fc.nat(13).map(row), fc.constantFrom('', '/rows/', '/rows/00', '0')), {
+      nil: undefined,
+      freq: 2,
+    })
+    const queries = fc.record({ gt: bound, gte: bound, lt: bound, lte: bound, reverse: fc.boolean() })
+    await fc.assert(
+      fc.asyncProperty(queries, fc.nat(3), fc.integer({ min: 1, max: 11 }), async (query, offset, limit) => {
+        const all = await store.query(query).toArray()
+        expect((await pagesOf(store, { ...query, offset, limit })).flat()).toEqual(all.slice(offset))
+
+        const { entries: passed, cursor } = await paginate(store, { reverse: query.reverse, limit })
+        const { entries } = await paginate(store, { ...query, limit: 12, cursor })
+        expect(entries).toEqual(all.filter(({ key }) => !passed.some((entry) => entry.key === key)))
+      }),
+      { seed: 1, numRuns: 300 },
+    )
+  })
+
+  test.each([{ gt: 1 }, { gte: null }, { lt: '\ud800', reverse: true }, { lte: {} }, { offset: -1 }])(
+    '%j is refused, with a cursor too',
+    async (bad) => {
+      const store = await withRows(new MemoryDatastore(), 3)
+      for (const cursor of [undefined, (await paginate(store, { limit: 1, reverse: bad.reverse })).cursor]) {
+        await expect(paginate(store, { ...bad, limit: 1, cursor })).rejects.toMatchObject({
+          code: 'ERR_INVALID_ARGUMENT',
+        })
+      }
+    },
+  )
+
+  test.each([{ prefix: '/rows' }, { gt: row(1) }, { lte: row(1) }, { offset: 1 }, { filter: () => false }])(
+    'that only a query has, such as %j, are refused by scan',
+    async (query) => {
+      const store = await withRows(new MountDatastore({ '/': new MemoryDatastore() }), 3)
+      await expect(store.scan(query)[Symbol.asyncIterator]().next()).rejects.toMatchObject({
+        code: 'ERR_INVALID_ARGUMENT',
+        message: expect.stringContaining(`no ${Object.keys(query)[0]}`),
+      })
+    },
+  )
+})

@@ -1,12 +1,18 @@
-import { checkObject, checkType, invalid } from '../datastore/arguments.js'
+import { checkBound, checkCount, checkObject, checkType, invalid } from '../datastore/arguments.js'
 import type { CallOptions, Entry, Query, Results } from '../datastore/datastore.js'
-import { normalizePrefix } from '../datastore/keys.js'
+import { compareKeys, normalizePrefix } from '../datastore/keys.js'
 import { decodeCursor, encodeCursor } from './cursor.js'
 
 /** Which page to read. All but `limit` and `cursor` stay the same from page to page. */
 export interface PageQuery<T = Uint8Array> extends CallOptions {
   /** `/a` selects `/a/x`; never `/a` or `/ab`. */
   prefix?: string | undefined
+  gt?: string | undefined
+  gte?: string | undefined
+  lt?: string | undefined
+  lte?: string | undefined
+  /** How many entries come before the first page. */
+  offset?: number | undefined
   /** The most entries on the page: 1 or more. */
   limit: number
   reverse?: boolean | undefined
@@ -34,17 +40,25 @@ export async function paginate<T = Uint8Array>(
     throw invalid('The store', 'a Datastore', store)
   }
   checkObject('query', query)
-  const { prefix = '/', limit, reverse = false, filter, cursor, ...options } = query
+  const { prefix = '/', gt, gte, lt, lte, offset, limit, reverse = false, filter, cursor, ...options } = query
   checkType('prefix', prefix, 'string')
+  checkBound('gt', gt)
+  checkBound('lt', lt)
+  checkCount('offset', offset)
   checkType('reverse', reverse, 'boolean')
   if (!Number.isSafeInteger(limit) || limit < 1) throw invalid('limit', 'a whole number, 1 or more', limit)
   const listing = { prefix: normalizePrefix(prefix), reverse }
-  const after = cursor === undefined ? undefined : decodeCursor(listing, cursor)
+  // A cursor only ever narrows the bounds, whichever ones it was made within.
+  const rest = { gt, gte, lt, lte, offset }
+  if (cursor !== undefined) {
+    const key = decodeCursor(listing, cursor)
+    if (reverse) rest.lt = lt !== undefined && compareKeys(lt, key) < 0 ? lt : key
+    else rest.gt = gt !== undefined && compareKeys(gt, key) > 0 ? gt : key
+    rest.offset = undefined
+  }
 
   // One entry more tells whether this page is the last.
-  const entries = await store
-    .query({ prefix, reverse, filter, limit: limit + 1, [reverse ? 'lt' : 'gt']: after }, options)
-    .toArray()
+  const entries = await store.query({ ...rest, prefix, reverse, filter, limit: limit + 1 }, options).toArray()
   const last = entries.splice(limit).length > 0 ? entries.at(-1) : undefined
   return { entries, cursor: last && encodeCursor(listing, last.key) }
 }

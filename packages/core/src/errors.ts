@@ -135,6 +135,14 @@ export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error)
 }
 
+/** Changes what an error says, in its stack too. It stays the same object, so whoever catches it still knows it. */
+export function reword(error: Error, message: string): void {
+  const stack = error.stack?.replace(error.message ? `: ${error.message}` : /$/m, () => `: ${message}`)
+  // These fail quietly on a frozen error, and get past the getter of a DOMException.
+  Reflect.defineProperty(error, 'message', { value: message, writable: true, configurable: true })
+  Reflect.defineProperty(error, 'stack', { value: stack, writable: true, configurable: true })
+}
+
 /** A driver's error as an `IOError` that says where it happened. Our own errors and an abort's reason pass. */
 export function asDatastoreError(error: unknown, where: string, signal?: AbortSignal): unknown {
   if (error instanceof DatastoreError) return error

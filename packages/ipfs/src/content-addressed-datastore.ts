@@ -27,10 +27,13 @@ import {
   ignore,
   isPromise,
   isUnder,
+  memberOf,
   normalizePrefix,
   passesOptionsOn,
   preflight,
   quote,
+  respellError,
+  thrownBy,
 } from '#core/internal'
 import { BlockHashers } from './block-hashers.js'
 import { multihashOfKey } from './block-keys.js'
@@ -148,7 +151,7 @@ export class ContentAddressedDatastore extends WrappingDatastore {
 
   async #verified(key: string, value: Uint8Array | undefined): Promise<Uint8Array | undefined> {
     if (value && (await this.#isWrong({ key, value }))) {
-      throw new CorruptError(`Block ${quote(key)} does not match the hash in its key. ${ADVICE}`)
+      throw thrownBy(this, new CorruptError(`Block ${quote(key)} does not match the hash in its key. ${ADVICE}`), key)
     }
     await breathe()
     return value
@@ -174,6 +177,7 @@ export class ContentAddressedDatastore extends WrappingDatastore {
     } catch (error) {
       // A failure that may pass says nothing about this block.
       if (!(error instanceof CorruptError || (error instanceof IOError && !error.transient))) throw error
+      respellError(memberOf(this), error)
       return { key, repaired: false, message: `The block cannot be read: ${error.message}` }
     }
     if (!value || !(await this.#isWrong({ key, value }))) return undefined
@@ -191,7 +195,8 @@ export class ContentAddressedDatastore extends WrappingDatastore {
       await this.child.delete(aside, options)
       return undefined
     }
-    const message = `${damage} It is now absent: add or fetch it again. Its bytes are kept under ${quote(aside)}.`
+    const name = aside.slice(this.#prefix.length + 1)
+    const message = `${damage} It is now absent: add or fetch it again. Its bytes are kept beside its key, as ${name}.`
     return { key, repaired: true, message }
   }
 

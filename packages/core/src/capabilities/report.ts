@@ -1,5 +1,6 @@
 import { CorruptError, MaintenanceError, messageOf, quote } from '../errors.js'
 import type { Member } from '../stack/member.js'
+import { messageAtTop, respellError } from '../stack/spelling.js'
 import { type Place, findingAtTop } from '../stack/walk.js'
 import type { Finding, Report } from './capabilities.js'
 import type { Outcome } from './job.js'
@@ -63,6 +64,8 @@ export class ReportBuilder {
     if (this.#thrown.length === 0 && left.length === 0) return this.report
 
     const errors = this.#thrown.map(({ error }) => error)
+    const [top] = this.#places.keys()
+    for (const error of errors) respellError(top as Member, error)
     const paths = new Set<string>()
     for (const finding of left) {
       if (paths.has(finding.path)) continue
@@ -99,13 +102,15 @@ export class ReportBuilder {
       const original = originals.get(finding) ?? finding
       const finder = finders.get(original)
       const below = finder && this.#places.get(finder)
-      const spelled = below
-        ? findingAtTop(below, { ...original, repaired: finding.repaired })
-        : findingAtTop(place, finding)
+      const spelled = below ? spell(below, { ...original, repaired: finding.repaired }) : spell(place, finding)
       originals.set(spelled, below ? original : finding)
       this.report.findings.push(spelled)
     }
   }
+}
+
+function spell(place: Place, finding: Finding): Finding & { path: string } {
+  return findingAtTop(place, { ...finding, message: messageAtTop(place, finding.message, finding.key) })
 }
 
 /** For each finding in a report, the one that a job returned. */

@@ -12,6 +12,7 @@ import { type Calls, type WriteMethod, checkExpectations, forwardWrite, keysOf, 
 import type {
   BatchOptions,
   CallOptions,
+  Datastore,
   Entry,
   Operation,
   Range,
@@ -22,17 +23,20 @@ import { normalizeKey } from '../datastore/keys.js'
 import { OrderedCalls } from '../datastore/ordered-calls.js'
 import { type Bounds, contains } from '../datastore/ranges.js'
 import { scanInOrder } from '../datastore/scan-in-order.js'
-import { ConflictError, InvalidArgumentError } from '../errors.js'
+import { ConflictError, InvalidArgumentError, quote, reword } from '../errors.js'
 import type { Gate } from '../lock/gate.js'
+import { thrownBy } from '../stack/spelling.js'
 
 /** The protected methods of `TransformingDatastore`, as its calls see them. */
-export interface Transform {
+interface Mapping {
   encodeKey?(key: string): string
   decodeKey?(stored: string): string | undefined
   encodeRange?(range: Bounds): Bounds
   encodeValue?(value: Uint8Array, key: string, options: WriteOptions): Uint8Array
   decodeValue?(stored: Uint8Array, key: string, options: ReadOptions): Uint8Array | undefined
 }
+
+export type Transform = Datastore & Mapping
 
 interface Extras {
   childOptions(options: BatchOptions): BatchOptions
@@ -41,6 +45,9 @@ interface Extras {
 }
 
 type Value = Uint8Array | undefined
+
+/** What errors said before they were located, since a mapping may throw the same one every time. */
+const ownMessages = new WeakMap<Error, string>()
 
 /**
  * Takes every call through a transform. Calls go straight to the child, which keeps them in order. Only an `expect` on
@@ -102,9 +109,8 @@ export class TransformedCalls implements Calls {
 
   scan(range: Range, options: ReadOptions = NO_OPTIONS): AsyncIterable<Entry[]> {
     checkOptions(options)
-    const { gte, lt } = range
     if (!this.#transform.encodeKey) return this.#list(range, range, options)
-    if (this.#transform.encodeRange) return this.#list(this.#transform.encodeRange({ gte, lt }), range, options)
+    if (this.#transform.encodeRange) return this.#list(this.#encodeRange(range), range, options)
     if (range.ordered === false) return this.#list(undefined, range, options)
     return scanInOrder(
       range,
@@ -114,21 +120,19 @@ export class TransformedCalls implements Calls {
   }
 
   encodeOperations(operations: readonly Operation[], options: BatchOptions): Operation[] {
-    const transform = this.#transform
     return operations.map((operation) => {
       const key = this.#encodeKey(operation.key)
       if (operation.type === 'delete') return { type: 'delete', key }
-      return {
-        type: 'put',
-        key,
-        value:
-          atOnce('encodeValue', transform.encodeValue?.(operation.value, operation.key, options)) ?? operation.value,
-      }
+      return { type: 'put', key, value: this.#encodeValue(operation, options) }
     })
   }
 
   decodeKey(stored: string): string | undefined {
-    return this.#transform.decodeKey ? atOnce('decodeKey', this.#transform.decodeKey(stored)) : stored
+    try {
+      return this.#transform.decodeKey ? atOnce('decodeKey', this.#transform.decodeKey(stored)) : stored
+    } catch (error) {
+      throw this.#located(error, 'decodeKey', stored)
+    }
   }
 
   #encodeKey(key: string): string {
@@ -136,13 +140,51 @@ export class TransformedCalls implements Calls {
     if (!this.#transform.decodeKey) {
       throw new InvalidArgumentError('A wrapper with encodeKey needs decodeKey too, or its keys could not be listed.')
     }
-    return atOnce('encodeKey', this.#transform.encodeKey(key))
+    try {
+      return atOnce('encodeKey', this.#transform.encodeKey(key))
+    } catch (error) {
+      throw this.#located(error, 'encodeKey', key)
+    }
+  }
+
+  #encodeRange({ gte, lt }: Bounds): Bounds | undefined {
+    try {
+      return atOnce('encodeRange', this.#transform.encodeRange?.({ gte, lt }))
+    } catch (error) {
+      throw this.#located(error, 'encodeRange')
+    }
+  }
+
+  #encodeValue({ key, value }: Entry, options: WriteOptions): Uint8Array {
+    try {
+      return atOnce('encodeValue', this.#transform.encodeValue?.(value, key, options)) ?? value
+    } catch (error) {
+      throw this.#located(error, 'encodeValue', key, options)
+    }
   }
 
   #decodeValue(stored: Value, key: string, options: ReadOptions): Value {
-    return stored && this.#transform.decodeValue
-      ? atOnce('decodeValue', this.#transform.decodeValue(stored, key, options))
-      : stored
+    if (!stored || !this.#transform.decodeValue) return stored
+    try {
+      return atOnce('decodeValue', this.#transform.decodeValue(stored, key, options))
+    } catch (error) {
+      throw this.#located(error, 'decodeValue', key, options)
+    }
+  }
+
+  /** What a mapping threw, made to name the key and the wrapper unless it does. Callers may catch it by its class. */
+  #located(error: unknown, method: keyof Mapping, key?: string, options?: CallOptions): unknown {
+    if (!(error instanceof Error) || typeof error.message !== 'string' || error === options?.signal?.reason)
+      return error
+    const { type } = this.#transform.traits
+    const message = ownMessages.get(error) ?? error.message
+    const isStored = method === 'decodeKey'
+    if (key === undefined || !message.includes(quote(key)) || !message.toLowerCase().includes(type.toLowerCase())) {
+      const subject = key === undefined ? '' : `, for the ${isStored ? 'stored ' : ''}key ${quote(key)}`
+      ownMessages.set(error, message)
+      reword(error, `${message} (in ${method} of the ${type} wrapper${subject})`)
+    }
+    return thrownBy(this.#transform, error, isStored ? undefined : key)
   }
 
   #get(key: string, options: ReadOptions): Promise<Value> {
@@ -241,7 +283,7 @@ export class TransformedCalls implements Calls {
 }
 
 /** A promise would be taken for the key or the value itself. */
-function atOnce<T>(method: keyof Transform, result: T): T {
+function atOnce<T>(method: keyof Mapping, result: T): T {
   if (typeof result !== 'object' || !isPromise(result)) return result
   result.then(ignore, ignore)
   throw new InvalidArgumentError(`A wrapper's ${method} must return its result, not a promise.`)

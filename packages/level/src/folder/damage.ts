@@ -1,6 +1,6 @@
 import { isUtf8 } from 'node:buffer'
 import { CorruptError, type Finding } from '#core'
-import { type Bounds, quote, successor } from '#core/internal'
+import { type Bounds, describeKeys, successor } from '#core/internal'
 import { userKey } from '../format/internal-key.js'
 import type { Table } from '../format/manifest.js'
 import type { Gap, SoundBlock } from '../format/table-rescue.js'
@@ -46,13 +46,7 @@ export function boundsOfTable({ smallest, largest }: Table): Bounds {
 
 export function describe({ kind, file, problem, lost }: Damage): string {
   const subject = kind === 'manifest' ? file : `${kind === 'table' ? 'table' : 'log'} ${file}`
-  return `${subject} ${problem}${lost ? ` (${describeKeys(lost)})` : ''}.`
-}
-
-function describeKeys({ gte, lt }: Bounds): string {
-  if (gte === undefined && lt === undefined) return 'any key'
-  const shown = (bound: string): string => quote(bound.replace(/\0$/, ''))
-  return `keys ${gte === undefined ? 'from the first' : shown(gte)} to ${lt === undefined ? 'the last' : shown(lt)}`
+  return `${subject} ${problem}${lost ? ` ${describeKeys(lost)}` : ''}.`
 }
 
 /** @param outcome - A sentence on what was done, or what to do. */

@@ -4,6 +4,8 @@ import { passesOptionsOn } from '../../capabilities/job.js'
 import { checkStore, checkValue } from '../../datastore/arguments.js'
 import type { Datastore } from '../../datastore/datastore.js'
 import { CorruptError, IOError, messageOf } from '../../errors.js'
+import { memberOf } from '../../stack/member.js'
+import { respellError } from '../../stack/spelling.js'
 import { TransformingDatastore } from '../transforming-datastore.js'
 import { Findings } from '../../capabilities/findings.js'
 import { SEAL_BYTES, seal, unseal } from './sealed-value.js'
@@ -64,6 +66,7 @@ export class ChecksumDatastore extends TransformingDatastore implements Scrubbed
       if (stored) unseal(key, stored)
       return undefined
     } catch (error) {
+      respellError(memberOf(this), error)
       if (isDamage(error)) return messageOf(error)
       throw error
     }

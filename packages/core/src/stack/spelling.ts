@@ -1,0 +1,61 @@
+import type { Datastore } from '../datastore/datastore.js'
+import { type Bounds, boundsOfPrefix, successor } from '../datastore/ranges.js'
+import { CorruptError, quote, reword } from '../errors.js'
+import type { Member } from './member.js'
+import { type Place, findingAtTop, walk } from './walk.js'
+
+// A store words a message in its own keys. These functions put it in the keys of the top of the stack.
+
+const QUOTED = String.raw`"(?:[^"\\\p{Cc}]|\\["\\bfnrt]|\\u[\da-f]{4})*"`
+/** What `describeKeys` writes, or any quoted text. */
+const KEYS = new RegExp(
+  String.raw`\((?:any key(?: beneath (${QUOTED}))?|keys (?:from the first|(${QUOTED})) to (?:the last|(${QUOTED})))\)|${QUOTED}`,
+  'gu',
+)
+
+/** A span of keys for a message. It is recognized there, also once the message has become a part of another. */
+export function describeKeys({ gte, lt }: Bounds): string {
+  if (gte === undefined && lt === undefined) return '(any key)'
+  const prefix = gte?.slice(0, -1)
+  if (prefix && gte === `${prefix}/` && lt === `${prefix}0`) return `(any key beneath ${quote(prefix)})`
+  const shown = (bound: string): string => quote(bound.replace(/\0$/, ''))
+  return `(keys ${gte === undefined ? 'from the first' : shown(gte)} to ${lt === undefined ? 'the last' : shown(lt)})`
+}
+
+/** A store's message, with `key` and any span of keys in it as the top of the stack spells them. */
+export function messageAtTop(place: Place, message: string, key: string | undefined): string {
+  const atTop = (what: { key: string } | { range: Bounds }): { key?: string; range?: Bounds } =>
+    findingAtTop(place, { message, repaired: false, ...what })
+  const parse = (quoted: string): string => JSON.parse(quoted) as string
+  return message.replace(KEYS, (found: string, prefix?: string, first?: string, last?: string) => {
+    // Other quoted text may be the path of a file.
+    if (found.startsWith('"'))
+      return key !== undefined && found === quote(key) ? quote(atTop({ key }).key ?? key) : found
+    const own = prefix
+      ? boundsOfPrefix(parse(prefix))
+      : { gte: first && parse(first), lt: last && successor(parse(last)) }
+    const { range } = atTop({ range: own })
+    return range ? describeKeys(range) : '(keys that are not visible from here)'
+  })
+}
+
+/** Where each error was first thrown, and what it said there. */
+const origins = new WeakMap<Error, { store: Datastore; message: string; key: string | undefined }>()
+
+/** Notes that the error's message names a key as this store spells it. */
+export function thrownBy(store: Datastore, error: Error, key?: string): Error {
+  origins.set(error, { store, message: error.message, key })
+  return error
+}
+
+/**
+ * Rewords an error from within `top`'s stack. Calls on keys go without:
+ * a `catch` would slow each, and its caller has the key.
+ */
+export function respellError(top: Member, error: unknown): void {
+  if (!(error instanceof Error)) return
+  if (error instanceof CorruptError && top.children.length === 0 && !origins.has(error)) thrownBy(top.store, error)
+  const origin = origins.get(error)
+  const place = origin && walk(top).find(({ member }) => member.store === origin.store)
+  if (place) reword(error, messageAtTop(place, origin.message, origin.key))
+}

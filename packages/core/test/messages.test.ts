@@ -1,0 +1,187 @@
+import { join } from 'node:path'
+import { describe, expect, onTestFinished, test } from 'vitest'
+import {
+  ChecksumDatastore,
+  CorruptError,
+  ExpiringDatastore,
+  MirrorDatastore,
+  MountDatastore,
+  NamespaceDatastore,
+  TransformingDatastore,
+  gc,
+  scrub,
+} from 'cairnstore'
+import { backup } from 'cairnstore/backup'
+import { ContentAddressedDatastore } from 'cairnstore/ipfs'
+import { tempFolder } from '../../../test/support/folders.js'
+import { bytes } from '../../../test/support/values.js'
+import { blockOf } from '../../ipfs/test/blocks.js'
+import { failure, flip, layeredStore, level, log, tables } from '../../level/test/stores.js'
+import { JobDatastore, ProbeDatastore } from './stores.js'
+
+class OwnError extends Error {
+  code = 'E_OWN'
+}
+
+/** Changes nothing, and throws what `throws` gives from the method that `failIn` names. */
+class PickyDatastore extends TransformingDatastore {
+  failIn = undefined
+  throws = () => new OwnError('bad header')
+
+  constructor(child = new ProbeDatastore()) {
+    super(child, { type: 'picky' })
+    for (const method of ['encodeKey', 'decodeKey', 'encodeRange', 'encodeValue', 'decodeValue']) {
+      this[method] = (given) => {
+        if (this.failIn === method) throw this.throws()
+        return given
+      }
+    }
+  }
+}
+
+function mounted(store, prefix = '/m') {
+  const mount = new MountDatastore({ [prefix]: store })
+  onTestFinished(() => mount.close())
+  return mount
+}
+
+describe("an error from a wrapper's mapping", () => {
+  const where = (method, key = '/k') => `bad header (in ${method} of the picky wrapper, for the key "${key}")`
+
+  test.each([
+    [where('decodeValue'), (store) => store.get('k')],
+    [where('decodeValue'), (store) => store.getMany(['/absent', '/k'])],
+    [where('decodeValue'), (store) => store.query().toArray()],
+    [where('decodeValue'), (store) => store.batch([], { expect: [{ key: '/k', value: bytes('v') }] })],
+    [where('encodeValue'), (store) => store.put('/k', bytes('v'))],
+    [where('encodeKey'), (store) => store.has('/k')],
+    [where('decodeKey').replace('the key', 'the stored key'), (store) => store.queryKeys().toArray()],
+    ['bad header (in encodeRange of the picky wrapper)', (store) => store.queryKeys().toArray()],
+  ])('%# stays itself, and says: %s', async (message, call) => {
+    const store = new PickyDatastore()
+    await store.put('/k', bytes('v'))
+    store.failIn = /\(in (\w+)/.exec(message)[1]
+    const error = await failure(call(store))
+    expect(error).toBeInstanceOf(OwnError)
+    expect(error).toMatchObject({ code: 'E_OWN', message, stack: expect.stringContaining(message) })
+  })
+
+  test('names the key as the caller of a query, gc or backup spells it', async () => {
+    const picky = new PickyDatastore()
+    const store = mounted(new NamespaceDatastore(new ExpiringDatastore(picky), '/ns'))
+    await store.put('/m/k', bytes('v'))
+    picky.failIn = 'decodeValue'
+    const file = join(tempFolder(), 'backup')
+    for (const call of [() => store.query().toArray(), () => gc(store), () => backup(store, file)]) {
+      expect((await failure(call())).message).toContain(where('decodeValue', '/m/k'))
+    }
+  })
+
+  test('that is thrown again and again names only the last key', async () => {
+    const store = new PickyDatastore()
+    const shared = new CorruptError('bad header')
+    Object.assign(store, { failIn: 'encodeKey', throws: () => shared })
+    for (const key of ['/a', '/$&', '/b']) {
+      expect(await failure(store.get(key))).toBe(shared)
+      expect(shared).toMatchObject({ code: 'ERR_CORRUPT', message: where('encodeKey', key) })
+      expect(shared.stack.split('\n')[0]).toMatch(/^\w+: bad header \([^()]*\)$/)
+    }
+  })
+
+  test.each(['text', undefined, Object.freeze(new Error('frozen')), Object.assign(new Error(), { message: 7 })])(
+    'that is %s passes as it is',
+    async (thrown) => {
+      const store = Object.assign(new PickyDatastore(), { failIn: 'encodeKey', throws: () => thrown })
+      await expect(store.get('/k')).rejects.toBe(thrown)
+    },
+  )
+
+  test("that is the signal's reason passes as it is", async () => {
+    const controller = new AbortController()
+    const throws = () => (controller.abort(new Error('enough')), controller.signal.reason)
+    const store = Object.assign(new PickyDatastore(), { failIn: 'encodeValue', throws })
+    expect((await failure(store.put('/k', bytes('v'), { signal: controller.signal }))).message).toBe('enough')
+  })
+})
+
+describe('beneath a mount or a namespace', () => {
+  const findingsOf = async (store) => (await scrub(store, { dryRun: true })).findings
+  const keysIn = (message) => [...message.matchAll(/"(\/[^"]*)"/g)].map(([, key]) => key)
+
+  async function damagedLevel() {
+    const { folder } = await layeredStore()
+    flip(tables(folder)[0], 6000)
+    const store = level(folder)
+    const [{ message }] = await findingsOf(store)
+    expect(keysIn(message)).toEqual([expect.stringMatching(/^\/k\//), expect.stringMatching(/^\/k\//)])
+    return { store, keys: keysIn(message) }
+  }
+
+  test.each([
+    ['a mount', (store) => mounted(store), (key) => `/m${key}`],
+    ['a namespace', (store) => new NamespaceDatastore(store, '/k'), (key) => key.slice(2)],
+    ['both', (store) => mounted(new NamespaceDatastore(store, '/k'), '/$&'), (key) => `/$&${key.slice(2)}`],
+  ])("LevelDB's findings and failed queries spell keys as the caller of %s does", async (_name, wrap, spell) => {
+    const { store, keys } = await damagedLevel()
+    const top = wrap(store)
+    expect((await findingsOf(top)).map(({ message }) => keysIn(message))).toEqual([keys.map(spell)])
+    for (let time = 0; time < 2; time++) {
+      const error = await failure(top.query().toArray())
+      expect([error.code, keysIn(error.message)]).toEqual(['ERR_CORRUPT', keys.map(spell)])
+    }
+  })
+
+  test('LevelDB says so if the damage lies outside the namespace, or may touch all of a mount', async () => {
+    const { store } = await damagedLevel()
+    const [outside] = await findingsOf(new NamespaceDatastore(store, '/other'))
+    expect(outside.message).toContain('(keys that are not visible from here)')
+
+    const { folder } = await layeredStore()
+    flip(log(folder), 100)
+    expect((await findingsOf(mounted(level(folder)))).map(({ message }) => message)).toContainEqual(
+      expect.stringContaining('(any key beneath "/m")'),
+    )
+  })
+
+  test.each([
+    ['checksum', (child) => new ChecksumDatastore(child), scrub],
+    ['expiring', (child) => new ExpiringDatastore(child), gc],
+    ['mirror', (child) => new MirrorDatastore([new ChecksumDatastore(child), new ProbeDatastore()]), scrub],
+  ])('a finding of %s names the key as the caller does', async (_name, wrap, job) => {
+    const child = new ProbeDatastore()
+    const store = mounted(wrap(child))
+    await store.put('/m/k', bytes('v'))
+    child.data.set('/k', bytes('damaged'))
+    const { findings } = await job(store, { dryRun: true })
+    expect(new Set(findings.flatMap(({ message }) => keysIn(message)))).toEqual(new Set(['/m/k']))
+  })
+
+  test.each([
+    ['checksum', (child) => new ChecksumDatastore(child)],
+    ['content-addressed', (child) => new ContentAddressedDatastore(child, { prefix: '/in' })],
+  ])('a finding of %s that quotes a failed read spells its key too', async (_name, wrap) => {
+    const child = new ProbeDatastore()
+    const store = mounted(wrap(new MountDatastore({ '/in': new ChecksumDatastore(child) })))
+    const { key } = blockOf('good')
+    await child.put(key, bytes('damaged'))
+    const { findings } = await scrub(store, { dryRun: true })
+    expect(findings.map(({ message }) => keysIn(message))).toEqual([[`/m/in${key}`], [`/m/in${key}`]])
+  })
+
+  test('a damaged block is named as the caller does, by a query and by a salvage', async () => {
+    const child = new ProbeDatastore()
+    const store = mounted(new ContentAddressedDatastore(child))
+    const { key } = blockOf('good')
+    await child.put(key, bytes('bad'))
+    expect(keysIn((await failure(store.query().toArray())).message)).toEqual([`/m${key}`])
+    const [{ message }] = (await scrub(store, { salvage: true })).findings
+    for (const named of keysIn(message)) expect(await store.has(named)).toBe(true)
+    expect(message).toContain(`DAMAGED-${key.slice(1)}`)
+  })
+
+  test("an app's own finding has its key spelled, and nothing else that it quotes", async () => {
+    const finding = { message: 'The file "/var/k" of "/k" is bad.', key: '/k', repaired: true }
+    const { findings } = await scrub(mounted(new JobDatastore(() => ({ findings: [finding] }))))
+    expect(findings).toMatchObject([{ message: 'The file "/var/k" of "/m/k" is bad.', key: '/m/k' }])
+  })
+})

@@ -114,7 +114,7 @@ describe('a folder laid out as a Kubo repo', () => {
     await data.open()
     await data.close()
     writeFileSync(join(folder, 'config'), JSON.stringify({ Identity: { PrivKey: 'hush' }, Datastore: { Spec } }))
-    writeFileSync(join(folder, 'datastore_spec'), '{}')
+    writeFileSync(join(folder, 'datastore_spec'), JSON.stringify(Spec))
     writeFileSync(join(folder, 'version'), version)
     return folder
   }
@@ -133,6 +133,18 @@ describe('a folder laid out as a Kubo repo', () => {
     await Promise.all([store.close(), store.open()])
     await expect(openStore(folder)).rejects.toMatchObject(inUse)
     await store.close()
+  })
+
+  test.each([
+    [JSON.stringify({ ...levelds, path: 'other' }), 'Datastore.Spec has no match in datastore_spec'],
+    [JSON.stringify(mount({ '/': levelds })), 'Datastore.Spec has no match in datastore_spec'],
+    ['', 'datastore_spec:1:1: not valid JSON'],
+  ])('is refused untouched if its datastore_spec is %j', async (onDisk, message) => {
+    const folder = await kuboRepo(levelds)
+    writeFileSync(join(folder, 'datastore_spec'), onDisk)
+    const before = fingerprint(folder)
+    await expect(openStore(folder)).rejects.toMatchObject(invalid(message))
+    expect(fingerprint(folder)).toEqual(before)
   })
 
   test('is unlocked after an open that failed', async () => {

@@ -9,6 +9,7 @@ import { SpecFile } from '../spec/spec-file.js'
 import { type BuiltInType, type Stack, StackBuilder } from '../spec/stack-builder.js'
 import { flatfsAt, levelAt } from '../types/back-ends.js'
 import { mountFrom } from '../types/wrappers.js'
+import { checkDiskSpec, cleanMountPoint } from './disk-spec.js'
 import { KuboLockDatastore } from './kubo-lock-datastore.js'
 
 /** Before version 12, blocks were named by CID and not by multihash. */
@@ -25,7 +26,7 @@ export async function buildKuboRepo(directory: string): Promise<Stack> {
   const types = new Map<string, BuiltInType>([
     ['levelds', (spec) => levelAt(spec.path())],
     ['flatfs', (spec) => flatfsAt(spec.path(), { sync: spec.optional('sync', 'boolean') })],
-    ['mount', mountFrom],
+    ['mount', (spec) => mountFrom(spec, cleanMountPoint)],
     ['measure', async (spec) => new MeasureDatastore(await spec.child(), { name: spec.optional('prefix', 'string') })],
     ['log', (spec) => spec.child()],
   ])
@@ -39,6 +40,7 @@ export async function buildKuboRepo(directory: string): Promise<Stack> {
       ),
   })
   const verified = new ContentAddressedDatastore(await builder.build(root), { prefix: BLOCKS })
+  await checkDiskSpec(directory, root)
   return { store: new KuboLockDatastore(verified, directory), paths: builder.paths }
 }
 

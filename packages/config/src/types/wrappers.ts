@@ -42,17 +42,20 @@ export const WRAPPERS = {
 } satisfies Record<string, BuiltInType>
 
 /** As in Kubo's spec, each of `mounts` is a store with one more field. */
-export async function mountFrom({ fields, builder }: SpecReader): Promise<Datastore> {
+export async function mountFrom(
+  { fields, builder }: SpecReader,
+  clean = (point: string): string => point,
+): Promise<Datastore> {
   const mounts = new Map<string, Datastore>()
   for (const mount of fields.objects('mounts')) {
-    const point = mountPointOf(mount)
+    const point = mountPointOf(mount, clean)
     if (mounts.has(point)) throw mount.refuse('mountpoint', `is ${quote(point)}, as an earlier mount's is.`)
     mounts.set(point, await builder.build(mount))
   }
   return new MountDatastore(Object.fromEntries(mounts))
 }
 
-function mountPointOf(mount: Fields): string {
+function mountPointOf(mount: Fields, clean: (point: string) => string): string {
   const given = mount.required('mountpoint', 'string')
   // Such a mount would be valid, and the keys meant for it would silently land in another.
   if (given === '' || given.trim() !== given) {
@@ -62,7 +65,7 @@ function mountPointOf(mount: Fields): string {
     )
   }
   try {
-    return normalizePrefix(given) || '/'
+    return normalizePrefix(clean(given)) || '/'
   } catch (error) {
     throw mount.refuse('mountpoint', `is no prefix: ${messageOf(error)}`)
   }

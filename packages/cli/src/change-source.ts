@@ -1,3 +1,4 @@
+import { isUrl } from '#config/internal'
 import { type ChangeSource, remoteJournal } from '#replica'
 import { bearerToken } from './bearer-token.js'
 import { type JournalChoice, findJournal } from './find-journal.js'
@@ -6,10 +7,6 @@ import type { Invocation } from './invocation.js'
 /** The options of a verb that reads a change stream. */
 export interface SourceOptions extends JournalChoice {
   tokenFile?: string
-}
-
-export function isUrl(where: string): boolean {
-  return /^[a-z][a-z\d+.-]+:\/\//i.test(where)
 }
 
 /** Gives `use` the journal in a directory, or the one that is served at a URL. */

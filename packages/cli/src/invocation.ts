@@ -1,7 +1,7 @@
 import { resolve } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { InvalidArgumentError, InvalidKeyError } from '#core'
-import { abortable, ignore, messageOf } from '#core/internal'
+import { abortable, ignore, memberOf, messageOf, respellError } from '#core/internal'
 import { type Stack, type StackOptions, type StoreType, openStack } from '#config/internal'
 import { hasCode } from '#disk'
 import { FAILURE, USAGE } from './exit-status.js'
@@ -69,6 +69,7 @@ export class Invocation {
       result = await use(stack)
     } catch (error) {
       await stack.store.close().catch(ignore)
+      respellError(memberOf(stack.store), error)
       throw error
     }
     await stack.store.close()

@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs'
 import { readdir, stat } from 'node:fs/promises'
 import { join, sep } from 'node:path'
 import { InvalidArgumentError } from '#core'
@@ -8,8 +9,19 @@ export const SPEC_NAME = 'cairnstore.json'
 /** What a folder holds. */
 export type FolderKind = 'spec' | 'kubo' | 'level' | 'flatfs' | 'other' | 'missing'
 
+export function isUrl(where: string): boolean {
+  return /^[a-z][a-z\d+.-]+:\/\//i.test(where)
+}
+
+/** A URL passes for a relative path, which would then be created. It is not shown, since it may hold a secret. */
+export function refuseUrl(path: string, wanted: string, advice: string): void {
+  if (!isUrl(path) || existsSync(path)) return
+  throw new InvalidArgumentError(`This takes the path of ${wanted}, not a URL. ${advice}`)
+}
+
 /** Tells a folder's kind by the names in it. */
 export async function kindOfFolder(directory: string): Promise<FolderKind> {
+  refuseUrl(directory, 'a folder', `A store on a server is named in the ${SPEC_NAME} of a folder.`)
   let names: string[]
   try {
     names = await readdir(directory)

@@ -1,6 +1,7 @@
 import type { Readable } from 'node:stream'
 import * as backups from '#backup'
 import { InvalidArgumentError } from '#core'
+import { refuseUrl } from '#config/internal'
 import { foldersToAvoid, whereItLeads } from '../files/store-folders.js'
 import type { Invocation } from '../invocation.js'
 import { showTotals } from '../terminal/amounts.js'
@@ -15,6 +16,7 @@ export async function backup(
   directory: string,
   file: string,
 ): Promise<void> {
+  refuseUrl(file, 'a file', `Give ${PIPE}, and pipe the backup to a command that uploads it.`)
   if (file === PIPE && process.stdout.isTTY) {
     throw new InvalidArgumentError('A backup cannot go to a terminal. Name a file, or pipe it to a command.')
   }
@@ -50,6 +52,7 @@ export async function verify(run: Invocation, _options: unknown, file: string): 
 }
 
 function sourceOf(file: string): string | Readable {
+  refuseUrl(file, 'a file', `Give ${PIPE}, and pipe the backup in from a command that downloads it.`)
   if (file !== PIPE) return file
   if (!process.stdin.isTTY) return process.stdin
   throw new InvalidArgumentError('A backup cannot come from a terminal. Name a file, or pipe one in.')

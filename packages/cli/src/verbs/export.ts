@@ -1,6 +1,7 @@
 import { mkdir, stat } from 'node:fs/promises'
 import { CorruptError, type Datastore, InvalidArgumentError } from '#core'
 import { boundsOfPrefix, normalizePrefix } from '#core/internal'
+import { refuseUrl } from '#config/internal'
 import { hasCode } from '#disk'
 import { FAILURE } from '../exit-status.js'
 import { ExportFolder } from '../files/export-folder.js'
@@ -32,6 +33,7 @@ export async function exportFolder(
 }
 
 async function checkFolder(folder: string): Promise<void> {
+  refuseUrl(folder, 'a folder', 'Upload the files from there.')
   const usable = await stat(folder).then(
     (found) => found.isDirectory(),
     (error: unknown) => !hasCode(error, 'ENOTDIR'),

@@ -3,6 +3,7 @@ import { readFile, realpath } from 'node:fs/promises'
 import pLimit from 'p-limit'
 import { type Datastore, LimitError } from '#core'
 import { normalizePrefix, quote } from '#core/internal'
+import { refuseUrl } from '#config/internal'
 import { asPut, inBatches } from '../batches.js'
 import { checkPut } from '../check-put.js'
 import { cannotRead } from '../files/cannot-read.js'
@@ -20,6 +21,7 @@ export async function importFolder(
   directory: string,
   folder: string,
 ): Promise<void> {
+  refuseUrl(folder, 'a folder', 'Download the files first.')
   const prefix = `${normalizePrefix(options.prefix ?? '')}/`
   const result = await run
     .withStore(directory, async (stack) => {

@@ -42,7 +42,11 @@ export async function buildOwnSpec(
     types,
     strict: true,
     unknownType: (fields, type) =>
-      fields.refuse('type', `is ${quote(type)}, which is unknown. The types are ${[...types.keys()].join(', ')}.`),
+      fields.refuse(
+        'type',
+        `is ${quote(type)}, which is unknown. The types are ${[...types.keys()].join(', ')}. ` +
+          'To add your own, give the command --types <module>, or openStore the option types.',
+      ),
   })
   return keepKuboOut({ store: await builder.build(root), paths: builder.paths })
 }

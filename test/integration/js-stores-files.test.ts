@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process'
 import { join } from 'node:path'
 import { FsBlockstore } from 'blockstore-fs'
 import { check, gc, scrub } from 'cairnstore'
@@ -6,8 +7,13 @@ import { ContentAddressedDatastore, toIpfsBlockstore, toIpfsDatastore } from 'ca
 import { LevelDatastore } from 'cairnstore/level'
 import { LevelDatastore as TheirLevelDatastore } from 'datastore-level'
 import { Key } from 'interface-datastore'
+import { identity } from 'multiformats/hashes/identity'
+import { sha1 } from 'multiformats/hashes/sha1'
+import { sha256, sha512 } from 'multiformats/hashes/sha2'
+import ts from 'typescript'
 import { expect, test } from 'vitest'
 import { all, blockOf } from '../../packages/ipfs/test/blocks.js'
+import { blocksOf, root } from '../support/docs.js'
 import { fingerprint, tempFolder } from '../support/folders.js'
 import { bytes, text } from '../support/values.js'
 
@@ -62,18 +68,24 @@ test('we read what datastore-level wrote, and all three jobs find it whole', asy
   await ours.close()
 })
 
-test('a blockstore-fs folder is refused untouched, and its blocks can be copied', async () => {
+test("a blockstore-fs folder is refused untouched, and the manual's recipe copies blocks of any hash", async () => {
   const folder = tempFolder()
-  const blocks = ['one', 'two', ''].map((each) => blockOf(each))
-  const theirs = new FsBlockstore(join(folder, 'old'))
+  const old = join(folder, 'old-blocks')
+  const blocks = [sha256, sha512, sha1, identity].flatMap((hasher) =>
+    ['one', 'two', ''].map((each) => blockOf(each, hasher)),
+  )
+  const theirs = new FsBlockstore(old)
   await theirs.open()
   await all(theirs.putMany(blocks))
-  const before = fingerprint(join(folder, 'old'))
-  await expect(new FlatfsDatastore(join(folder, 'old')).open()).rejects.toThrow('Nothing was changed')
-  expect(fingerprint(join(folder, 'old'))).toEqual(before)
+  const before = fingerprint(old)
+  await expect(new FlatfsDatastore(old).open()).rejects.toThrow('Nothing was changed')
 
-  const ours = toIpfsBlockstore(new ContentAddressedDatastore(new FlatfsDatastore(join(folder, 'new'))))
-  await all(ours.putMany(theirs.getAll()))
+  const { code } = blocksOf('docs/ipfs.md').find((block) => block.code.includes('FsBlockstore'))
+  const program = ts.transpile(code.replaceAll("'repo/", `'${folder}/`), { target: ts.ScriptTarget.ES2022 })
+  execFileSync(process.execPath, ['--input-type=module'], { input: program, cwd: root })
+  expect(fingerprint(old)).toEqual(before)
+
+  const ours = toIpfsBlockstore(new ContentAddressedDatastore(new FlatfsDatastore(join(folder, 'blocks'))))
   for (const block of blocks) expect((await all(ours.get(block.cid))).map(text)).toEqual([text(block.bytes)])
   await ours.close()
 })

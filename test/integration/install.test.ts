@@ -1,13 +1,11 @@
-import { execFile } from 'node:child_process'
-import { cpSync, existsSync, mkdirSync, readFileSync, readdirSync, writeFileSync } from 'node:fs'
+import { cpSync, mkdirSync, readFileSync, readdirSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { fileURLToPath, pathToFileURL } from 'node:url'
-import { promisify } from 'node:util'
+import { pathToFileURL } from 'node:url'
 import { expect, test } from 'vitest'
+import { blocksOf, root } from '../support/docs.js'
 import { tempFolder } from '../support/folders.js'
+import { copyOfProject, env, install, manifest, run, tarball } from '../support/installing.js'
 
-const root = fileURLToPath(new URL('../..', import.meta.url))
-const manifest = JSON.parse(readFileSync(join(root, 'package.json'), 'utf8'))
 const ENTRIES = Object.keys(manifest.exports)
   .filter((name) => name !== './package.json')
   .map((name) => name.replace('.', 'cairnstore'))
@@ -16,42 +14,7 @@ const NEED_PEERS = ['ipfs', 'postgres', 's3', 'prometheus', 'opentelemetry'].map
 /** An install from git builds the development dependencies, SQLite among them. */
 const TIMEOUT = 30 * 60_000
 
-// `npm run` tells its children where this project is, and the installs must not hear of it.
-const env = Object.fromEntries(
-  Object.entries(process.env).filter(([name]) => !/^npm_(config_(local_)?prefix|package_|lifecycle_)/.test(name)),
-)
-
-async function run(cwd, program, ...args) {
-  const { stdout } = await promisify(execFile)(program, args, { cwd, env, maxBuffer: 2 ** 26 }).catch((error) => {
-    throw new Error(`${program} ${args.join(' ')} failed:\n${error.stdout}${error.stderr}`)
-  })
-  return stdout
-}
-
-const install = (app, ...packages) =>
-  run(app, 'npm', 'install', '--no-audit', '--no-fund', '--prefer-offline', ...packages)
 const asDeveloped = (name) => `${name}@${manifest.devDependencies[name]}`
-
-/** The project's files in a folder of their own, so that nothing is built under the feet of other tests. */
-async function copyOfProject() {
-  const copy = tempFolder()
-  const names = await run(root, 'git', 'ls-files', '-z', '--cached', '--others', '--exclude-standard')
-  for (const name of names.split('\0')) {
-    if (name && existsSync(join(root, name))) cpSync(join(root, name), join(copy, name))
-  }
-  return copy
-}
-
-async function tarball() {
-  const copy = await copyOfProject()
-  for (const entry of readdirSync(join(root, 'packages'), { withFileTypes: true })) {
-    const dist = join('packages', entry.name, 'dist')
-    if (entry.isDirectory()) cpSync(join(root, dist), join(copy, dist), { recursive: true })
-  }
-  // The build is there already. The install from git is what tests `prepare`.
-  writeFileSync(join(copy, 'package.json'), JSON.stringify({ ...manifest, scripts: {} }))
-  return join(copy, (await run(copy, 'npm', 'pack', '--silent')).trim())
-}
 
 async function gitUrl() {
   const copy = await copyOfProject()
@@ -140,6 +103,49 @@ test.each([
 
     await install(app, ...[...Object.keys(manifest.peerDependencies), '@types/pg'].map(asDeveloped))
     await useLibrary(app, ENTRIES)
+  },
+  TIMEOUT,
+)
+
+test(
+  'TypeScript 5 with --module commonjs finds the real types of every export, and what it writes runs',
+  async () => {
+    const app = tempFolder()
+    writeFileSync(join(app, 'package.json'), '{}')
+    const peers = [...Object.keys(manifest.peerDependencies), '@types/pg', '@types/node'].map(asDeveloped)
+    await install(app, await tarball(), 'typescript@5', ...peers)
+    const program = `
+      ${ENTRIES.map((name, index) => `export * as entry${index} from '${name}'`).join('\n')}
+      import { type Datastore, scrub } from 'cairnstore'
+      import { LevelDatastore } from 'cairnstore/level'
+
+      const store = new LevelDatastore('data')
+      // @ts-expect-error What it inherits from another entry is real, and not any.
+      void (() => store.put('/key', 'text'))
+      void scrub(store satisfies Datastore).then(({ ran }) => console.log(ran.length)).finally(() => store.close())`
+    writeFileSync(join(app, 'app.ts'), program)
+    const flags = '--module commonjs --target es2022 --strict --esModuleInterop --skipLibCheck'.split(' ')
+    await run(app, process.execPath, 'node_modules/typescript/bin/tsc', ...flags, 'app.ts')
+    expect(await run(app, process.execPath, 'app.js')).toBe('1\n')
+  },
+  TIMEOUT,
+)
+
+test(
+  "a bundle made by the manual's recipe runs beside the three addons alone",
+  async () => {
+    const [app, server] = [tempFolder(), tempFolder()]
+    for (const folder of [app, server]) writeFileSync(join(folder, 'package.json'), '{}')
+    await install(app, await tarball(), asDeveloped('esbuild'))
+    const blocks = blocksOf('docs/platforms.md')
+    writeFileSync(join(app, 'server.js'), blocks.find(({ flags }) => flags.includes('file=server.js')).code)
+    const [recipe] = blocks.find(({ language }) => language === 'sh').code.split('\nnode ')
+    await run(app, 'bash', '-ec', `PATH="$PWD/node_modules/.bin:$PATH"; ${recipe}`)
+
+    const addons = [...recipe.matchAll(/--external:(\S+)/g)].map(([, name]) => `${name}@${manifest.dependencies[name]}`)
+    await install(server, ...addons)
+    cpSync(join(app, 'server.cjs'), join(server, 'server.cjs'))
+    expect(await run(server, process.execPath, 'server.cjs')).toBe('hello\n')
   },
   TIMEOUT,
 )

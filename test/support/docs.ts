@@ -70,7 +70,10 @@ export function typeErrorsIn(pages) {
 export async function runExamples(page, { integration = false, env = {} } = {}) {
   const { project, folder, bin } = createProject()
   const merged = { ...process.env, NO_COLOR: '1', FORCE_COLOR: undefined, ...env }
-  const options = { cwd: folder, env: { ...merged, PATH: bin + delimiter + merged.PATH } }
+  const options = {
+    cwd: folder,
+    env: { ...merged, PATH: [bin, join(root, 'node_modules/.bin'), merged.PATH].join(delimiter) },
+  }
 
   for (const { language, flags, code, line } of blocksOf(page)) {
     if (flags.includes('clone') || (flags.includes('integration') && !integration)) continue

@@ -9,6 +9,8 @@ import { hasCode } from './files.js'
 
 /** The calls give 0, or the error's number. */
 interface Libc {
+  /** Held only because Bun 1.3 dies as it collects this. */
+  library: unknown
   flock: (fd: number, operation: number) => number
   lockRecords: (fd: number) => number
 }
@@ -28,14 +30,17 @@ let loaded: Promise<Libc> | undefined
 
 /** Opens a file for `tryLock`, creating it if need be. `undefined` if that already shows it to be held. */
 export async function openToLock(path: string): Promise<FileHandle | undefined> {
-  // Where no lock can be had, no file is made.
-  if (!WINDOWS) await libc()
-  try {
-    return await open(path, constants.O_RDWR | constants.O_CREAT | (WINDOWS ? UV_FS_O_EXLOCK : 0))
-  } catch (error) {
-    if (WINDOWS && hasCode(error, 'EBUSY')) return undefined
-    throw error
-  }
+  if (!WINDOWS) return open(path, constants.O_RDWR | constants.O_CREAT)
+  const openAlone = (): Promise<FileHandle | undefined> =>
+    open(path, constants.O_RDWR | constants.O_CREAT | UV_FS_O_EXLOCK).catch((error: unknown) => {
+      if (hasCode(error, 'EBUSY')) return undefined
+      throw error
+    })
+  const handle = await openAlone()
+  const second = handle && (await openAlone())
+  if (!second) return handle
+  await Promise.all([handle.close(), second.close()])
+  throw new UnsupportedError(`${path} cannot be locked: this runtime ignores the flag for that. Use Node.`)
 }
 
 /**
@@ -92,6 +97,7 @@ async function load(): Promise<Libc> {
   const fcntl = library.func('int fcntl(int, int, ...)')
   const errnoOf = (result: unknown): number => (result === 0 ? 0 : koffi.errno())
   return {
+    library,
     flock: (fd, operation) => errnoOf(flock(fd, operation)),
     lockRecords: (fd) => errnoOf(fcntl(fd, F_OFD_SETLK, 'void *', WHOLE_FILE)),
   }

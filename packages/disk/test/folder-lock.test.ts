@@ -51,3 +51,11 @@ test('where no addon can take a lock, memory works, and a store on disk says why
   expect(output).toMatch(/^false\nERR_UNSUPPORTED .*needs a file lock.*No build\n$/)
   expect(readdirSync(join(folder, 'data'))).toEqual([])
 })
+
+test("a Deno whose file descriptors are not the system's is refused", () => {
+  const script = `process.versions.deno = '2.7.14'
+    const { FlatfsDatastore } = await import('cairnstore/flatfs')
+    await new FlatfsDatastore(process.argv[1]).open().catch((error) => console.log(error.code, error.message))`
+  const output = execFileSync(process.execPath, ['--input-type=module', '-e', script, tempFolder()])
+  expect(output.toString()).toMatch(/^ERR_UNSUPPORTED .*Upgrade to Deno 2.8/)
+})

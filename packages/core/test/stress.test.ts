@@ -105,13 +105,14 @@ function createWorld(random) {
     store: layer(new MountDatastore({ '/a': view(`${name}a`, 0), '/b': view(`${name}b`, 1), '/': view(name) })),
     model: {},
     increments: 0,
+    helpers: [],
     closed: false,
   }))
   return { broken, dawdle, backEnds, stacks }
 }
 
 /** Each action gives its promise. `model` is what the stack holds once the calls made so far have taken effect. */
-function createActions({ dawdle, backEnds }, random) {
+function createActions({ dawdle, backEnds, stacks }, random) {
   const anyKey = () => KEYS[random(KEYS.length)]
   const increment = (stack, options) =>
     transaction(
@@ -168,6 +169,22 @@ function createActions({ dawdle, backEnds }, random) {
       }
     })
   }
+  const maintain = (stack) => {
+    const running = mayBeCut((options) => (random(2) ? gc : scrub)(stack.store, options))
+    stack.helpers.push(watch(running))
+    return running
+  }
+  const readInQuiet = (stack) => {
+    const wanted = KEYS.map((key) => stack.model[key])
+    // It may lose its place to the online job of a wrapper in the other stack.
+    const { helpers } = stacks.find((other) => other !== stack)
+    const ended = helpers.filter(({ settled }) => settled).length
+    const read = async () => {
+      const found = await stack.store.getMany(KEYS)
+      if (helpers.length === ended) expect(found.map(text)).toEqual(wanted)
+    }
+    return mayBeCut((options) => exclusive(stack.store, read, options))
+  }
   const toggle = (stack) => {
     stack.closed = !stack.closed
     return stack.closed ? stack.store.close() : stack.store.open()
@@ -179,8 +196,9 @@ function createActions({ dawdle, backEnds }, random) {
     (stack) => mayBeCut(() => increment(stack)),
     (stack) => mayBeCut((options) => stack.store.getMany(KEYS, options)),
     (stack) => mayBeCut((options) => stack.store.query({}, options).toArray()),
-    (stack) => mayBeCut((options) => (random(2) ? gc : scrub)(stack.store, options)),
+    maintain,
     (stack) => mayBeCut((options) => exclusive(stack.store, () => increment(stack), options)),
+    readInQuiet,
     () => mayBeCut((options) => backEnds[random(2)].gc(options)),
   ]
 }

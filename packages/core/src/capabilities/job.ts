@@ -99,10 +99,10 @@ export async function runJob(job: Job, options: MaintenanceOptions): Promise<Out
         })
       }),
   }
-  const request = { online: lists(member, 'online', name), needsContext: needsContext(member, name) }
+  const online = lists(member, 'online', name)
+  const request = { online, needsContext: needsContext(member, name), open: openOptionsFor(options) }
 
   try {
-    await member.lifecycle?.ready(openOptionsFor(options))
     await withLock(member, request, jobOptions, async (stamped, pass) => {
       running.set(pass, { job, beneath: outcome.beneath })
       const start = performance.now()

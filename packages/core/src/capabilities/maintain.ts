@@ -1,9 +1,8 @@
-import { isPromise } from '../async/promises.js'
 import { checkType, invalid } from '../datastore/arguments.js'
 import type { Datastore } from '../datastore/datastore.js'
 import { InvalidArgumentError, UnsupportedError, quote } from '../errors.js'
-import { JobPass, asMaintenance, checkNesting } from '../lock/lock.js'
-import { findUnfinishedRestores } from '../restores/unfinished.js'
+import { JobPass, asMaintenance, behindCalls, checkNesting } from '../lock/lock.js'
+import { RestoreSearch } from '../restores/unfinished.js'
 import { afterJobs, hooksOf } from '../stack/hooks.js'
 import { memberOf } from '../stack/member.js'
 import { type Place, walk, whyUnavailable } from '../stack/walk.js'
@@ -74,31 +73,46 @@ export async function runCapability<T extends Datastore>(
     throw new UnsupportedError(`No store in this ${root.store.traits.type} stack can run ${name ?? 'the job'}.`)
   }
 
-  await root.lifecycle?.ready(openOptionsFor(options))
-  return asMaintenance([root], [options.signal, outer?.signal], async (signal) => {
+  const runJobs = async (passed: MaintenanceOptions & { signal: AbortSignal }): Promise<Report> => {
     const builder = new ReportBuilder(places)
     const looksForDamage = (name === 'check' || name === 'scrub') && under.length === 0
-    const found = looksForDamage ? findUnfinishedRestores(root, { ...options, signal }) : []
-    const unfinished = isPromise(found) ? await found : found
-    builder.report.findings.push(...unfinished)
+    const search = looksForDamage ? new RestoreSearch(root) : undefined
+    const whyHalted = (): string | undefined => (search?.findings.length ? 'a restore did not finish' : undefined)
     try {
       for (const place of capable) {
         const { member, path, readOnly } = place
         if (builder.hasRun(member)) continue
-        const reason = unfinished.length > 0 ? 'a restore did not finish' : whySkipped(place, name, options)
-        if (reason !== undefined) {
-          builder.skip(place, reason)
-          continue
+        const perform = async (given: JobOptions): Promise<JobResult | void> => {
+          // Under the lock, since a job that waited for the answer first would lose its place among the calls.
+          await search?.askBeneath(member, given)
+          if (!whyHalted()) return callJob(member.store as T, job, given)
         }
-        const perform = (given: JobOptions): ReturnType<typeof callJob> => callJob(member.store as T, job, given)
-        const jobOptions = readOnly ? { ...options, signal, dryRun: true, salvage: false } : { ...options, signal }
-        builder.add(place, await runJob({ name, member, path, perform }, jobOptions))
-        signal.throwIfAborted()
+        const jobOptions = readOnly ? { ...passed, dryRun: true, salvage: false } : passed
+        const reason = whyHalted() ?? whySkipped(place, name, options)
+        const outcome = reason === undefined ? await runJob({ name, member, path, perform }, jobOptions) : undefined
+        const skipped = reason ?? whyHalted()
+        if (skipped !== undefined) builder.skip(place, skipped)
+        else if (outcome) builder.add(place, outcome)
+        passed.signal.throwIfAborted()
       }
+      await search?.askBeneath(root, passed)
+      builder.report.findings.push(...(search?.findings ?? []))
     } finally {
       tellWrappers(places, name, builder)
     }
     return builder.finish(title, options.dryRun ?? false)
+  }
+
+  root.lifecycle?.knock(openOptionsFor(options))
+  return asMaintenance([root], [options.signal, outer?.signal], (signal) => {
+    const passed = { ...options, signal }
+    return root.gate.admit(passed, () => {
+      const first = capable.find((place) => whySkipped(place, name, options) === undefined)
+      const above = first?.routes[0]?.steps.map(({ parent }) => parent) ?? []
+      return behindCalls(above, first !== undefined && !lists(first.member, 'online', name), passed, () =>
+        runJobs(passed),
+      )
+    })
   })
 }
 

@@ -13,6 +13,8 @@ export interface LifecycleSteps {
   /** `open` was called on a store that is open. */
   reopen?(options: OpenOptions): Awaitable<void>
   close(options: CallOptions | undefined): Awaitable<void>
+  /** True if `open` does nothing but open the children. */
+  onlyOpensChildren?(): boolean
 }
 
 /** Lets jobs in, since `close` waits for them and they may have to tidy up. */
@@ -57,7 +59,7 @@ export class Lifecycle {
     this.#steps = steps
     member.gate.refuse(() => this.closedError())
     member.gate.onKnock = (options) => {
-      if (this.#wanted === 'new') this.#openUnasked({}).catch(ignore)
+      if (this.#wanted === 'new') this.knock({})
       else if (!passOf(options)) this.checkOpen()
     }
   }
@@ -71,12 +73,29 @@ export class Lifecycle {
     return this.#wanted
   }
 
+  /** False for a back end, and for a wrapper that does work as it opens. */
+  get onlyOpensChildren(): boolean {
+    return this.#steps.onlyOpensChildren?.() === true && !this.#overridesOpen()
+  }
+
   closedError(): ClosedError {
     return new ClosedError(`The ${this.#member.store.traits.type} store is closed. Call open() to use it again.`)
   }
 
   checkOpen(): void {
     if (this.#wanted !== 'open') throw this.closedError()
+  }
+
+  /** Starts to open a store that was never opened, so that what comes to its gate next waits for that. */
+  knock(options: OpenOptions): void {
+    if (this.#wanted === 'closed') throw this.closedError()
+    if (this.#wanted === 'open') return
+    if (!this.#member.subtree().every(({ lifecycle }) => lifecycle && lifecycle.#needsNoWait())) {
+      this.ready(options).catch(ignore)
+      return
+    }
+    this.#openAtOnce()
+    this.#noteOpener()
   }
 
   /** Opens a store that was never opened, and waits until it is open. */
@@ -92,10 +111,7 @@ export class Lifecycle {
 
   async open(options: OpenOptions): Promise<void> {
     if (this.#closesAwaitingJobs > 0 && this.#isOwnJob(options)) throw this.closedError()
-    if (this.#member.parentsOpening === 0) {
-      this.openedByApp = true
-      this.#member.noteSharing()
-    }
+    this.#noteOpener()
     if (this.#reserved) {
       this.#reserved.resolve(options)
       this.#reserved = undefined
@@ -119,7 +135,7 @@ export class Lifecycle {
     const byOwnJob = this.#isOwnJob(options)
     if (byOwnJob && this.#closesAwaitingJobs > 0) return
     this.openedByApp = false
-    this.#wanted = 'closed'
+    this.#want('closed')
 
     const caller = passOf(options)
     const jobs = byOwnJob ? [] : abortMaintenance(this.#member, this.closedError())
@@ -131,6 +147,35 @@ export class Lifecycle {
       if (!caller) await this.#member.writesToShared?.drain()
       await this.#shut(options)
     })
+  }
+
+  #want(state: Lifecycle['wanted']): void {
+    this.#wanted = state
+    this.#member.noteWanted()
+  }
+
+  #noteOpener(): void {
+    if (this.#member.parentsOpening > 0) return
+    this.openedByApp = true
+    this.#member.noteSharing()
+  }
+
+  #needsNoWait(): boolean {
+    if (this.#wanted !== 'new') return this.#wanted === 'open' && this.#isOpen
+    return this.onlyOpensChildren && !this.#member.gate.isHeld
+  }
+
+  /** A view of open stores opens within its first call, which so keeps its place among the calls on those. */
+  #openAtOnce(): void {
+    if (this.#wanted !== 'new') return
+    this.#want('open')
+    this.#isOpen = true
+    this.#opening = Promise.resolve()
+    this.#member.gate.refuse(undefined)
+    for (const child of this.#member.children) {
+      child.holdFor(this.#member)
+      if (child.lifecycle) child.lifecycle.#openAtOnce()
+    }
   }
 
   #isOwnJob(options: CallOptions | undefined): boolean {
@@ -197,14 +242,14 @@ export class Lifecycle {
   #failOpen(error: unknown, isLatest: boolean, before: Lifecycle['wanted']): void {
     this.#member.gate.refuse(() => error)
     if (!isLatest || this.#wanted !== 'open') return
-    this.#wanted = before
+    this.#want(before)
     this.openedByApp = false
   }
 
   #startOpen(options: Awaitable<OpenOptions>, caller: Pass | undefined): Promise<void> {
     const { gate } = this.#member
     const before = this.#wanted
-    this.#wanted = 'open'
+    this.#want('open')
     const opening = this.#atGate(new Pass(caller), async () => {
       try {
         await this.#steps.open(await options)
@@ -221,7 +266,8 @@ export class Lifecycle {
   async #atGate(pass: Pass, step: () => Promise<void>): Promise<void> {
     await this.#member.gate.hold(pass)
     try {
-      await step()
+      // `_open` and `_close` may call the stores beneath without the options of the job that they run for.
+      await (pass.parent ? runInContext(pass.parent, step) : step())
     } finally {
       pass.live = false
       this.#member.gate.release(pass)
@@ -231,14 +277,7 @@ export class Lifecycle {
 
 /** Aborts the jobs on a store, and on the stores beneath that will close with it. Returns their ends. */
 function abortMaintenance(top: Member, reason: unknown): Promise<void>[] {
-  const closing = new Set([top])
-  const letsGo = (parent: Member): boolean => closing.has(parent) || parent.lifecycle?.wanted === 'closed'
-  for (const member of top.subtree()) {
-    if (member.lifecycle?.openedByApp) continue
-    const parents = [...member.parents]
-    if (parents.every(letsGo) && parents.some((parent) => closing.has(parent))) closing.add(member)
-  }
-  return [...closing]
+  return [...top.closingWith()]
     .flatMap((member) => [...member.maintenance])
     .map((maintenance) => {
       maintenance.abort(reason)

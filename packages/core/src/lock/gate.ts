@@ -24,7 +24,15 @@ export class Gate extends InFlight {
   /** Innermost last: a holder's nested request stacks on top of it. */
   readonly #holders: Pass[] = []
   readonly #waiters = new Set<Waiter>()
+  /** Kept, since a new iterator would step over all who have left. */
+  #next: Iterator<Waiter, undefined> | undefined
+  /** The waiters that bear a pass. No other can go while the gate is held. */
+  readonly #bearers = new Set<Waiter>()
   #refusal: (() => unknown) | undefined
+
+  get isHeld(): boolean {
+    return this.#holders.length > 0
+  }
 
   /** Makes every call that gets its turn reject with `refusal()`; `undefined` lets them in again. */
   refuse(refusal: (() => unknown) | undefined): void {
@@ -42,16 +50,21 @@ export class Gate extends InFlight {
     if (this.clear) return attempt(run)
     return attempt(() => {
       this.onKnock?.(options)
-      const caller = callerOf(options)
-      const mayGo = (): boolean => this.#holders.at(-1)?.admits(caller) ?? true
-      const start = (): Awaitable<T> => {
+      return this.inTurn(options, () => {
         this.checkOpen()
         return run()
-      }
-      if (mayGo()) return start()
-      // Whoever releases the gate starts the call, which must not bear that one's pass to the stores beneath.
-      return this.#wait(mayGo, () => resumeContext(caller.context, start), options?.signal)
+      })
     })
+  }
+
+  /** The same, whether or not the store is open. */
+  inTurn<T>(options: CallOptions | undefined, start: () => Awaitable<T>): Awaitable<T> {
+    const caller = callerOf(options)
+    const mayGo = (): boolean => this.#holders.at(-1)?.admits(caller) ?? true
+    if (mayGo()) return start()
+    // Whoever releases the gate starts the call, which must not bear that one's pass to the stores beneath.
+    const resume = (): Awaitable<T> => resumeContext(caller.context, start)
+    return this.#wait(caller.given ?? caller.context, mayGo, resume, options?.signal)
   }
 
   /** Makes other calls wait, until `release`. Resolves when `pass` has the gate; `undefined` if it has it at once. */
@@ -61,7 +74,7 @@ export class Gate extends InFlight {
       this.#holders.push(pass)
       this.clear = false
     }
-    if (!mayGo()) return this.#wait(mayGo, take, signal)
+    if (!mayGo()) return this.#wait(pass.parent, mayGo, take, signal)
     take()
     return undefined
   }
@@ -69,32 +82,36 @@ export class Gate extends InFlight {
   release(pass: Pass): void {
     this.#holders.splice(this.#holders.indexOf(pass), 1)
     // Started here and now, in order, so that no newer call can get ahead of them.
-    for (const waiter of this.#waiters) {
-      if (!waiter.mayGo()) continue
-      this.#waiters.delete(waiter)
-      waiter.go()
-    }
+    while (!this.isHeld && this.#waiters.size > 0) (this.#next ??= this.#waiters.values()).next().value?.go()
+    for (const waiter of this.#bearers) if (waiter.mayGo()) waiter.go()
     this.#update()
   }
 
-  #wait<T>(mayGo: () => boolean, start: () => Awaitable<T>, signal: AbortSignal | undefined): Promise<T> {
+  #wait<T>(borne: Pass | undefined, mayGo: () => boolean, start: () => Awaitable<T>, signal?: AbortSignal): Promise<T> {
     return new Promise((resolve, reject) => {
+      const leave = (): void => {
+        this.#waiters.delete(waiter)
+        this.#bearers.delete(waiter)
+        if (this.#waiters.size === 0) this.#next = undefined
+      }
       const waiter: Waiter = {
         mayGo,
         go() {
+          leave()
           stopListening()
           resolve(attempt(start))
         },
       }
       this.#waiters.add(waiter)
+      if (borne) this.#bearers.add(waiter)
       const stopListening = onAbort(signal, (reason) => {
-        this.#waiters.delete(waiter)
+        leave()
         reject(reason)
       })
     })
   }
 
   #update(): void {
-    this.clear = this.#holders.length === 0 && !this.#refusal
+    this.clear = !this.isHeld && !this.#refusal
   }
 }

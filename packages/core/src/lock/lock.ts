@@ -1,18 +1,18 @@
-import PQueue from 'p-queue'
 import { runInContext } from '#platform'
 import { abortable, onAbort } from '../async/abort.js'
 import { type Awaitable, attempt, deferred, ignore } from '../async/promises.js'
 import { checkOptions, invalid } from '../datastore/arguments.js'
-import type { CallOptions, Datastore } from '../datastore/datastore.js'
+import type { CallOptions, Datastore, OpenOptions } from '../datastore/datastore.js'
 import { UnsupportedError } from '../errors.js'
 import { type Member, memberOf } from '../stack/member.js'
 import { type Caller, Pass, passOf } from './pass.js'
+import { type JobQueue, Ticket, withOnlineJobs } from './ticket.js'
 
 /** The pass of a job or of `exclusive`. It has the job locks of a store and of all beneath it. */
 export class JobPass extends Pass {
   readonly signal: AbortSignal
   /** Requests made under this pass queue here, one queue a store, instead of behind their own job. */
-  readonly #queues: Map<Member, PQueue | undefined>
+  readonly #queues: Map<Member, JobQueue | undefined>
   readonly #nested = new Set<Promise<unknown>>()
 
   constructor(parent: Pass | undefined, members: readonly Member[], signal: AbortSignal) {
@@ -23,9 +23,7 @@ export class JobPass extends Pass {
 
   /** The innermost job on whose behalf a call is made. */
   static of(options: CallOptions | undefined): JobPass | undefined {
-    let pass = passOf(options)
-    while (pass && !(pass instanceof JobPass)) pass = pass.parent
-    return pass
+    return jobOf(passOf(options))
   }
 
   /** A job's own options also pass the `exclusive` that it asked for. */
@@ -37,8 +35,8 @@ export class JobPass extends Pass {
     return this.#queues.has(member)
   }
 
-  queueOf(member: Member): PQueue {
-    const queue = this.#queues.get(member) ?? new PQueue({ concurrency: 1 })
+  queueOf(member: Member): JobQueue {
+    const queue = this.#queues.get(member) ?? new Set()
     this.#queues.set(member, queue)
     return queue
   }
@@ -55,14 +53,36 @@ export class JobPass extends Pass {
   }
 }
 
+function jobOf(pass: Pass | undefined): JobPass | undefined {
+  return !pass || pass instanceof JobPass ? pass : jobOf(pass.parent)
+}
+
+/** Keeps a job's place among the calls until its turn. It lets in the jobs that are running, since it may wait for them. */
+class WaitingPass extends Pass {
+  override admits({ given, context }: Caller): boolean {
+    return (given !== undefined && this.isWithin(given)) || this.#isOfRunningJob(given) || this.#isOfRunningJob(context)
+  }
+
+  override yieldsTo(other: Pass): boolean {
+    return super.yieldsTo(other) || this.#isOfRunningJob(other)
+  }
+
+  #isOfRunningJob(pass: Pass | undefined): boolean {
+    const job = jobOf(pass)
+    return job !== undefined && !this.isWithin(job)
+  }
+}
+
 export interface LockRequest {
   /** Traffic goes on meanwhile. */
   online: boolean
   /** False for code that is known to pass its options on, which spares the process `AsyncLocalStorage`. */
   needsContext: boolean
+  /** How to open a store that was never opened. */
+  open: OpenOptions
 }
 
-/** Runs `fn` under the lock of an open store, and of all beneath it. */
+/** Runs `fn` under the lock of a store, and of all beneath it. It takes its place among the store's calls at once. */
 export function withLock<Options extends CallOptions, T>(
   member: Member,
   request: LockRequest,
@@ -72,29 +92,69 @@ export function withLock<Options extends CallOptions, T>(
   const members = member.subtree()
   const outer = JobPass.of(options)
   checkNesting(member, outer)
+  member.lifecycle?.knock(request.open)
+  const queueOf = (each: Member): JobQueue => outer?.queueOf(each) ?? each.jobQueue
 
-  const work = asMaintenance(members, [options.signal, outer?.signal], async (signal) => {
-    const pass = new JobPass(passOf(options), members, signal)
-    const run = async (): Promise<T> => {
-      signal.throwIfAborted()
-      member.lifecycle?.checkOpen()
-      const start = (): Promise<T> => attempt(() => fn(pass.stamp({ ...options, signal }), pass))
-      try {
-        return await (request.needsContext ? runInContext(pass, start) : start())
-      } finally {
-        await pass.end()
-      }
-    }
-    const releases: (() => void)[] = []
+  const run = async (pass: JobPass): Promise<T> => {
+    const { signal } = pass
+    signal.throwIfAborted()
+    member.gate.checkOpen()
+    member.lifecycle?.checkOpen()
+    const start = (): Promise<T> => attempt(() => fn(pass.stamp({ ...options, signal }), pass))
     try {
-      for (const each of members) releases.push(await takeTurn(outer?.queueOf(each) ?? each.jobQueue, signal))
-      return await (request.online ? run() : holdGates(members, pass, signal, run))
+      return await (request.needsContext ? runInContext(pass, start) : start())
     } finally {
-      for (const release of releases) release()
+      await pass.end()
+    }
+  }
+  const inQueue = async (parent: Pass | undefined, signal: AbortSignal): Promise<T> => {
+    const ticket = new Ticket(members, request.online, queueOf)
+    const pass = new JobPass(parent, members, signal)
+    try {
+      await abortable(ticket.turn, signal)
+      return await (request.online ? run(pass) : holdGates(members, pass, signal, () => run(pass)))
+    } finally {
+      ticket.end()
+    }
+  }
+  const work = asMaintenance(members, [options.signal, outer?.signal], async (signal) => {
+    if (request.online) {
+      const held = members.filter(({ gate }) => gate.isHeld)
+      return behindCalls(held, false, { ...options, signal }, () => inQueue(passOf(options), signal))
+    }
+    // If an online job gets in while the gates are being taken, its own must be taken too, in their order.
+    for (let span = withOnlineJobs(members, queueOf); ; span = withOnlineJobs(span, queueOf)) {
+      const waiting = new WaitingPass(passOf(options))
+      const ran = await holdGates(span, waiting, signal, async () =>
+        withOnlineJobs(span, queueOf).length > span.length ? undefined : { result: await inQueue(waiting, signal) },
+      )
+      if (ran) return ran.result
     }
   })
   outer?.outlive(work)
   return work
+}
+
+/**
+ * Starts `fn` when a call made now would have passed these stores, top first. With `drain`, the calls that are in
+ * flight in them finish first. None is held for longer, so what `fn` waits for holds up none of their other calls.
+ */
+export async function behindCalls<T>(
+  [member, ...rest]: readonly Member[],
+  drain: boolean,
+  options: CallOptions,
+  fn: () => Promise<T>,
+): Promise<T> {
+  if (!member) return fn()
+  const goOn = (): { result: Promise<T> } => {
+    const result = behindCalls(rest, drain, options, fn)
+    result.catch(ignore)
+    return { result }
+  }
+  const { result } = await member.gate.inTurn(options, () =>
+    drain && member.gate.drain() ? holdGates([member], new WaitingPass(passOf(options)), options.signal, goOn) : goOn(),
+  )
+  return result
 }
 
 /** A job's locks were taken in order. One more, from outside them, might be held by a job that waits for this one. */
@@ -129,24 +189,6 @@ export async function asMaintenance<T>(
   }
 }
 
-/** Waits for the queue's one slot. Resolves with the function that frees it. */
-function takeTurn(queue: PQueue, signal: AbortSignal): Promise<() => void> {
-  // p-queue frees the slot of a running task whose signal aborts. An aborted job is still running, so the queue
-  // gets a signal that can only abort while the job waits.
-  const waiting = new AbortController()
-  const stopListening = onAbort(signal, (reason) => {
-    waiting.abort(reason)
-  })
-  return new Promise((resolve, reject) => {
-    const occupy = (): Promise<void> =>
-      new Promise((release) => {
-        stopListening()
-        resolve(release)
-      })
-    queue.add(occupy, { signal: waiting.signal }).catch(reject)
-  })
-}
-
 /**
  * Runs `fn` once no call is in flight in these stores, which are in lock order, while new calls wait. Gates that are
  * free are taken before this returns, so the quiet starts at the moment of the call.
@@ -177,6 +219,7 @@ export async function holdGates<T>(
 
 /**
  * Runs `fn` while all other traffic to the store, and to the stores beneath it, waits. It queues with their jobs.
+ * Calls on the store that were made before it come first, and those made after it wait, awaited or not.
  *
  * Calls made with the options that `fn` is given go ahead; in Node, so does any call that `fn` makes. A job passes
  * its own options as the last argument.
@@ -189,8 +232,7 @@ export async function exclusive<T>(
   const member = memberOf(store)
   if (typeof fn !== 'function') throw invalid('fn', 'a function', fn)
   checkOptions(options)
-  await member.lifecycle?.ready(options)
-  return withLock(member, { online: false, needsContext: true }, options, (stamped) => fn(stamped))
+  return withLock(member, { online: false, needsContext: true, open: options }, options, (stamped) => fn(stamped))
 }
 
 /**

@@ -142,14 +142,10 @@ export class RestoreGuard {
 
   #check(bounds: Bounds): void {
     // Wrappers keep their records as they open and close, and the stack must open for the restore to run again.
-    if (isBeneathUnopened(this.#member)) return
+    if (this.#member.changingAbove > 0) return
     const problem = this.problemWithin(bounds)
     if (problem) throw new CorruptError(problem)
   }
-}
-
-function isBeneathUnopened({ parents }: Member): boolean {
-  return [...parents].some((parent) => parent.lifecycle?.isOpen === false || isBeneathUnopened(parent))
 }
 
 /** `undefined` for another version. A damaged marker stands for a restore of everything. */

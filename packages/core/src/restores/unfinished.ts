@@ -1,4 +1,3 @@
-import type { Awaitable } from '../async/promises.js'
 import type { Report } from '../capabilities/capabilities.js'
 import type { CallOptions, Datastore } from '../datastore/datastore.js'
 import { boundsOfPrefix } from '../datastore/ranges.js'
@@ -11,22 +10,32 @@ type Findings = Report['findings']
 
 /** A finding for each back end in which a restore is known not to have finished. */
 export function knownUnfinishedRestores(root: Member): Findings {
-  return openBackEndsOf(root).flatMap((reach) => {
-    const message = RestoreGuard.of(reach.member).problemWithin(boundsOfPrefix(reach.inner))
-    return message ? [{ path: reach.route.path, message, repaired: false }] : []
-  })
+  return openBackEndsOf(root).flatMap(findingsOf)
 }
 
-/**
- * The same for `check` and `scrub`, after asking the durable back ends that did not look as they opened. With none to
- * ask it answers at once, so that jobs queue in the order of their calls.
- */
-export function findUnfinishedRestores(root: Member, options: CallOptions): Awaitable<Findings> {
-  const unasked = backEndsOf(root).filter(
-    (member) => member.store.traits.durable && !RestoreGuard.of(member).looksOnOpen,
-  )
-  if (unasked.length === 0) return knownUnfinishedRestores(root)
-  return loadMarkers(unasked, options).then(() => knownUnfinishedRestores(root))
+/** The same for `check` and `scrub`, which also ask the durable back ends that did not look as they opened. */
+export class RestoreSearch {
+  readonly findings: Findings = []
+  readonly #unasked = new Map<Member, Reach[]>()
+
+  constructor(root: Member) {
+    for (const reach of openBackEndsOf(root)) {
+      const { member } = reach
+      if (!member.store.traits.durable || RestoreGuard.of(member).looksOnOpen) this.findings.push(...findingsOf(reach))
+      else this.#unasked.set(member, [...(this.#unasked.get(member) ?? []), reach])
+    }
+  }
+
+  /** Asks those at or beneath this store, each once. */
+  async askBeneath(top: Member, options: CallOptions): Promise<void> {
+    for (const member of top.subtree()) {
+      const reaches = this.#unasked.get(member)
+      if (!reaches) continue
+      await loadMarkers([member], options)
+      this.findings.push(...reaches.flatMap(findingsOf))
+      this.#unasked.delete(member)
+    }
+  }
 }
 
 /** Asks every back end of the open stack, and throws `CorruptError` if a restore into it did not finish. */
@@ -35,6 +44,11 @@ export async function checkNoUnfinishedRestore(store: Datastore, options: CallOp
   await loadMarkers(backEndsOf(root), options)
   const [finding] = knownUnfinishedRestores(root)
   if (finding) throw new CorruptError(finding.message)
+}
+
+function findingsOf({ member, inner, route }: Reach): Findings {
+  const message = RestoreGuard.of(member).problemWithin(boundsOfPrefix(inner))
+  return message ? [{ path: route.path, message, repaired: false }] : []
 }
 
 function backEndsOf(root: Member): Member[] {

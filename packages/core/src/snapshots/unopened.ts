@@ -1,6 +1,5 @@
 // A snapshot holds the moment of its call even if its stack has yet to open.
 
-import { AbstractDatastore } from '../datastore/abstract-datastore.js'
 import type { CallOptions } from '../datastore/datastore.js'
 import type { Member } from '../stack/member.js'
 
@@ -31,7 +30,6 @@ function isUnopened({ lifecycle }: Member): boolean {
   }
 }
 
-function worksOnOpen({ store, children }: Member): boolean {
-  if (children.length === 0) return false
-  return '_open' in store || store.open !== AbstractDatastore.prototype.open || store.traits.type === 'mirror'
+function worksOnOpen({ lifecycle, children }: Member): boolean {
+  return children.length > 0 && !lifecycle?.onlyOpensChildren
 }

@@ -5,7 +5,7 @@ import { checkAtomic } from '../datastore/calls.js'
 import type { BatchOptions, CallOptions, Datastore, OpenOptions, Operation, Traits } from '../datastore/datastore.js'
 import { commonTraits, completeTraits } from '../datastore/traits.js'
 import { checkHonoured, underLock } from '../stack/hand-written.js'
-import { hooksOf, preflight } from '../stack/hooks.js'
+import { hooksOf, linkTo, preflight } from '../stack/hooks.js'
 import { memberOf } from '../stack/member.js'
 import { watchDirectCalls } from './direct-calls.js'
 
@@ -35,9 +35,12 @@ export class WrappingDatastore<Child extends Datastore = Datastore> extends Abst
     for (const each of given) checkStore('A wrapped store', each)
     const children = Object.freeze(given.map(underLock))
     super(children, {
-      open: (options) => this.#open(options),
+      open: (options) => this.#changing(() => this.#open(options)),
       reopen: (options) => this[openChildren](options),
-      close: (options) => this.#close(options),
+      close: (options) => this.#changing(() => this.#close(options)),
+      // A wrapper that can do without a child has its own way of opening them.
+      onlyOpensChildren: () =>
+        !this._open && children.every((_, index) => hooksOf(this)[linkTo]?.(index).unavailable === undefined),
     })
     this.children = children
     this.child = children[0] as Child
@@ -74,6 +77,16 @@ export class WrappingDatastore<Child extends Datastore = Datastore> extends Abst
   [preflight](operations: readonly Operation[], options: BatchOptions): void {
     if (this.children.length === 1) preflightOn(this.child, operations, options)
     else checkAtomic(this.traits, normalizeOperations(operations, this.traits), options)
+  }
+
+  async #changing(step: () => Promise<void>): Promise<void> {
+    const beneath = memberOf(this).subtree().slice(1)
+    for (const member of beneath) member.changingAbove++
+    try {
+      await step()
+    } finally {
+      for (const member of beneath) member.changingAbove--
+    }
   }
 
   async #open(options: OpenOptions): Promise<void> {

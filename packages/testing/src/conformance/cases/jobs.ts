@@ -1,4 +1,4 @@
-import { type Entry, check, diskUsage, exclusive, gc, scrub } from '#core'
+import { type CallOptions, type Entry, check, diskUsage, exclusive, gc, scrub } from '#core'
 import { allFinished, nextTurn } from '#core/internal'
 import { ensure, rejection, same, show, succeedsUnless } from '../assertions.js'
 import { bytes, entriesFor, holds, numberedKeys, put, puts, remove } from '../data.js'
@@ -132,6 +132,35 @@ export const jobChecks: Check[] = [
       })
       await outside
       same(await store.get('/k'), bytes('after'), 'get once the waiting put has run')
+    },
+  },
+  {
+    name: 'exclusive comes after the calls made before it, and before those made after',
+    needs: needsBaseClass,
+    async run({ store }) {
+      const take = async (options: CallOptions): Promise<Uint8Array | undefined> => {
+        const value = await store.get('/k', options)
+        await store.delete('/k', options)
+        return value
+      }
+      const calls = ['1', '2'].flatMap((value) => [store.put('/k', bytes(value)), exclusive(store, take)])
+      const [, first, , second] = await allFinished<unknown>([...calls, store.put('/k', bytes('3'))])
+      same([first, second], [bytes('1'), bytes('2')], 'What two calls of exclusive read among unawaited puts')
+      same(await store.get('/k'), bytes('3'), 'get of the put that was called last')
+    },
+  },
+  {
+    name: 'a job that close follows at once runs, or is ClosedError',
+    fits: 'any store',
+    needs: needsBaseClass,
+    async run({ store }) {
+      for (const job of JOBS) {
+        await store.open()
+        await allFinished<unknown>([
+          succeedsUnless('ERR_CLOSED', job(store)),
+          Promise.resolve().then(() => store.close()),
+        ])
+      }
     },
   },
   {

@@ -1,3 +1,5 @@
+import { InFlight } from '../lock/in-flight.js'
+
 /** Unfinished work on a key: one write, or the reads since the last write. */
 interface Latch {
   pending: number
@@ -11,6 +13,9 @@ interface Latch {
 export class CallOrder {
   readonly #writes = new Map<string, Latch>()
   readonly #reads = new Map<string, Latch>()
+  /** The writes since the last `afterWrites`. Each of those waits for its own share and for the one before it. */
+  #recent = new InFlight()
+  #earlier: Promise<void> | undefined
 
   get idle(): boolean {
     return this.#writes.size === 0 && this.#reads.size === 0
@@ -33,7 +38,11 @@ export class CallOrder {
 
   /** Resolves when the writes so far have finished; `undefined` if they have. */
   afterWrites(): Promise<void> | undefined {
-    return this.#writes.size === 0 ? undefined : whenReleased(new Set(this.#writes.values()))
+    if (this.#writes.size === 0) return undefined
+    const earlier = this.#earlier
+    this.#earlier = this.#recent.drain()?.then(() => earlier) ?? earlier
+    this.#recent = new InFlight()
+    return this.#earlier
   }
 
   /** Records an unfinished read. Returns the function that finishes it. */
@@ -56,6 +65,8 @@ export class CallOrder {
   /** Records an unfinished write. Returns the function that finishes it. */
   addWrite(keys: readonly string[]): () => void {
     const latch: Latch = { pending: 1, waiters: undefined }
+    const recent = this.#recent
+    recent.enter()
     for (const key of keys) {
       this.#writes.set(key, latch)
       // This write waits for those reads; later ones wait for it, so they must not share their latch.
@@ -63,6 +74,7 @@ export class CallOrder {
     }
     return () => {
       for (const key of keys) forget(this.#writes, key, latch)
+      recent.leave()
       release(latch)
     }
   }

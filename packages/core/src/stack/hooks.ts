@@ -30,7 +30,9 @@ export interface Link {
   unavailable?(): string | undefined
   /** A key of the child as the wrapper spells it, or `undefined` if it does not show it. Default: the same. */
   keyOut?(key: string): string | undefined
-  /** The same for bounds: ones that hold all of the child's keys that lie within the given ones. */
+  /** The reverse: the child's spelling of a key, or `undefined` if the key does not land in this child. */
+  keyIn?(key: string): string | undefined
+  /** Like `keyOut`, for bounds: ones that hold all of the child's keys that lie within the given ones. */
   boundsOut?(bounds: Bounds): Bounds | undefined
 }
 

@@ -71,6 +71,16 @@ export function keyAtTop(route: Route, key: string): string | undefined {
   )
 }
 
+/** A name for a key that is the same through every stack, as far down as the links tell where the key lands. */
+export function keyAtBottom(member: Member, key: string): string {
+  for (const [index, child] of member.children.entries()) {
+    const link = hooksOf(member.store)[linkTo]?.(index)
+    const inner = link?.keyOut || member.children.length > 1 ? link?.keyIn?.(key) : key
+    if (inner !== undefined) return keyAtBottom(child, inner)
+  }
+  return `${member.number}${key}`
+}
+
 function boundsAtTop(route: Route, bounds: Bounds): Bounds | undefined {
   return route.steps.reduceRight<Bounds | undefined>(
     (inner, { link }) => (inner && link.boundsOut ? link.boundsOut(inner) : inner),

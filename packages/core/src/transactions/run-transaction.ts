@@ -9,7 +9,8 @@ import { ConflictError } from '../errors.js'
 import { holdGates } from '../lock/lock.js'
 import { Pass, passOf } from '../lock/pass.js'
 import { checkHonoured } from '../stack/hand-written.js'
-import { type Member, memberOf } from '../stack/member.js'
+import { memberOf } from '../stack/member.js'
+import { keyAtBottom } from '../stack/walk.js'
 import { PendingWrites, type Transaction } from './pending-writes.js'
 
 /** After this many conflicts, plain writes are at fault, which take no turns. They then have to wait. */
@@ -18,11 +19,11 @@ const CONFLICTS_BEFORE_QUIET = 16
 /** No other call of this process is at fault by now, and trying on might never end. */
 const MAX_CONFLICTS = 1000
 
-/**
- * The turns of the transactions that have met a conflict, for each store. Those under a lock take turns among
- * themselves, since the others may be waiting for that lock.
- */
-const retries = new WeakMap<Member | Pass, CallOrder>()
+/** The turns of the transactions that have met a conflict, through whatever wrappers they come. */
+const retries = new CallOrder()
+
+/** Those under a lock take turns among themselves, since the others may be waiting for that lock. */
+const retriesUnderLock = new WeakMap<Pass, CallOrder>()
 
 /** What one run of the function came to: its result, or the keys that it must try again for. */
 type Attempt<T> = { result: T } | { contested: string[]; conflict?: ConflictError }
@@ -36,16 +37,17 @@ export async function runTransaction<T>(
   const member = memberOf(store)
   if (typeof fn !== 'function') throw invalid('fn', 'a function', fn)
   checkOptions(options)
-  const scope = passOf(options) ?? member
-  const turns = retries.get(scope) ?? new CallOrder()
-  retries.set(scope, turns)
+  const pass = passOf(options)
+  const turns = pass ? (retriesUnderLock.get(pass) ?? new CallOrder()) : retries
+  if (pass) retriesUnderLock.set(pass, turns)
 
   // A newcomer must not overtake those that wait for the same keys, or they might never finish.
-  let attempt = await tryOnce(store, fn, options, (key) => turns.isWriting(key))
+  let attempt = await tryOnce(store, fn, options, (key) => !turns.idle && turns.isWriting(keyAtBottom(member, key)))
   for (let conflicts = 1; 'contested' in attempt; conflicts++) {
     if (conflicts > MAX_CONFLICTS) throw attempt.conflict ?? new ConflictError(attempt.contested[0] as string)
-    const turn = Promise.resolve(turns.beforeWrite(attempt.contested))
-    const endTurn = turns.addWrite(attempt.contested)
+    const keys = attempt.contested.map((key) => keyAtBottom(member, key))
+    const turn = Promise.resolve(turns.beforeWrite(keys))
+    const endTurn = turns.addWrite(keys)
     try {
       await abortable(turn, options.signal)
       attempt = await (conflicts < CONFLICTS_BEFORE_QUIET

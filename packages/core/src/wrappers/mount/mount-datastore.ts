@@ -51,6 +51,7 @@ export class MountDatastore extends WrappingDatastore {
     return {
       label: prefix || '/',
       keyOut: (key) => (this.#table.ownerOf(prefix + key) === mount ? prefix + key : undefined),
+      keyIn: (key) => (this.#table.ownerOf(key) === mount ? key.slice(prefix.length) : undefined),
       boundsOut: (bounds) => (prefix ? addPrefix(bounds, prefix) : bounds),
     }
   }

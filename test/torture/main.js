@@ -1,4 +1,4 @@
-// Kills, full disks and damaged files, on the built package. docs/testing.md says what each part proves.
+// Kills, full disks, damaged files and a soak, on the built package. docs/testing.md says what each part proves.
 
 import { execFile } from 'node:child_process'
 import { mkdtemp, rm } from 'node:fs/promises'
@@ -23,9 +23,11 @@ const PLAN = {
     short: 3,
     tasks: { level: 7, flatfs: 5, 'level+flatfs': 3, 'flatfs+level': 2, 'level+level': 3 },
   },
+  soak: { each: 1_000_000, short: 50_000, tasks: { level: 1 } },
 }
 const TASK = fileURLToPath(new URL('task.js', import.meta.url))
 const TASK_TIMEOUT_MS = 600_000
+const SOAK_TIMEOUT_MS = 3_600_000
 /** The mounts are seen by the task alone, and end with it. */
 const MOUNT_AND_RUN = `
   for disk in "$0/disk-0" "$0/disk-1"; do
@@ -73,7 +75,8 @@ async function runTask(task) {
   const [program, ...rest] = task.part === 'full-disk' ? inNamespace : node
   // No task makes a connection, and reading certificates would slow the start of a thousand processes.
   const env = { ...process.env, NODE_EXTRA_CA_CERTS: undefined }
-  const limits = { env, timeout: TASK_TIMEOUT_MS, killSignal: 'SIGKILL', maxBuffer: 64 << 20 }
+  const timeout = task.part === 'soak' ? SOAK_TIMEOUT_MS : TASK_TIMEOUT_MS
+  const limits = { env, timeout, killSignal: 'SIGKILL', maxBuffer: 64 << 20 }
   const ended = await promisify(execFile)(program, rest, limits).catch((error) => error)
   await rm(location, { recursive: true, force: true })
 

@@ -2,7 +2,7 @@
 
 import { inspect } from 'node:util'
 
-const MODULES = { kills: './kills.js', 'full-disk': './full-disk.js', faults: './single-faults.js' }
+const MODULES = { kills: './kills.js', 'full-disk': './full-disk.js', faults: './single-faults.js', soak: './soak.js' }
 
 const task = JSON.parse(process.argv[2])
 const tally = {

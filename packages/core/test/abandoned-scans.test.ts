@@ -108,7 +108,7 @@ describe.each([
     expect(probe.openScans).toBe(SCANS)
     iterators.length = 0
     await afterCollecting(() => [probe.openScans, countAlive(probe.chunks)]).toEqual([0, 0])
-    expect(getEventListeners(signal, 'abort').length).toBeLessThanOrEqual(1)
+    await afterCollecting(() => getEventListeners(signal, 'abort')).toEqual([])
   })
 })
 
@@ -140,6 +140,21 @@ test('a signal keeps nothing of queries that finished, were left, were dropped o
   expect(probe.options).toHaveLength(SCANS + 4)
   await afterCollecting(() => countAlive(probe.options)).toBe(0)
   expect(signal.aborted).toBe(false)
+})
+
+test('a signal that follows a long-lived one is collected once its calls have ended', async () => {
+  const { store } = await filled()
+  const { signal: longLived } = new AbortController()
+  const used = await Promise.all(
+    KEYS.map(async (key) => {
+      const signal = AbortSignal.any([longLived])
+      await store.get(key, { signal })
+      await store.query({}, { signal }).toArray()
+      return new WeakRef(signal)
+    }),
+  )
+  await afterCollecting(() => countAlive(used)).toBe(0)
+  expect(longLived.aborted).toBe(false)
 })
 
 test('a scan that is kept outlasts the collection of others', async () => {

@@ -3,19 +3,8 @@ import { ignore } from './promises.js'
 // One real listener a signal: apps share a signal among thousands of calls, and Node warns past ten listeners.
 const listeners = new WeakMap<AbortSignal, Set<(reason: unknown) => void>>()
 
-function listenersOf(signal: AbortSignal): Set<(reason: unknown) => void> {
-  const known = listeners.get(signal)
-  if (known) return known
-  const created = new Set<(reason: unknown) => void>()
-  listeners.set(signal, created)
-  signal.addEventListener(
-    'abort',
-    () => {
-      for (const listener of created) listener(signal.reason)
-    },
-    { once: true },
-  )
-  return created
+function tellListeners(this: AbortSignal): void {
+  for (const listener of listeners.get(this) ?? []) listener(this.reason)
 }
 
 /** Calls `listener` when the signal aborts, at once if it has. Returns the function that stops listening. */
@@ -25,8 +14,16 @@ export function onAbort(signal: AbortSignal | undefined, listener: (reason: unkn
     listener(signal.reason)
     return ignore
   }
-  const set = listenersOf(signal).add(listener)
-  return () => set.delete(listener)
+  const set = listeners.get(signal) ?? new Set()
+  if (set.size === 0) {
+    listeners.set(signal, set)
+    signal.addEventListener('abort', tellListeners, { once: true })
+  }
+  set.add(listener)
+  return () => {
+    // Node keeps a signal from `AbortSignal.any` or `timeout` for as long as it has a listener.
+    if (set.delete(listener) && set.size === 0) signal.removeEventListener('abort', tellListeners)
+  }
 }
 
 /** Rejects as soon as the signal aborts. The work behind `promise` goes on. */

@@ -227,15 +227,4 @@ describe('bounds', () => {
       }
     },
   )
-
-  test.each([{ prefix: '/rows' }, { gt: row(1) }, { lte: row(1) }, { offset: 1 }, { filter: () => false }])(
-    'that only a query has, such as %j, are refused by scan',
-    async (query) => {
-      const store = await withRows(new MountDatastore({ '/': new MemoryDatastore() }), 3)
-      await expect(store.scan(query)[Symbol.asyncIterator]().next()).rejects.toMatchObject({
-        code: 'ERR_INVALID_ARGUMENT',
-        message: expect.stringContaining(`no ${Object.keys(query)[0]}`),
-      })
-    },
-  )
 })

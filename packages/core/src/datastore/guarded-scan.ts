@@ -2,17 +2,14 @@ import { abortable, onAbort } from '../async/abort.js'
 import { onDrop } from '../async/dropped.js'
 import { breathe } from '../async/pace.js'
 import { ignore } from '../async/promises.js'
-import { InvalidArgumentError } from '../errors.js'
 import type { Member } from '../stack/member.js'
 import { respellError } from '../stack/spelling.js'
 import { checkOptions, checkRange } from './arguments.js'
 import type { Calls } from './calls.js'
-import type { Entry, Query, Range, ReadOptions } from './datastore.js'
+import type { Entry, Range, ReadOptions } from './datastore.js'
 import type { Lifecycle } from './lifecycle.js'
 
 type Step = IteratorResult<Entry[]>
-
-const ONLY_IN_QUERIES = ['prefix', 'gt', 'lte', 'filter', 'offset'] as const
 
 /**
  * A scan in which each chunk is one call at the store's gate. Between chunks it holds no lock, so one that is left
@@ -26,7 +23,6 @@ export async function* guardedScan(
   options: ReadOptions | undefined,
 ): AsyncGenerator<Entry[], void> {
   checkRange(range)
-  refuseQuery(range)
   checkOptions(options)
   const signal = options?.signal
   const scan = new OpenScan(member, source, range, options)
@@ -55,12 +51,6 @@ export async function* guardedScan(
     handle.stopWatching()
     await scan.end()
   }
-}
-
-/** A query passes for a range with the compiler, and to ignore its other fields would list keys that were not meant. */
-function refuseQuery(range: Query): void {
-  const field = ONLY_IN_QUERIES.find((name) => range[name] !== undefined)
-  if (field) throw new InvalidArgumentError(`scan takes the bounds gte and lt, but no ${field}. Use query for that.`)
 }
 
 class OpenScan {

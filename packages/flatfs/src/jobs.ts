@@ -106,6 +106,8 @@ export class Inspection {
 
   /** Damage there does no harm until the next open, so this is the time to say so. */
   async #checkSharding(): Promise<void> {
+    // There, the store's lock lets nobody change the file, nor even read it.
+    if (process.platform === 'win32') return
     const { folder } = this.#parts
     const file = folder.pathOf(SHARDING_FILE)
     const text = await unlessGone(readFile(file, 'utf8'))

@@ -93,7 +93,8 @@ export class Healing {
       for (const [side, reading] of readings) {
         if (!copy || this.#spared?.includes(side)) continue
         const isWitness = side.state === 'current' && side.trusts(key)
-        if (isWitness ? agrees(reading, copy) : gave(reading, copy)) continue
+        // Only a copy that is known to be right is worth writing for its deadline alone.
+        if (isWitness || kind !== 'known' ? agrees(reading, copy) : gave(reading, copy)) continue
         if (kind === 'likely' && !reading.error) {
           this.#keepLost(side, key)
           continue
@@ -157,7 +158,7 @@ export class Healing {
   }
 }
 
-/** A side that has missed no write may give a key a deadline of its own, and so lose it a moment before another. */
+/** A side may have given a key a deadline of its own, and so lose it a moment before another. */
 function agrees(reading: Reading, copy: Copy): boolean {
   return (!reading.error && sameValue(reading.value, copy.value)) || gave(reading, copy, SKEW_MS)
 }

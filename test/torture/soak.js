@@ -13,7 +13,7 @@ const KEYS = 300
 const CLIENTS = 16
 /** The heap is measured after each. The first warms the process up. */
 const STAGES = 5
-/** Compiled code and hash tables account for up to half of this. Over a million requests, it is 3 bytes each. */
+/** Room for compiled code and hash tables. In a full run, it is 3 bytes a request. */
 const MAX_GROWTH_BYTES = 2_400_000
 
 setFlagsFromString('--expose-gc')

@@ -7,6 +7,7 @@ import {
   MountDatastore,
   NamespaceDatastore,
   exclusive,
+  findCapability,
   gc,
   scrub,
   snapshot,
@@ -199,6 +200,10 @@ function createActions({ dawdle, backEnds, stacks }, random) {
     maintain,
     (stack) => mayBeCut((options) => exclusive(stack.store, () => increment(stack), options)),
     readInQuiet,
+    ({ store }) => {
+      const all = findCapability(store, () => true)
+      return mayBeCut((options) => exclusive(all[random(all.length)].store, dawdle, options))
+    },
     () => mayBeCut((options) => backEnds[random(2)].gc(options)),
   ]
 }

@@ -10,6 +10,7 @@ import {
   NamespaceDatastore,
   ReadOnlyDatastore,
   RetryDatastore,
+  TransformingDatastore,
   WrappingDatastore,
   exclusive,
   json,
@@ -163,12 +164,22 @@ describe('wrappers that are never closed', () => {
 describe('transactions that each come through a wrapper of their own', () => {
   const increment = async (tx, key) => tx.put(key, ((await tx.get(key)) ?? 0) + 1)
 
+  class Lowering extends TransformingDatastore {
+    encodeKey(key) {
+      return key.toLowerCase()
+    }
+    decodeKey(key) {
+      return key.toUpperCase()
+    }
+  }
+
   test('run twice on one key, however they spell it', async () => {
     const store = new ProbeDatastore()
     const ways = [
       () => [new NamespaceDatastore(store, '/a'), '/b/n'],
       () => [new MeasureDatastore(new NamespaceDatastore(new NamespaceDatastore(store, '/a'), '/b')), '/n'],
       () => [new MountDatastore({ '/': new ProbeDatastore(), '/m': new RetryDatastore(store) }), '/m/a/b/n'],
+      () => [new Lowering(store), '/A/B/N'],
     ]
     let runs = 0
     await Promise.all(

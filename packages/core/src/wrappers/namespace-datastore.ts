@@ -40,11 +40,6 @@ export class NamespaceDatastore extends TransformingDatastore {
 
   /** @internal */
   override [linkTo](): Link {
-    return {
-      ...super[linkTo](),
-      label: this.#prefix || '/',
-      keyIn: (key) => this.encodeKey(key),
-      boundsOut: (bounds) => stripPrefix(bounds, this.#prefix),
-    }
+    return { ...super[linkTo](), label: this.#prefix || '/', boundsOut: (bounds) => stripPrefix(bounds, this.#prefix) }
   }
 }

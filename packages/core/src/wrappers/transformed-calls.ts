@@ -121,7 +121,7 @@ export class TransformedCalls implements Calls {
 
   encodeOperations(operations: readonly Operation[], options: BatchOptions): Operation[] {
     return operations.map((operation) => {
-      const key = this.#encodeKey(operation.key)
+      const key = this.encodeKey(operation.key)
       if (operation.type === 'delete') return { type: 'delete', key }
       return { type: 'put', key, value: this.#encodeValue(operation, options) }
     })
@@ -135,7 +135,7 @@ export class TransformedCalls implements Calls {
     }
   }
 
-  #encodeKey(key: string): string {
+  encodeKey(key: string): string {
     if (!this.#transform.encodeKey) return key
     if (!this.#transform.decodeKey) {
       throw new InvalidArgumentError('A wrapper with encodeKey needs decodeKey too, or its keys could not be listed.')
@@ -188,20 +188,20 @@ export class TransformedCalls implements Calls {
   }
 
   #get(key: string, options: ReadOptions): Promise<Value> {
-    const stored = this.#child.get(this.#encodeKey(key), options)
+    const stored = this.#child.get(this.encodeKey(key), options)
     return this.#transform.decodeValue ? stored.then((value) => this.#decodeValue(value, key, options)) : stored
   }
 
   async #getMany(keys: readonly string[], options: ReadOptions): Promise<Value[]> {
     const stored = await this.#child.getMany(
-      keys.map((key) => this.#encodeKey(key)),
+      keys.map((key) => this.encodeKey(key)),
       options,
     )
     return keys.map((key, index) => this.#decodeValue(stored[index], key, options))
   }
 
   #has(key: string, options: ReadOptions): Promise<boolean> {
-    if (!this.#extras.hidesEntries()) return this.#child.has(this.#encodeKey(key), options)
+    if (!this.#extras.hidesEntries()) return this.#child.has(this.encodeKey(key), options)
     return this.#get(key, options).then((value) => value !== undefined)
   }
 
@@ -226,7 +226,7 @@ export class TransformedCalls implements Calls {
   async #writeIf(encoded: readonly Operation[], options: BatchOptions): Promise<void> {
     const { expect = [] } = options
     const keys = keysOf(expect)
-    const storedKeys = keys.map((key) => this.#encodeKey(key))
+    const storedKeys = keys.map((key) => this.encodeKey(key))
     let stored = expect.map(({ value }) => value)
     let conflict: ConflictError | undefined
     for (;;) {

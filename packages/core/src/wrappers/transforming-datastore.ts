@@ -85,7 +85,12 @@ export abstract class TransformingDatastore<Child extends Datastore = Datastore>
     const transform = this.#transform
     const link: Link = { transformsValues: transform.encodeValue !== undefined }
     if (!transform.encodeKey) return link
-    // Nothing says where a span of the child's keys lies here, so it may be anywhere.
-    return { ...link, keyOut: (key) => this.#calls.decodeKey(key), boundsOut: () => ({}) }
+    return {
+      ...link,
+      keyIn: (key) => this.#calls.encodeKey(key),
+      keyOut: (key) => this.#calls.decodeKey(key),
+      // Nothing says where a span of the child's keys lies here, so it may be anywhere.
+      boundsOut: () => ({}),
+    }
   }
 }

@@ -1,7 +1,7 @@
 import { CacheDatastore, ChecksumDatastore, ExpiringDatastore, MirrorDatastore, check, gc, scrub } from 'cairnstore'
 import { MemoryDatastore } from 'cairnstore/level'
 import { expect, onTestFinished, test, vi } from 'vitest'
-import { bytes, contents } from '../../../test/support/values.js'
+import { bytes, contents, settle } from '../../../test/support/values.js'
 import { Disk, dump, fullForData, isRecord, putBack, puts, reopen, states } from './mirror-parts.js'
 
 const BOTH = ['current', 'current']
@@ -31,13 +31,13 @@ async function rig(stack = STACKS['above checksums']) {
   return { raw, disks, sides, mirror, held }
 }
 
-/** Keys that expire one after the other within about a second. Each side reads the clock for itself. */
-async function putFading(store, clock) {
+/** Keys that expire one after the other within about a second. Each store reads the clock for itself. */
+async function putFading(stores, clock) {
   const { step } = clock
   clock.step = 2
   for (let group = 0; group < 10; group++) {
     const keys = Array.from({ length: 10 }, (_, n) => [`/k/${n}${group}`, 'x'])
-    await store.batch(puts(Object.fromEntries(keys)), { ttlMs: 500 + 50 * group })
+    for (const store of stores) await store.batch(puts(Object.fromEntries(keys)), { ttlMs: 500 + 50 * group })
   }
   clock.step = step
 }
@@ -46,8 +46,9 @@ test.each(Object.keys(STACKS).flatMap((name) => [0, 0.05].map((step) => [name, s
   'jobs find nothing and put nothing while keys expire (expiry %s, clock step %d)',
   async (name, step) => {
     const clock = fakeClock(step)
-    const { mirror, disks } = await rig(STACKS[name])
-    await putFading(mirror, clock)
+    const { mirror, disks, sides } = await rig(STACKS[name])
+    await mirror.open()
+    await putFading(sides, clock)
     const put = []
     for (const disk of disks) {
       disk.beforeWrite = (operations) => put.push(...operations.filter(({ key, value }) => value && !isRecord(key)))
@@ -66,7 +67,8 @@ test.each(Object.keys(STACKS).flatMap((name) => [0, 0.05].map((step) => [name, s
 test.each([0, 1])('what side %i really lacks is found among keys that expire', async (bad) => {
   const clock = fakeClock()
   const { mirror, raw, sides } = await rig()
-  await putFading(mirror, clock)
+  await mirror.open()
+  await putFading(sides, clock)
   clock.now += 130
   await mirror.put('/lasting', bytes('1'))
   await mirror.put('/brief', bytes('2'), { ttlMs: 101 })
@@ -94,7 +96,7 @@ test('a key that is healed from a cached side keeps its own deadline', async () 
 test('equal stores whose keys are expiring become a mirror', async () => {
   const clock = fakeClock()
   const { mirror, raw, sides } = await rig()
-  await putFading(sides[0], clock)
+  await putFading([sides[0]], clock)
   await putBack(raw[1], await dump(raw[0]))
   clock.step = 2
   await mirror.open()
@@ -165,4 +167,20 @@ test('a write that all sides fail leaves none behind for a key that expires mean
   for (const disk of disks) disk.beforeWrite = undefined
   await reopen(mirror)
   expect(states(mirror)).toEqual(BOTH)
+})
+
+test('a side that gets a write late, or is healed, loses the key at the same moment as the other', async () => {
+  const clock = fakeClock()
+  const { mirror, disks, held } = await rig((disk) => new Disk(new ExpiringDatastore(disk, { ttlMs: 60_000 })))
+  await mirror.open()
+  mirror.children[1].beforeWrite = ([{ key }]) => isRecord(key) || settle().then(() => (clock.now += 5000))
+  const deadline = clock.now + 60_000
+  await mirror.put('/late', bytes('1'))
+  await mirror.put('/healed', bytes('2'), { ttlMs: deadline - clock.now })
+  await disks[1].delete('/healed')
+  await scrub(mirror)
+  clock.now = deadline - 1
+  expect(await held()).toEqual(Array(2).fill({ '/healed': '2', '/late': '1' }))
+  clock.now = deadline
+  expect([await held(), (await scrub(mirror)).findings]).toEqual([[{}, {}], []])
 })

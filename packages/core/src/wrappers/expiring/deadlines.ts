@@ -4,6 +4,9 @@ import { keyAtTop, walk } from '../../stack/walk.js'
 
 const LISTENER = Symbol('cairnstore.onDeadline')
 
+/** An option of a write: the time from which its `ttlMs` counts, so that several stores give a key one deadline. */
+export const writtenAt = Symbol('cairnstore.writtenAt')
+
 /** The wrapper that a deadline comes from, and the key as it spells it. A cache no longer knows. */
 interface Source {
   store: Datastore

@@ -5,7 +5,7 @@ import { RECORDS_PREFIX } from '../../datastore/keys.js'
 import { capturedBy } from '../../snapshots/instant.js'
 import { capture } from '../../stack/hooks.js'
 import { TransformingDatastore, childOptions, hidesEntries } from '../transforming-datastore.js'
-import { tellDeadline } from './deadlines.js'
+import { tellDeadline, writtenAt } from './deadlines.js'
 import { HEADER_BYTES, deadlineOf, withDeadline } from './format.js'
 import { sweep } from './sweep.js'
 
@@ -38,11 +38,12 @@ export class ExpiringDatastore extends TransformingDatastore {
     return sweep(this, options)
   }
 
-  protected override encodeValue(value: Uint8Array, key: string, { ttlMs }: WriteOptions): Uint8Array {
+  protected override encodeValue(value: Uint8Array, key: string, options: WriteOptions): Uint8Array {
+    const { ttlMs, [writtenAt]: now = Date.now() } = options as WriteOptions & { [writtenAt]?: number }
     checkTtl(ttlMs)
     // The records of a wrapper above are not the app's data, which the default is for.
     const lifetime = ttlMs ?? (key.includes(`${RECORDS_PREFIX}/`) ? Infinity : this.#ttlMs)
-    return withDeadline(value, Date.now() + lifetime)
+    return withDeadline(value, now + lifetime)
   }
 
   protected override decodeValue(stored: Uint8Array, key: string, options: ReadOptions): Uint8Array | undefined {

@@ -1,10 +1,11 @@
 import { sameValue } from '../../datastore/calls.js'
 import type { CallOptions, Operation } from '../../datastore/datastore.js'
 import { UnsupportedError } from '../../errors.js'
+import { writtenAt } from '../expiring/deadlines.js'
 import { preflightOn } from '../wrapping-datastore.js'
 import { type Held, type Reading, type Side, ownOptions } from './side.js'
 
-/** Sides that each read the clock for one write give it deadlines that differ by up to about this much. */
+/** How far the sides' deadlines for one write may differ. Earlier releases had each side read the clock for itself. */
 export const SKEW_MS = 100
 
 /** What a key should hold, and a side that has it. */
@@ -38,8 +39,9 @@ export async function copyTo(side: Side, copies: readonly Copy[], options: CallO
     else byDeadline.set(deadline, [operation])
   }
   for (const [deadline, operations] of byDeadline) {
-    const ttlMs = deadline === undefined ? undefined : Math.max(0, deadline - Date.now())
-    await side.store.batch(operations, { ...ownOptions(options), ttlMs })
+    const now = Date.now()
+    const lifetime = deadline === undefined ? {} : { ttlMs: Math.max(0, deadline - now), [writtenAt]: now }
+    await side.store.batch(operations, { ...ownOptions(options), ...lifetime })
   }
 }
 

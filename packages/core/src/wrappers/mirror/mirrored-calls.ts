@@ -11,6 +11,7 @@ import type {
 } from '../../datastore/datastore.js'
 import type { Driver } from '../../datastore/ordered-calls.js'
 import { InvalidKeyError, quote } from '../../errors.js'
+import { writtenAt } from '../expiring/deadlines.js'
 import { preflightOn } from '../wrapping-datastore.js'
 import { Reads } from './reads.js'
 import { type Intent, digestOf } from './record.js'
@@ -117,7 +118,7 @@ export class MirroredCalls implements Driver {
       await sides.advance(options)
       options.signal?.throwIfAborted()
       // From here on it cannot be aborted: that would leave the sides different.
-      const passed = { ...options, signal: undefined, expect: undefined }
+      const passed = { [writtenAt]: Date.now(), ...options, signal: undefined, expect: undefined }
       const written = sides.all.filter(({ state, following }) => state === 'current' || following)
       const failures = await onEach(written, ({ store }) => forwardWrite(store, operations, passed, method))
       if (!sides.goOnWithout(failures)) {

@@ -16,7 +16,7 @@ import {
   type ScrubbedDatastore,
   type WriteOptions,
 } from '#core'
-import { type Awaitable, type Tuning, invalid, passesOptionsOn, tuning } from '#core/internal'
+import { type Awaitable, type Tuning, despiteDamage, invalid, passesOptionsOn, tuning } from '#core/internal'
 import { folderSize } from '#disk'
 import { translate } from './engine/database.js'
 import { Engine, type Settings } from './engine/engine.js'
@@ -125,6 +125,7 @@ export class LevelDatastore
   }
 
   protected _batch(operations: readonly Operation[], options: WriteOptions): Promise<void> {
+    if (despiteDamage in options) return this.#engine.writeDespiteDamage(operations)
     return this.#engine.write(operations, options.sync === true)
   }
 

@@ -18,6 +18,12 @@ export const keptRecords = Symbol('cairnstore.keptRecords')
  */
 export const soleWriter = Symbol('cairnstore.soleWriter')
 
+/**
+ * An option of a small batch. A back end that takes no writes until it is salvaged takes this one, on stable storage,
+ * and its salvage keeps it. So what is about to be given up can be put on record first.
+ */
+export const despiteDamage = Symbol('cairnstore.despiteDamage')
+
 /** How a wrapper relates to one child. */
 export interface Link {
   /** Tells the child from its siblings in a path. */

@@ -7,7 +7,7 @@ import { type Damage, corruptError, isLossy, toFinding } from '../folder/damage.
 import type { LiveTable } from '../folder/find-version.js'
 import { type Inspection, inspect, sizeOf } from '../folder/inspect.js'
 import { OWN, checkFolder, holdsNoStore, list } from '../folder/listing.js'
-import { keepAside, rebuild } from '../folder/rebuild.js'
+import { keepAside, rebuild, takeLastBatch } from '../folder/rebuild.js'
 import { checkRoom, roomToOpen } from '../folder/room.js'
 import { readState, writeState } from '../folder/state.js'
 import { flush, liveTables, openDatabase, translate } from './database.js'
@@ -101,6 +101,25 @@ export class Engine {
     const owned = operations.map((operation) => ({ ...operation }))
     ownValues(owned)
     return this.recover().then(() => this.use((session) => session.writer.write(owned, sync)))
+  }
+
+  /** A synced write that a store takes even while its damage makes it read-only. */
+  writeDespiteDamage(operations: readonly Operation[]): Promise<void> {
+    const { session } = this
+    if (!session?.damage.length || operations.length === 0) return this.write(operations, true)
+    const batch = session.db.batch()
+    for (const each of operations) {
+      if (each.type === 'put') batch.put(Buffer.from(each.key), Buffer.from(each.value))
+      else batch.del(Buffer.from(each.key))
+    }
+    const write = async (): Promise<void> => {
+      await this.#claim.confirm()
+      await batch.write()
+      await takeLastBatch(this.folder, session.db.location)
+    }
+    return session.writer.between(write).catch((error: unknown) => {
+      throw translate(error, this.path)
+    })
   }
 
   /** After a failed write, starts LevelDB anew if the disk has room for that. If not, the old one still serves reads. */
@@ -217,22 +236,31 @@ export class Engine {
 
   async #startReadOnly(inspection: Inspection, first: boolean): Promise<Session> {
     const lossy = inspection.damage.filter(isLossy)
+    const known = (await readState(this.folder))?.damaged ?? []
+    // A salvage that was cut off leaves a table at another size.
+    const liesInside = (damage: Damage): boolean =>
+      failsChecksum(damage) || (damage.kind === 'table' && damage.fault === 'size' && known.includes(damage.number))
     this.#suspects = tablesIn(inspection.damage)
     if (sizeOf(inspection.version?.tables ?? []) > this.#settings.verifyBytes && lossy.some(failsChecksum)) {
       // The next open might not get as far as these tables.
-      const state = (await readState(this.folder)) ?? { manifest: 0, log: 0, logBytes: 0 }
-      await writeState(this.folder, { ...state, damaged: this.#suspects }).catch(ignore)
+      await this.#remember(this.#suspects)
     }
     const refusal = corruptError(this.path, lossy, 'Nothing was changed.')
-    if (!lossy.every((damage) => (first ? failsChecksum(damage) : damage.kind === 'table'))) throw refusal
+    if (!lossy.every((damage) => (first ? liesInside(damage) : damage.kind === 'table'))) throw refusal
     return Session.openReadOnly(inspection, this.path).catch((error: unknown) => {
       throw Object.assign(refusal, { cause: error })
     })
   }
 
+  async #remember(damaged: number[]): Promise<void> {
+    const state = (await readState(this.folder)) ?? { manifest: 0, log: 0, logBytes: 0 }
+    await writeState(this.folder, { ...state, damaged }).catch(ignore)
+  }
+
   async #repair(inspection: Inspection): Promise<void> {
     this.#untouched = false
     const aside = inspection.damage.some(isLossy) ? join(this.path, await keepAside(inspection)) : undefined
+    if (aside) await this.#remember(tablesIn(inspection.damage))
     await rebuild(inspection)
     const salvaged = `Salvaged: those keys may be lost or stale, and deleted ones may be back. The damaged files are in ${aside}.`
     for (const damage of inspection.damage) {

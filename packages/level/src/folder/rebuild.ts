@@ -19,7 +19,7 @@ import { verifyTable } from '../format/table.js'
 import { describe } from './damage.js'
 import { type LiveTable, describeTable, lastSequenceIn } from './find-version.js'
 import { type Inspection, liveLogs } from './inspect.js'
-import { CURRENT, type Listing, OWN, logName, manifestName, tableName } from './listing.js'
+import { CURRENT, type Listing, OWN, list, logName, manifestName, tableName } from './listing.js'
 
 type Write = (bytes: Buffer | string) => Promise<void>
 
@@ -75,6 +75,15 @@ export async function rebuild(inspection: Inspection, target: string = inspectio
   await syncFolder(target)
   await replace(target, CURRENT, (write) => write(`${manifestName(number)}\n`))
   await syncFolder(target)
+}
+
+/** Gives the store in `folder` the last batch of the one in `view`, which was rebuilt from it, as a log of its own. */
+export async function takeLastBatch(folder: string, view: string): Promise<void> {
+  let batch = Buffer.alloc(0)
+  const newest = logName((await list(view)).logs.at(-1) ?? 0)
+  await readRecords(join(view, newest), (record) => void (batch = Buffer.from(record)))
+  await replace(folder, logName((await list(folder)).highest + 1), (write) => write(new RecordWriter().frame(batch)))
+  await syncFolder(folder)
 }
 
 async function mendTables({ listing, damage }: Inspection, version: Version, target: string): Promise<Version> {

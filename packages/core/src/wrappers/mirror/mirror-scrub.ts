@@ -4,6 +4,7 @@ import type { Datastore } from '../../datastore/datastore.js'
 import type { Bounds } from '../../datastore/ranges.js'
 import { CorruptError, messageOf } from '../../errors.js'
 import { pause } from '../../lock/lock.js'
+import { despiteDamage } from '../../stack/hooks.js'
 import { Findings } from '../../capabilities/findings.js'
 import { type Examination, examine, overlap } from './examination.js'
 import { Healing } from './healing.js'
@@ -104,8 +105,18 @@ export class MirrorScrub {
     const covered = unsound.length <= MAX_DOUBTS && others.some((other) => covers(other, unsound))
     if (!covered && !this.#options.salvage) return
     // Each side holds what the other has lost, so both stay current, and each says what it does not vouch for.
-    if (covered) side.doubt(unsound)
-    await this.#sides.tryAdvance(this.#options)
+    const before = [...side.doubts]
+    // Sides that all doubted every key could not be read at all, should their salvage fail.
+    const located = unsound.length <= MAX_DOUBTS && unsound.every(({ gte, lt }) => (gte ?? lt) !== undefined)
+    if (covered || (located && others.length > 0)) side.doubt(unsound)
+    // After a salvage, only this record shows that the side has given anything up.
+    await this.#sides.tryAdvance({ ...this.#options, [despiteDamage]: true } as JobOptions)
+    if (side.refusal !== undefined && !this.#options.salvage) {
+      side.doubts = before
+      const message = 'It cannot note what a salvage would give up, so it was left as it is. Scrub with salvage.'
+      this.#problems.get(side)?.push({ message, repaired: false })
+      return
+    }
     await pause(this.#mirror, this.#options, ignore)
     const after = await this.#examine(side, { ...this.#options, salvage: true })
     after.salvaged.push(...unsound)

@@ -1,8 +1,10 @@
 import type { Datastore, Entry, Range, ReadOptions } from '../../datastore/datastore.js'
-import { rangeAfter } from '../../datastore/ranges.js'
+import { compareKeys } from '../../datastore/keys.js'
+import { type Bounds, contains, rangeAfter } from '../../datastore/ranges.js'
 import { CorruptError, messageOf, quote } from '../../errors.js'
 import { capturedBy, markHonoured } from '../../snapshots/instant.js'
 import { differences } from './differences.js'
+import { overlap } from './examination.js'
 import { type Side, isFault } from './side.js'
 import type { Sides } from './sides.js'
 
@@ -12,6 +14,8 @@ type Value = Uint8Array | undefined
 export interface Source {
   side: Side
   sure: boolean
+  doubts: readonly Bounds[]
+  lost: ReadonlySet<string>
   trusts(key: string): boolean
 }
 
@@ -19,7 +23,7 @@ export interface Source {
 export function frozenSources(sides: Sides): Source[] {
   return sides.current.map((side) => {
     const then = { doubts: [...side.doubts], lost: new Set(side.lost) }
-    return { side, sure: side.sure, trusts: side.trusts.bind(then) }
+    return { side, sure: side.sure, ...then, trusts: side.trusts.bind(then) }
   })
 }
 
@@ -79,22 +83,24 @@ export class Reads {
         this.#note(side, error, options)
       }
     }
-    yield* this.#scanKeyByKey({ ...rest, limit: undefined }, options)
+    const doubts = this.#sources(options).flatMap((each) => each.doubts)
+    for (const part of splitAt(doubts, { ...rest, limit: undefined })) yield* this.#scanKeyByKey(part, options)
   }
 
   /** Lists the keys of all sides, and reads each from a side that has a good copy. */
   async *#scanKeyByKey(range: Range, options: ReadOptions): AsyncGenerator<Entry[], void> {
     const sources = this.#sources(options)
     const sides = sources.map(({ side }) => side)
+    const sure = sources.filter(({ doubts, lost }) => lost.size === 0 && !overlap(doubts, [range]))
     for (let rest = range, again = true; again;) {
       const start = rest
       again = false
       for await (const { keys, failed } of differences(this.#sides, sides, options, { ...start, keysOnly: true })) {
         for (const [side, error] of failed) this.#note(side, error, options)
         const [error] = failed.values()
-        again = error !== undefined && !sources.some(({ side, sure }) => sure && !failed.has(side))
+        again = error !== undefined && sure.every(({ side }) => failed.has(side))
         // What only an unsure side lists may have gaps.
-        if (error && again && !sources.every(({ sure }) => sure)) throw error
+        if (error && again && sure.length < sources.length) throw error
         yield* this.#entriesOf(keys, range.keysOnly === true, options)
         const last = keys.at(-1)
         if (last !== undefined) rest = rangeAfter(rest, last)
@@ -135,7 +141,13 @@ export class Reads {
   #sources(options: ReadOptions): Source[] {
     const sources =
       options.snapshot === undefined
-        ? this.#sides.current.map((side): Source => ({ side, sure: side.sure, trusts: (key) => side.trusts(key) }))
+        ? this.#sides.current.map((side): Source => ({
+            side,
+            sure: side.sure,
+            doubts: side.doubts,
+            lost: side.lost,
+            trusts: (key) => side.trusts(key),
+          }))
         : [...(capturedBy(this.#mirror, options) as Source[])]
     return sources.sort((a, b) => Number(a.side.damage !== undefined) - Number(b.side.damage !== undefined))
   }
@@ -148,4 +160,12 @@ export class Reads {
     side.damage ??= `It failed a read. ${messageOf(error)}`
     this.#sides.tell()
   }
+}
+
+/** The range in parts, in its order, so that each lies wholly inside or outside each of the doubts. */
+function splitAt(doubts: readonly Bounds[], range: Range): Range[] {
+  const ends = new Set(doubts.flatMap(({ gte, lt }) => [gte ?? [], lt ?? []].flat()))
+  const cuts = [...ends].filter((end) => contains(range, end)).sort(compareKeys)
+  const parts = [range.gte, ...cuts].map((gte, at): Range => ({ ...range, gte, lt: cuts[at] ?? range.lt }))
+  return range.reverse ? parts.reverse() : parts
 }

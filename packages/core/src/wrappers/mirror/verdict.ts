@@ -32,7 +32,9 @@ export function judge(key: string, readings: ReadonlyMap<Side, Reading>, evidenc
   if (known) return { kind: 'known', copy: known }
 
   if (evidence.salvage) {
-    const guess = [...present, ...witnesses, ...all].find(({ value }) => value)
+    const guess = [...present, ...witnesses, ...all.filter(({ from }) => from.state === 'current'), ...all].find(
+      ({ value }) => value,
+    )
     if (guess) return { kind: 'guessed', copy: guess }
     if (!heldDamaged && all[0]) return { kind: 'guessed', copy: all[0] }
   }

@@ -1,9 +1,8 @@
-import { execFileSync } from 'node:child_process'
 import { chown, mkdtemp, rm, writeFile } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import pg from 'pg'
-import { LOOPBACK, Program, freePorts } from './program.js'
+import { LOOPBACK, Program, freePorts, unprivilegedUser } from './program.js'
 
 /** A PostgreSQL server of our own, on loopback. */
 export interface PostgresServer {
@@ -30,15 +29,7 @@ export async function startPostgres(): Promise<PostgresServer> {
   const spawning = { ...user, cwd: folder }
   let server: Program | undefined
 
-  const sql: PostgresServer['sql'] = async (text, values) => {
-    const client = new pg.Client({ connectionString }).on('error', () => {})
-    await client.connect()
-    try {
-      return (await client.query<Record<string, unknown>>(text, values)).rows
-    } finally {
-      await client.end()
-    }
-  }
+  const sql = sqlOn(connectionString)
   const start = (): Promise<void> => {
     const args = ['-D', dataFolder, '-p', String(port), '-h', LOOPBACK, '-k', '']
     server = new Program('postgres', args, spawning, 'SIGQUIT')
@@ -71,9 +62,14 @@ export async function startPostgres(): Promise<PostgresServer> {
   return { connectionString, password: PASSWORD, dataFolder, sql, restart, stop }
 }
 
-/** PostgreSQL will not run as root. */
-function unprivilegedUser(): { uid: number; gid: number } | undefined {
-  if (process.getuid?.() !== 0) return undefined
-  const idOf = (flag: string): number => Number(execFileSync('id', [flag, 'nobody'], { encoding: 'utf8' }))
-  return { uid: idOf('-u'), gid: idOf('-g') }
+export function sqlOn(connectionString: string): PostgresServer['sql'] {
+  return async (text, values) => {
+    const client = new pg.Client({ connectionString }).on('error', () => {})
+    await client.connect()
+    try {
+      return (await client.query<Record<string, unknown>>(text, values)).rows
+    } finally {
+      await client.end()
+    }
+  }
 }

@@ -1,4 +1,6 @@
 import { afterAll, beforeAll } from 'vitest'
+import { startMinio } from '../../bench/servers/minio.js'
+import { startPgbouncer } from '../../bench/servers/pgbouncer.js'
 import { startPostgres } from '../../bench/servers/postgres.js'
 import { startSeaweedfs } from '../../bench/servers/seaweedfs.js'
 
@@ -7,6 +9,11 @@ export const usePostgres = () => use(startPostgres)
 
 /** The same for SeaweedFS. */
 export const useS3 = () => use(startSeaweedfs)
+
+export const useMinio = () => use(startMinio)
+
+/** PgBouncer in front of a server from `usePostgres`. */
+export const usePgbouncer = (postgres, mode: 'transaction' | 'session') => use(() => startPgbouncer(postgres, mode))
 
 function use<T extends { stop(): Promise<void> }>(start: () => Promise<T>) {
   const server = {} as T

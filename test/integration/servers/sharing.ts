@@ -24,16 +24,18 @@ export function closing(store) {
 }
 
 /** The server is not running yet when tests are declared, so the caller says whether it has atomic batches. */
-export function testBareAndWrapped(create, scale, { atomicBatch }) {
+export function testConformance(create, scale, { atomicBatch, wrap }) {
   const how = {
     declare: test.concurrent,
     applies: ({ name }) => atomicBatch || !/: an atomic batch (that is aborted|is all or nothing when)/.test(name),
   }
-  describe('conformance', () => conform({ create, scale }, how))
-  describe('conformance under mount and measure', () => {
-    const wrap = (child) => new MeasureDatastore(new MountDatastore({ '/': child }))
-    return conform({ create, wrap, scale }, how)
-  })
+  describe(wrap ? 'conformance under wrappers' : 'conformance', () => conform({ create, wrap, scale }, how))
+}
+
+export function testBareAndWrapped(create, scale, traits) {
+  const wrap = (child) => new MeasureDatastore(new MountDatastore({ '/': child }))
+  testConformance(create, scale, traits)
+  testConformance(create, scale, { ...traits, wrap })
 }
 
 /** Resolves once the process says that it is ready. */

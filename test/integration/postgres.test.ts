@@ -5,10 +5,10 @@ import { inspect } from 'node:util'
 import { MeasureDatastore, MountDatastore, NamespaceDatastore, check, diskUsage, gc, scrub, snapshot } from 'cairnstore'
 import { JournalDatastore } from 'cairnstore/journal'
 import { PostgresDatastore } from 'cairnstore/postgres'
-import pg from 'pg'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { freshName, usePostgres } from '../support/servers.js'
 import { bytes, contents, text } from '../support/values.js'
+import { postgresHelpers } from './servers/postgres.js'
 import {
   closing,
   failure,
@@ -22,29 +22,7 @@ import {
 } from './servers/sharing.js'
 
 const server = usePostgres()
-const optionsFor = (table = freshName()) => ({ connectionString: server.connectionString, table })
-const storeWith = (options = optionsFor()) => closing(new PostgresDatastore(options))
-const blocked = async () => (await server.sql('SELECT FROM pg_locks WHERE NOT granted')).length
-
-function poolWith(config = {}) {
-  const pool = new pg.Pool({ connectionString: server.connectionString, ...config })
-  onTestFinished(() => pool.end())
-  return pool
-}
-
-/** A transaction of the app's own, left open. */
-async function begin(sql) {
-  const client = new pg.Client(server.connectionString)
-  await client.connect()
-  await client.query(`BEGIN; ${sql}`)
-  return { query: (more) => client.query(more), commit: () => client.query('COMMIT').finally(() => client.end()) }
-}
-
-async function newDatabase(how = '') {
-  const name = freshName()
-  await server.sql(`CREATE DATABASE ${name} TEMPLATE template0 ${how}`)
-  return { name, connectionString: server.connectionString.replace(/postgres$/, name) }
-}
+const { optionsFor, storeWith, blocked, poolWith, begin, newDatabase } = postgresHelpers(server)
 
 describe('the table', () => {
   test.each(['a"; DROP TABLE bystander; --', "it's $1 \\ %s", 'public.Dotted', '日'.repeat(21)])(
@@ -95,7 +73,9 @@ describe('the table', () => {
   })
 
   test("order and values do not depend on the database's or the pool's settings", async () => {
-    const { name, connectionString } = await newDatabase("ENCODING LATIN1 LOCALE_PROVIDER icu ICU_LOCALE 'en-US'")
+    const { name, connectionString } = await newDatabase({
+      how: "ENCODING LATIN1 LOCALE_PROVIDER icu ICU_LOCALE 'en-US'",
+    })
     await server.sql(`ALTER DATABASE ${name} SET bytea_output = 'escape'`)
     await server.sql(`ALTER DATABASE ${name} SET default_transaction_isolation = 'serializable'`)
     const pool = poolWith({ connectionString, types: { getTypeParser: () => () => 'parsed' } })
@@ -189,10 +169,10 @@ describe('writes', () => {
   })
 
   test('batches of several instances, in opposite orders, neither deadlock nor mix', async () => {
-    const options = optionsFor()
     // A deadlock would fail the statement before the server looked for it.
-    const pool = poolWith({ options: '-c deadlock_timeout=60s -c lock_timeout=30s' })
-    const stores = [0, 1, 2, 3].map(() => storeWith({ pool, table: options.table }))
+    const { connectionString } = await newDatabase({ settings: ["deadlock_timeout = '60s'", "lock_timeout = '30s'"] })
+    const pool = poolWith({ connectionString })
+    const stores = [0, 1, 2, 3].map(() => storeWith({ pool, table: 'shared' }))
     const keys = puts(40).map(({ key }) => key)
     const work = stores.map(async (store, id) => {
       const batch = keys.map((key, n) => (n % 4 === id ? put(key, `${id}`) : { type: 'delete' as const, key }))
@@ -240,6 +220,11 @@ describe('connections', () => {
     await until(async () => (await pool.query(others)).rowCount === 0)
   })
 
+  test('a process ends though it leaves a store, a snapshot and a journal open', async () => {
+    const worker = await startWorker('leave', 'leaver', optionsFor())
+    expect(await worker.finish()).toEqual(['/leaver'])
+  })
+
   test('no error shows the password', async () => {
     const wrong = server.connectionString.replace(server.password, 'mistyped-secret')
     for (const connectionString of [wrong, `${server.connectionString}_missing`]) {
@@ -262,8 +247,7 @@ describe('connections', () => {
   })
 
   test.each([false, true])('a restart under load loses no acknowledged write (crash: %s)', async (crash) => {
-    const { name, connectionString } = await newDatabase()
-    await server.sql(`ALTER DATABASE ${name} SET synchronous_commit = off`)
+    const { connectionString } = await newDatabase({ settings: ['synchronous_commit = off'] })
     await restartUnderLoad(server, () => new PostgresDatastore({ connectionString, table: 'load' }), crash)
   })
 })
@@ -371,6 +355,19 @@ describe('jobs', () => {
     expect(await store.scrub()).toEqual({ findings: [], notes: [expect.stringContaining('amcheck is not installed')] })
     await server.sql(`INSERT INTO ${options.table} VALUES ('/null', NULL), ('no slash', '')`)
     expect((await store.scrub()).findings.map(({ key }) => key)).toEqual(['/null', 'no slash'])
+  })
+
+  test.each(['1.0', '1.2'])('scrub reads the rows where amcheck is at version %s, and says so', async (version) => {
+    await server.sql(`CREATE EXTENSION amcheck VERSION '${version}'`)
+    onTestFinished(async () => void (await server.sql('DROP EXTENSION amcheck')))
+    const options = optionsFor()
+    const store = storeWith(options)
+    await store.batch(puts(3))
+    await server.sql(`INSERT INTO ${options.table} VALUES ('/null', NULL)`)
+    expect(await store.scrub()).toMatchObject({
+      findings: [{ key: '/null' }],
+      notes: [expect.stringContaining('ALTER EXTENSION amcheck UPDATE')],
+    })
   })
 
   test('scrub finds a byte flipped in a row, in a large value or in the index, and rebuilds the index', async () => {

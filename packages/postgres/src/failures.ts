@@ -1,8 +1,14 @@
 import { CorruptError, DatastoreError, IOError } from '#core'
 import { messageOf } from '#core/internal'
 
-/** Lost connections, discarded statements, lost races, too many clients, too little memory, lock timeouts and shutdowns. */
-const TRANSIENT_STATES = /^(08...|26000|40...|53[23]00|55P03|57P0[1235])$/
+export const NO_PRIVILEGE = '42501'
+export const NO_FUNCTION = '42883'
+
+/**
+ * Lost connections, a standby, discarded statements, lost races, too many clients, too little memory, every timeout,
+ * and shutdowns.
+ */
+const TRANSIENT_STATES = /^(08...|25006|25P0[34]|26000|40...|53[23]00|55P03|57014|57P0[1235])$/
 const CORRUPT_STATES = /^XX00[12]$/
 /** What the network gives, as against a bad certificate or a missing password. */
 const NETWORK_CODES = /^E(CONN[A-Z]+|PIPE|TIMEDOUT|(HOST|NET)(UNREACH|DOWN)|AI_AGAIN|NOTFOUND|NOENT|ADDRNOTAVAIL)$/
@@ -18,7 +24,7 @@ export function stateOf(error: unknown): string | undefined {
 /** Whether the server refused a statement and rolled it back, as against losing the connection at an unknown point. */
 export function wasRolledBack(error: unknown): boolean {
   const state = stateOf(error)
-  return state !== undefined && !/^(08|57P|XX000|58)/.test(state)
+  return state !== undefined && !/^(08|25P0[34]|57P|XX000|58)/.test(state)
 }
 
 /**

@@ -27,6 +27,7 @@ export async function asOnlyJob(
   const session = await server.openSession()
   const stopListening = onAbort(signal, () => void session.close())
   try {
+    await session.settle()
     await session.run([[NO_TIMEOUT]])
     await session.run([[WATCH_CLIENT]]).catch(ignore)
     while (!(await session.tryLock(lockNumber('job', table)))) {

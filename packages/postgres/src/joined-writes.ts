@@ -1,11 +1,13 @@
 import type { Operation } from '#core'
 import { type Deferred, deferred } from '#core/internal'
-import { stateOf, wasRolledBack } from './failures.js'
+import { NO_PRIVILEGE, stateOf, wasRolledBack } from './failures.js'
 import { sizeOf } from './writes.js'
 
 /** More than one, so that a write which waits for a row's lock does not hold up all others. */
 const STATEMENTS_IN_FLIGHT = 4
 const JOINED_BYTES = 1024 * 1024
+/** Of disk, memory or connections. */
+const SHORTAGE = /^53/
 
 interface Waiting extends Deferred<void> {
   operations: readonly Operation[]
@@ -50,27 +52,35 @@ export class JoinedWrites {
     })
   }
 
-  async #send(group: readonly Waiting[]): Promise<void> {
+  /** @param isPart - Of a group that has failed already, through the fault of some of its writes. */
+  async #send(group: readonly Waiting[], isPart = false): Promise<void> {
     const members = group.filter(({ signal, reject }) => {
       if (signal?.aborted) reject(signal.reason)
       return !signal?.aborted
     })
     if (members.length === 0) return
+    const operations = members.flatMap((member) => member.operations)
     try {
-      await this.#write(members.flatMap(({ operations }) => operations))
+      await this.#write(operations)
       for (const member of members) member.resolve()
     } catch (error) {
-      if (members.length > 1 && wasRolledBack(error) && mayBeOneWrite(error)) {
+      const mayBeOneWrite = members.length > 1 && wasRolledBack(error) && !SHORTAGE.test(stateOf(error) ?? '')
+      if (mayBeOneWrite && (isPart || !(await this.#failsForAll(operations, error)))) {
         const half = members.length >> 1
-        await Promise.all([this.#send(members.slice(0, half)), this.#send(members.slice(half))])
+        await Promise.all([this.#send(members.slice(0, half), true), this.#send(members.slice(half), true)])
       } else {
         for (const member of members) member.reject(error)
       }
     }
   }
-}
 
-/** False where every write would fail alike: no connection, no table, no right to write, or no room. */
-function mayBeOneWrite(error: unknown): boolean {
-  return !/^(25|28|3D|42P01|53)/.test(stateOf(error) ?? '')
+  /** The state cannot tell a locked or forbidden table from such a row, but a write of no rows can. */
+  async #failsForAll(operations: readonly Operation[], error: unknown): Promise<boolean> {
+    // A delete on its own needs fewer rights than that write.
+    if (stateOf(error) === NO_PRIVILEGE && operations.some(({ type }) => type === 'delete')) return false
+    return this.#write([]).then(
+      () => false,
+      (again) => stateOf(again) === stateOf(error),
+    )
+  }
 }

@@ -20,6 +20,24 @@ export function statement(text: string): Statement {
   return { name: `cairnstore_${createHash('sha256').update(text).digest('hex').slice(0, 24)}`, text }
 }
 
+/** At a level that is the same whatever the database's default is. */
+export const BEGIN = statement('BEGIN ISOLATION LEVEL READ COMMITTED')
+export const COMMIT = statement('COMMIT')
+export const ROLLBACK = statement('ROLLBACK')
+
+/** Whether no transaction is sure to be open as this step runs, or after it fails. */
+export function isOutsideTransaction(step: Step | undefined): boolean {
+  return /^(BEGIN|COMMIT|ROLLBACK|VACUUM)/.test(step?.[0].text ?? '')
+}
+
+/**
+ * How a connection reaches the server. A pooler may lend its server connection to another client whenever the server
+ * reports that no transaction is open, so nothing is prepared through one.
+ * - `pooled`: that does no harm.
+ * - `pinned`: it must never happen. The steps begin and end inside a transaction.
+ */
+export type Route = 'direct' | 'pooled' | 'pinned'
+
 const prepared = new WeakMap<Connection, Set<string>>()
 
 /**
@@ -28,9 +46,9 @@ const prepared = new WeakMap<Connection, Set<string>>()
  *
  * @param answer - Which step's rows to give.
  */
-export function roundTrip(client: Client, steps: readonly Step[], answer: number): Promise<Row[]> {
+export function roundTrip(client: Client, route: Route, steps: readonly Step[], answer = 0): Promise<Row[]> {
   return new Promise((resolve, reject) => {
-    client.query(new RoundTrip(steps, answer, (error, rows) => (error ? reject(error) : resolve(rows))))
+    client.query(new RoundTrip(route, steps, answer, (error, rows) => (error ? reject(error) : resolve(rows))))
   })
 }
 
@@ -39,12 +57,14 @@ class RoundTrip implements Submittable {
   /** The driver wraps this to apply a pool's `query_timeout`. */
   callback: (error: Error | undefined, rows: Row[]) => void
 
+  readonly #route: Route
   readonly #steps: readonly Step[]
   readonly #answer: number
   readonly #rows: Row[] = []
   #finished = 0
 
-  constructor(steps: readonly Step[], answer: number, callback: RoundTrip['callback']) {
+  constructor(route: Route, steps: readonly Step[], answer: number, callback: RoundTrip['callback']) {
+    this.#route = route
     this.#steps = steps
     this.#answer = answer
     this.callback = callback
@@ -53,16 +73,19 @@ class RoundTrip implements Submittable {
   submit(connection: Connection): void {
     const known = prepared.get(connection)
     connection.stream.cork()
-    for (const [{ name, text }, ...values] of this.#steps) {
+    for (const [{ name: ownName, text }, ...values] of this.#steps) {
+      const name = this.#route === 'direct' ? ownName : ''
       if (!known?.has(name)) {
         // A round trip that failed may or may not have prepared it.
-        connection.close({ type: 'S', name }, true)
-        connection.parse({ name, text, types: [] }, true)
+        if (name) connection.close({ type: 'S', name }, false)
+        connection.parse({ name, text, types: [] }, false)
       }
-      connection.bind({ statement: name, values }, true)
-      connection.execute({}, true)
+      connection.bind({ statement: name, values }, false)
+      connection.execute({}, false)
     }
-    connection.sync()
+    // The server reports its state when it is asked to sync, so that waits until the state is known.
+    if (this.#route === 'pinned') connection.flush()
+    else connection.sync()
     connection.stream.uncork()
   }
 
@@ -70,11 +93,17 @@ class RoundTrip implements Submittable {
     if (this.#finished === this.#answer) this.#rows.push(fields)
   }
 
-  handleCommandComplete(): void {
-    this.#finished++
+  handleCommandComplete(_message: unknown, connection: Connection): void {
+    if (++this.#finished === this.#steps.length && this.#route === 'pinned') connection.sync()
   }
 
-  handleError(error: Error): void {
+  handleError(error: Error, connection: Connection): void {
+    // The server may have discarded them.
+    prepared.delete(connection)
+    if (this.#route === 'pinned') {
+      if (isOutsideTransaction(this.#steps[this.#finished])) connection.stream.destroy()
+      else connection.sync()
+    }
     this.callback(error, [])
   }
 

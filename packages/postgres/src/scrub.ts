@@ -2,12 +2,17 @@ import { isUtf8 } from 'node:buffer'
 import { CorruptError, type Finding, type JobOptions, type JobResult } from '#core'
 import { messageOf } from '#core/internal'
 import { decodeKey } from './bytea.js'
-import { stateOf } from './failures.js'
+import { NO_FUNCTION, NO_PRIVILEGE, stateOf } from './failures.js'
 import { USE_INDEX } from './reads.js'
 import { type Run, statement } from './round-trip.js'
 
 const PAGE_ROWS = 1000
-const NO_PRIVILEGE = '42501'
+/** What to say if amcheck fails with one of these states. */
+const AMCHECK_NOTES: Record<string, string> = {
+  [NO_PRIVILEGE]: 'This role may not run amcheck, so the index was not verified. Grant it EXECUTE on the functions.',
+  [NO_FUNCTION]:
+    'amcheck is older than 1.3, so the index was not verified. To update it: ALTER EXTENSION amcheck UPDATE',
+}
 /** What the server gives for some damage, such as a pointer to a large value that leads nowhere. */
 const INTERNAL_ERROR = 'XX000'
 const NUL = Buffer.of(0)
@@ -35,9 +40,9 @@ export async function scrubTable(run: Run, table: string, options: JobOptions): 
       // Before the rows, which are read through it.
       findings.push(...(await mendIndex(run, () => run([[verifyIndex, index]]), index, options)))
     } catch (error) {
-      if (stateOf(error) !== NO_PRIVILEGE) findings.push(findingFor(error))
-      else
-        notes.push('This role may not run amcheck, so the index was not verified. Grant it EXECUTE on the functions.')
+      const note = AMCHECK_NOTES[stateOf(error) ?? '']
+      if (note) notes.push(note)
+      else findings.push(findingFor(error))
     }
   } else {
     notes.push('amcheck is not installed, so the index was not verified. To install it: CREATE EXTENSION amcheck')

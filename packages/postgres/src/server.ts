@@ -2,13 +2,16 @@ import pLimit, { type LimitFunction } from 'p-limit'
 import type { Client, ClientConfig, Pool, PoolClient } from 'pg'
 import { UnsupportedError } from '#core'
 import { ignore, quote } from '#core/internal'
-import { translate } from './failures.js'
+import { stateOf, translate, wasRolledBack } from './failures.js'
 import type { PostgresOptions } from './options.js'
-import { type Row, type Run, type Step, roundTrip } from './round-trip.js'
+import { BEGIN, ROLLBACK, type Row, type Run, type Step, roundTrip, statement } from './round-trip.js'
 import { Session } from './session.js'
 
 const CONNECT_TIMEOUT_MS = 30_000
 const KEEP_ALIVE_MS = 10_000
+const PROCESS_ID = statement('SELECT pg_backend_pid()')
+/** The connection's own state is at fault, as when it leads to a standby. */
+const WRONG_STATE = /^25/
 
 /** The way to the server: the pool for calls, and connections outside it for whatever is held for long. */
 export class Server {
@@ -18,6 +21,8 @@ export class Server {
   readonly #ownsPool: boolean
   /** Calls wait here, where they cannot time out or get ahead of the app's own queries. */
   readonly #limit: LimitFunction
+  /** Not known until the first connection has shown it. */
+  #route: 'direct' | 'pooled' | undefined
   /** The pool drops an idle connection that breaks, and then ends the process unless someone listens. */
   readonly #onIdleError = (): void => {}
 
@@ -54,7 +59,7 @@ export class Server {
     const { options } = pool
     // The pool hides the password from a spread. A job may take longer than the app lets a query.
     const client = new pool.Client({ ...options, password: options.password, query_timeout: undefined })
-    const session = new Session(client, this.where)
+    const session = new Session(client, this.#route ?? 'pooled', this.where)
     try {
       await client.connect()
       await Promise.resolve(options.onConnect?.(client))
@@ -82,18 +87,33 @@ export class Server {
     }
     // The round trip gets the same error.
     client.on('error', ignore)
-    let failed = false
+    let broken = false
     try {
-      return await roundTrip(client, steps, answer)
+      this.#route ??= await routeOf(client)
+      return await roundTrip(client, this.#route, steps, answer)
     } catch (error) {
-      // It may be left inside a transaction, so it does not go back to the pool.
-      failed = true
+      broken = !(await recovers(client, steps, error))
       throw translate(error, this.where, true)
     } finally {
       client.off('error', ignore)
-      client.release(failed)
+      client.release(broken)
     }
   }
+}
+
+/** A pooler greets its clients with a process id of its own making. Nothing tells which mode it is in. */
+async function routeOf(client: Client & { processID?: number }): Promise<'direct' | 'pooled'> {
+  const [row] = await roundTrip(client, 'pooled', [[PROCESS_ID]])
+  return Number(row?.[0]) === client.processID ? 'direct' : 'pooled'
+}
+
+/** Whether the connection is fit for the pool again after these steps failed: alive, and in no transaction. */
+async function recovers(client: Client, steps: readonly Step[], error: unknown): Promise<boolean> {
+  if (!wasRolledBack(error) || WRONG_STATE.test(stateOf(error) ?? '')) return false
+  return roundTrip(client, 'pooled', steps[0]?.[0] === BEGIN ? [[ROLLBACK]] : []).then(
+    () => true,
+    () => false,
+  )
 }
 
 async function createPool(connectionString: string | undefined): Promise<Pool> {
@@ -106,6 +126,7 @@ async function createPool(connectionString: string | undefined): Promise<Pool> {
     connectionTimeoutMillis: CONNECT_TIMEOUT_MS,
     keepAlive: true,
     keepAliveInitialDelayMillis: KEEP_ALIVE_MS,
-    allowExitOnIdle: true,
+    // Before pg 8.7 the pool cannot, and idle connections keep the process alive until they time out.
+    allowExitOnIdle: 'unref' in pg.Client.prototype,
   })
 }

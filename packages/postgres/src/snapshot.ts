@@ -1,11 +1,9 @@
 import { IOError, type NativeSnapshot } from '#core'
 import { type Run, statement } from './round-trip.js'
 import type { Server } from './server.js'
-import type { Session } from './session.js'
+import { OUTLIVE_TIMEOUTS, type Session } from './session.js'
 
 const BEGIN = statement('BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY')
-/** The first query fixes the instant. */
-const FIX = statement(`SELECT set_config('idle_in_transaction_session_timeout', '0', true)`)
 const MARK = statement('SAVEPOINT unlocked')
 const UNLOCK = statement('ROLLBACK TO unlocked')
 
@@ -22,7 +20,8 @@ export class Snapshot implements NativeSnapshot {
   static async take(server: Server): Promise<Snapshot> {
     const session = await server.openSession()
     try {
-      await session.run([[BEGIN], [FIX], [MARK]])
+      // The first query fixes the instant.
+      await session.run([[BEGIN], [OUTLIVE_TIMEOUTS, 'true'], [MARK]])
     } catch (error) {
       await session.close()
       throw error

@@ -48,6 +48,7 @@ export class SoleWriters {
   async #reserve(key: string, writer: AbortSignal): Promise<Session> {
     const session = await this.#server.openSession()
     try {
+      await session.settle()
       for (let attempt = 1; !(await session.tryLock(lockNumber('writer', this.#table, key))); attempt++) {
         if (attempt === LOCK_ATTEMPTS) throw this.#refusal()
         await sleep(LOCK_PAUSE_MS)

@@ -3,7 +3,7 @@ import { keysOf } from '#core/internal'
 import { byteaArray, sizeInArray } from './bytea.js'
 import { stateOf } from './failures.js'
 import { USE_INDEX } from './reads.js'
-import { type Run, type Statement, type Step, statement } from './round-trip.js'
+import { BEGIN, COMMIT, type Run, type Statement, type Step, statement } from './round-trip.js'
 
 /** A message to the server holds under 1 GiB. */
 const MAX_BATCH_BYTES = 768 * 1024 * 1024
@@ -11,12 +11,9 @@ const MAX_BATCH_BYTES = 768 * 1024 * 1024
 const LOST_RACE = /^(40001|40P01)$/
 const RACE_ATTEMPTS = 10
 
-// Both hold whatever the database's defaults are.
-const BEGIN = statement('BEGIN ISOLATION LEVEL READ COMMITTED')
 const BE_DURABLE = statement(
   `SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'`,
 )
-const COMMIT = statement('COMMIT')
 
 /** How many bytes these take on their way to the server. */
 export function sizeOf(items: readonly { key: string; value?: Uint8Array | undefined }[]): number {

@@ -1,5 +1,5 @@
 // One of several processes that share a store. Usage: worker.js <task> <name> <the store's options as JSON>
-import { gc, scrub, transaction } from 'cairnstore'
+import { gc, scrub, snapshot, transaction } from 'cairnstore'
 import { JournalDatastore } from 'cairnstore/journal'
 import { PostgresDatastore } from 'cairnstore/postgres'
 import { S3Datastore } from 'cairnstore/s3'
@@ -43,6 +43,16 @@ const tasks = {
   /** Stays inside a job until it is killed. */
   async hang() {
     await scrub(store, { onProgress: () => (console.log('ready'), block(Infinity)) })
+  },
+
+  /** Closes nothing. */
+  async leave() {
+    const journal = new JournalDatastore(store)
+    await journal.put(`/${name}`, Buffer.from(name))
+    const view = await snapshot(journal)
+    console.log('ready')
+    await new Promise((resolve) => process.stdin.on('end', resolve).resume())
+    console.log(JSON.stringify(await view.queryKeys().toArray()))
   },
 
   /** Writes through a journal, and keeps it open until it is killed. */

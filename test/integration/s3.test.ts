@@ -2,47 +2,18 @@ import { randomBytes } from 'node:crypto'
 import { closeSync, openSync, readFileSync, readdirSync, writeSync } from 'node:fs'
 import { join } from 'node:path'
 import { inspect } from 'node:util'
-import { S3 } from '@aws-sdk/client-s3'
 import { MountDatastore, check, compareKeys, diskUsage, gc, scrub } from 'cairnstore'
 import { S3Datastore } from 'cairnstore/s3'
 import fc from 'fast-check'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import sample from '../formats/samples/s3/v1.json'
 import { freshName, useS3 } from '../support/servers.js'
-import { bytes, contents, latch, text } from '../support/values.js'
+import { bytes, contents, latch } from '../support/values.js'
+import { s3Helpers, testAbandonedUploads } from './servers/s3.js'
 import { closing, failure, outliveKilledHolder, put, puts, shareAmongFour } from './servers/sharing.js'
 
 const server = useS3()
-const optionsFor = (more = {}) => ({
-  clientConfig: server.clientConfig,
-  bucket: server.bucket,
-  prefix: freshName(),
-  ...more,
-})
-const storeWith = (options = optionsFor()) => closing(new S3Datastore(options))
-const nameOf = ({ prefix }, key) => `${prefix}/data/${Buffer.from(key).toString('hex')}`
-
-function newClient() {
-  const client = new S3(server.clientConfig)
-  onTestFinished(() => client.destroy())
-  return client
-}
-
-const upload = (Key, body, Metadata?) =>
-  newClient().putObject({ Bucket: server.bucket, Key, Body: bytes(body), Metadata })
-const download = async (Key) => (await newClient().getObject({ Bucket: server.bucket, Key })).Body.transformToString()
-const list = async (Prefix) => (await newClient().listObjectsV2({ Bucket: server.bucket, Prefix })).Contents ?? []
-
-/** A store whose requests go through `around(input, send, command)`. */
-function intercepted(options, around) {
-  const client = newClient()
-  client.middlewareStack.add(
-    (next, { commandName }) =>
-      (args) =>
-        around(args.input, () => next(args), commandName),
-  )
-  return storeWith({ ...options, clientConfig: undefined, client })
-}
+const { optionsFor, storeWith, newClient, nameOf, upload, download, list, intercepted } = s3Helpers(server)
 
 describe('names and listings', () => {
   test('more than 1,000 keys are listed both ways and deleted, with bounded concurrency', async () => {
@@ -193,25 +164,26 @@ describe('scrub and gc', () => {
     await scrub(store)
   })
 
-  test('gc removes only abandoned uploads under our prefix', async () => {
-    const options = optionsFor()
-    const [client, Bucket] = [newClient(), server.bucket]
-    await storeWith(options).put('/a', bytes('kept'))
-    const names = [`${options.prefix}/data/2f62`, `${options.prefix}-neighbour/b`]
-    for (const Key of names) {
-      const { UploadId } = await client.createMultipartUpload({ Bucket, Key })
-      await client.uploadPart({ Bucket, Key, UploadId, PartNumber: 1, Body: randomBytes(3000) })
-    }
-    const unfinished = async () => (await client.listMultipartUploads({ Bucket })).Uploads.map(({ Key }) => Key)
-
-    expect((await gc(storeWith(options))).freedBytes).toBe(0)
-    const impatient = storeWith({ ...options, abandonedAfterMs: 0 })
-    expect((await gc(impatient, { dryRun: true })).freedBytes).toBe(3000)
-    expect(await unfinished()).toHaveLength(2)
-    expect((await gc(impatient)).freedBytes).toBe(3000)
-    expect(await unfinished()).toEqual([names[1]])
-    expect(text(await impatient.get('/a'))).toBe('kept')
+  test('a salvage through an access point names its source as access points ask', async () => {
+    const bucket = 'arn:aws:s3:us-east-1:000000000000:accesspoint/dummy'
+    const options = optionsFor({ bucket, prefix: `${freshName()}/a b+日` })
+    // Stands in for the access point. The client is left with the plain bucket, and so with the loopback address.
+    const store = intercepted(options, (input, send) => {
+      input.Bucket = server.bucket
+      if (input.CopySource) {
+        expect(decodeURIComponent(input.CopySource)).toBe(`${bucket}/object/${nameOf(options, '/a')}`)
+        input.CopySource = input.CopySource.replace(/^.*?\/object\//, `${server.bucket}/`)
+      }
+      return send()
+    })
+    await store.open()
+    await upload(nameOf(options, '/a'), 'changed')
+    const { findings } = await store.scrub({ salvage: true })
+    expect(findings).toMatchObject([{ key: '/a', repaired: true }])
+    expect(await download(findings[0].file)).toBe('changed')
   })
+
+  testAbandonedUploads(server)
 })
 
 describe('the lease', () => {
@@ -226,6 +198,7 @@ describe('the lease', () => {
       return around(input, send, command)
     })
     await store.put('/a', bytes('1'))
+    onTestFinished(finished.open)
     holding = true
     const read = []
     const outcome = store.scrub({ onProgress: ({ done }) => read.push(done) }).catch((error) => error)
@@ -274,6 +247,39 @@ describe('the lease', () => {
       message: expect.stringContaining('lost its lease'),
     })
     expect(first.read).toEqual([])
+  })
+
+  /** Has the server answer 412 to the writes of the lease that `refuses` picks. */
+  const refusing = (refuses) => (input, send, command) => {
+    if (isLease(input, command) && refuses(input)) {
+      delete input.IfNoneMatch
+      input.IfMatch = '"another"'
+    }
+    return send()
+  }
+  const soon = () => ({ signal: AbortSignal.timeout(20_000) })
+
+  test('is renewed, released and taken again on a server that refuses a quoted ETag', async () => {
+    const options = optionsFor({ leaseMs: 6000 })
+    const lease = () => download(`${options.prefix}/lease`)
+    const asCeph = refusing(({ IfMatch }) => IfMatch?.startsWith('"'))
+    const first = await startSlowScrub(options, asCeph)
+    const taken = await lease()
+    await expect.poll(lease, { timeout: 20_000 }).not.toBe(taken)
+    expect(await first.finish()).toEqual({ findings: [] })
+    expect(await lease()).toContain('for 0 ms')
+    await intercepted(options, asCeph).gc(soon())
+  })
+
+  test.each(['IfMatch', 'IfNoneMatch'])('is refused on a server that fails every %s', async (condition) => {
+    const options = optionsFor()
+    const store = intercepted(
+      options,
+      refusing((input) => condition in input),
+    )
+    await store.open()
+    if (condition === 'IfMatch') await gc(storeWith(options))
+    await expect(store.gc(soon())).rejects.toMatchObject({ code: 'ERR_UNSUPPORTED' })
   })
 
   test('is refused on a server that ignores conditions', async () => {

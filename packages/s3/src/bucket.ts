@@ -1,9 +1,10 @@
+import type { Readable } from 'node:stream'
+import { finished } from 'node:stream/promises'
 import type * as Sdk from '@aws-sdk/client-s3'
 import { DatastoreError, IOError, UnsupportedError } from '#core'
 import { messageOf, onAbort, quote } from '#core/internal'
+import { type Command, configOf, watchBody } from './client.js'
 import type { Settings } from './options.js'
-
-const TIMEOUTS = { connectionTimeout: 10_000, socketTimeout: 60_000 }
 
 const TRANSIENT_NAMES =
   /^(TimeoutError|RequestTimeout|SlowDown|InternalError|ServiceUnavailable|OperationAborted|ConditionalRequestConflict)$/
@@ -42,17 +43,17 @@ export function isTransientReason(reason: string | undefined): boolean {
 /** Makes requests to one bucket, and turns their errors into ours. */
 export class Bucket {
   readonly sdk: typeof Sdk
-  readonly client: Sdk.S3Client
   readonly name: string
   /** Empty, or ending in `/`. */
   readonly prefix: string
   /** How messages name the store. */
   readonly where: string
+  readonly #client: Sdk.S3Client
   readonly #ownsClient: boolean
 
-  private constructor(sdk: typeof Sdk, { client, clientConfig, bucket, prefix }: Settings) {
+  private constructor(sdk: typeof Sdk, { client, clientConfig, bucket, prefix, concurrency }: Settings) {
     this.sdk = sdk
-    this.client = client ?? new sdk.S3Client({ requestHandler: TIMEOUTS, ...clientConfig })
+    this.#client = client ?? new sdk.S3Client(configOf(clientConfig, concurrency))
     this.#ownsClient = !client
     this.name = bucket
     this.prefix = prefix
@@ -69,29 +70,25 @@ export class Bucket {
     return new Bucket(sdk, settings)
   }
 
-  /** Runs `send`, which passes what it is given to the client. */
-  async request<T>(signal: AbortSignal | undefined, send: (sending: Sending | undefined) => Promise<T>): Promise<T> {
-    signal?.throwIfAborted()
-    // A signal of its own, since the SDK would add a listener to the caller's for each request.
-    const own = signal && new AbortController()
-    const stopListening = onAbort(signal, () => own?.abort())
-    try {
-      return await send(own && { abortSignal: own.signal })
-    } catch (error) {
-      signal?.throwIfAborted()
-      throw error instanceof DatastoreError ? error : await this.#translate(error)
-    } finally {
-      stopListening()
-    }
+  send<Input extends Sdk.ServiceInputTypes, Output extends Sdk.ServiceOutputTypes>(
+    command: Command<Input, Output>,
+    signal?: AbortSignal,
+  ): Promise<Output> {
+    watchBody(this.#client, command)
+    return this.#request(signal, (sending) => this.#client.send(command, sending))
   }
 
   /** `undefined` only if the server says that the object is absent: a missing bucket is an error. */
   download(name: string, signal: AbortSignal | undefined): Promise<Download | undefined> {
-    return this.request(signal, async (sending) => {
+    const command = new this.sdk.GetObjectCommand({ Bucket: this.name, Key: name })
+    let arriving: Readable | undefined
+    watchBody(this.#client, command, (body) => (arriving = body))
+    return this.#request(signal, async (sending) => {
       try {
-        const command = new this.sdk.GetObjectCommand({ Bucket: this.name, Key: name })
-        const { Body, ETag, Metadata = {} } = await this.client.send(command, sending)
-        return { body: (await Body?.transformToByteArray()) ?? new Uint8Array(), etag: ETag, metadata: Metadata }
+        const { Body, ETag, Metadata = {} } = await this.#client.send(command, sending)
+        // Where the client verifies a checksum, many of its versions never notice that the body has broken off.
+        const [body] = await Promise.all([Body?.transformToByteArray(), arriving && finished(arriving)])
+        return { body: body ?? new Uint8Array(), etag: ETag, metadata: Metadata }
       } catch (error) {
         if ((error as Failure).name === 'NoSuchKey') return undefined
         throw error
@@ -102,7 +99,7 @@ export class Bucket {
   /** Gives the new object's ETag. */
   async upload(input: Omit<Sdk.PutObjectCommandInput, 'Bucket'>, signal?: AbortSignal): Promise<string | undefined> {
     const command = new this.sdk.PutObjectCommand({ ...input, Bucket: this.name })
-    return (await this.request(signal, (sending) => this.client.send(command, sending))).ETag
+    return (await this.send(command, signal)).ETag
   }
 
   /** Pages of objects, in the order of their names. */
@@ -112,7 +109,7 @@ export class Bucket {
   ): AsyncGenerator<{ name: string; size: number }[], void> {
     for (let next = { ...input, Bucket: this.name } as Sdk.ListObjectsV2CommandInput; ;) {
       const command = new this.sdk.ListObjectsV2Command(next)
-      const page = await this.request(signal, (sending) => this.client.send(command, sending))
+      const page = await this.send(command, signal)
       yield (page.Contents ?? []).map(({ Key = '', Size = 0 }) => ({ name: Key, size: Size }))
       if (!page.IsTruncated) return
       const { NextContinuationToken: ContinuationToken } = page
@@ -123,7 +120,24 @@ export class Bucket {
   }
 
   close(): void {
-    if (this.#ownsClient) this.client.destroy()
+    if (this.#ownsClient) this.#client.destroy()
+  }
+
+  /** Runs `send`, which passes what it is given to the client. */
+  async #request<T>(signal: AbortSignal | undefined, send: (sending: Sending) => Promise<T>): Promise<T> {
+    signal?.throwIfAborted()
+    // A signal of its own, since the SDK would add a listener to the caller's for each request.
+    const own = signal && new AbortController()
+    const stopListening = onAbort(signal, () => own?.abort())
+    try {
+      // Given no options at all, a client may reuse the middleware of an earlier command.
+      return await send(own ? { abortSignal: own.signal } : {})
+    } catch (error) {
+      signal?.throwIfAborted()
+      throw error instanceof DatastoreError ? error : await this.#translate(error)
+    } finally {
+      stopListening()
+    }
   }
 
   /** The SDK's error holds the signed request and the key's id, so the cause is a copy without them. */
@@ -141,7 +155,7 @@ export class Bucket {
 
   /** Asked only once the server has answered, when the client has them at hand. */
   async #secrets(): Promise<string[]> {
-    const found = await this.client.config.credentials().catch(() => undefined)
+    const found = await this.#client.config.credentials().catch(() => undefined)
     return [found?.sessionToken, found?.secretAccessKey, found?.accessKeyId].filter((each): each is string => !!each)
   }
 }

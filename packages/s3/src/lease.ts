@@ -64,6 +64,8 @@ class Lease {
   /** Makes each write's ETag a new one. */
   #writes = 0
   #etag: string | undefined
+  /** Some versions of Ceph match an ETag only without its quotes. */
+  #unquoted = false
   #expiry: NodeJS.Timeout | undefined
 
   constructor(bucket: Bucket, ms: number) {
@@ -134,11 +136,12 @@ class Lease {
   async #checkConditions(): Promise<void> {
     for (const etag of [undefined, `"${'0'.repeat(32)}"`]) {
       if ((await this.#write(this.#ms, etag, this.signal)) === undefined) continue
-      throw new UnsupportedError(
-        `${this.#bucket.where}: the server ignores If-Match or If-None-Match on writes, so jobs could overlap. ` +
-          'Only dry runs work on it.',
-      )
+      throw this.#unsupported('ignores If-Match or If-None-Match on writes, so jobs could overlap')
     }
+  }
+
+  #unsupported(fault: string): UnsupportedError {
+    return new UnsupportedError(`${this.#bucket.where}: the server ${fault}. Only dry runs work on it.`)
   }
 
   #lose(): void {
@@ -148,13 +151,20 @@ class Lease {
   /** Gives the new ETag, or `undefined` if the object is not as `etag` says. */
   async #write(ms: number, etag: string | undefined, signal: AbortSignal): Promise<string | undefined> {
     const Body = `cairnstore lease 1 holder ${this.#holder} for ${ms} ms, write ${++this.#writes}\n`
-    const condition = etag === undefined ? { IfNoneMatch: '*' } : { IfMatch: etag }
+    const condition =
+      etag === undefined ? { IfNoneMatch: '*' } : { IfMatch: this.#unquoted ? etag.replaceAll('"', '') : etag }
     try {
       return (await this.#bucket.upload({ Key: this.#name, Body, ...condition }, signal)) ?? ''
     } catch (error) {
-      if ([404, 409, 412].includes(statusOf(error) ?? 0)) return undefined
-      throw error
+      if ([404, 409].includes(statusOf(error) ?? 0)) return undefined
+      if (statusOf(error) !== 412) throw error
     }
+    if ((await this.#read(signal))?.etag !== etag) return undefined
+    // No ETag ever comes back, so the condition held all along.
+    if (etag === undefined || this.#unquoted)
+      throw this.#unsupported('refuses a write whose If-Match or If-None-Match holds')
+    this.#unquoted = true
+    return this.#write(ms, etag, signal)
   }
 
   async #read(signal: AbortSignal): Promise<Seen | undefined> {

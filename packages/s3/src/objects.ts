@@ -3,6 +3,7 @@ import pLimit, { type LimitFunction } from 'p-limit'
 import { CorruptError, IOError, type Operation } from '#core'
 import { allFinished, quote } from '#core/internal'
 import { type Bucket, isTransientReason, statusOf } from './bucket.js'
+import { addContentMd5 } from './client.js'
 import type { Names } from './names.js'
 
 /** Travels as the header `x-amz-meta-crc32c`. */
@@ -42,7 +43,7 @@ export class Objects {
     const { bucket } = this
     const command = new bucket.sdk.HeadObjectCommand({ Bucket: bucket.name, Key: this.names.nameOf(key) })
     try {
-      await this.#limit(() => bucket.request(signal, (sending) => bucket.client.send(command, sending)))
+      await this.#limit(() => bucket.send(command, signal))
       return true
     } catch (error) {
       if (statusOf(error) === 404) return false
@@ -99,16 +100,17 @@ export class Objects {
 
   async #delete(keys: readonly string[]): Promise<void> {
     const { bucket, names } = this
-    const { sdk, client, name: Bucket } = bucket
+    const { sdk, name: Bucket } = bucket
     const Objects = keys.map((key) => ({ Key: names.nameOf(key) }))
     if (Objects[0] && Objects.length === 1) {
       const command = new sdk.DeleteObjectCommand({ Bucket, ...Objects[0] })
-      await bucket.request(undefined, () => client.send(command))
+      await bucket.send(command)
       return
     }
     const command = new sdk.DeleteObjectsCommand({ Bucket, Delete: { Objects, Quiet: true } })
+    addContentMd5(command)
     // The request succeeds even if no object was deleted.
-    const { Errors = [] } = await bucket.request(undefined, () => client.send(command))
+    const { Errors = [] } = await bucket.send(command)
     const refused = Errors.filter(({ Code }) => Code !== 'NoSuchKey')
     if (!refused[0]) return
     const { Key = '', Code = '' } = refused[0]

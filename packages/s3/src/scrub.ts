@@ -72,9 +72,10 @@ async function setAside(objects: Objects, key: string, signal: AbortSignal | und
   if ((await faultOf(objects, key, signal)) !== 'damaged') return undefined
   const { bucket, names } = objects
   const file = `${bucket.prefix}damaged/${randomUUID()}`
-  const CopySource = `${bucket.name}/${names.nameOf(key)}`.split('/').map(encodeURIComponent).join('/')
+  const source = bucket.name.startsWith('arn:') ? `${bucket.name}/object` : bucket.name
+  const CopySource = `${source}/${names.nameOf(key)}`.split('/').map(encodeURIComponent).join('/')
   const copy = new bucket.sdk.CopyObjectCommand({ Bucket: bucket.name, Key: file, CopySource })
-  await bucket.request(signal, (sending) => bucket.client.send(copy, sending))
+  await bucket.send(copy, signal)
   await objects.write([{ type: 'delete', key }], signal)
   return {
     key,

@@ -1,6 +1,9 @@
+import { createHash } from 'node:crypto'
 import { once } from 'node:events'
 import { createServer } from 'node:http'
+import { buffer } from 'node:stream/consumers'
 import { inspect } from 'node:util'
+import { S3Client } from '@aws-sdk/client-s3'
 import { S3Datastore } from 'cairnstore/s3'
 import { expect, onTestFinished, test, vi } from 'vitest'
 
@@ -12,18 +15,27 @@ const configFor = (port) => ({
   credentials,
   maxAttempts: 1,
 })
+/** How the names of the framework's own keys start. It looks for one as it opens a store. */
+const RESERVED = Buffer.from('/.cairnstore/').toString('hex')
 const s3Error = (code, more = '') => `<Error><Code>${code}</Code>${more}</Error>`
 
-/** A store on a server that has its mark, and gives `answer` to every other request. */
-async function storeAnswered(answer) {
-  const server = createServer((request, response) => {
-    request.resume()
-    if (request.url.startsWith('/bucket/format')) response.end('cairnstore format 1\n')
-    else answer(response)
+/**
+ * A store on a server that has its mark, and gives `answer` to every other request.
+ * @param optionsWith - The store's options, given a client's settings for the server.
+ */
+async function storeAnswered(answer, optionsWith = (clientConfig) => ({ clientConfig })) {
+  const server = createServer(async (request, response) => {
+    const body = await buffer(request)
+    if (request.url.includes('/format?')) response.end('cairnstore format 1\n')
+    else if (request.url.includes(RESERVED)) response.writeHead(404).end(s3Error('NoSuchKey'))
+    else answer(response, request, body)
   })
   await once(server.listen(0, '127.0.0.1'), 'listening')
-  const store = new S3Datastore({ clientConfig: configFor(server.address().port), bucket: 'bucket' })
-  onTestFinished(() => store.close().then(() => void server.close()))
+  const store = new S3Datastore({ ...optionsWith(configFor(server.address().port)), bucket: 'bucket' })
+  onTestFinished(() => {
+    server.close().closeAllConnections()
+    return store.close()
+  })
   return store
 }
 
@@ -51,11 +63,70 @@ test.each([
   await expect(store.get('/a')).rejects.toMatchObject({ code: 'ERR_IO', transient, cause: { name: code } })
 })
 
-test('a body that is cut short is a transient error', async () => {
+/** With a checksum, the client reads the body through a stream of its own. */
+const PARTIAL_ANSWERS = [{ 'content-length': 9 }, { 'content-length': 9, 'x-amz-checksum-crc32': 'AAAAAA==' }]
+
+test.each(PARTIAL_ANSWERS)('a body that is cut short is a transient error (%o)', async (headers) => {
   const store = await storeAnswered((response) =>
-    response.writeHead(200, { 'content-length': 9 }).write('abc', () => response.destroy()),
+    response.writeHead(200, headers).write('abc', () => response.destroy()),
   )
   await expect(store.get('/a')).rejects.toMatchObject({ code: 'ERR_IO', transient: true })
+})
+
+test('a body that stalls is a transient error', async () => {
+  // From this length on, the client starts its timer late, and some versions then never do.
+  const requestHandler = { socketTimeout: 6000 }
+  const ways = [
+    (config) => ({ clientConfig: { ...config, requestHandler } }),
+    (config) => ({ client: new S3Client({ ...config, requestHandler }) }),
+  ]
+  const calls = []
+  for (const optionsWith of ways) {
+    for (const headers of PARTIAL_ANSWERS) {
+      const store = await storeAnswered((response) => response.writeHead(200, headers).write('abc'), optionsWith)
+      calls.push(
+        store.get('/a').catch((error) => error),
+        store
+          .queryKeys()
+          .toArray()
+          .catch((error) => error),
+      )
+    }
+  }
+  for (const error of await Promise.all(calls)) expect(error).toMatchObject({ code: 'ERR_IO', transient: true })
+})
+
+test.each([{}, { requestHandler: { connectionTimeout: 50_000 } }])(
+  'a concurrency of 200 has 200 requests under way, with the settings %o',
+  async (settings) => {
+    const waiting = []
+    const store = await storeAnswered(
+      (response) => waiting.push(response),
+      (config) => ({ clientConfig: { ...config, ...settings }, concurrency: 200 }),
+    )
+    const found = Promise.all(Array.from({ length: 200 }, (_, n) => store.has(`/${n}`).catch((error) => error)))
+    await expect.poll(() => waiting.length, { timeout: 20_000 }).toBe(200)
+    for (const response of waiting) response.end()
+    expect(await found).toEqual(Array(200).fill(true))
+  },
+)
+
+test('a multi-object delete carries the MD5 of its body', async () => {
+  const store = await storeAnswered((response, { headers }, body) => {
+    if (headers['content-md5'] === createHash('md5').update(body).digest('base64')) response.end('<DeleteResult/>')
+    else response.writeHead(400).end(s3Error('MissingContentMD5'))
+  })
+  await expect(store.batch(['/a', '/b'].map((key) => ({ type: 'delete', key })))).resolves.toBeUndefined()
+})
+
+test('gc needs no right to list the uploads outside its prefix', async () => {
+  const answer = (response, { url }) => {
+    if (url.includes('prefix=ours')) response.end('<ListMultipartUploadsResult/>')
+    else response.writeHead(403).end(s3Error('AccessDenied'))
+  }
+  const store = await storeAnswered(answer, (clientConfig) => ({ clientConfig, prefix: 'ours' }))
+  await store.open()
+  expect(await store.gc({ dryRun: true })).toEqual({ freedBytes: 0 })
 })
 
 test("a body that fails the server's own checksum is damage", async () => {

@@ -1,9 +1,7 @@
-import type { Readable } from 'node:stream'
-import { finished } from 'node:stream/promises'
 import type * as Sdk from '@aws-sdk/client-s3'
 import { DatastoreError, IOError, UnsupportedError } from '#core'
 import { messageOf, onAbort, quote } from '#core/internal'
-import { type Command, configOf, watchBody } from './client.js'
+import { type Command, awaitBody, configOf } from './client.js'
 import type { Settings } from './options.js'
 
 const TRANSIENT_NAMES =
@@ -74,21 +72,18 @@ export class Bucket {
     command: Command<Input, Output>,
     signal?: AbortSignal,
   ): Promise<Output> {
-    watchBody(this.#client, command)
+    awaitBody(this.#client, command)
     return this.#request(signal, (sending) => this.#client.send(command, sending))
   }
 
   /** `undefined` only if the server says that the object is absent: a missing bucket is an error. */
   download(name: string, signal: AbortSignal | undefined): Promise<Download | undefined> {
     const command = new this.sdk.GetObjectCommand({ Bucket: this.name, Key: name })
-    let arriving: Readable | undefined
-    watchBody(this.#client, command, (body) => (arriving = body))
+    awaitBody(this.#client, command)
     return this.#request(signal, async (sending) => {
       try {
         const { Body, ETag, Metadata = {} } = await this.#client.send(command, sending)
-        // Where the client verifies a checksum, many of its versions never notice that the body has broken off.
-        const [body] = await Promise.all([Body?.transformToByteArray(), arriving && finished(arriving)])
-        return { body: body ?? new Uint8Array(), etag: ETag, metadata: Metadata }
+        return { body: (await Body?.transformToByteArray()) ?? new Uint8Array(), etag: ETag, metadata: Metadata }
       } catch (error) {
         if ((error as Failure).name === 'NoSuchKey') return undefined
         throw error

@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto'
 import { IncomingMessage } from 'node:http'
+import { Readable } from 'node:stream'
 import type * as Sdk from '@aws-sdk/client-s3'
 
 const TIMEOUTS = { connectionTimeout: 10_000, socketTimeout: 60_000 }
@@ -22,21 +23,24 @@ export function configOf(given: Sdk.S3ClientConfig | undefined, concurrency: num
   return { ...given, requestHandler: { ...TIMEOUTS, httpAgent: agent, httpsAgent: agent, ...handler } }
 }
 
-/** Has the client's socket timeout cover the answer's body, which in many of its versions it does not. */
-export function watchBody<Input extends Sdk.ServiceInputTypes, Output extends Sdk.ServiceOutputTypes>(
+/**
+ * Hands the client an answer only once its body has arrived. Many of its versions would wait for ever for one that
+ * stalls, whatever their socket timeout, or even for one that breaks off.
+ */
+export function awaitBody<Input extends Sdk.ServiceInputTypes, Output extends Sdk.ServiceOutputTypes>(
   client: Sdk.S3Client,
   command: Command<Input, Output>,
-  onBody?: (body: IncomingMessage) => void,
 ): void {
   command.middlewareStack.add(
     (next) => async (args) => {
       const result = await next(args)
-      const { body } = result.response as { body?: unknown }
+      const response = result.response as { body?: unknown }
+      const { body } = response
       if (body instanceof IncomingMessage && !body.complete) {
         const ms = socketTimeoutOf(client)
         const stalled = (): Error => Object.assign(new Error(`No data came for ${ms} ms.`), { name: 'TimeoutError' })
         if (ms) body.setTimeout(ms, () => body.destroy(stalled()))
-        onBody?.(body)
+        response.body = Readable.from(await body.toArray(), { objectMode: false })
       }
       return result
     },

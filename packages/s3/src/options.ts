@@ -8,7 +8,7 @@ export interface S3Options {
   client?: S3Client | undefined
   /** The store makes its own client from this, with timeouts unless it says otherwise, and destroys it on `close`. */
   clientConfig?: S3ClientConfig | undefined
-  /** It must exist. */
+  /** Its name, or an access point's ARN. It must exist. */
   bucket: string
   /** The folder that the store has to itself, such as `apps/blocks`. Default: the whole bucket. */
   prefix?: string | undefined

@@ -71,6 +71,7 @@ test.each(PARTIAL_ANSWERS)('a body that is cut short is a transient error (%o)',
     response.writeHead(200, headers).write('abc', () => response.destroy()),
   )
   await expect(store.get('/a')).rejects.toMatchObject({ code: 'ERR_IO', transient: true })
+  await expect(store.queryKeys().toArray()).rejects.toMatchObject({ code: 'ERR_IO', transient: true })
 })
 
 test('a body that stalls is a transient error', async () => {

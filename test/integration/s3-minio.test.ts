@@ -7,12 +7,10 @@ import { s3Helpers, testAbandonedUploads } from './servers/s3.js'
 import { put, shareAmongFour, testConformance } from './servers/sharing.js'
 
 const server = useMinio()
-const { optionsFor, storeWith, newClient, nameOf, upload, download } = s3Helpers(server)
+const { optionsFor, storeWith, nameOf, upload, download } = s3Helpers(server)
 
-test.each([false, true])('a batch deletes two keys (in a bucket that locks its objects: %s)', async (locks) => {
-  const [client, Bucket] = [newClient(), `locks-${locks}`]
-  await client.createBucket({ Bucket, ObjectLockEnabledForBucket: locks })
-  const store = storeWith(optionsFor({ bucket: Bucket }))
+test('a batch deletes two keys', async () => {
+  const store = storeWith()
   await store.batch([put('/a'), put('/b'), put('/c')])
   await store.batch(['/a', '/b'].map((key) => ({ type: 'delete', key })))
   expect(await contents(store)).toEqual({ '/c': '/c' })

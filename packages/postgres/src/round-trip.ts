@@ -25,7 +25,7 @@ export const BEGIN = statement('BEGIN ISOLATION LEVEL READ COMMITTED')
 export const COMMIT = statement('COMMIT')
 export const ROLLBACK = statement('ROLLBACK')
 
-/** Whether no transaction is sure to be open as this step runs, or after it fails. */
+/** Whether the step begins or ends a transaction, or cannot run in one. If it fails, none may be open. */
 export function isOutsideTransaction(step: Step | undefined): boolean {
   return /^(BEGIN|COMMIT|ROLLBACK|VACUUM)/.test(step?.[0].text ?? '')
 }
@@ -33,8 +33,9 @@ export function isOutsideTransaction(step: Step | undefined): boolean {
 /**
  * How a connection reaches the server. A pooler may lend its server connection to another client whenever the server
  * reports that no transaction is open, so nothing is prepared through one.
- * - `pooled`: that does no harm.
- * - `pinned`: it must never happen. The steps begin and end inside a transaction.
+ * - `direct`: there is no pooler.
+ * - `pooled`: there is one, and it may do so.
+ * - `pinned`: there is one, and it must not. The steps begin and end inside a transaction.
  */
 export type Route = 'direct' | 'pooled' | 'pinned'
 
@@ -77,11 +78,11 @@ class RoundTrip implements Submittable {
       const name = this.#route === 'direct' ? ownName : ''
       if (!known?.has(name)) {
         // A round trip that failed may or may not have prepared it.
-        if (name) connection.close({ type: 'S', name }, false)
-        connection.parse({ name, text, types: [] }, false)
+        if (name) connection.close({ type: 'S', name }, true)
+        connection.parse({ name, text, types: [] }, true)
       }
-      connection.bind({ statement: name, values }, false)
-      connection.execute({}, false)
+      connection.bind({ statement: name, values }, true)
+      connection.execute({}, true)
     }
     // The server reports its state when it is asked to sync, so that waits until the state is known.
     if (this.#route === 'pinned') connection.flush()
@@ -109,7 +110,7 @@ class RoundTrip implements Submittable {
 
   handleReadyForQuery(connection: Connection): void {
     const known = prepared.get(connection) ?? new Set()
-    for (const [{ name }] of this.#steps) known.add(name)
+    if (this.#route === 'direct') for (const [{ name }] of this.#steps) known.add(name)
     prepared.set(connection, known)
     this.callback(undefined, this.#rows)
   }

@@ -18,6 +18,7 @@ const configFor = (port) => ({
 /** How the names of the framework's own keys start. It looks for one as it opens a store. */
 const RESERVED = Buffer.from('/.cairnstore/').toString('hex')
 const s3Error = (code, more = '') => `<Error><Code>${code}</Code>${more}</Error>`
+const emptyResult = (name) => `<${name}Result xmlns="http://s3.amazonaws.com/doc/2006-03-01/"/>`
 
 /**
  * A store on a server that has its mark, and gives `answer` to every other request.
@@ -114,7 +115,7 @@ test.each([{}, { requestHandler: { connectionTimeout: 50_000 } }])(
 
 test('a multi-object delete carries the MD5 of its body', async () => {
   const store = await storeAnswered((response, { headers }, body) => {
-    if (headers['content-md5'] === createHash('md5').update(body).digest('base64')) response.end('<DeleteResult/>')
+    if (headers['content-md5'] === createHash('md5').update(body).digest('base64')) response.end(emptyResult('Delete'))
     else response.writeHead(400).end(s3Error('MissingContentMD5'))
   })
   await expect(store.batch(['/a', '/b'].map((key) => ({ type: 'delete', key })))).resolves.toBeUndefined()
@@ -122,7 +123,7 @@ test('a multi-object delete carries the MD5 of its body', async () => {
 
 test('gc needs no right to list the uploads outside its prefix', async () => {
   const answer = (response, { url }) => {
-    if (url.includes('prefix=ours')) response.end('<ListMultipartUploadsResult/>')
+    if (url.includes('prefix=ours')) response.end(emptyResult('ListMultipartUploads'))
     else response.writeHead(403).end(s3Error('AccessDenied'))
   }
   const store = await storeAnswered(answer, (clientConfig) => ({ clientConfig, prefix: 'ours' }))

@@ -6,6 +6,7 @@ import { ClassicLevel } from 'classic-level'
 import { ChainedBatch } from 'classic-level/chained-batch.js'
 import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest'
 import { bytes, contents } from '../../../test/support/values.js'
+import { Writer } from '../src/engine/writer.js'
 import { copyOf, keyOf, level, log, noise } from './stores.js'
 
 /** The names of the files and folders that the store itself has synced. */
@@ -131,6 +132,14 @@ describe('sync', () => {
     await store.sync()
     await store.sync()
     expect(synced).toEqual([basename(log(store.path))])
+  })
+
+  test('calls that wait together share one place in the queue', async () => {
+    const store = await opened()
+    const queued = vi.spyOn(Writer.prototype, 'between')
+    await Promise.all(Array.from({ length: 4000 }, (_, i) => [store.put(keyOf(i), bytes('1')), store.sync()]).flat())
+    expect(queued.mock.calls.length).toBeLessThan(20)
+    expect(synced).toContain(basename(log(store.path)))
   })
 
   test('of a write is asked of LevelDB, once for those that come together', async () => {

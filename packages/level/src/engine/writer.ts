@@ -9,6 +9,8 @@ const GROUP_BYTES = 1 << 20
 const SPARE_BATCHES = 4
 /** A spare batch keeps its memory. */
 const SPARE_BATCH_BYTES = 16 << 20
+/** Less than any program takes to open the store. */
+const PAUSE_MS = 1
 
 const SYNCED = { sync: true }
 const UNSYNCED = { sync: false }
@@ -64,6 +66,9 @@ export class Writer {
   #busy = false
   #scheduled = false
   #unsynced = false
+  /** A sync that waits at the end of the queue serves later ones too, which keeps the queue short. */
+  #lastSync: { task: unknown; done: Promise<void> } | undefined
+  #confirmedAt = -Infinity
   /** How many callers were writing at once when the last group ended. */
   #crowd = 1
 
@@ -100,7 +105,8 @@ export class Writer {
 
   /** Puts the earlier writes on stable storage, also after a later one has failed. */
   sync(): Promise<void> {
-    return this.between(async () => {
+    if (this.#lastSync && this.#lastSync.task === this.#queue.at(-1)) return this.#lastSync.done
+    const done = this.between(async () => {
       if (!this.#unsynced) return
       try {
         await this.#confirm()
@@ -110,6 +116,9 @@ export class Writer {
       }
       this.#unsynced = false
     })
+    const task = this.#queue.at(-1)
+    this.#lastSync = task && { task, done }
+    return done
   }
 
   /** Runs `task` after the earlier writes and before the later ones. */
@@ -158,13 +167,15 @@ export class Writer {
   async #commit({ batch, calls, puts, operations, bytes, sync, done }: Group): Promise<void> {
     try {
       if (this.failure) throw this.failure
-      let doubt = this.#confirm()
+      // After a pause, a write might land among the files of a program that has opened the store since.
+      let doubt = performance.now() - this.#confirmedAt > PAUSE_MS ? this.#confirm() : undefined
       if (doubt) await doubt
       this.#unsynced = true
       this.#gaps.writing(puts, operations > puts.length)
       await (sync ? this.#writeSynced(batch) : batch._write(UNSYNCED))
       // A program that opens the store after this finds the write. One that came while it was under way may not.
       if ((doubt = this.#confirm())) await doubt
+      this.#confirmedAt = performance.now()
       this.written += operations
       done.resolve()
     } catch (error) {

@@ -4,6 +4,9 @@ import { ChecksumDatastore, MountDatastore, check, gc, scrub, snapshot } from 'c
 import { describe, expect, test } from 'vitest'
 import { fingerprint, tempFolder } from '../../../test/support/folders.js'
 import { bytes, contents, text } from '../../../test/support/values.js'
+import { inspect } from '../src/folder/inspect.js'
+import { rebuild } from '../src/folder/rebuild.js'
+import { readState, writeState } from '../src/folder/state.js'
 import {
   copyOf,
   failure,
@@ -39,6 +42,19 @@ async function expectRepairedAtOpen(folder, model, file) {
 }
 
 describe('a flipped byte in a table', () => {
+  test('is not called repaired without loss when its salvage was cut off after the table', async () => {
+    const { folder } = await layeredStore()
+    const [table] = tables(folder)
+    flip(table, sizeOf(table) >> 1)
+    const salvaged = copyOf(folder)
+    await rebuild(await inspect(salvaged, { verifyBytes: Infinity }))
+    copyFileSync(join(salvaged, basename(table)), table)
+    await writeState(folder, { ...(await readState(folder)), damaged: [parseInt(basename(table))] })
+
+    const { findings } = await check(level(folder))
+    expect(findings).toMatchObject([{ repaired: true, message: expect.stringContaining('salvage that was cut off') }])
+  })
+
   test('makes scrub reject, naming the file and the keys as the caller spells them', async () => {
     const { folder } = await layeredStore()
     const [table] = tables(folder)

@@ -237,9 +237,7 @@ export class Engine {
   async #startReadOnly(inspection: Inspection, first: boolean): Promise<Session> {
     const lossy = inspection.damage.filter(isLossy)
     const known = (await readState(this.folder))?.damaged ?? []
-    // A salvage that was cut off leaves a table at another size.
-    const liesInside = (damage: Damage): boolean =>
-      failsChecksum(damage) || (damage.kind === 'table' && damage.fault === 'size' && known.includes(damage.number))
+    const liesInside = (damage: Damage): boolean => failsChecksum(damage) || wasSalvaged(damage, known)
     this.#suspects = tablesIn(inspection.damage)
     if (sizeOf(inspection.version?.tables ?? []) > this.#settings.verifyBytes && lossy.some(failsChecksum)) {
       // The next open might not get as far as these tables.
@@ -259,18 +257,27 @@ export class Engine {
 
   async #repair(inspection: Inspection): Promise<void> {
     this.#untouched = false
+    const known = (await readState(this.folder))?.damaged ?? []
     const aside = inspection.damage.some(isLossy) ? join(this.path, await keepAside(inspection)) : undefined
     if (aside) await this.#remember(tablesIn(inspection.damage))
     await rebuild(inspection)
     const salvaged = `Salvaged: those keys may be lost or stale, and deleted ones may be back. The damaged files are in ${aside}.`
     for (const damage of inspection.damage) {
-      const mended =
-        damage.kind === 'tail'
-          ? 'A crash or a full disk leaves that. The whole writes were kept.'
-          : 'Repaired without loss.'
-      this.#settings.repairs.push(toFinding(this.path, damage, true, isLossy(damage) ? salvaged : mended))
+      const outcome = isLossy(damage) ? salvaged : outcomeOfMending(damage, known)
+      this.#settings.repairs.push(toFinding(this.path, damage, true, outcome))
     }
   }
+}
+
+/** A salvage that was cut off leaves a table that is `known` to be damaged at another size. */
+function wasSalvaged(damage: Damage, known: readonly number[]): boolean {
+  return damage.kind === 'table' && damage.fault === 'size' && known.includes(damage.number)
+}
+
+function outcomeOfMending(damage: Damage, known: readonly number[]): string {
+  if (damage.kind === 'tail') return 'A crash or a full disk leaves that. The whole writes were kept.'
+  if (!wasSalvaged(damage, known)) return 'Repaired without loss.'
+  return `A salvage that was cut off is now finished. Its report.txt, in ${OWN.aside}, says what was lost.`
 }
 
 function tablesIn(damage: readonly Damage[]): number[] {

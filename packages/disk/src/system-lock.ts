@@ -89,8 +89,9 @@ function libc(): Promise<Libc> {
 }
 
 async function load(): Promise<Libc> {
-  // Its descriptors are not the system's, so some other file would get the lock.
-  if (/^(1\.|2\.[0-7]\.)/.test(process.versions['deno'] ?? '')) throw new Error('Upgrade to Deno 2.8 or later.')
+  // Before 2.8 its descriptors are not the system's, so some other file would get the lock. In 2.8.0, timers stall once
+  // LevelDB has run.
+  if (/^(1\.|2\.[0-8]\.)/.test(process.versions['deno'] ?? '')) throw new Error('Upgrade to Deno 2.9 or later.')
   const { default: koffi } = await import('koffi')
   const library = koffi.load(null)
   const flock = library.func('int flock(int, int)')

@@ -52,10 +52,10 @@ test('where no addon can take a lock, memory works, and a store on disk says why
   expect(readdirSync(join(folder, 'data'))).toEqual([])
 })
 
-test("a Deno whose file descriptors are not the system's is refused", () => {
-  const script = `process.versions.deno = '2.7.14'
+test('a Deno before 2.9 is refused', () => {
+  const script = `process.versions.deno = '2.8.0'
     const { FlatfsDatastore } = await import('cairnstore/flatfs')
     await new FlatfsDatastore(process.argv[1]).open().catch((error) => console.log(error.code, error.message))`
   const output = execFileSync(process.execPath, ['--input-type=module', '-e', script, tempFolder()])
-  expect(output.toString()).toMatch(/^ERR_UNSUPPORTED .*Upgrade to Deno 2.8/)
+  expect(output.toString()).toMatch(/^ERR_UNSUPPORTED .*Upgrade to Deno 2.9/)
 })

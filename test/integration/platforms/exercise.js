@@ -42,7 +42,7 @@ if (process.argv.includes('try')) {
   const keys = [(await store.queryKeys().toArray()).length, (await copy.queryKeys().toArray()).length]
   const values = (await store.getMany(['/users/K7', '/blocks/K9'])).map((value) => value[999])
   await store.close()
-  // The addons' finalizers are where a runtime is most likely to differ from Node.
+  // Runtimes differ from Node in how they finalize an addon's objects, and in whether timers still fire after its work.
   for (let turn = 0; turn < 5; turn++) await setTimeout(10).then(() => globalThis.Bun?.gc(true))
   console.log(JSON.stringify({ second, findings, keys, values }))
 }

@@ -2,6 +2,7 @@ import { appendFileSync, copyFileSync, readFileSync, rmSync, truncateSync, utime
 import { basename, join } from 'node:path'
 import { ChecksumDatastore, MountDatastore, check, gc, scrub, snapshot } from 'cairnstore'
 import { describe, expect, test } from 'vitest'
+import { despiteDamage } from '#core/internal'
 import { fingerprint, tempFolder } from '../../../test/support/folders.js'
 import { bytes, contents, text } from '../../../test/support/values.js'
 import { inspect } from '../src/folder/inspect.js'
@@ -42,6 +43,17 @@ async function expectRepairedAtOpen(folder, model, file) {
 }
 
 describe('a flipped byte in a table', () => {
+  test("does not keep out a mirror's note, in a folder that was copied without its LOCK", async () => {
+    const { folder } = await layeredStore()
+    const [table] = tables(folder)
+    flip(table, sizeOf(table) >> 1)
+    rmSync(join(folder, 'LOCK'))
+    const store = level(folder)
+    await store.batch([{ type: 'put', key: '/note', value: bytes('1') }], { [despiteDamage]: true })
+    await scrub(store, { salvage: true })
+    expect(text(await store.get('/note'))).toBe('1')
+  })
+
   test('is not called repaired without loss when its salvage was cut off after the table', async () => {
     const { folder } = await layeredStore()
     const [table] = tables(folder)

@@ -113,7 +113,7 @@ export class Engine {
       else batch.del(Buffer.from(each.key))
     }
     const write = async (): Promise<void> => {
-      await this.#claim.confirm()
+      await this.#claim.guard()
       await batch.write()
       await takeLastBatch(this.folder, session.db.location)
     }

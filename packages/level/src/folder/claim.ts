@@ -111,15 +111,15 @@ export class Claim {
 
   async #lockEngine(justBefore?: () => void): Promise<boolean> {
     await this.#unguard()
-    const named = await unlessGone(stat(this.#engineLock))
+    const named = await unlessGone(stat(this.#engineLock, { bigint: true }))
     const handle = contested.get(`${named?.dev}:${named?.ino}`) ?? (await openToLock(this.#engineLock))
     if (!handle) return false
-    const { dev, ino } = await handle.stat()
+    const { dev, ino } = await handle.stat({ bigint: true })
     contested.set(`${dev}:${ino}`, handle)
     justBefore?.()
     if (!(await tryLock(handle))) return false
     contested.delete(`${dev}:${ino}`)
-    this.#guard = { handle, inode: ino }
+    this.#guard = { handle, inode: Number(ino) }
     return true
   }
 

@@ -1,4 +1,5 @@
 import { compareKeys } from '#core'
+import { contains } from '#core/internal'
 import type { Row, RowSource } from './rows.js'
 
 /** Past this many, all are forgotten and found anew. */
@@ -65,7 +66,7 @@ export class Gaps {
     // Such a key may not be text, and then does not sort as its bytes do.
     if (typeof first !== 'string' || first.includes('\ufffd')) return
     let lt = first
-    for (const key of unseen) if (compareKeys(key, gte) >= 0 && compareKeys(key, lt) < 0) lt = key
+    for (const key of unseen) if (contains({ gte, lt }, key)) lt = key
     if (compareKeys(gte, lt) >= 0) return
 
     const gaps = this.#gaps

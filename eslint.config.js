@@ -3,6 +3,19 @@ import { defineConfig } from 'eslint/config'
 import globals from 'globals'
 import ts from 'typescript-eslint'
 
+const LAYERS = ['platform', 'async', 'contract', 'runtime', 'base', 'operations']
+const IN_BROWSERS = { group: ['node:*'], message: 'Core runs in browsers too.' }
+const OTHER_PACKAGE = '^@cairnstore/|/(src|dist)/'
+
+const onlyPublic = (regex) => ({
+  regex,
+  message: 'Import what an outsider can. If that lacks something, add it to the kit.',
+})
+const restrict = (folders, ...patterns) => ({
+  files: folders.map((folder) => [folder, '**/*.ts']),
+  rules: { 'no-restricted-imports': ['error', { patterns }] },
+})
+
 export default defineConfig(
   { ignores: ['**/dist', 'api-docs', '.tools'] },
   js.configs.recommended,
@@ -25,10 +38,24 @@ export default defineConfig(
   {
     files: ['packages/core/src/**/*.ts'],
     ignores: ['packages/core/src/platform/node.ts'],
-    rules: {
-      'no-restricted-imports': ['error', { patterns: [{ group: ['node:*'], message: 'Core runs in browsers too.' }] }],
-      'no-restricted-globals': ['error', 'Buffer', 'process', 'setImmediate'],
-    },
+    rules: { 'no-restricted-globals': ['error', 'Buffer', 'process', 'setImmediate'] },
   },
+  restrict(['packages/core/src/**'], IN_BROWSERS),
+  ...LAYERS.map((layer, index) =>
+    restrict([`packages/core/src/${layer}/**`], IN_BROWSERS, {
+      regex: `^(\\.\\./)+((${[...LAYERS.slice(index + 1), 'wrappers'].join('|')})/|(index|framework|kit|internal)\\.js$)`,
+      message: `The layers run one way: ${LAYERS.join(', ')}, wrappers.`,
+    }),
+  ),
+  restrict(['packages/core/src/platform/node.ts'], { regex: '^\\.', message: 'The platform lies beneath all layers.' }),
+  restrict(['packages/core/src/wrappers/*'], IN_BROWSERS, onlyPublic('^(#|\\.(?!\\./(framework|kit)\\.js$))')),
+  restrict(
+    ['packages/core/src/wrappers/*/**'],
+    IN_BROWSERS,
+    onlyPublic('^(#|\\.\\./(?!\\.\\./(framework|kit)\\.js$))'),
+  ),
+  restrict(['packages/!(core)/src/**'], onlyPublic(`^#\\w+/|${OTHER_PACKAGE}`)),
+  // These are no stores, but for the wrappers among them.
+  { ...restrict(['packages/{cli,config,testing}/src/**'], onlyPublic(OTHER_PACKAGE)), ignores: ['**/*-datastore.ts'] },
   { rules: { '@typescript-eslint/no-unused-vars': ['error', { argsIgnorePattern: '^_', ignoreRestSiblings: true }] } },
 )

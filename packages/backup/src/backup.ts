@@ -1,22 +1,31 @@
 import type { Writable } from 'node:stream'
-import { CorruptError, type Datastore, type Entry, InvalidArgumentError, compareKeys, snapshot } from '#core'
+import {
+  type CallOptions,
+  CorruptError,
+  type Datastore,
+  type Entry,
+  InvalidArgumentError,
+  type ReadOptions,
+  compareKeys,
+  snapshot,
+} from '#core'
 import {
   asMaintenance,
   checkCount,
-  checkNoUnfinishedRestore,
-  ignore,
-  memberOf,
-  optionsAtSnapshot,
+  checkStore,
+  checkWhole,
+  keyAtTop,
+  listenForDeadlines,
   quote,
-  stackOfSnapshot,
-  withDeadlines,
-} from '#core/internal'
+  routesOf,
+  sourceOfSnapshot,
+} from '#kit'
 import { checkDestination, writeTo } from './destination.js'
 import { COMPRESSIONS, type Compression, writeFrames } from './frames.js'
 import { END, type Item, Kind, writeItems } from './items.js'
 import { type Keeper, type Position, encodePosition, fits, keepersOf } from './keepers.js'
 import { type BackupSummary, type ProgressOptions, checkProgressOptions, tellProgress } from './progress.js'
-import { isCurrent } from './sides.js'
+import { isCurrent } from './reached.js'
 import { SpillDatastore } from './spill-datastore.js'
 
 /** Options of `backup`. */
@@ -33,8 +42,8 @@ interface Subject {
   view: Datastore
   /** Where deadlines and records come from: the store or, if that is a snapshot, what it was taken of. */
   stack: Datastore
-  /** The snapshot that was taken of `stack`. */
-  instant: Datastore
+  /** Options that read a store in `stack` as of the snapshot that was taken of it. */
+  at: (options: CallOptions) => ReadOptions
   keepers: Keeper[]
 }
 
@@ -51,7 +60,7 @@ export async function backup(
   destination: string | Writable,
   options: BackupOptions = {},
 ): Promise<BackupSummary> {
-  const root = memberOf(store)
+  checkStore('The store', store)
   checkDestination(destination)
   checkProgressOptions(options)
   const { compression = 'none', maxBytes = DEFAULT_MAX_BYTES, onProgress, ...callOptions } = options
@@ -62,11 +71,11 @@ export async function backup(
 
   // Nothing is awaited until the snapshot has been asked for.
   const failed = new AbortController()
-  return asMaintenance([root], [options.signal, failed.signal], async (signal) => {
+  return asMaintenance([store], [options.signal, failed.signal], async (signal) => {
     const reading = { ...callOptions, signal }
     const spill = new SpillDatastore()
-    const taking = snapshot(store, { ...reading, maxBytes, spill }).then((view) => subjectOf(store, view))
-    taking.catch(ignore)
+    const taking = snapshot(store, { ...reading, maxBytes, spill }).then((view) => subjectOf(view))
+    taking.catch(() => {})
     const summary = { entries: 0, bytes: 0 }
     async function* chunks(): AsyncGenerator<Buffer> {
       for await (const chunk of writeFrames(writeItems(itemsOf(await taking, reading, summary)), compression)) {
@@ -84,28 +93,37 @@ export async function backup(
       throw error
     } finally {
       // The spill goes first, which spares the snapshot deleting its keys one by one.
-      await spill.remove().finally(() => taking.then(({ view }) => view.close(), ignore))
+      await spill.remove().finally(() =>
+        taking.then(
+          ({ view }) => view.close(),
+          () => {},
+        ),
+      )
     }
   })
 }
 
-function subjectOf(store: Datastore, view: Datastore): Subject {
-  let [stack, instant] = [store, view]
-  for (let source; (source = stackOfSnapshot(stack));) [stack, instant] = [source, stack]
+function subjectOf(view: Datastore): Subject {
+  let source = sourceOfSnapshot(view) as Pick<Subject, 'stack' | 'at'>
+  for (let deeper; (deeper = sourceOfSnapshot(source.stack));) source = deeper
   // Chosen now, since a side of a mirror that is healed later was still behind at the snapshot.
-  return { view, stack, instant, keepers: keepersOf(stack).filter(({ reach }) => isCurrent(reach)) }
+  return { view, ...source, keepers: keepersOf(source.stack).filter(({ route }) => isCurrent(route)) }
 }
 
 /** The data, then each keeper's records. Counts the entries. */
 async function* itemsOf(
-  { view, stack, instant, keepers }: Subject,
+  { view, stack, at, keepers }: Subject,
   options: { signal: AbortSignal },
   count: { entries: number },
 ): AsyncGenerator<Item[]> {
-  await checkNoUnfinishedRestore(stack, options)
+  await checkWhole(stack, options)
   const deadlines = new Map<string, number>()
-  const listening = withDeadlines(stack, options, (key, deadline) => {
-    deadlines.set(key, Math.min(deadline, deadlines.get(key) ?? Infinity))
+  const routes = routesOf(stack)
+  const listening = listenForDeadlines(options, (deadline, source) => {
+    for (const route of routes) {
+      const key = route.store === source?.store ? keyAtTop(route, source.key) : undefined
+      if (key !== undefined) deadlines.set(key, Math.min(deadline, deadlines.get(key) ?? Infinity))
+    }
   })
   for await (const chunk of inOrder(view.scan({}, listening))) {
     count.entries += chunk.length
@@ -122,7 +140,7 @@ async function* itemsOf(
     if (saved.some((other) => fits(other, position))) continue
     saved.push(position)
     yield [{ kind: Kind.keeper, key: '', value: encodePosition(position) }]
-    for await (const chunk of inOrder(records.read(optionsAtSnapshot(instant, options)))) {
+    for await (const chunk of inOrder(records.read(at(options)))) {
       yield chunk.map(({ key, value }) => ({ kind: Kind.entry, key, value }))
     }
   }

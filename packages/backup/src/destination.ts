@@ -4,8 +4,8 @@ import { basename, dirname, join, resolve } from 'node:path'
 import { Readable, type Writable, finished } from 'node:stream'
 import { pipeline } from 'node:stream/promises'
 import { IOError, InvalidArgumentError } from '#core'
-import { asDatastoreError, invalid, quote } from '#core/internal'
 import { syncFolder, unlessGone } from '#disk'
+import { asDatastoreError, invalid, quote } from '#kit'
 import { startsLikeBackup } from './frames.js'
 
 /** Syncing as it goes keeps the last sync, and other writers' syncs on the same disk, short. */

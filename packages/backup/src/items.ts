@@ -2,7 +2,7 @@
 
 import { isUtf8 } from 'node:buffer'
 import { type Entry, compareKeys } from '#core'
-import { DEFAULT_LIMITS, breathe, quote } from '#core/internal'
+import { DEFAULT_LIMITS, breathe, quote } from '#kit'
 import { FRAME_BYTES, type FrameReader } from './frames.js'
 
 /** What an item is. */

@@ -1,16 +1,8 @@
 import { isDeepStrictEqual } from 'node:util'
 import { z } from 'zod'
-import type { Datastore } from '#core'
-import {
-  type Reach,
-  type RecordKeeper,
-  covers,
-  hooksOf,
-  isBackEnd,
-  keptRecords,
-  memberOf,
-  reachesOf,
-} from '#core/internal'
+import type { Datastore, WrappingDatastore } from '#core'
+import { type RecordKeeper, type Route, covers, declarationsOf } from '#kit'
+import { shownRoutesOf } from './reached.js'
 
 /** Where a keeper stands in its stack, as far as that bears on what its records mean. */
 const position = z.object({
@@ -29,7 +21,7 @@ export type Position = z.infer<typeof position>
 export interface Keeper {
   records: RecordKeeper
   position: Position
-  reach: Reach
+  route: Route
 }
 
 /**
@@ -37,15 +29,16 @@ export interface Keeper {
  * out: its records also describe data that is not the stack's to save or replace.
  */
 export function keepersOf(store: Datastore): Keeper[] {
-  const reaches = reachesOf(memberOf(store))
-  return reaches.flatMap((reach) => {
-    const records = hooksOf(reach.member.store)[keptRecords]
-    if (!records || !reach.exact || reach.inner !== '') return []
-    const mounted = reaches
-      .filter((other) => isBackEnd(other) && !other.route.steps.some(({ parent }) => parent === reach.member))
-      .map(({ outer }) => outer)
-    const except = [...new Set(mounted)].filter((prefix) => prefix !== reach.outer && covers(reach.outer, prefix))
-    return [{ records, reach, position: { name: records.name, prefix: reach.outer, beneath: above(reach), except } }]
+  const routes = shownRoutesOf(store)
+  return routes.flatMap((route) => {
+    const { records } = declarationsOf(route.store)
+    const { exact, inner, outer } = route.span
+    if (!records || !exact || inner !== '') return []
+    const mounted = routes
+      .filter((other) => other.isBackEnd && !other.steps.some(({ parent }) => parent === route.store))
+      .map(({ span }) => span.outer)
+    const except = [...new Set(mounted)].filter((prefix) => prefix !== outer && covers(outer, prefix))
+    return [{ records, route, position: { name: records.name, prefix: outer, beneath: above(route), except } }]
   })
 }
 
@@ -68,12 +61,12 @@ export function decodePosition(bytes: Uint8Array): Position {
   return position.parse(JSON.parse(new TextDecoder().decode(bytes)))
 }
 
-function above({ route, member }: Reach): string[] {
-  return route.steps.flatMap(({ parent, link }, index) => {
-    const { type } = parent.store.traits
-    if (link.transformsValues || hooksOf(parent.store)[keptRecords]) return [type]
-    // A mount's choice is in the prefix, and the sides of a mirror hold the same.
-    if (parent.children.length === 1 || type === 'mount' || type === 'mirror') return []
-    return [`${type}[${parent.children.indexOf(route.steps[index + 1]?.parent ?? member)}]`]
+function above({ steps }: Route): string[] {
+  return steps.flatMap(({ parent, index, link }) => {
+    const { records, backupName: name = parent.traits.type } = declarationsOf(parent)
+    if (link.transformsValues || records) return [name]
+    // A choice by prefix is in the position's own, and replicas hold the same.
+    const isOnlyChild = (parent as WrappingDatastore).children.length === 1
+    return isOnlyChild || link.prefixes || link.replica ? [] : [`${name}[${index}]`]
   })
 }

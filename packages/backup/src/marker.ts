@@ -1,11 +1,11 @@
 import { type CallOptions, type Datastore, LimitError } from '#core'
-import { MARKER_KEY, type Reach, RestoreGuard, covers, isBackEnd, keyAtTop, memberOf, reachesOf } from '#core/internal'
-import { isCurrent } from './sides.js'
+import { type Fence, type Mark, type Route, covers, fenceOf, keyAtTop } from '#kit'
+import { type ShownRoute, isCurrent, shownRoutesOf } from './reached.js'
 
 /** A back end that a restore writes to. */
 interface Marked {
-  guard: RestoreGuard
-  reaches: Reach[]
+  fence: Fence
+  routes: Route[]
   /** Those of its keys that the restore replaces. */
   prefixes: string[]
 }
@@ -18,26 +18,26 @@ export class Marker {
   /** Throws if a back end cannot hold a marker. */
   constructor(store: Datastore) {
     const all = writableBackEndsOf(store)
-    const cramped = all.find(({ member }) => member.store.traits.maxKeyBytes < MARKER_KEY.length)
+    const cramped = all.find(({ store }) => store.traits.maxKeyBytes < fenceOf(store).key.length)
     if (cramped) {
       throw new LimitError(
-        `A restore needs keys of ${MARKER_KEY.length} bytes, which ${cramped.route.path} cannot hold.`,
+        `A restore needs keys of ${fenceOf(cramped.store).key.length} bytes, which ${cramped.path} cannot hold.`,
       )
     }
-    this.#backEnds = Array.from(new Set(all.map(({ member }) => member)), (member) => {
-      const reaches = all.filter((reach) => reach.member === member)
-      return { guard: RestoreGuard.of(member), reaches, prefixes: [...new Set(reaches.map(({ inner }) => inner))] }
+    this.#backEnds = Array.from(new Set(all.map((route) => route.store)), (backEnd) => {
+      const routes = all.filter((route) => route.store === backEnd)
+      return { fence: fenceOf(backEnd), routes, prefixes: [...new Set(routes.map(({ span }) => span.inner))] }
     })
     this.#places = this.#backEnds.reduce((sum, { prefixes }) => sum + prefixes.length, 0)
   }
 
   /** Lets calls through to back ends that are marked, for as long as `work` runs. The caller holds all traffic. */
   async lifted<T>(work: () => Promise<T>): Promise<T> {
-    for (const { guard } of this.#backEnds) guard.lifted = true
+    for (const { fence } of this.#backEnds) fence.lifted = true
     try {
       return await work()
     } finally {
-      for (const { guard } of this.#backEnds) guard.lifted = false
+      for (const { fence } of this.#backEnds) fence.lifted = false
     }
   }
 
@@ -47,10 +47,9 @@ export class Marker {
    */
   async isSet(options: CallOptions): Promise<boolean> {
     let found = false
-    await this.#onEach(async ({ guard, prefixes }) => {
-      await guard.load(options)
-      guard.checkVersion()
-      found ||= guard.marks.some(([prefix, places]) => prefixes.includes(prefix) && places === this.#places)
+    await this.#onEach(async ({ fence, prefixes }) => {
+      await fence.load(options)
+      found ||= fence.marks.some(([prefix, places]) => prefixes.includes(prefix) && places === this.#places)
     })
     return found
   }
@@ -58,22 +57,23 @@ export class Marker {
   set(options: CallOptions): Promise<void> {
     return this.#onEach((backEnd) => {
       const own = backEnd.prefixes.map((prefix) => [prefix, this.#places] as const)
-      return backEnd.guard.save([...othersMarks(backEnd), ...own], options)
+      return backEnd.fence.save([...othersMarks(backEnd), ...own], options)
     })
   }
 
   remove(options: CallOptions): Promise<void> {
-    return this.#onEach((backEnd) => backEnd.guard.save(othersMarks(backEnd), options))
+    return this.#onEach((backEnd) => backEnd.fence.save(othersMarks(backEnd), options))
   }
 
   async #onEach(step: (backEnd: Marked) => Promise<void>): Promise<void> {
     for (const backEnd of this.#backEnds) {
-      if (!backEnd.reaches.some(({ available }) => available)) continue
+      if (backEnd.routes.every(({ steps }) => steps.some(({ link }) => link.replica?.().state === 'unavailable')))
+        continue
       try {
         await step(backEnd)
       } catch (error) {
         // A mirror goes on without a side that has failed, and so does a restore into it.
-        if (backEnd.reaches.some(isCurrent)) throw error
+        if (backEnd.routes.some(isCurrent)) throw error
       }
     }
   }
@@ -81,21 +81,21 @@ export class Marker {
 
 /** The keys of the stack's markers as its top spells them, where they show. They are not data. */
 export function markerKeysOf(store: Datastore): ReadonlySet<string> {
-  return new Set(writableBackEndsOf(store).flatMap((reach) => spell(reach) ?? []))
+  return new Set(writableBackEndsOf(store).flatMap((route) => spell(route) ?? []))
 }
 
-function writableBackEndsOf(store: Datastore): Reach[] {
-  return reachesOf(memberOf(store)).filter((reach) => isBackEnd(reach) && !reach.readOnly)
+function writableBackEndsOf(store: Datastore): ShownRoute[] {
+  return shownRoutesOf(store).filter(({ isBackEnd, readOnly }) => isBackEnd && !readOnly)
 }
 
 /** The marks of restores into parts of the back end that this one does not replace. */
-function othersMarks({ guard, prefixes }: Marked): RestoreGuard['marks'] {
-  return guard.marks.filter(([marked]) => !prefixes.some((prefix) => covers(prefix, marked)))
+function othersMarks({ fence, prefixes }: Marked): Mark[] {
+  return fence.marks.filter(([marked]) => !prefixes.some((prefix) => covers(prefix, marked)))
 }
 
-function spell({ route }: Reach): string | undefined {
+function spell(route: Route): string | undefined {
   try {
-    return keyAtTop(route, MARKER_KEY)
+    return keyAtTop(route, fenceOf(route.store).key)
   } catch {
     // A wrapper that encrypts keys cannot decode this one.
     return undefined

@@ -1,5 +1,5 @@
 import type { CallOptions } from '#core'
-import { checkOptions, checkType, runOutsideContext } from '#core/internal'
+import { checkOptions, checkType, runOutsideContext } from '#kit'
 
 /** What a backup holds. */
 export interface BackupSummary {

@@ -5,15 +5,16 @@ import {
   DatastoreError,
   InvalidArgumentError,
   type Operation,
+  type WrappingDatastore,
   exclusive,
 } from '#core'
-import { checkType, memberOf, preflightOn, quote, reachesOf } from '#core/internal'
+import { checkStore, checkType, lifecycleOf, preflight, quote } from '#kit'
 import { readContents } from './contents.js'
 import type { Item } from './items.js'
 import { type Keeper, type Position, fits, keepersOf } from './keepers.js'
 import { Marker, markerKeysOf } from './marker.js'
 import { type BackupSummary, type ProgressOptions, checkProgressOptions } from './progress.js'
-import { isCurrent } from './sides.js'
+import { isCurrent, shownRoutesOf } from './reached.js'
 import { type Source, checkSource, withSource } from './source.js'
 import { Target } from './target.js'
 
@@ -38,7 +39,7 @@ export async function restore(
   options: RestoreOptions = {},
 ): Promise<BackupSummary> {
   checkSource(source)
-  const root = memberOf(store)
+  checkStore('The store', store)
   checkProgressOptions(options)
   const { replace = false, ignoreDeadlines = false, onProgress, ...callOptions } = options
   checkType('replace', replace, 'boolean')
@@ -53,11 +54,11 @@ export async function restore(
       return marker.lifted(async () => {
         const resumed = await marker.isSet(locked)
         if (!replace && !resumed) await checkEmpty(store, locked)
-        if (reachesOf(root).some(({ readOnly }) => readOnly)) {
-          for await (const deletes of deletesOfAll(store, locked)) preflightOn(store, deletes, {})
+        if (shownRoutesOf(store).some(({ readOnly }) => readOnly)) {
+          for await (const deletes of deletesOfAll(store, locked)) preflight(store, deletes, {})
         }
 
-        const keepers = writableKeepersOf(store).filter(({ reach }) => isCurrent(reach))
+        const keepers = writableKeepersOf(store).filter(({ route }) => isCurrent(route))
         await marker.set(locked)
         // A keeper's writes pass through those beneath it, which must not record them.
         for (const { records } of keepers.toReversed()) await records.beginRestore(locked)
@@ -73,20 +74,20 @@ export async function restore(
       })
     }
     // The lock opens any other store.
-    if (!root.lifecycle) await store.open()
+    if (!lifecycleOf(store)) await store.open()
     return exclusive(store, apply, callOptions)
   })
 }
 
 /** Reads the whole backup, and throws if it is bad or the store would refuse any of it. */
 async function verify(source: Source, store: Datastore, target: Target, options: ProgressOptions): Promise<void> {
-  preflightOn(store, [], {})
+  preflight(store, [], {})
   const keepers = writableKeepersOf(store)
   await readContents(source, 'verify', options, (entries, saved) => {
     try {
       if (!saved) return target.check(entries)
-      for (const { reach } of heirsOf(saved, keepers)) {
-        for (const child of reach.member.children) preflightOn(child.store, entries.map(toPut), {})
+      for (const { route } of heirsOf(saved, keepers)) {
+        for (const child of (route.store as WrappingDatastore).children) preflight(child, entries.map(toPut), {})
       }
     } catch (error) {
       if (error instanceof DatastoreError) {
@@ -100,8 +101,8 @@ async function verify(source: Source, store: Datastore, target: Target, options:
 /** Each once, though a stack may reach one in several ways. */
 function writableKeepersOf(store: Datastore): Keeper[] {
   return keepersOf(store)
-    .filter(({ reach }) => !reach.readOnly)
-    .filter(({ reach }, index, all) => all.findIndex((other) => other.reach.member === reach.member) === index)
+    .filter(({ route }) => !route.readOnly)
+    .filter(({ route }, index, all) => all.findIndex((other) => other.route.store === route.store) === index)
 }
 
 /** The keepers that take the records which were saved in this position: several, if they are a mirror's sides. */

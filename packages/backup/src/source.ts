@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import type { Readable } from 'node:stream'
 import { InvalidArgumentError } from '#core'
-import { abortable, asDatastoreError, ignore, invalid, quote } from '#core/internal'
+import { abortable, asDatastoreError, invalid, quote } from '#kit'
 
 /** The bytes of a backup. */
 export interface Source {
@@ -59,7 +59,7 @@ async function withStream<T>(
   work: (source: Source) => Promise<T>,
 ): Promise<T> {
   // Reading reports an error, also one from before it began. Unheard, that would end the process.
-  stream.on('error', ignore)
+  stream.on('error', () => {})
   const spoolName = `The temporary copy of the backup in ${quote(tmpdir())}`
   let spool: FileHandle | undefined
   const source: Source = { name, size: undefined, read: () => (spool ? readFile(spoolName, spool) : readStream()) }

@@ -1,13 +1,6 @@
 import pLimit from 'p-limit'
-import {
-  type CallOptions,
-  type Datastore,
-  ExpiringDatastore,
-  InvalidKeyError,
-  type Operation,
-  UnsupportedError,
-} from '#core'
-import { allFinished, memberOf, preflightOn, quote } from '#core/internal'
+import { type CallOptions, type Datastore, InvalidKeyError, type Operation, UnsupportedError } from '#core'
+import { allFinished, declarationsOf, preflight, quote, routesOf } from '#kit'
 import type { Item } from './items.js'
 
 /** Operations that share a `ttlMs`. */
@@ -27,14 +20,12 @@ export class Target {
     this.#store = store
     this.#reserved = reserved
     this.#ignoreDeadlines = ignoreDeadlines
-    this.#hasExpiry = memberOf(store)
-      .subtree()
-      .some((member) => member.store instanceof ExpiringDatastore)
+    this.#hasExpiry = routesOf(store).some((route) => declarationsOf(route.store).expires)
   }
 
   /** Throws what writing these entries would be refused with, and writes nothing. */
   check(entries: readonly Item[]): void {
-    for (const [ttlMs, operations] of this.#group(entries)) preflightOn(this.#store, operations, { ttlMs })
+    for (const [ttlMs, operations] of this.#group(entries)) preflight(this.#store, operations, { ttlMs })
   }
 
   async write(entries: readonly Item[], options: CallOptions): Promise<void> {
@@ -75,7 +66,7 @@ export class Target {
   #canExpire(key: string): boolean {
     if (!this.#hasExpiry) return false
     try {
-      preflightOn(this.#store, [{ type: 'delete', key }], { ttlMs: Infinity })
+      preflight(this.#store, [{ type: 'delete', key }], { ttlMs: Infinity })
       return true
     } catch (error) {
       if (error instanceof UnsupportedError) return false

@@ -1,5 +1,5 @@
 import type { Datastore } from '#core'
-import { preflightOn } from '#core/internal'
+import { preflight } from '#kit'
 
 const NO_BYTES = new Uint8Array()
 
@@ -13,9 +13,9 @@ export async function checkPut(
   read: () => Promise<Uint8Array | undefined>,
 ): Promise<void> {
   try {
-    preflightOn(store, [{ type: 'put', key, value: NO_BYTES }], {})
+    preflight(store, [{ type: 'put', key, value: NO_BYTES }], {})
   } catch {
     const value = await read()
-    if (value) preflightOn(store, [{ type: 'put', key, value }], {})
+    if (value) preflight(store, [{ type: 'put', key, value }], {})
   }
 }

@@ -1,6 +1,6 @@
 import { type Datastore, InvalidArgumentError, UnsupportedError } from '#core'
-import { type Route, memberOf, normalizePrefix, quote, walk } from '#core/internal'
-import { JournalDatastore } from '#journal'
+import type { JournalDatastore } from '#journal'
+import { type Route, normalizePrefix, quote, routesOf } from '#kit'
 
 /** The option that picks one of several journals. */
 export interface JournalChoice {
@@ -13,8 +13,8 @@ export function findJournal(
   directory: string,
   mountPoint: string | undefined,
 ): { journal: JournalDatastore; readOnly: boolean } {
-  const all = walk(memberOf(store)).flatMap(({ member, routes: [route], readOnly }) =>
-    member.store instanceof JournalDatastore && route ? [{ journal: member.store, route, readOnly }] : [],
+  const all = routesOf(store).flatMap((route) =>
+    'rollbackTo' in route.store ? [{ journal: route.store as JournalDatastore, route, readOnly: route.readOnly }] : [],
   )
   const wanted = mountPoint === undefined ? undefined : normalizePrefix(mountPoint) || '/'
   const [found, ...others] = all.filter(({ route }) => wanted === undefined || mountPointOf(route) === wanted)
@@ -26,12 +26,10 @@ export function findJournal(
   }
 
   // Beneath these, the journal holds encoded values, or is one copy of several.
-  const above = found.route.steps.find(
-    ({ parent, link }) => link.transformsValues || parent.store.traits.type === 'mirror',
-  )
+  const above = found.route.steps.find(({ link }) => link.transformsValues || link.replica !== undefined)
   if (above) {
     throw new UnsupportedError(
-      `The journal at ${found.route.path} lies beneath a ${above.parent.store.traits.type} wrapper, so it does not ` +
+      `The journal at ${found.route.path} lies beneath a ${above.parent.traits.type} wrapper, so it does not ` +
         'show the store as it is. The command needs a journal above that wrapper.',
     )
   }
@@ -41,6 +39,5 @@ export function findJournal(
 }
 
 function mountPointOf({ steps }: Route): string {
-  const mounts = steps.filter(({ parent }) => parent.store.traits.type === 'mount')
-  return mounts.map(({ link }) => normalizePrefix(link.label ?? '')).join('') || '/'
+  return steps.map(({ link }) => link.prefixes?.outer ?? '').join('') || '/'
 }

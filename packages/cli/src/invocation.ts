@@ -1,9 +1,9 @@
 import { resolve } from 'node:path'
 import { pathToFileURL } from 'node:url'
-import { InvalidArgumentError, InvalidKeyError } from '#core'
-import { abortable, ignore, memberOf, messageOf, respellError } from '#core/internal'
 import { type Stack, type StackOptions, type StoreType, openStack } from '#config/internal'
+import { InvalidArgumentError, InvalidKeyError } from '#core'
 import { hasCode } from '#disk'
+import { abortable, messageOf, respellError } from '#kit'
 import { FAILURE, USAGE } from './exit-status.js'
 import { harmless, toJson } from './terminal/harmless.js'
 import { ProgressDisplay } from './terminal/progress.js'
@@ -42,8 +42,8 @@ export class Invocation {
   /** Runs the verb, and turns how it ended into a message and an exit status. */
   async perform(verb: (run: this) => Promise<number | void>): Promise<void> {
     // A failed write is reported to its own callback.
-    process.stdout.on('error', ignore)
-    process.stderr.on('error', ignore)
+    process.stdout.on('error', () => {})
+    process.stderr.on('error', () => {})
     const stopListening = this.#stopOnSignals()
     try {
       process.exitCode = (await verb(this)) ?? 0
@@ -68,8 +68,8 @@ export class Invocation {
     try {
       result = await use(stack)
     } catch (error) {
-      await stack.store.close().catch(ignore)
-      respellError(memberOf(stack.store), error)
+      await stack.store.close().catch(() => {})
+      respellError(stack.store, error)
       throw error
     }
     await stack.store.close()

@@ -1,14 +1,5 @@
 import type { OpenOptions } from '#core'
-import {
-  asDatastoreError,
-  checkNoUnfinishedRestore,
-  checkObject,
-  checkOptions,
-  checkType,
-  ignore,
-  invalid,
-  quote,
-} from '#core/internal'
+import { asDatastoreError, checkObject, checkOptions, checkType, checkWhole, invalid, quote } from '#kit'
 import { findStack } from './find-stack.js'
 import type { Stack } from './spec/stack-builder.js'
 import type { StoreType } from './spec/store-spec.js'
@@ -31,9 +22,9 @@ export async function openStack(directory: string, options: StackOptions): Promi
   })
   await stack.store.open({ ...opening, createIfMissing: false })
   try {
-    if (!halfRestored) await checkNoUnfinishedRestore(stack.store, opening)
+    if (!halfRestored) await checkWhole(stack.store, opening)
   } catch (error) {
-    await stack.store.close().catch(ignore)
+    await stack.store.close().catch(() => {})
     throw error
   }
   return stack

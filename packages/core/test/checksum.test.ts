@@ -6,7 +6,7 @@ import { MemoryDatastore } from 'cairnstore/level'
 import { expect, test } from 'vitest'
 import { tempFolder } from '../../../test/support/folders.js'
 import { bytes, contents, text } from '../../../test/support/values.js'
-import { Findings } from '../src/capabilities/findings.js'
+import { Findings } from 'cairnstore/kit'
 
 const CORRUPT = { code: 'ERR_CORRUPT' }
 

@@ -17,7 +17,7 @@ import { JournalDatastore } from 'cairnstore/journal'
 import { MemoryDatastore } from 'cairnstore/level'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { bytes, contents, latch, settle, text } from '../../../test/support/values.js'
-import { seal } from '../src/wrappers/checksum/sealed-value.js'
+import { seal } from 'cairnstore/kit'
 import { dump, flip, full, fullForData, isRecord, putBack, puts, reopen, rig, states } from './mirror-parts.js'
 
 const BOTH = ['current', 'current']

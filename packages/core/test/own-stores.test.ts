@@ -14,7 +14,7 @@ import {
   transaction,
 } from 'cairnstore'
 import { currentContext } from '#platform'
-import { passesOptionsOn } from '../src/internal.js'
+import { passesOptionsOn } from 'cairnstore/kit'
 import { bytes, latch, settle, text } from '../../../test/support/values.js'
 import { JobDatastore, ProbeDatastore, code, handWritten } from './stores.js'
 
@@ -39,7 +39,7 @@ describe('a transform', () => {
     expect(await store.queryKeys({ prefix: '/b' }).toArray()).toEqual(['/b/1'])
   })
 
-  test.each(['encodeValue', 'decodeValue', 'encodeKey'])('is told that its %s must not be async', async (name) => {
+  test.each(['encodeKey', 'decodeKey'])('is told that its %s must not be async', async (name) => {
     const store = Object.assign(new Prefixed(new ProbeDatastore()), { [name]: async (input) => input })
     const use = store.put('/a', bytes('1')).then(() => store.query().toArray())
     await expect(use).rejects.toThrow(`${name} must return its result, not a promise`)

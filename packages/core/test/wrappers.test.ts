@@ -8,7 +8,7 @@ import {
   gc,
   scrub,
 } from 'cairnstore'
-import { scanInOrder } from '#core/internal'
+import { scanInOrder } from 'cairnstore/kit'
 import { bytes, contents, settle, text } from '../../../test/support/values.js'
 import { Meter } from '../src/wrappers/measure/meter.js'
 import { JobDatastore, ProbeDatastore, code, handWritten } from './stores.js'

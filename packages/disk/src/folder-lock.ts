@@ -1,6 +1,5 @@
 import { type FileHandle, rm, stat } from 'node:fs/promises'
 import { join } from 'node:path'
-import { ignore } from '#core/internal'
 import { unlessGone } from './files.js'
 import { openToLock, tryLock, tryLockFolder } from './system-lock.js'
 
@@ -28,7 +27,7 @@ export async function lockFolder(folder: string, name: string): Promise<FolderLo
   if (!file) return void (await outer.close())
 
   const release = async (remove = false): Promise<void> => {
-    const unlink = (): Promise<void> => rm(path, { force: true }).catch(ignore)
+    const unlink = (): Promise<void> => rm(path, { force: true }).catch(() => {})
     // Windows deletes no file that is held. Elsewhere, one that is let go may be the next holder's.
     const early = process.platform !== 'win32'
     if (remove && early) await unlink()

@@ -1,4 +1,7 @@
-// File system plumbing that the back ends share. The installed package does not export it.
+/**
+ * What authors of stores in a folder need: its lock, its size, and putting its names on stable storage.
+ * @module cairnstore/kit/disk
+ */
 
 export { folderSize, hasCode, syncFolder, unlessGone } from './files.js'
 export { type FolderLock, lockFolder } from './folder-lock.js'

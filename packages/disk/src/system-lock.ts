@@ -4,7 +4,7 @@ import { type FileHandle, constants, open } from 'node:fs/promises'
 import { constants as os } from 'node:os'
 import { getSystemErrorName } from 'node:util'
 import { UnsupportedError } from '#core'
-import { messageOf } from '#core/internal'
+import { messageOf } from '#kit'
 import { hasCode } from './files.js'
 
 /** The calls give 0, or the error's number. */

@@ -2,7 +2,7 @@ import * as fs from 'node:fs'
 import { promisify } from 'node:util'
 import pLimit from 'p-limit'
 import type { Awaitable } from '#core'
-import { breathe } from '#core/internal'
+import { breathe } from '#kit'
 
 /** Larger values always go through the thread pool. */
 export const MAX_INLINE_BYTES = 512 * 1024

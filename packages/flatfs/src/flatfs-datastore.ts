@@ -18,18 +18,18 @@ import {
   type ReadOptions,
   type ScrubbedDatastore,
 } from '#core'
+import { type FolderLock, folderSize } from '#disk'
 import {
-  asCall,
   asDatastoreError,
+  asRead,
   checkObject,
   checkType,
   contains,
+  declare,
   invalid,
   passesOptionsOn,
   quote,
-  tuning,
-} from '#core/internal'
-import { type FolderLock, folderSize } from '#disk'
+} from '#kit'
 import { WIDTH } from './file-calls.js'
 import { MAX_KEY_BYTES } from './file-names.js'
 import { Inspection, type Parts, collectGarbage, sweepLeftovers } from './jobs.js'
@@ -73,13 +73,8 @@ export class FlatfsDatastore
   #opened: (Parts & { lock: FolderLock }) | undefined
 
   constructor(path: string, options: FlatfsOptions = {}) {
-    const traits = {
-      type: 'flatfs',
-      durable: true,
-      maxKeyBytes: MAX_KEY_BYTES,
-      [tuning]: { copiesValues: true, syncsBatches: true },
-    }
-    super(traits)
+    super({ type: 'flatfs', durable: true, maxKeyBytes: MAX_KEY_BYTES })
+    declare(this, { shared: false, loadsFence: true, tuning: { copiesValues: true, syncsBatches: true } })
     if (typeof path !== 'string') throw invalid('path', 'a string', path)
     if (path === '' || path.includes('\0')) throw new InvalidArgumentError(`${quote(path)} is not a folder's path.`)
     checkObject('options', options)
@@ -111,7 +106,7 @@ export class FlatfsDatastore
   /** The sizes of all files in the store's folder. */
   async diskUsage(options: CallOptions = {}): Promise<number> {
     // Only opening is a call: the count can take minutes, and a job that wants the store would wait for it.
-    await asCall(this, options, () => undefined)
+    await asRead(this, [], options, () => undefined)
     return this.#job(options, ({ folder }) => folderSize(folder.root, options.signal))
   }
 

@@ -1,6 +1,5 @@
 import { type Dir, type Dirent, type Stats, opendirSync, readdirSync, statSync } from 'node:fs'
 import { opendir, readdir, stat } from 'node:fs/promises'
-import { ignore } from '#core/internal'
 import { hasCode } from '#disk'
 import type { Descriptors, Pace } from './file-calls.js'
 
@@ -32,7 +31,7 @@ export class FolderReader {
   readAhead(): void {
     if (this.#ahead) return
     this.#ahead = this.#readChunk()
-    this.#ahead.catch(ignore)
+    this.#ahead.catch(() => {})
   }
 
   async read(): Promise<Dirent[]> {
@@ -43,7 +42,7 @@ export class FolderReader {
   }
 
   async close(): Promise<void> {
-    await this.#ahead?.catch(ignore)
+    await this.#ahead?.catch(() => {})
     this.#closeNow()
   }
 

@@ -1,6 +1,6 @@
 import { type Dirent, existsSync } from 'node:fs'
 import { IOError } from '#core'
-import { breathe } from '#core/internal'
+import { breathe } from '#kit'
 import { Descriptors, Pace } from './file-calls.js'
 import { fileOf, isPartName, isShardName, keyOf } from './file-names.js'
 import { FolderReader } from './folder-reader.js'

@@ -1,8 +1,8 @@
 import { type Stats, closeSync, constants, fstatSync, openSync, readSync, statSync } from 'node:fs'
 import { stat } from 'node:fs/promises'
 import { type Awaitable, IOError } from '#core'
-import { DEFAULT_LIMITS, allFinished, messageOf } from '#core/internal'
 import { hasCode, unlessGone } from '#disk'
+import { DEFAULT_LIMITS, allFinished, messageOf } from '#kit'
 import { MAX_INLINE_BYTES, Pace, WIDTH, close, fstat, open, read } from './file-calls.js'
 import type { Folder } from './folder.js'
 

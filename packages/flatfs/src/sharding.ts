@@ -1,5 +1,5 @@
 import { UnsupportedError } from '#core'
-import { quote } from '#core/internal'
+import { quote } from '#kit'
 
 /** How Kubo spreads files over folders. */
 export interface Sharding {

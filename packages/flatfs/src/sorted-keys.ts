@@ -1,6 +1,6 @@
 import { tmpdir } from 'node:os'
 import { type Range, compareKeys } from '#core'
-import { breathe, contains, scanInOrder } from '#core/internal'
+import { breathe, contains, scanInOrder } from '#kit'
 import { type Page, ScratchFile } from './scratch-file.js'
 
 const KEYS_PER_RUN = 16_384

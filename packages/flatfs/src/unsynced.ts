@@ -1,7 +1,7 @@
 import pLimit from 'p-limit'
 import { IOError } from '#core'
-import { allFinished, messageOf } from '#core/internal'
 import { syncFolder, unlessGone } from '#disk'
+import { allFinished, messageOf } from '#kit'
 import { WIDTH, close, flush, open } from './file-calls.js'
 import { foldersOf } from './file-names.js'
 import type { Folder } from './folder.js'

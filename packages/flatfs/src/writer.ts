@@ -2,8 +2,8 @@ import { randomBytes } from 'node:crypto'
 import { mkdirSync, renameSync, unlinkSync, writeFileSync } from 'node:fs'
 import { mkdir, rename, rm, unlink } from 'node:fs/promises'
 import type { Awaitable, Operation } from '#core'
-import { allFinished, copyBytes, ignore } from '#core/internal'
 import { hasCode, unlessGone } from '#disk'
+import { allFinished } from '#kit'
 import { MAX_INLINE_BYTES, Pace, WIDTH, close, flush, open, writeAll } from './file-calls.js'
 import { foldersOf } from './file-names.js'
 import { type Folder, TEMP_FOLDER } from './folder.js'
@@ -44,7 +44,7 @@ export class Writer {
     if (done === operations.length) return
     const rest = operations
       .slice(done)
-      .map((each) => (each.type === 'put' ? { ...each, value: copyBytes(each.value) } : each))
+      .map((each) => (each.type === 'put' ? { ...each, value: new Uint8Array(each.value) } : each))
     return this.#writeLater(rest, sync, signal)
   }
 
@@ -132,7 +132,7 @@ export class Writer {
       for (const { temp } of steps) {
         if (!this.#staged.has(temp)) continue
         // One that cannot be removed is a leftover, for the next job or open.
-        await unlink(this.#folder.pathOf(temp)).catch(ignore)
+        await unlink(this.#folder.pathOf(temp)).catch(() => {})
         this.#staged.delete(temp)
       }
     }

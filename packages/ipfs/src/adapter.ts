@@ -1,6 +1,6 @@
 import { CloseFailedError, OpenFailedError } from 'interface-store'
 import { type CallOptions, type Datastore, WrappingDatastore } from '#core'
-import { messageOf } from '#core/internal'
+import { messageOf } from '#kit'
 
 /**
  * How Helia, libp2p and apps open and close an adapter. An adapter holds its store as a wrapper would: it leaves the

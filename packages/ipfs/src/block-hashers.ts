@@ -3,7 +3,7 @@ import type { MultihashDigest, MultihashHasher } from 'multiformats/hashes/inter
 import { sha1 } from 'multiformats/hashes/sha1'
 import { sha256, sha512 } from 'multiformats/hashes/sha2'
 import type { Awaitable } from '#core'
-import { checkArray, invalid, isPromise, sameValue } from '#core/internal'
+import { checkArray, invalid, sameValue } from '#kit'
 
 /** The hash functions that blocks can be verified with. */
 export class BlockHashers {
@@ -32,6 +32,6 @@ export class BlockHashers {
     const length = hasher === identity ? Infinity : multihash.size
     const differs = ({ digest }: MultihashDigest): boolean => !sameValue(digest.subarray(0, length), multihash.digest)
     const actual = hasher.digest(bytes)
-    return isPromise(actual) ? actual.then(differs) : differs(actual)
+    return 'then' in actual ? actual.then(differs) : differs(actual)
   }
 }

@@ -22,19 +22,16 @@ import {
   breathe,
   checkObject,
   checkType,
-  driveWith,
+  drive,
   forwardWrite,
-  ignore,
-  isPromise,
   isUnder,
-  memberOf,
   normalizePrefix,
   passesOptionsOn,
   preflight,
   quote,
   respellError,
   thrownBy,
-} from '#core/internal'
+} from '#kit'
 import { BlockHashers } from './block-hashers.js'
 import { multihashOfKey } from './block-keys.js'
 
@@ -76,7 +73,9 @@ export class ContentAddressedDatastore extends WrappingDatastore {
     this.#hashers = hashers
     this.#prefix = prefix
 
-    driveWith(this, {
+    drive(this, {
+      has: (key, given) => this.child.has(key, given),
+      preflight: (operations, given) => this.#preflight(operations, given),
       ...((options.verifyReads ?? true) && {
         get: async (key, given) => this.#verified(key, await this.child.get(key, given)),
         getMany: (keys, given) => this.#getMany(keys, given),
@@ -129,14 +128,13 @@ export class ContentAddressedDatastore extends WrappingDatastore {
     return notes.length > 0 ? { findings, notes } : { findings }
   }
 
-  /** @internal */
-  override [preflight](operations: readonly Operation[], options: BatchOptions): void {
-    super[preflight](operations, options)
+  #preflight(operations: readonly Operation[], options: BatchOptions): void {
+    preflight(this.child, operations, options)
     for (const operation of operations) {
       const wrong = operation.type === 'put' && this.#isWrong(operation)
+      if (wrong === true) throw refusal(operation.key)
       // A hasher that answers later is heard when the batch is written.
-      if (isPromise(wrong)) wrong.then(ignore, ignore)
-      else if (wrong) throw refusal(operation.key)
+      if (wrong) wrong.then(undefined, () => {})
     }
   }
 
@@ -177,7 +175,7 @@ export class ContentAddressedDatastore extends WrappingDatastore {
     } catch (error) {
       // A failure that may pass says nothing about this block.
       if (!(error instanceof CorruptError || (error instanceof IOError && !error.transient))) throw error
-      respellError(memberOf(this), error)
+      respellError(this, error)
       return { key, repaired: false, message: `The block cannot be read: ${error.message}` }
     }
     if (!value || !(await this.#isWrong({ key, value }))) return undefined

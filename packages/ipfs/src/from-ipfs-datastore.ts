@@ -12,7 +12,7 @@ import {
   type Traits,
   compareKeys,
 } from '#core'
-import { allFinished, boundsOfPrefix, breathe, checkObject, contains, copyBytes, scanInOrder } from '#core/internal'
+import { allFinished, boundsOfPrefix, breathe, checkObject, contains, scanInOrder } from '#kit'
 import { isOurKey, toIpfsKey } from './ipfs-keys.js'
 
 /** What the app knows of an interface-datastore, which has no way to say so itself. */
@@ -59,7 +59,7 @@ class ForeignDatastore extends BaseDatastore {
   protected async _get(key: string, options: ReadOptions): Promise<Uint8Array | undefined> {
     try {
       // Stores in memory hand out their own buffers.
-      return copyBytes(await this.#other.get(toIpfsKey(key), abortOptions(options)))
+      return new Uint8Array(await this.#other.get(toIpfsKey(key), abortOptions(options)))
     } catch (error) {
       const { name, code } = Object(error) as Partial<NotFoundError>
       if (name === NotFoundError.name || code === NotFoundError.code) return undefined
@@ -106,7 +106,7 @@ class ForeignDatastore extends BaseDatastore {
       const { key, value }: { key: Key; value: Uint8Array } = 'key' in item ? item : { key: item, value: NO_VALUE }
       const text = key.toString()
       if (contains(range, text) && isOurKey(key, text)) {
-        chunk.push({ key: text, value: copyBytes(value) })
+        chunk.push({ key: text, value: new Uint8Array(value) })
         bytes += value.length
       }
       if (++seen < CHUNK_ENTRIES && bytes < CHUNK_BYTES) continue

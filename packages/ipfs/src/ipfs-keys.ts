@@ -1,6 +1,6 @@
 import { Key } from 'interface-datastore'
 import { InvalidKeyError } from '#core'
-import { kindOf, quote, sameValue } from '#core/internal'
+import { kindOf, quote, sameValue } from '#kit'
 
 /** Our key as a `Key`, with every byte kept. */
 export function toIpfsKey(key: string): Key {

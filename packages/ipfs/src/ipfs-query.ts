@@ -1,5 +1,5 @@
 import type { Query } from '#core'
-import { checkArray, checkBound, checkCount, checkObject } from '#core/internal'
+import { checkArray, checkBound, checkCount, checkObject } from '#kit'
 
 /** interface-datastore's `Query` and `KeyQuery`. */
 interface IpfsQuery<T> {

@@ -1,4 +1,4 @@
-import { abortable, attempt, ignore } from '#core/internal'
+import { abortable } from '#kit'
 
 /** What the `...Many` methods of the IPFS interfaces take. */
 export type Source<T> = Iterable<T> | AsyncIterable<T>
@@ -22,14 +22,14 @@ export async function* pipelined<Item, Result>(
   let ended = false
 
   const start = (result: Promise<Result>): void => {
-    result.catch(ignore)
+    result.catch(() => {})
     running.push(result)
   }
   const pull = async (): Promise<void> => {
     try {
       const step = await items.next()
       if (step.done) ended = true
-      else if (!ended) start(attempt(() => call(step.value)))
+      else if (!ended) start((async () => call(step.value))())
     } catch (error) {
       ended = true
       start(Promise.reject(error))
@@ -51,7 +51,7 @@ export async function* pipelined<Item, Result>(
     await Promise.allSettled(running)
     // A source that is waiting for its next item cannot end before it has one.
     const returned = items.return()
-    if (pulling) returned.catch(ignore)
+    if (pulling) returned.catch(() => {})
     else await returned
   }
 }

@@ -4,7 +4,7 @@ import { CID } from 'multiformats/cid'
 import * as raw from 'multiformats/codecs/raw'
 import { concatUint8Arrays, isUint8Array } from 'uint8array-extras'
 import { type CallOptions, type Datastore, InvalidKeyError, LimitError } from '#core'
-import { copyBytes, invalid, kindOf } from '#core/internal'
+import { invalid, kindOf } from '#kit'
 import { Adapter, type IpfsLifecycle, failingAs } from './adapter.js'
 import { keyOfMultihash, multihashOfKey } from './block-keys.js'
 import { type Source, pipelined } from './pipelined.js'
@@ -87,7 +87,7 @@ async function join(pieces: Source<Uint8Array>, maxBytes: number, signal?: Abort
     size += piece.length
     if (size > maxBytes) throw new LimitError(`The block is over this store's limit of ${maxBytes} bytes.`)
     // The source may fill the same buffer again.
-    kept.push(copyBytes(piece))
+    kept.push(new Uint8Array(piece))
   }
   return concatUint8Arrays(kept, size)
 }

@@ -1,7 +1,7 @@
 import type { Batch, Datastore as InterfaceDatastore, Key, KeyQuery, Pair, Query } from 'interface-datastore'
 import { DeleteFailedError, GetFailedError, HasFailedError, NotFoundError, PutFailedError } from 'interface-store'
 import type { CallOptions, Datastore, Operation } from '#core'
-import { quote } from '#core/internal'
+import { quote } from '#kit'
 import { Adapter, type IpfsLifecycle, failingAs } from './adapter.js'
 import { fromIpfsKey, toIpfsKey } from './ipfs-keys.js'
 import { answer } from './ipfs-query.js'

@@ -1,6 +1,6 @@
 import pLimit from 'p-limit'
 import { type CallOptions, ConflictError, FinalityError, type Transaction } from '#core'
-import { PendingWrites, checkCount, checkObject, checkOptions, invalid, quote } from '#core/internal'
+import { PendingWrites, checkCount, checkObject, checkOptions, invalid, quote } from '#kit'
 import { checkId, checkWatermark } from './arguments.js'
 import { JournalDatastore, blockDetails, readLog } from './journal-datastore.js'
 import type { Log } from './log.js'

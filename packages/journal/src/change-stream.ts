@@ -1,18 +1,6 @@
+import pDefer, { type DeferredPromise } from 'p-defer'
 import { type CallOptions, type Datastore, snapshot } from '#core'
-import {
-  type Deferred,
-  abortable,
-  asCall,
-  boundsOfPrefix,
-  checkOptions,
-  checkType,
-  deferred,
-  ignore,
-  isUnder,
-  normalizePrefix,
-  onAbort,
-  onDrop,
-} from '#core/internal'
+import { abortable, boundsOfPrefix, checkOptions, checkType, isUnder, normalizePrefix, onAbort, onDrop } from '#kit'
 import type { Ledger, Reader } from './ledger.js'
 import { list } from './listing.js'
 import { Log } from './log.js'
@@ -29,7 +17,7 @@ const CHECKPOINT_MS = 1000
 type Messages = AsyncGenerator<Message, void>
 
 /** The messages of one call of `changes`. */
-export async function* streamChanges(journal: Datastore, ledger: Ledger, options: ChangesOptions): Messages {
+export async function* streamChanges(ledger: Ledger, options: ChangesOptions): Messages {
   checkOptions(options)
   const { from = 'start', prefix = '/', live = false, ...callOptions } = options
   checkType('from', from, 'string')
@@ -37,17 +25,17 @@ export async function* streamChanges(journal: Datastore, ledger: Ledger, options
   checkType('live', live, 'boolean')
   const stream = new ChangeStream(ledger, normalizePrefix(prefix), callOptions)
   const { signal } = stream
-  const abandon = (reason?: unknown): void => void stream.end(reason).catch(ignore)
+  const abandon = (reason?: unknown): void => void stream.end(reason).catch(() => {})
   const stopListening = onAbort(options.signal, abandon)
   // The ledger holds the stream, but only this generator holds the handle.
-  const handle = { stopWatching: ignore }
+  const handle = { stopWatching: () => {} }
   try {
     handle.stopWatching = onDrop(handle, () => {
       stopListening()
       abandon()
     })
     await abortable(
-      asCall(journal, options, () => ledger.turn(options, () => stream.join(from))),
+      ledger.turn(options, () => stream.join(from)),
       signal,
     )
     for await (const message of stream.messages(live)) {
@@ -81,7 +69,7 @@ class ChangeStream implements Reader {
   #view: Datastore | undefined
   #resumed = false
   #count = 0
-  #woken: Deferred<void> | undefined
+  #woken: DeferredPromise<void> | undefined
   /** The last checkpoint, or where the stream resumed. */
   #told: { at: Header; finalized: number | undefined; time: number }
 
@@ -135,7 +123,7 @@ class ChangeStream implements Reader {
         yield* this.#checkpoint(state.finalized)
       }
       if (!live) return
-      if (this.#ledger.state === state) await abortable((this.#woken = deferred()).promise, this.signal)
+      if (this.#ledger.state === state) await abortable((this.#woken = pDefer<void>()).promise, this.signal)
     }
   }
 

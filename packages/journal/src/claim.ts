@@ -1,34 +1,30 @@
 import { type Datastore, LockedError } from '#core'
-import { type Member, memberOf, walk } from '#core/internal'
+import { declarationsOf, lifecycleOf, routesOf } from '#kit'
 
 /** For each back end, the names of the journals that are open on it in this process. */
-const claimed = new WeakMap<Member, Set<string>>()
+const claimed = new WeakMap<Datastore, Set<string>>()
 
 /** Makes the caller this process's one writer of the journal with this name. Returns the function that ends that. */
 export function claim(child: Datastore, name: string): () => void {
-  const backEnds = walk(memberOf(child)).flatMap(({ member, readOnly }) =>
-    readOnly || member.children.length > 0 ? [] : [member],
-  )
-  const taken = backEnds.find((member) => claimed.get(member)?.has(name))
+  const backEnds = routesOf(child).flatMap(({ store, isBackEnd, readOnly }) => (isBackEnd && !readOnly ? [store] : []))
+  const taken = backEnds.find((store) => claimed.get(store)?.has(name))
   if (taken) {
     throw new LockedError(
-      `Another JournalDatastore is open on this ${taken.store.traits.type} store, and a journal can have only one ` +
+      `Another JournalDatastore is open on this ${taken.traits.type} store, and a journal can have only one ` +
         'writer. Use that one, or close it first.',
     )
   }
-  for (const member of backEnds) claimed.set(member, (claimed.get(member) ?? new Set<string>()).add(name))
+  for (const store of backEnds) claimed.set(store, (claimed.get(store) ?? new Set<string>()).add(name))
   return () => {
-    for (const member of backEnds) claimed.get(member)?.delete(name)
+    for (const store of backEnds) claimed.get(store)?.delete(name)
   }
 }
 
 /**
- * Whether batches should `expect` the head record, to stop a writer in another process. LevelDB's lock lets no other in,
- * and a hand-written back end cannot honour `expect`.
+ * Whether batches should `expect` the head record, to stop a writer in another process. A back end's lock may let no other
+ * in, and a hand-written one cannot honour `expect`.
  */
 export function needsGuard(child: Datastore): boolean {
-  const backEnds = memberOf(child)
-    .subtree()
-    .filter(({ children }) => children.length === 0)
-  return backEnds.every(({ lifecycle }) => lifecycle) && backEnds.some(({ store }) => store.traits.type !== 'level')
+  const backEnds = routesOf(child).flatMap(({ store, isBackEnd }) => (isBackEnd ? [store] : []))
+  return backEnds.every(lifecycleOf) && backEnds.some((store) => declarationsOf(store).shared !== false)
 }

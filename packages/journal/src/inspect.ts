@@ -1,5 +1,5 @@
 import { type CallOptions, CorruptError, type Finding, type JobOptions, type JobResult, type Operation } from '#core'
-import { boundsOfPrefix, quote } from '#core/internal'
+import { boundsOfPrefix, quote } from '#kit'
 import type { Ledger } from './ledger.js'
 import { Log } from './log.js'
 import { deleteRange } from './prune.js'
@@ -30,7 +30,9 @@ export async function inspect(ledger: Ledger, deep: boolean, options: JobOptions
     if (!options.salvage || options.dryRun || ledger.state.restoring) {
       return { findings: [{ message: error.message, repaired: false }] }
     }
-    return { findings: [await ledger.discardingTurn(() => giveUpHistory(ledger, error, ledger.state, options))] }
+    return {
+      findings: [await ledger.discardingTurn(options, () => giveUpHistory(ledger, error, ledger.state, options))],
+    }
   }
 }
 

@@ -3,39 +3,32 @@ import {
   type CallOptions,
   CorruptError,
   type Datastore,
-  type Entry,
   type Finding,
   InvalidArgumentError,
   type JobOptions,
   type JobResult,
   type OpenOptions,
   type Operation,
-  type Range,
-  type ReadOptions,
   WrappingDatastore,
-  type WriteOptions,
 } from '#core'
 import {
-  type RecordKeeper,
   abortable,
-  capture,
+  asWrite,
   checkCount,
   checkObject,
   checkOptions,
   checkType,
-  ignore,
-  keptRecords,
-  memberOf,
+  declare,
+  drive,
+  lifecycleOf,
   passesOptionsOn,
   pause,
-  preflight,
-  preflightOn,
-} from '#core/internal'
+} from '#kit'
 import { checkChild, checkId, checkWatermark } from './arguments.js'
 import { streamChanges } from './change-stream.js'
 import { claim } from './claim.js'
 import { giveUpHistory, inspect } from './inspect.js'
-import { JournaledCalls } from './journaled-calls.js'
+import { JournalDriver, checkWrite } from './journal-driver.js'
 import { Ledger } from './ledger.js'
 import { Log } from './log.js'
 import type { ChangesOptions, Cursor, Message } from './messages.js'
@@ -44,7 +37,7 @@ import { JournalRecords } from './record-keeper.js'
 import { type RollbackOptions, finishRollback, rollBack } from './rollback.js'
 import { NONE, type State } from './state.js'
 import { cursorOf } from './tokens.js'
-import type { Commit } from './writer.js'
+import { type Commit, recordCommit } from './writer.js'
 
 /** Options of `JournalDatastore`. */
 export interface JournalOptions {
@@ -70,11 +63,8 @@ export const readLog = Symbol('cairnstore.readLog')
 export class JournalDatastore extends WrappingDatastore {
   readonly online: readonly string[] = ['check', 'scrub', 'gc']
   readonly dryRuns: readonly string[] = ['check', 'scrub', 'gc']
-  /** @internal */
-  readonly [keptRecords]: RecordKeeper
 
   readonly #ledger: Ledger
-  readonly #calls: JournaledCalls
   readonly #onRollback: JournalOptions['onRollback']
   readonly #keepBytes: number
   #release: (() => void) | undefined
@@ -91,9 +81,9 @@ export class JournalDatastore extends WrappingDatastore {
     super(child, { type: 'journal' })
     this.#onRollback = options.onRollback
     this.#keepBytes = options.keepBytes ?? DEFAULT_KEEP_BYTES
-    this.#ledger = new Ledger(this.child, (given) => finishRollback(this.#ledger, given))
-    this.#calls = new JournaledCalls(this, this.#ledger)
-    this[keptRecords] = new JournalRecords(this, this.#ledger)
+    this.#ledger = new Ledger(this, (given) => finishRollback(this.#ledger, given))
+    drive(this, new JournalDriver(this.#ledger))
+    declare(this, { records: new JournalRecords(this.#ledger), capture: () => this.#ledger.checkNotTorn() })
   }
 
   /** Writes the operations, of which there may be none, at a higher watermark. Resolves with the new head. */
@@ -108,19 +98,23 @@ export class JournalDatastore extends WrappingDatastore {
     checkId('id', id)
     // With no `onRollback` to tell, one that is added some day must not hear of a rollback from long ago.
     const commit = { ...details, watermark, id, forgetsRollbacks: !this.#onRollback }
-    const { history, head } = await this.#calls.commit(operations, commit, options)
+    const { history, head } = await asWrite(this, operations, options, async (own, given) => {
+      checkWrite(own, given)
+      await this.#ledger.recover(given)
+      return recordCommit(this.#ledger, own, commit, given)
+    })
     return cursorOf(history, head)
   }
 
   /** The cursor after the last write that was called. */
   async head(options?: CallOptions): Promise<Cursor> {
-    const { history, head } = await this.#calls.inTurn(options, (given) => this.#ledger.refresh(given))
+    const { history, head } = await this.#refresh(options)
     return cursorOf(history, head)
   }
 
   /** The finalized watermark, if there is one. */
   async finalized(options?: CallOptions): Promise<number | undefined> {
-    const { finalized } = await this.#calls.inTurn(options, (given) => this.#ledger.refresh(given))
+    const { finalized } = await this.#refresh(options)
     return finalized === NONE ? undefined : finalized
   }
 
@@ -133,7 +127,7 @@ export class JournalDatastore extends WrappingDatastore {
     checkOptions(options)
     checkType('onProgress', options.onProgress, 'function')
     const ledger = this.#ledger
-    const undone = pause(this, options, () => ledger.turn(options, () => rollBack(ledger, watermark, options)))
+    const undone = pause(this, options, () => ledger.recover(options).then(() => rollBack(ledger, watermark, options)))
     await abortable(
       undone.then(() => this.#tell(options)),
       options.signal,
@@ -143,7 +137,8 @@ export class JournalDatastore extends WrappingDatastore {
   /** Promises that no rollback will go below this watermark, so that `gc` may prune up to it. It never goes down. */
   async finalize(watermark: number, options?: CallOptions): Promise<void> {
     checkWatermark(watermark, NONE)
-    await this.#calls.inTurn(options, async (given) => {
+    const given = options === undefined ? {} : options
+    await this.#ledger.turn(given, async () => {
       const state = this.#ledger.wholeState()
       if (watermark <= state.finalized) return
       if (watermark > state.head.watermark) {
@@ -157,7 +152,7 @@ export class JournalDatastore extends WrappingDatastore {
 
   /** Streams what the store holds and what happens to it. It starts at its first `next()`. */
   changes(options: ChangesOptions = {}): AsyncIterable<Message> {
-    return streamChanges(this, this.#ledger, options)
+    return streamChanges(this.#ledger, options)
   }
 
   /** Finds records that are missing or disagree with the head. With `salvage`, it then gives up the history. */
@@ -175,47 +170,15 @@ export class JournalDatastore extends WrappingDatastore {
     return prune(this.#ledger, this.#keepBytes, options)
   }
 
-  override get(key: string, options?: ReadOptions): Promise<Uint8Array | undefined> {
-    return this.#calls.get(key, options)
-  }
-
-  override getMany(keys: readonly string[], options?: ReadOptions): Promise<(Uint8Array | undefined)[]> {
-    return this.#calls.getMany(keys, options)
-  }
-
-  override has(key: string, options?: ReadOptions): Promise<boolean> {
-    return this.#calls.has(key, options)
-  }
-
-  override put(key: string, value: Uint8Array, options?: WriteOptions): Promise<void> {
-    return this.#calls.write([{ type: 'put', key, value }], options)
-  }
-
-  override delete(key: string, options?: WriteOptions): Promise<void> {
-    return this.#calls.write([{ type: 'delete', key }], options)
-  }
-
-  override batch(operations: readonly Operation[], options?: BatchOptions): Promise<void> {
-    return this.#calls.write(operations, options)
-  }
-
-  override async sync(options?: CallOptions): Promise<void> {
-    await this.#calls.inTurn(options, (given) => this.child.sync(given))
-  }
-
-  override scan(range: Range = {}, options?: ReadOptions): AsyncIterable<Entry[]> {
-    return this.#calls.scan(range, options, (part) => super.scan(part, options))
-  }
-
   /** Also finishes a rollback that a crash cut short, and runs `onRollback` if it is still to hear of one. */
   override async open(options?: OpenOptions): Promise<void> {
-    const forParent = memberOf(this).parentsOpening > 0
+    const forParent = lifecycleOf(this)?.forParent
     await super.open(options)
     if (!this.#justOpened) return
     this.#justOpened = false
     const told = this.#tell(options ?? {})
     // The hook may use the stack, whose calls wait until all of it is open. If it fails, it stays owed.
-    if (forParent) told.catch(ignore)
+    if (forParent) told.catch(() => {})
     else await told
   }
 
@@ -237,7 +200,7 @@ export class JournalDatastore extends WrappingDatastore {
     try {
       await salvaging(
         () => ledger.state,
-        () => ledger.turn(options, ignore),
+        () => ledger.recover(options),
       )
     } catch (error) {
       release()
@@ -254,18 +217,12 @@ export class JournalDatastore extends WrappingDatastore {
   }
 
   /** @internal */
-  override [preflight](operations: readonly Operation[], options: BatchOptions): void {
-    preflightOn(this.child, this.#calls.checkWrite(operations, options).operations, options)
-  }
-
-  /** @internal */
-  [capture](): void {
-    this.#calls.checkNotTorn()
-  }
-
-  /** @internal */
   [readLog]<T>(options: CallOptions, fn: (state: State, log: Log) => Promise<T>): Promise<T> {
-    return this.#calls.inTurn(options, () => fn(this.#ledger.wholeState(), new Log(this.child, options)))
+    return this.#ledger.turn(options, () => fn(this.#ledger.wholeState(), new Log(this.child, options)))
+  }
+
+  #refresh(options: CallOptions = {}): Promise<State> {
+    return this.#ledger.turn(options, () => this.#ledger.refresh(options))
   }
 
   async #inspect(deep: boolean, options: JobOptions): Promise<JobResult> {
@@ -278,12 +235,13 @@ export class JournalDatastore extends WrappingDatastore {
     const { untold } = ledger.state
     if (!untold || !this.#onRollback) return
     await this.#onRollback(untold.watermark)
-    const forget = async (given: CallOptions): Promise<void> => {
+    const given = { ...options, signal: undefined }
+    const forget = async (): Promise<void> => {
       if (ledger.state.untold?.position !== untold.position) return
       await ledger.save({ ...ledger.state, untold: undefined }, [], given)
     }
     // If this fails, say on a journal that was closed meanwhile, the hook merely runs once more.
-    await this.#calls.inTurn({ ...options, signal: undefined }, forget).catch(ignore)
+    await ledger.turn(given, forget).catch(() => {})
   }
 }
 

@@ -1,5 +1,6 @@
 import pLimit from 'p-limit'
 import {
+  type Awaitable,
   type BatchOptions,
   type CallOptions,
   ClosedError,
@@ -11,8 +12,9 @@ import {
   LockedError,
   type Operation,
   ReadOnlyError,
+  type WrappingDatastore,
 } from '#core'
-import { type Awaitable, boundsOfPrefix, sameValue, soleWriter } from '#core/internal'
+import { asWrite, boundsOfPrefix, sameValue, soleWriter } from '#kit'
 import { needsGuard } from './claim.js'
 import { Log } from './log.js'
 import { HEAD_KEY, LOG_PREFIX } from './record-keys.js'
@@ -31,15 +33,14 @@ export interface Reader {
 export class Ledger {
   readonly child: Datastore
   readonly readers = new Set<Reader>()
-  /** How many turns were asked for so far. */
-  turns = 0
   /** How many rollbacks were begun so far. */
   rollbacks = 0
   /** A rollback failed part of the way, so the data must not be read until it is finished. */
   torn = false
 
-  readonly #queue = pLimit(1)
-  readonly #mend: (options: CallOptions) => Promise<void>
+  readonly #journal: Datastore
+  readonly #repairs = pLimit(1)
+  readonly #finishRollback: (options: CallOptions) => Promise<void>
   readonly #guarded: boolean
   #epoch = ''
   /** Aborted at `close`. Until then, a back end that processes share keeps the head record for us. */
@@ -50,11 +51,12 @@ export class Ledger {
   /** A batch failed, and may have been applied. */
   #unsure = false
 
-  /** @param mend - Finishes the rollback that the state names. */
-  constructor(child: Datastore, mend: (options: CallOptions) => Promise<void>) {
-    this.child = child
-    this.#mend = mend
-    this.#guarded = needsGuard(child)
+  /** @param finishRollback - Finishes the one that the state names. */
+  constructor(journal: WrappingDatastore, finishRollback: (options: CallOptions) => Promise<void>) {
+    this.#journal = journal
+    this.child = journal.child
+    this.#finishRollback = finishRollback
+    this.#guarded = needsGuard(this.child)
   }
 
   get state(): State {
@@ -114,16 +116,34 @@ export class Ledger {
     return this.wholeState()
   }
 
-  /** Runs `fn` after all earlier turns, on a state that is known to be the stored one. */
+  /** Runs `fn` as one call, after the writes that were called before it, on a state that is known to be the stored one. */
   turn<T>(options: CallOptions, fn: () => Awaitable<T>): Promise<T> {
-    this.turns++
-    return this.#queue(() => (this.#unsure || this.torn ? this.#recover(options).then(fn) : fn()))
+    return asWrite(this.#journal, [], options, () => this.recover(options).then(fn))
   }
 
   /** A turn for whoever will `overwrite` the state, and so need not wait for it to be put right. */
-  discardingTurn<T>(fn: () => Promise<T>): Promise<T> {
-    this.turns++
-    return this.#queue(fn)
+  discardingTurn<T>(options: CallOptions, fn: () => Promise<T>): Promise<T> {
+    return asWrite(this.#journal, [], options, () => this.#repairs(fn))
+  }
+
+  get needsRecovery(): boolean {
+    return this.#unsure || this.torn
+  }
+
+  /** Finds out how a batch that failed ended, and finishes a rollback. The caller has the turn. */
+  async recover(options: CallOptions): Promise<void> {
+    if (this.needsRecovery) await this.#repairs(() => this.#recover(options))
+  }
+
+  /** The same for a read, which has no turn. While the data is torn, whoever has one waits here too. */
+  mend(options: CallOptions): Promise<void> {
+    return this.#repairs(() => (this.torn ? this.#recover(options) : undefined))
+  }
+
+  checkNotTorn(): void {
+    if (!this.torn) return
+    const message = 'A rollback of the journal failed part of the way. Its next call will try to finish it.'
+    throw new IOError(message, { transient: true })
   }
 
   /** The header of the next record, with what it inherits from `from`. */
@@ -194,7 +214,7 @@ export class Ledger {
   async #recover(given: CallOptions): Promise<void> {
     const options = { ...given, signal: undefined, expect: undefined }
     if (this.#unsure) await this.#reread(options)
-    if (this.#state.rollback) await this.#mend(options)
+    if (this.#state.rollback) await this.#finishRollback(options)
     this.torn = false
   }
 

@@ -1,5 +1,5 @@
 import { type CallOptions, type Datastore, compareKeys } from '#core'
-import { type Bounds, RECORDS_PREFIX, boundsOfPrefix, contains, intersect, isEmpty } from '#core/internal'
+import { type Bounds, RECORDS_PREFIX, boundsOfPrefix, contains, intersect, isEmpty } from '#kit'
 import { Log } from './log.js'
 import { type Change, ChangeBuffer, weightOf } from './messages.js'
 import { NONE, type State } from './state.js'

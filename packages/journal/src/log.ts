@@ -1,5 +1,5 @@
 import type { CallOptions, Datastore, Range } from '#core'
-import { boundsOfPrefix, breathe } from '#core/internal'
+import { boundsOfPrefix, breathe } from '#kit'
 import { MARK_PREFIX, numberedKey } from './record-keys.js'
 import {
   type LogRecord,

@@ -1,5 +1,5 @@
 import type { CallOptions, Datastore, JobOptions, JobResult } from '#core'
-import { type Bounds, boundsOfPrefix } from '#core/internal'
+import { type Bounds, boundsOfPrefix } from '#kit'
 import type { Ledger } from './ledger.js'
 import { Log } from './log.js'
 import { EXTRA_PREFIX, LOG_PREFIX, MARK_PREFIX, numberedKey } from './record-keys.js'

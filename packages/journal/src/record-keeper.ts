@@ -1,5 +1,5 @@
-import { type CallOptions, type Datastore, type Entry, type Operation, type ReadOptions } from '#core'
-import { type Awaitable, type RecordKeeper, asCall, boundsOfPrefix, successor } from '#core/internal'
+import type { CallOptions, Entry, Operation, ReadOptions } from '#core'
+import { type RecordKeeper, boundsOfPrefix, successor } from '#kit'
 import type { Ledger } from './ledger.js'
 import { deleteRange } from './prune.js'
 import { HEAD_KEY, JOURNAL_PREFIX, RESTORED_HEAD_KEY, isOwnKey } from './record-keys.js'
@@ -8,11 +8,9 @@ import { damaged, decodeState, newState, randomId } from './state.js'
 /** Hands a journal's records to `backup`, and takes them back from `restore`. */
 export class JournalRecords implements RecordKeeper {
   readonly name = 'journal'
-  readonly #journal: Datastore
   readonly #ledger: Ledger
 
-  constructor(journal: Datastore, ledger: Ledger) {
-    this.#journal = journal
+  constructor(ledger: Ledger) {
     this.#ledger = ledger
   }
 
@@ -22,10 +20,8 @@ export class JournalRecords implements RecordKeeper {
 
   beginRestore(options: CallOptions): Promise<void> {
     const ledger = this.#ledger
-    return asCall(this.#journal, options, async () => {
-      await ledger.discardingTurn(() =>
-        ledger.overwrite({ ...newState(ledger.state.name, ledger.epoch), restoring: true }, [], options),
-      )
+    return ledger.discardingTurn(options, async () => {
+      await ledger.overwrite({ ...newState(ledger.state.name, ledger.epoch), restoring: true }, [], options)
       const { gte, lt } = boundsOfPrefix(JOURNAL_PREFIX)
       await deleteRange(ledger.child, { gte, lt: HEAD_KEY }, options)
       await deleteRange(ledger.child, { gte: successor(HEAD_KEY), lt }, options)
@@ -33,7 +29,7 @@ export class JournalRecords implements RecordKeeper {
   }
 
   write(entries: readonly Entry[], options: CallOptions): Promise<void> {
-    return this.#inTurn(options, () => {
+    return this.#ledger.turn(options, () => {
       const puts = entries.map(({ key, value }): Operation => {
         if (!isOwnKey(key)) throw damaged(key, "in the backup is not one of a journal's")
         return { type: 'put', key: key === HEAD_KEY ? RESTORED_HEAD_KEY : key, value }
@@ -44,16 +40,12 @@ export class JournalRecords implements RecordKeeper {
 
   finishRestore(options: CallOptions): Promise<void> {
     const ledger = this.#ledger
-    return this.#inTurn(options, async () => {
+    return this.#ledger.turn(options, async () => {
       const { name } = ledger.state
       const saved = await ledger.child.get(RESTORED_HEAD_KEY, options)
       // The source may have gone on since the backup, so none of its tokens can be trusted here.
       const state = saved ? { ...decodeState(saved), name, history: randomId() } : newState(name, ledger.epoch)
       await ledger.save(state, [{ type: 'delete', key: RESTORED_HEAD_KEY }], { ...options, sync: true })
     })
-  }
-
-  #inTurn(options: CallOptions, fn: () => Awaitable<void>): Promise<void> {
-    return asCall(this.#journal, options, () => this.#ledger.turn(options, fn))
   }
 }

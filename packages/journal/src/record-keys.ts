@@ -1,4 +1,4 @@
-import { RECORDS_PREFIX, isUnder } from '#core/internal'
+import { RECORDS_PREFIX, isUnder } from '#kit'
 
 /** All of a journal's own keys lie beneath it. */
 export const JOURNAL_PREFIX = `${RECORDS_PREFIX}/journal`

@@ -1,5 +1,4 @@
 import type { Operation } from '#core'
-import { copyBytes } from '#core/internal'
 import { LOG_PREFIX, MARK_PREFIX, extraKey, numberOf, numberedKey } from './record-keys.js'
 import { FORMAT_VERSION, type Header, damaged, decodeJson, encodeJson, isHeader } from './state.js'
 
@@ -142,7 +141,7 @@ export function decodePart(
 
 /** An inline value in a buffer of its own, so that whoever keeps it does not keep the whole part. */
 export function detach(value: Uint8Array | undefined): Uint8Array | undefined {
-  return value && copyBytes(value)
+  return value && new Uint8Array(value)
 }
 
 export function putMark({ watermark, ...rest }: Mark): Operation {

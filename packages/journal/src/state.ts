@@ -1,6 +1,6 @@
 import { stringToUint8Array, uint8ArrayToHex, uint8ArrayToString } from 'uint8array-extras'
 import { CorruptError, UnsupportedError } from '#core'
-import { quote } from '#core/internal'
+import { quote } from '#kit'
 import { HEAD_KEY } from './record-keys.js'
 
 export const FORMAT_VERSION = 1

@@ -1,5 +1,5 @@
 import { CursorError } from '#core'
-import { quote } from '#core/internal'
+import { quote } from '#kit'
 import type { Log } from './log.js'
 import type { Cursor } from './messages.js'
 import type { Header, State } from './state.js'

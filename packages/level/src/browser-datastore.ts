@@ -1,6 +1,6 @@
 import { Level } from 'level'
 import { BaseDatastore, type Entry, InvalidArgumentError, type OpenOptions, type Operation, type Range } from '#core'
-import { boundsOfPrefix, intersect, invalid, isEmpty, quote } from '#core/internal'
+import { boundsOfPrefix, declare, intersect, invalid, isEmpty, quote } from '#kit'
 import { databaseExists, lockDatabase } from './browser-platform.js'
 import { CHUNK_BYTES, CHUNK_ENTRIES } from './chunks.js'
 
@@ -23,6 +23,7 @@ export class LevelDatastore extends BaseDatastore {
     if (typeof path !== 'string') throw invalid("The store's name", 'a string', path)
     if (path === '') throw new InvalidArgumentError("The store's name is empty.")
     super({ type: 'level', atomicBatch: true })
+    declare(this, { shared: false })
     this.path = path
   }
 

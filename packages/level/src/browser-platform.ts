@@ -1,5 +1,6 @@
+import pDefer from 'p-defer'
 import { LockedError, UnsupportedError } from '#core'
-import { deferred, quote } from '#core/internal'
+import { quote } from '#kit'
 
 /** The little that is used of the browser's API. The DOM's types would apply to this package's Node files too. */
 interface Browser {
@@ -28,8 +29,8 @@ export async function lockDatabase(name: string): Promise<() => Promise<void>> {
       `The store ${quote(name)} needs IndexedDB and Web Locks. Serve the page over HTTPS, or from localhost.`,
     )
   }
-  const granted = deferred()
-  const released = deferred()
+  const granted = pDefer<void>()
+  const released = pDefer<void>()
   const signal = AbortSignal.timeout(LOCK_WAIT_MS)
   const held = locks.request(`cairnstore:${name}`, { signal }, () => {
     granted.resolve()

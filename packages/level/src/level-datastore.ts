@@ -1,5 +1,6 @@
 import { resolve } from 'node:path'
 import {
+  type Awaitable,
   BaseDatastore,
   type CallOptions,
   type CheckedDatastore,
@@ -16,8 +17,8 @@ import {
   type ScrubbedDatastore,
   type WriteOptions,
 } from '#core'
-import { type Awaitable, type Tuning, despiteDamage, invalid, passesOptionsOn, tuning } from '#core/internal'
 import { folderSize } from '#disk'
+import { declare, despiteDamage, invalid, passesOptionsOn } from '#kit'
 import { translate } from './engine/database.js'
 import { Engine, type Settings } from './engine/engine.js'
 import { scan } from './engine/scan.js'
@@ -35,8 +36,6 @@ export interface LevelOptions {
 }
 
 const DEFAULT_VERIFY_BYTES = 64 << 20
-
-const TUNING: Tuning = { copiesValues: true, readsAtOnce: true, syncsBatches: true }
 
 /**
  * A store in a LevelDB folder. It holds each key as UTF-8, with its leading `/`, and each value as it is, so it opens
@@ -66,8 +65,12 @@ export class LevelDatastore
 
   /** @param path - The store's folder. Nothing is read or created until the store is opened. */
   constructor(path: string, options: LevelOptions = {}) {
-    const traits = { type: 'level', atomicBatch: true, durable: true, [tuning]: TUNING }
-    super(traits)
+    super({ type: 'level', atomicBatch: true, durable: true })
+    declare(this, {
+      shared: false,
+      loadsFence: true,
+      tuning: { copiesValues: true, readsAtOnce: true, syncsBatches: true },
+    })
     if (typeof path !== 'string' || path === '' || path.includes('\0'))
       throw invalid('path', 'the path of a folder', path)
     if (typeof options !== 'object' || options === null) throw invalid('options', 'an object', options)

@@ -1,6 +1,6 @@
 import { MemoryLevel } from 'memory-level'
 import { BaseDatastore, type Entry, type NativeSnapshot, type Operation, type Range, type ReadOptions } from '#core'
-import { type Tuning, boundsOfPrefix, copyBytes, intersect, tuning } from '#core/internal'
+import { boundsOfPrefix, declare, intersect } from '#kit'
 import { CHUNK_BYTES, CHUNK_ENTRIES } from './chunks.js'
 
 type Database = MemoryLevel<string, Uint8Array>
@@ -11,8 +11,8 @@ export class MemoryDatastore extends BaseDatastore {
   readonly #db: Database = new MemoryLevel({ storeEncoding: 'view', valueEncoding: 'view' })
 
   constructor() {
-    const traits = { type: 'memory', atomicBatch: true, [tuning]: { readsAtOnce: true } satisfies Tuning }
-    super(traits)
+    super({ type: 'memory', atomicBatch: true })
+    declare(this, { tuning: { readsAtOnce: true } })
   }
 
   protected override _open(): Promise<void> {
@@ -22,7 +22,7 @@ export class MemoryDatastore extends BaseDatastore {
   protected _get(key: string, options: ReadOptions): Uint8Array | undefined {
     const value = this.#stored(key, options)
     // memory-level hands out the buffer that it keeps.
-    return value && copyBytes(value)
+    return value && new Uint8Array(value)
   }
 
   protected override _getMany(keys: readonly string[], options: ReadOptions): (Uint8Array | undefined)[] {
@@ -47,7 +47,7 @@ export class MemoryDatastore extends BaseDatastore {
         let chunk: Entry[] = []
         let bytes = 0
         for (const [key, stored] of rows) {
-          const value = range.keysOnly ? new Uint8Array() : copyBytes(stored)
+          const value = range.keysOnly ? new Uint8Array() : new Uint8Array(stored)
           chunk.push({ key, value })
           bytes += key.length + value.length
           if (bytes < CHUNK_BYTES) continue

@@ -2,7 +2,7 @@ import { appendFileSync, copyFileSync, readFileSync, rmSync, truncateSync, utime
 import { basename, join } from 'node:path'
 import { ChecksumDatastore, MountDatastore, check, gc, scrub, snapshot } from 'cairnstore'
 import { describe, expect, test } from 'vitest'
-import { despiteDamage } from '#core/internal'
+import { despiteDamage } from 'cairnstore/kit'
 import { fingerprint, tempFolder } from '../../../test/support/folders.js'
 import { bytes, contents, text } from '../../../test/support/values.js'
 import { inspect } from '../src/folder/inspect.js'

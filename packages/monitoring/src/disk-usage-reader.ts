@@ -1,5 +1,5 @@
 import { type Datastore, diskUsage, findCapability, isPersistentDatastore } from '#core'
-import { abortable, asMaintenance, ignore, memberOf } from '#core/internal'
+import { abortable, asMaintenance, lifecycleOf } from '#kit'
 
 /** The longest that a collection waits for a new figure. */
 const PATIENCE_MS = 2000
@@ -24,11 +24,11 @@ export class DiskUsageReader {
   /** The newest figure; `undefined` if the store is not open, is not on a disk, or cannot be measured. */
   async read(): Promise<number | undefined> {
     // A collection must not be what opens, or creates, a store.
-    if (!memberOf(this.#store).lifecycle?.isOpen) return undefined
+    if (!lifecycleOf(this.#store)?.isOpen) return undefined
     if (findCapability(this.#store, isPersistentDatastore).length === 0) return undefined
     if (this.#expired || performance.now() >= this.#goodUntil) {
       this.#measuring ??= this.#measure().finally(() => (this.#measuring = undefined))
-      await abortable(this.#measuring, AbortSignal.timeout(PATIENCE_MS)).catch(ignore)
+      await abortable(this.#measuring, AbortSignal.timeout(PATIENCE_MS)).catch(() => {})
     }
     return this.#bytes
   }
@@ -48,7 +48,7 @@ export class DiskUsageReader {
     const start = performance.now()
     const measure = (signal: AbortSignal): Promise<number> => diskUsage(this.#store, { signal })
     // As maintenance, so that `close` cuts it short.
-    this.#bytes = await asMaintenance([memberOf(this.#store)], [this.#stopping.signal], measure).catch(() => undefined)
+    this.#bytes = await asMaintenance([this.#store], [this.#stopping.signal], measure).catch(() => undefined)
     const end = performance.now()
     if (end - start >= CHEAP_MS) this.#goodUntil = end + (end - start) * REUSE_FACTOR
   }

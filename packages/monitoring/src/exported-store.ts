@@ -1,5 +1,5 @@
-import { InvalidArgumentError, MeasureDatastore, type MeasuredOperation } from '#core'
-import { checkObject, checkType, meters, quote } from '#core/internal'
+import { InvalidArgumentError, MeasureDatastore, type MeasuredOperation, observe } from '#core'
+import { checkObject, checkType, quote } from '#kit'
 import { DiskUsageReader } from './disk-usage-reader.js'
 import { OPERATIONS, type Total, kindOfOperation } from './figures.js'
 
@@ -51,24 +51,22 @@ export class ExportedStore {
     this.#store = store
     this.#disk = options.diskUsage === false ? undefined : new DiskUsageReader(store)
     for (const operation of [...OPERATIONS.call, ...OPERATIONS.job]) {
-      const observe = observerOf(operation)
+      const tell = observerOf(operation)
       const isJob = kindOfOperation(operation) === 'job'
       const observer = (ms: number, failed: boolean): void => {
-        observe(ms / 1000, failed)
+        tell(ms / 1000, failed)
         if (!isJob) return
         this.#disk?.expire()
         if (!failed) this.lastSuccess.set(operation, Date.now() / 1000)
       }
-      const meter = store[meters]()[operation]
-      meter.observers = [...meter.observers, observer]
-      this.#detachers.push(() => (meter.observers = meter.observers.filter((each) => each !== observer)))
+      this.#detachers.push(observe(store, operation, observer))
     }
   }
 
   /** The counter's value for each of its operations. */
   totals({ field, operations }: Total): [MeasuredOperation, number][] {
-    const all = this.#store[meters]()
-    return operations.map((operation) => [operation, all[operation].read()[field]])
+    const all = this.#store.metrics()
+    return operations.map((operation) => [operation, all[operation][field]])
   }
 
   async diskUsage(): Promise<number | undefined> {

@@ -14,7 +14,7 @@ import {
   metrics,
 } from '@opentelemetry/api'
 import { InvalidArgumentError, type MeasureDatastore, type MeasuredOperation } from '#core'
-import { checkObject, invalid } from '#core/internal'
+import { checkObject, invalid } from '#kit'
 import { type ExportOptions, ExportedStore, type MetricsExport, checkExportable } from './exported-store.js'
 import { DISK_USAGE, DURATIONS, type Kind, LAST_SUCCESS, TOTALS, kindOfOperation } from './figures.js'
 

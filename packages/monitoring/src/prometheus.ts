@@ -5,7 +5,7 @@
 
 import { Counter, Gauge, Histogram, type Registry, type RegistryContentType, register } from 'prom-client'
 import { InvalidArgumentError, type MeasureDatastore } from '#core'
-import { checkObject, invalid } from '#core/internal'
+import { checkObject, invalid } from '#kit'
 import { type ExportOptions, ExportedStore, type MetricsExport, checkExportable } from './exported-store.js'
 import { DISK_USAGE, DURATIONS, type Kind, LAST_SUCCESS, OPERATIONS, TOTALS, kindOfOperation } from './figures.js'
 

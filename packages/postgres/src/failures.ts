@@ -1,5 +1,5 @@
 import { CorruptError, DatastoreError, IOError } from '#core'
-import { messageOf } from '#core/internal'
+import { messageOf } from '#kit'
 
 export const NO_PRIVILEGE = '42501'
 export const NO_FUNCTION = '42883'

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { IOError, type JobOptions, type JobResult } from '#core'
-import { ignore, onAbort } from '#core/internal'
+import { onAbort } from '#kit'
 import { type Run, statement } from './round-trip.js'
 import type { Server } from './server.js'
 import { lockNumber } from './session.js'
@@ -29,7 +29,7 @@ export async function asOnlyJob(
   try {
     await session.settle()
     await session.run([[NO_TIMEOUT]])
-    await session.run([[WATCH_CLIENT]]).catch(ignore)
+    await session.run([[WATCH_CLIENT]]).catch(() => {})
     while (!(await session.tryLock(lockNumber('job', table)))) {
       await sleep(LOCK_PAUSE_MS * Math.random(), undefined, { signal })
     }

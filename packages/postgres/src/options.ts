@@ -1,5 +1,5 @@
 import { InvalidArgumentError, LimitError } from '#core'
-import { checkObject, invalid, quote, utf8Length } from '#core/internal'
+import { checkObject, invalid, quote, utf8Length } from '#kit'
 
 /** A `Pool` of the package `pg`. Spelled out so that an app needs no `@types/pg`. */
 export interface PostgresPool {

@@ -12,9 +12,9 @@ import {
   type Range,
   type ReadOptions,
 } from '#core'
-import { type Tuning, asCall, passesOptionsOn, soleWriter, tuning } from '#core/internal'
+import { type GroupCommit, asRead, declare, passesOptionsOn, soleWriter } from '#kit'
 import { asOnlyJob, sizeOfTable, vacuum } from './jobs.js'
-import { JoinedWrites } from './joined-writes.js'
+import { type JoinedWrite, joinedWrites } from './joined-writes.js'
 import { type PostgresOptions, normalizeOptions } from './options.js'
 import { Reads } from './reads.js'
 import type { Run } from './round-trip.js'
@@ -23,12 +23,10 @@ import { Server } from './server.js'
 import { Snapshot } from './snapshot.js'
 import { SoleWriters } from './sole-writers.js'
 import { openTable, tableFaults } from './table.js'
-import { Writes, checkBatchSize } from './writes.js'
+import { Writes, checkBatchSize, sizeOf } from './writes.js'
 
 /** An index entry holds 2,704 bytes, 12 of which are headers. */
 const MAX_KEY_BYTES = 2692
-
-const TUNING: Tuning = { checksExpect: true, syncsBatches: true, checkOperations: checkBatchSize }
 
 /** The parts of an open store. */
 interface Parts {
@@ -37,7 +35,7 @@ interface Parts {
   table: string
   reads: Reads
   writes: Writes
-  joined: JoinedWrites
+  joined: GroupCommit<JoinedWrite>
   soleWriters: SoleWriters
 }
 
@@ -58,8 +56,14 @@ export class PostgresDatastore extends BaseDatastore {
   }
 
   constructor(options: PostgresOptions) {
-    const traits = { type: 'postgres', atomicBatch: true, durable: true, maxKeyBytes: MAX_KEY_BYTES, [tuning]: TUNING }
-    super(traits)
+    super({ type: 'postgres', atomicBatch: true, durable: true, maxKeyBytes: MAX_KEY_BYTES })
+    declare(this, {
+      shared: true,
+      checksExpect: true,
+      checkOperations: checkBatchSize,
+      loadsFence: true,
+      tuning: { syncsBatches: true },
+    })
     this.#options = normalizeOptions(options)
   }
 
@@ -83,7 +87,7 @@ export class PostgresDatastore extends BaseDatastore {
 
   /** The bytes that the table and its index take up on the server. */
   diskUsage(options: CallOptions = {}): Promise<number> {
-    return asCall(this, options, () => sizeOfTable(this.#runFor(options), this.#parts.table))
+    return asRead(this, [], options, () => sizeOfTable(this.#runFor(options), this.#parts.table))
   }
 
   protected override async _open(options: OpenOptions): Promise<void> {
@@ -91,7 +95,7 @@ export class PostgresDatastore extends BaseDatastore {
     try {
       const table = await openTable(server, this.#options.table, options)
       const writes = new Writes(table)
-      const joined = new JoinedWrites((operations) => writes.write(server.run, operations))
+      const joined = joinedWrites((operations) => writes.write(server.run, operations))
       this.#parts = {
         server,
         table,
@@ -130,7 +134,7 @@ export class PostgresDatastore extends BaseDatastore {
   protected _batch(operations: readonly Operation[], options: BatchOptions): Promise<void> {
     const { writes, joined, soleWriters } = this.#parts
     const { expect, signal, [soleWriter]: writer } = options as BatchOptions & { [soleWriter]?: AbortSignal }
-    if (!expect?.[0]) return joined.add(operations, signal)
+    if (!expect?.[0]) return joined.add({ operations, signal }, sizeOf(operations))
     const write = (run: Run): Promise<void> => writes.write(run, operations, expect)
     return writer ? soleWriters.write(expect[0].key, writer, write) : write(this.#runFor(options))
   }

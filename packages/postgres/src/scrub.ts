@@ -1,6 +1,6 @@
 import { isUtf8 } from 'node:buffer'
 import { CorruptError, type Finding, type JobOptions, type JobResult } from '#core'
-import { messageOf } from '#core/internal'
+import { messageOf } from '#kit'
 import { decodeKey } from './bytea.js'
 import { NO_FUNCTION, NO_PRIVILEGE, stateOf } from './failures.js'
 import { USE_INDEX } from './reads.js'

@@ -1,7 +1,7 @@
 import pLimit, { type LimitFunction } from 'p-limit'
 import type { Client, ClientConfig, Pool, PoolClient } from 'pg'
 import { UnsupportedError } from '#core'
-import { ignore, quote } from '#core/internal'
+import { quote } from '#kit'
 import { stateOf, translate, wasRolledBack } from './failures.js'
 import type { PostgresOptions } from './options.js'
 import { BEGIN, ROLLBACK, type Row, type Run, type Step, roundTrip, statement } from './round-trip.js'
@@ -86,7 +86,7 @@ export class Server {
       throw translate(error, this.where, false)
     }
     // The round trip gets the same error.
-    client.on('error', ignore)
+    client.on('error', () => {})
     let broken = false
     try {
       this.#route ??= await routeOf(client)
@@ -95,7 +95,7 @@ export class Server {
       broken = !(await recovers(client, steps, error))
       throw translate(error, this.where, true)
     } finally {
-      client.off('error', ignore)
+      client.off('error', () => {})
       client.release(broken)
     }
   }

@@ -2,7 +2,6 @@ import { createHash } from 'node:crypto'
 import type { Socket } from 'node:net'
 import pLimit from 'p-limit'
 import type { Client } from 'pg'
-import { ignore } from '#core/internal'
 import { translate } from './failures.js'
 import {
   BEGIN,
@@ -91,7 +90,7 @@ export class Session {
   close(): Promise<void> {
     this.ended = true
     this.#socket.ref()
-    return (this.#closing ??= this.#client.end().catch(ignore))
+    return (this.#closing ??= this.#client.end().catch(() => {}))
   }
 
   get #socket(): Socket {

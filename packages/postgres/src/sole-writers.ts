@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { ConflictError, LockedError } from '#core'
-import { onAbort } from '#core/internal'
+import { onAbort } from '#kit'
 import type { Run } from './round-trip.js'
 import type { Server } from './server.js'
 import { type Session, lockNumber } from './session.js'

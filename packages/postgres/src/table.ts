@@ -1,5 +1,5 @@
 import { InvalidArgumentError, type OpenOptions, UnsupportedError } from '#core'
-import { quote } from '#core/internal'
+import { quote } from '#kit'
 import { type Run, statement } from './round-trip.js'
 import type { Server } from './server.js'
 import { lockNumber } from './session.js'

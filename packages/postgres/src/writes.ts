@@ -1,5 +1,5 @@
 import { ConflictError, type Expectation, LimitError, type Operation, compareKeys } from '#core'
-import { keysOf } from '#core/internal'
+import { keysOf } from '#kit'
 import { byteaArray, sizeInArray } from './bytea.js'
 import { stateOf } from './failures.js'
 import { USE_INDEX } from './reads.js'

@@ -1,7 +1,7 @@
 import { createHash, timingSafeEqual } from 'node:crypto'
 import { BlockList, isIP } from 'node:net'
 import { InvalidArgumentError } from '#core'
-import { checkType } from '#core/internal'
+import { checkType } from '#kit'
 
 const loopback = new BlockList()
 loopback.addSubnet('127.0.0.0', 8)

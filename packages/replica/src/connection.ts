@@ -2,8 +2,8 @@ import { once } from 'node:events'
 import http, { type IncomingMessage, type OutgoingHttpHeaders } from 'node:http'
 import https from 'node:https'
 import { DatastoreError, IOError, InvalidArgumentError, UnsupportedError } from '#core'
-import { ignore, messageOf, onAbort, onDrop, quote } from '#core/internal'
 import type { Message } from '#journal'
+import { messageOf, onAbort, onDrop, quote } from '#kit'
 import { type Refusal, errorOf } from './wire-errors.js'
 import { type Notice, PROTOCOL_VERSION, VERSION_HEADER } from './wire.js'
 
@@ -26,14 +26,14 @@ export async function* connect({ url, headers, timeoutMs, signal }: Request): As
     agent: false,
   })
   // Once there is a response, its body reports the same failure.
-  request.on('error', ignore)
+  request.on('error', () => {})
   const stopListening = onAbort(signal, () => request.destroy())
   const hangUp = (): void => {
     stopListening()
     request.destroy()
   }
   // The socket outlives a stream that is dropped, and only this generator holds the handle.
-  const handle = { stopWatching: ignore }
+  const handle = { stopWatching: () => {} }
   handle.stopWatching = onDrop(handle, hangUp)
 
   let silent = false
@@ -75,7 +75,7 @@ export async function* connect({ url, headers, timeoutMs, signal }: Request): As
 
 /** A proxy's error page says nothing that we can read, and its status has to do. */
 async function refusalIn(lines: AsyncGenerator<Message | Notice, void>): Promise<Partial<Refusal>> {
-  const first = await lines.next().catch(ignore)
+  const first = await lines.next().catch(() => {})
   return first?.value?.kind === 'error' ? first.value : {}
 }
 

@@ -1,8 +1,8 @@
 import { concatUint8Arrays } from 'uint8array-extras'
 import { z } from 'zod'
 import { CorruptError, LimitError } from '#core'
-import { DEFAULT_LIMITS, copyBytes } from '#core/internal'
 import type { Change, Cursor, Message } from '#journal'
+import { DEFAULT_LIMITS } from '#kit'
 import { MAX_LINE_BYTES, type Notice, type WireChange } from './wire.js'
 
 const NEWLINE = 0x0a
@@ -27,7 +27,7 @@ export async function* readLines(body: AsyncIterable<Buffer>): AsyncGenerator<Me
   let pieceBytes = 0
   const toChange = ({ key, value, pieces: count, watermark }: WireChange): Change => {
     if (count === undefined && value !== undefined) {
-      return { key, value: value === null ? undefined : copyBytes(Buffer.from(value, 'base64')), watermark }
+      return { key, value: value === null ? undefined : new Uint8Array(Buffer.from(value, 'base64')), watermark }
     }
     if (count === undefined || count < 1 || count > pieces.length) throw malformed('a change has no value')
     return { key, value: concatUint8Arrays(pieces.splice(0, count)), watermark }

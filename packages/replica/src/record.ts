@@ -1,6 +1,6 @@
 import { stringToUint8Array, uint8ArrayToString } from 'uint8array-extras'
 import { type CallOptions, CorruptError, type Datastore, type Operation, UnsupportedError } from '#core'
-import { RECORDS_PREFIX, quote } from '#core/internal'
+import { RECORDS_PREFIX, quote } from '#kit'
 
 const RECORD_KEY = `${RECORDS_PREFIX}/replica`
 /** Only a record with `ahead` has the second, so that a release which would ignore that refuses it, and no other. */

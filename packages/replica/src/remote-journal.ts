@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { CursorError, IOError, InvalidArgumentError } from '#core'
-import { checkCount, checkObject, checkOptions, checkType, normalizePrefix, quote } from '#core/internal'
 import type { ChangesOptions, Message } from '#journal'
+import { checkCount, checkObject, checkOptions, checkType, normalizePrefix, quote } from '#kit'
 import { checkToken } from './access.js'
 import { checkDuration } from './changes-handler.js'
 import { connect } from './connection.js'

@@ -1,6 +1,6 @@
 import { type CallOptions, type Datastore, InvalidArgumentError } from '#core'
-import { checkOptions, checkStore, checkType, memberOf } from '#core/internal'
-import { type Cursor, JournalDatastore } from '#journal'
+import type { Cursor } from '#journal'
+import { checkOptions, checkStore, checkType, routesOf } from '#kit'
 import { readRecord } from './record.js'
 import { ListingCutError } from './resumption.js'
 import { type ChangeSource, checkSource } from './source.js'
@@ -28,7 +28,8 @@ export async function replicate(source: ChangeSource, store: Datastore, options:
   checkType('live', live, 'boolean')
   checkType('restart', restart, 'boolean')
   checkType('onCheckpoint', onCheckpoint, 'function')
-  if (source instanceof JournalDatastore && (holds(store, source) || holds(source, store))) {
+  const local = 'scan' in source ? (source as unknown as Datastore) : undefined
+  if (local && (holds(store, local) || holds(local, store))) {
     throw new InvalidArgumentError('A journal cannot be replicated into a store above or beneath itself.')
   }
 
@@ -58,5 +59,6 @@ export async function replicate(source: ChangeSource, store: Datastore, options:
 }
 
 function holds(stack: Datastore, store: Datastore): boolean {
-  return memberOf(stack).subtree().includes(memberOf(store))
+  const [own] = routesOf(store)
+  return routesOf(stack).some((route) => route.store === own?.store)
 }

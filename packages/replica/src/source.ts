@@ -1,5 +1,5 @@
-import { invalid } from '#core/internal'
 import type { JournalDatastore } from '#journal'
+import { invalid } from '#kit'
 
 /** A journal, a remote one, or anything else with their `changes`. */
 export type ChangeSource = Pick<JournalDatastore, 'changes'>

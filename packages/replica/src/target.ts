@@ -1,7 +1,7 @@
 import { type Hash, createHash } from 'node:crypto'
 import { type CallOptions, CursorError, type Datastore, type Operation } from '#core'
-import { RECORDS_PREFIX, isUnder } from '#core/internal'
 import type { Change } from '#journal'
+import { RECORDS_PREFIX, isUnder } from '#kit'
 import { type Ahead, type ReplicaRecord, putRecord } from './record.js'
 import { hashChange } from './resumption.js'
 

@@ -10,7 +10,7 @@ import {
   LockedError,
   UnsupportedError,
 } from '#core'
-import { quote } from '#core/internal'
+import { quote } from '#kit'
 
 /** An error as it travels. */
 export interface Refusal {

@@ -1,6 +1,6 @@
 import type * as Sdk from '@aws-sdk/client-s3'
 import { DatastoreError, IOError, UnsupportedError } from '#core'
-import { messageOf, onAbort, quote } from '#core/internal'
+import { messageOf, onAbort, quote } from '#kit'
 import { type Command, awaitBody, configOf } from './client.js'
 import type { Settings } from './options.js'
 

@@ -1,5 +1,5 @@
 import { IOError, InvalidArgumentError, type OpenOptions, UnsupportedError } from '#core'
-import { quote } from '#core/internal'
+import { quote } from '#kit'
 import { type Bucket, reasonOf } from './bucket.js'
 
 const VERSION = 1

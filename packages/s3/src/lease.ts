@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { IOError, LockedError, UnsupportedError } from '#core'
-import { ignore, onAbort } from '#core/internal'
+import { onAbort } from '#kit'
 import { type Bucket, statusOf } from './bucket.js'
 
 /** The holder renews this often in a lease's time, and a waiter looks at least as often. */
@@ -46,7 +46,7 @@ export async function withLease<T>(
     lease.end()
     await renewing
     // One that cannot be released runs out.
-    await lease.release().catch(ignore)
+    await lease.release().catch(() => {})
   }
 }
 

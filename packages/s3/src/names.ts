@@ -1,5 +1,5 @@
 import { isUtf8 } from 'node:buffer'
-import { type Bounds, utf8Length } from '#core/internal'
+import { type Bounds, utf8Length } from '#kit'
 
 const MAX_NAME_BYTES = 1024
 /** Servers that keep objects as files allow 255 bytes between two slashes. */

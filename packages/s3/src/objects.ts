@@ -1,7 +1,7 @@
 import { crc32c } from '@node-rs/crc32'
 import pLimit, { type LimitFunction } from 'p-limit'
 import { CorruptError, IOError, type Operation } from '#core'
-import { allFinished, quote } from '#core/internal'
+import { allFinished, quote } from '#kit'
 import { type Bucket, isTransientReason, statusOf } from './bucket.js'
 import { addContentMd5 } from './client.js'
 import type { Names } from './names.js'

@@ -1,6 +1,6 @@
 import type { S3Client, S3ClientConfig } from '@aws-sdk/client-s3'
 import { InvalidArgumentError, LimitError } from '#core'
-import { checkCount, checkObject, checkType, invalid, quote, utf8Length } from '#core/internal'
+import { checkCount, checkObject, checkType, invalid, quote, utf8Length } from '#kit'
 
 /** Where an `S3Datastore` keeps its data. Give either `client` or `clientConfig`. */
 export interface S3Options {

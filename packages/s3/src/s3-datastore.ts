@@ -11,7 +11,7 @@ import {
   type ReadOptions,
   exclusive,
 } from '#core'
-import { asCall, passesOptionsOn, quote, tuning } from '#core/internal'
+import { asRead, declare, passesOptionsOn, quote } from '#kit'
 import { Bucket } from './bucket.js'
 import { isMarked, markName, openFolder } from './format.js'
 import { withLease } from './lease.js'
@@ -42,8 +42,8 @@ export class S3Datastore extends BaseDatastore {
   constructor(options: S3Options) {
     const settings = settingsOf(options)
     const names = new Names(settings.prefix)
-    const traits = { type: 's3', durable: true, maxKeyBytes: names.maxKeyBytes, [tuning]: {} }
-    super(traits)
+    super({ type: 's3', durable: true, maxKeyBytes: names.maxKeyBytes })
+    declare(this, { loadsFence: true })
     this.#settings = settings
     this.#names = names
   }
@@ -75,7 +75,7 @@ export class S3Datastore extends BaseDatastore {
     const next = (): ReturnType<ReturnType<Bucket['list']>['next']> =>
       (pages ??= this.#objects.bucket.list({ Prefix: this.#settings.prefix }, options.signal)).next()
     for (let total = 0; ;) {
-      const page = await asCall(this, options, next)
+      const page = await asRead(this, [], options, next)
       if (page.done) return total
       for (const { size } of page.value) total += size
     }

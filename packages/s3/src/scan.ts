@@ -1,5 +1,5 @@
 import { type Entry, type Range, UnsupportedError, compareKeys } from '#core'
-import { type Bounds, contains, quote, successor } from '#core/internal'
+import { type Bounds, contains, quote, successor } from '#kit'
 import { checkStillListing } from './format.js'
 import type { Objects } from './objects.js'
 

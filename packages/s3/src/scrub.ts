@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto'
 import { CorruptError, type Finding, IOError, type JobOptions, type JobResult } from '#core'
-import { quote } from '#core/internal'
+import { quote } from '#kit'
 import { statusOf } from './bucket.js'
 import type { Objects } from './objects.js'
 import { listKeys, takeChunk } from './scan.js'

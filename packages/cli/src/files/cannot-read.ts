@@ -1,7 +1,7 @@
 import { getSystemErrorMap } from 'node:util'
 import { IOError, InvalidArgumentError } from '#core'
-import { messageOf } from '#core/internal'
 import { hasCode } from '#disk'
+import { messageOf } from '#kit'
 
 /** The system's words for an error, without the call and the path that Node adds. */
 export function reasonOf(error: unknown): string {

@@ -1,8 +1,8 @@
 import { lstat, mkdir, open, readFile, rm } from 'node:fs/promises'
 import { join, relative } from 'node:path'
 import { IOError } from '#core'
-import { quote } from '#core/internal'
 import { hasCode, unlessGone } from '#disk'
+import { quote } from '#kit'
 import { reasonOf } from './cannot-read.js'
 
 /** A folder that files are added to. It never follows a symbolic link, and never changes a file that is there. */

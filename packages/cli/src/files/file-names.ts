@@ -1,4 +1,4 @@
-import { isUnder, quote } from '#core/internal'
+import { isUnder, quote } from '#kit'
 
 const MAX_NAME_BYTES = 255
 /** Windows takes these for separators, streams or devices, or drops them, and so would write somewhere else. */

@@ -3,7 +3,7 @@ import { type Dirent, lstatSync } from 'node:fs'
 import { opendir } from 'node:fs/promises'
 import { join } from 'node:path'
 import { InvalidArgumentError } from '#core'
-import { breathe, quote } from '#core/internal'
+import { breathe, quote } from '#kit'
 
 /** A file, or something that is passed over. `name` is relative to the top, with `/` between its parts. */
 export type Found = { name: string; path: string; size: number } | { name: string; skipped: string }

@@ -1,5 +1,5 @@
 import { type Datastore, InvalidArgumentError, clear as clearKeys } from '#core'
-import { preflightOn } from '#core/internal'
+import { preflight } from '#kit'
 import type { Invocation } from '../invocation.js'
 import { count } from '../terminal/amounts.js'
 
@@ -20,7 +20,7 @@ export async function clear(run: Invocation, { prefix }: { prefix: string }, dir
 async function countKeys(store: Datastore, prefix: string, signal: AbortSignal): Promise<number> {
   let found = 0
   for await (const key of store.queryKeys({ prefix, ordered: false }, { signal })) {
-    preflightOn(store, [{ type: 'delete', key }], {})
+    preflight(store, [{ type: 'delete', key }], {})
     found++
   }
   return found

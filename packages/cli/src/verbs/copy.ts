@@ -1,5 +1,5 @@
 import { CorruptError, type Datastore, type Entry } from '#core'
-import { keysOf, preflightOn, quote, sameValue } from '#core/internal'
+import { keysOf, preflight, quote, sameValue } from '#kit'
 import { asPut, inBatches } from '../batches.js'
 import { checkPut } from '../check-put.js'
 import { checkDifferent } from '../files/store-folders.js'
@@ -43,7 +43,7 @@ class Source {
   }
 
   checkEntries(target: Datastore): Promise<Totals> {
-    return this.#pass('count', undefined, async (batch) => preflightOn(target, batch.map(asPut), {}))
+    return this.#pass('count', undefined, async (batch) => preflight(target, batch.map(asPut), {}))
   }
 
   verify(target: Datastore, name: string, total: number): Promise<Totals> {

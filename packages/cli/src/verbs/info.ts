@@ -1,7 +1,7 @@
 import prettyBytes from 'pretty-bytes'
-import { type Datastore, type Traits, diskUsage, isPersistentDatastore } from '#core'
-import { hooksOf, linkTo, memberOf, messageOf } from '#core/internal'
 import type { Stack } from '#config/internal'
+import { type Datastore, type Traits, type WrappingDatastore, diskUsage, isPersistentDatastore } from '#core'
+import { declarationsOf, messageOf } from '#kit'
 import { FAILURE } from '../exit-status.js'
 import type { Invocation } from '../invocation.js'
 
@@ -45,9 +45,11 @@ async function describe(stack: Stack, store: Datastore, signal: AbortSignal, pro
     problem,
     children: [],
   }
-  for (const [index, child] of memberOf(store).children.entries()) {
-    const link = hooksOf(store)[linkTo]?.(index)
-    const described = await describe(stack, child.store, signal, problem ?? link?.unavailable?.())
+  for (const [index, child] of ((store as Partial<WrappingDatastore>).children ?? []).entries()) {
+    const link = declarationsOf(store).link?.(index)
+    const replica = link?.replica?.()
+    const closed = replica?.state === 'unavailable' ? `it is a side of a ${node.type}. ${replica.reason}` : undefined
+    const described = await describe(stack, child, signal, problem ?? closed)
     node.children.push({ label: link?.label, ...described })
   }
   if (problem !== undefined) return node

@@ -1,6 +1,6 @@
 import prettyBytes from 'pretty-bytes'
 import * as core from '#core'
-import { messageOf } from '#core/internal'
+import { messageOf } from '#kit'
 import { FAILURE } from '../exit-status.js'
 import type { Invocation } from '../invocation.js'
 import { count } from '../terminal/amounts.js'

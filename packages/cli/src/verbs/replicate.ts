@@ -1,7 +1,7 @@
-import { CursorError, type Datastore, InvalidArgumentError } from '#core'
-import { RECORDS_PREFIX, ignore, quote } from '#core/internal'
 import { isUrl } from '#config/internal'
+import { CursorError, type Datastore, InvalidArgumentError } from '#core'
 import type { Cursor } from '#journal'
+import { RECORDS_PREFIX, quote } from '#kit'
 import { type ChangeSource, replicate as follow } from '#replica'
 import { type SourceOptions, withChangeSource } from '../change-source.js'
 import { checkDifferent } from '../files/store-folders.js'
@@ -23,7 +23,7 @@ export async function replicate(
 
   let reached: Cursor | undefined
   const onCheckpoint = (cursor: Cursor): void => {
-    if (live && cursor.token !== reached?.token) void run.result(cursor, caughtUp(to, cursor)).catch(ignore)
+    if (live && cursor.token !== reached?.token) void run.result(cursor, caughtUp(to, cursor)).catch(() => {})
     reached = cursor
   }
   await withChangeSource(run, from, options, (source) =>

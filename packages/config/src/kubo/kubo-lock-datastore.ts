@@ -1,6 +1,6 @@
-import { type CallOptions, type Datastore, LockedError, type OpenOptions, WrappingDatastore } from '#core'
-import { asDatastoreError, closeChildren, openChildren } from '#core/internal'
+import { type Datastore, LockedError, WrappingDatastore } from '#core'
 import { type FolderLock, lockFolder } from '#disk'
+import { asDatastoreError, drive } from '#kit'
 
 /**
  * Holds a Kubo repo's `repo.lock` for as long as anything beneath it is open. Kubo looks at no lock of a flatfs folder, and
@@ -13,20 +13,17 @@ export class KuboLockDatastore extends WrappingDatastore {
   constructor(child: Datastore, repo: string) {
     super(child, { type: 'kubo' })
     this.#repo = repo
-  }
-
-  protected override async [openChildren](options: OpenOptions): Promise<void> {
-    this.#lock ??= await this.#takeLock()
-    await super[openChildren](options)
-  }
-
-  protected override async [closeChildren](options: CallOptions | undefined): Promise<void> {
-    try {
-      await super[closeChildren](options)
-    } finally {
-      await this.#lock?.release()
-      this.#lock = undefined
-    }
+    drive(this, {
+      open: async (options, openAll) => {
+        this.#lock ??= await this.#takeLock()
+        await openAll(options)
+      },
+      close: (closeAll) =>
+        closeAll().finally(async () => {
+          await this.#lock?.release()
+          this.#lock = undefined
+        }),
+    })
   }
 
   async #takeLock(): Promise<FolderLock> {

@@ -1,6 +1,6 @@
 import type { Node } from 'jsonc-parser'
 import { InvalidArgumentError } from '#core'
-import { quote } from '#core/internal'
+import { quote } from '#kit'
 import type { SpecFile } from './spec-file.js'
 import type { FieldKinds } from './store-spec.js'
 

@@ -1,5 +1,5 @@
 import { UnsupportedError } from '#core'
-import { quote } from '#core/internal'
+import { quote } from '#kit'
 import { keepKuboOut } from '../kubo/keep-kubo-out.js'
 import { BACK_ENDS } from '../types/back-ends.js'
 import { SERVERS } from '../types/servers.js'

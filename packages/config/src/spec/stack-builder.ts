@@ -1,6 +1,6 @@
 import { isAbsolute, join, resolve } from 'node:path'
 import { type Awaitable, type Datastore, InvalidArgumentError, LimitError, UnsupportedError } from '#core'
-import { checkStore, messageOf, quote } from '#core/internal'
+import { checkStore, messageOf, quote } from '#kit'
 import { isInside } from '../folders.js'
 import type { Fields } from './fields.js'
 import type { FieldKinds, StoreSpec } from './store-spec.js'

@@ -10,7 +10,7 @@ import {
   ReadOnlyDatastore,
   RetryDatastore,
 } from '#core'
-import { messageOf, normalizePrefix, quote } from '#core/internal'
+import { messageOf, normalizePrefix, quote } from '#kit'
 import type { Fields } from '../spec/fields.js'
 import type { BuiltInType, SpecReader } from '../spec/stack-builder.js'
 

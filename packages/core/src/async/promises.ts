@@ -1,25 +1,27 @@
+import pLimit from 'p-limit'
+
 /** A value, or a promise of it. */
 export type Awaitable<T> = T | PromiseLike<T>
 
-export interface Deferred<T> {
-  promise: Promise<T>
-  resolve: (value: Awaitable<T>) => void
-  reject: (reason: unknown) => void
-}
-
-/** `Promise.withResolvers`, which Node 20 lacks. */
-export function deferred<T = void>(): Deferred<T> {
-  let resolve!: Deferred<T>['resolve']
-  let reject!: Deferred<T>['reject']
-  const promise = new Promise<T>((onValue, onError) => {
-    resolve = onValue
-    reject = onError
-  })
-  return { promise, resolve, reject }
-}
-
 export function isPromise<T>(value: Awaitable<T>): value is PromiseLike<T> {
   return typeof (value as PromiseLike<T> | undefined)?.then === 'function'
+}
+
+/** Like a promise's `then`, but at once if the value is there. */
+export function onValue<T, R>(value: Awaitable<T>, fn: (value: T) => R): Awaitable<R> {
+  return isPromise(value) ? value.then(fn) : fn(value)
+}
+
+/** Maps at once for as long as `fn` answers at once. From its first promise on, 32 calls are under way at a time. */
+export function mapSoon<T, R>(items: readonly T[], fn: (item: T, index: number) => Awaitable<R>): Awaitable<R[]> {
+  const results: Awaitable<R>[] = []
+  for (const item of items) {
+    const done = results.push(fn(item, results.length))
+    if (!isPromise(results[done - 1])) continue
+    const limit = pLimit(31)
+    return allFinished(results.concat(items.slice(done).map((each, at) => limit(fn, each, done + at))))
+  }
+  return results as R[]
 }
 
 /** Calls `fn` at once, and turns a throw into a rejection. */

@@ -30,3 +30,7 @@ export function nextTurn(): Promise<void> {
     port2.postMessage(undefined)
   })
 }
+
+export function afterTick(fn: () => void): void {
+  queueMicrotask(fn)
+}

@@ -39,3 +39,8 @@ export function runOutsideContext<T>(fn: () => T): T {
 export function nextTurn(): Promise<void> {
   return new Promise((resolve) => immediate(resolve))
 }
+
+/** Calls `fn` once the promises that are settling now have run their callbacks. */
+export function afterTick(fn: () => void): void {
+  process.nextTick(fn)
+}

@@ -1,10 +1,16 @@
-import { checkStore, invalid } from '../datastore/arguments.js'
-import type { Datastore } from '../datastore/datastore.js'
-import { isUnder, normalizePrefix, utf8Length } from '../datastore/keys.js'
-import { type Bounds, addPrefix, stripPrefix } from '../datastore/ranges.js'
-import { LimitError, quote } from '../errors.js'
-import { type Link, linkTo } from '../stack/hooks.js'
-import { TransformingDatastore, keepsEntries } from './transforming-datastore.js'
+import { type Datastore, LimitError, TransformingDatastore } from '../framework.js'
+import {
+  type Bounds,
+  addPrefix,
+  checkStore,
+  declarationsOf,
+  declare,
+  invalid,
+  isUnder,
+  normalizePrefix,
+  quote,
+  utf8Length,
+} from '../kit.js'
 
 /** A view of one subtree: in the namespace `/app`, the key `/x` is the child's `/app/x`. */
 export class NamespaceDatastore extends TransformingDatastore {
@@ -19,6 +25,8 @@ export class NamespaceDatastore extends TransformingDatastore {
       throw new LimitError(`The prefix ${quote(prefix)} leaves no room for a key in the store beneath.`)
     super(child, { type: 'namespace', maxKeyBytes })
     this.#prefix = normal
+    const base = declarationsOf(this)
+    declare(this, { link: () => ({ ...base.link?.(0), label: normal || '/', prefixes: { outer: '', inner: normal } }) })
   }
 
   protected override encodeKey(key: string): string {
@@ -31,15 +39,5 @@ export class NamespaceDatastore extends TransformingDatastore {
 
   protected override encodeRange(range: Bounds): Bounds {
     return addPrefix(range, this.#prefix)
-  }
-
-  /** @internal */
-  protected override [keepsEntries](): boolean {
-    return true
-  }
-
-  /** @internal */
-  override [linkTo](): Link {
-    return { ...super[linkTo](), label: this.#prefix || '/', boundsOut: (bounds) => stripPrefix(bounds, this.#prefix) }
   }
 }

@@ -1,8 +1,12 @@
-import type { Datastore, OpenOptions } from '../datastore/datastore.js'
-import type { BatchOptions, Operation, WriteOptions } from '../datastore/datastore.js'
-import { ReadOnlyError } from '../errors.js'
-import { type Link, linkTo, preflight } from '../stack/hooks.js'
-import { WrappingDatastore, openChildren } from './wrapping-datastore.js'
+import {
+  type BatchOptions,
+  type Datastore,
+  type Operation,
+  ReadOnlyError,
+  WrappingDatastore,
+  type WriteOptions,
+} from '../framework.js'
+import { declare } from '../kit.js'
 
 /**
  * Refuses every write with `ReadOnlyError`. Through it, `check` and `scrub` run only as dry runs, and so reject on
@@ -11,6 +15,7 @@ import { WrappingDatastore, openChildren } from './wrapping-datastore.js'
 export class ReadOnlyDatastore extends WrappingDatastore {
   constructor(child: Datastore) {
     super(child, { type: 'readonly' })
+    declare(this, { link: () => ({ readOnly: true }) })
   }
 
   override put(_key: string, _value: Uint8Array, _options?: WriteOptions): Promise<void> {
@@ -23,21 +28,6 @@ export class ReadOnlyDatastore extends WrappingDatastore {
 
   override batch(_operations: readonly Operation[], _options?: BatchOptions): Promise<void> {
     return Promise.reject(refusal())
-  }
-
-  /** @internal */
-  protected override [openChildren](options: OpenOptions): Promise<void> {
-    return super[openChildren]({ ...options, salvage: false })
-  }
-
-  /** @internal */
-  override [preflight](): void {
-    throw refusal()
-  }
-
-  /** @internal */
-  [linkTo](): Link {
-    return { readOnly: true }
   }
 }
 

@@ -1,7 +1,7 @@
 import { ClassicLevel } from 'classic-level'
 import { CorruptError, DatastoreError, IOError } from '#core'
-import { messageOf } from '#core/internal'
 import { hasCode } from '#disk'
+import { messageOf } from '#kit'
 import { lockedError } from '../folder/claim.js'
 import type { LiveTable } from '../folder/find-version.js'
 

@@ -1,7 +1,6 @@
 import { mkdir, realpath, rm } from 'node:fs/promises'
 import { join } from 'node:path'
-import type { Finding, JobOptions, OpenOptions, Operation } from '#core'
-import { type Awaitable, attempt, ignore, ownValues } from '#core/internal'
+import type { Awaitable, Finding, JobOptions, OpenOptions, Operation } from '#core'
 import { Claim } from '../folder/claim.js'
 import { type Damage, corruptError, isLossy, toFinding } from '../folder/damage.js'
 import type { LiveTable } from '../folder/find-version.js'
@@ -83,9 +82,9 @@ export class Engine {
   /** Calls `work` with the running LevelDB. Calls that had to wait start in their order, before any later one. */
   use<T>(work: (session: Session) => Awaitable<T>): Awaitable<T> {
     if (this.session) return work(this.session)
-    if (this.#restartsLeft === 0) this.restart().catch(ignore)
+    if (this.#restartsLeft === 0) this.restart().catch(() => {})
     return new Promise((resolve, fail) => {
-      this.#waiting.push({ go: (session) => resolve(attempt(() => work(session))), fail })
+      this.#waiting.push({ go: (session) => resolve((async () => work(session))()), fail })
     })
   }
 
@@ -98,8 +97,9 @@ export class Engine {
   write(operations: readonly Operation[], sync: boolean): Promise<void> {
     const writer = this.session?.writer
     if (writer && !writer.failure) return writer.write(operations, sync)
-    const owned = operations.map((operation) => ({ ...operation }))
-    ownValues(owned)
+    const owned = operations.map((each) =>
+      each.type === 'put' ? { ...each, value: new Uint8Array(each.value) } : each,
+    )
     return this.recover().then(() => this.use((session) => session.writer.write(owned, sync)))
   }
 
@@ -159,7 +159,7 @@ export class Engine {
     }
     this.#restartsLeft++
     const restarted = this.#restarts.then(restart)
-    this.#restarts = restarted.catch(ignore)
+    this.#restarts = restarted.catch(() => {})
     return restarted
   }
 
@@ -194,7 +194,7 @@ export class Engine {
     // A flush can set off a compaction, so not beside a damaged table.
     const canSave = damage.length > 0 && session.damage.length === 0 && tablesIn(damage).length === 0
     // If the log cannot be synced, the next open writes it to a table, which is.
-    await session.close(canSave ? saveMemory : undefined).catch(ignore)
+    await session.close(canSave ? saveMemory : undefined).catch(() => {})
     return live
   }
 
@@ -207,7 +207,7 @@ export class Engine {
   /** Our LevelDB must not run on beside another program's, whose files it would delete. This restart only stops it. */
   readonly #confirm: Confirm = () =>
     this.#claim.confirm()?.catch((error: unknown) => {
-      if (this.session) this.restart().catch(ignore)
+      if (this.session) this.restart().catch(() => {})
       throw error
     })
 
@@ -252,7 +252,7 @@ export class Engine {
 
   async #remember(damaged: number[]): Promise<void> {
     const state = (await readState(this.folder)) ?? { manifest: 0, log: 0, logBytes: 0 }
-    await writeState(this.folder, { ...state, damaged }).catch(ignore)
+    await writeState(this.folder, { ...state, damaged }).catch(() => {})
   }
 
   async #repair(inspection: Inspection): Promise<void> {

@@ -1,5 +1,5 @@
 import { compareKeys } from '#core'
-import { contains } from '#core/internal'
+import { contains } from '#kit'
 import type { Row, RowSource } from './rows.js'
 
 /** Past this many, all are forgotten and found anew. */

@@ -1,4 +1,4 @@
-import { type Awaitable, ignore } from '#core/internal'
+import type { Awaitable } from '#core'
 import { corruptError, isLossy } from '../folder/damage.js'
 import { inspect } from '../folder/inspect.js'
 import { translate } from './database.js'
@@ -24,7 +24,7 @@ export class Preview {
   }
 
   async close(): Promise<void> {
-    await this.#session?.then((session) => session.close()).catch(ignore)
+    await this.#session?.then((session) => session.close()).catch(() => {})
   }
 
   async #open(): Promise<Session> {

@@ -1,4 +1,5 @@
-import { type Awaitable, MAX_KEY_BYTES } from '#core/internal'
+import type { Awaitable } from '#core'
+import { DEFAULT_LIMITS } from '#kit'
 import { type Database, translate } from './database.js'
 
 /** A read from memory takes a tenth of this; one from a disk, several times as long. */
@@ -11,7 +12,7 @@ const LARGE_VALUE_BYTES = 128 << 10
 /** How many reads then go to the thread pool before one is tried on the event loop again. */
 const POOLED_READS = 256
 
-const scratch = Buffer.allocUnsafeSlow(MAX_KEY_BYTES)
+const scratch = Buffer.allocUnsafeSlow(DEFAULT_LIMITS.maxKeyBytes)
 const scratchByLength: Buffer[] = []
 
 /** A Buffer's `slice` shares its bytes and a Uint8Array's does not, so all stores give the same kind. */

@@ -1,5 +1,4 @@
 import type { Iterator, IteratorOptions } from 'classic-level'
-import { ignore } from '#core/internal'
 import { CHUNK_BYTES } from '../chunks.js'
 import type { Database } from './database.js'
 
@@ -23,9 +22,12 @@ export function openIterator<Key>(
   const snapshot = db.snapshot()
   try {
     // abstract-level would otherwise refuse to step once the snapshot is closed.
-    const uncounted = Object.create(snapshot, { ref: { value: ignore }, unref: { value: ignore } }) as typeof snapshot
+    const uncounted = Object.create(snapshot, {
+      ref: { value: () => {} },
+      unref: { value: () => {} },
+    }) as typeof snapshot
     return db.iterator<Key, Buffer>({ ...options, highWaterMarkBytes: CHUNK_BYTES, snapshot: uncounted })
   } finally {
-    snapshot.close().catch(ignore)
+    snapshot.close().catch(() => {})
   }
 }

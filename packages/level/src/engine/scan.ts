@@ -1,6 +1,6 @@
 import { isUtf8 } from 'node:buffer'
 import type { CallOptions, Entry, Range } from '#core'
-import { MAX_KEY_BYTES, boundsOfPrefix, ignore, intersect, rangeAfter } from '#core/internal'
+import { DEFAULT_LIMITS, boundsOfPrefix, intersect, rangeAfter } from '#kit'
 import { CHUNK_ENTRIES } from '../chunks.js'
 import { translate } from './database.js'
 import type { Engine } from './engine.js'
@@ -36,7 +36,7 @@ export async function* scan(
         const chunk = toEntries(rows, range.keysOnly === true)
         wanted -= chunk.length
         const ahead = wanted > 0 ? read() : undefined
-        ahead?.catch(ignore)
+        ahead?.catch(() => {})
         const last = chunk.at(-1)?.key
         if (last !== undefined) {
           rest = rangeAfter(rest, last)
@@ -81,7 +81,7 @@ function toEntries(rows: readonly Row[], keysOnly: boolean): Entry[] {
     if (typeof stored !== 'string' && !isUtf8(stored)) continue
     const key = typeof stored === 'string' ? stored : stored.toString()
     if (key.charCodeAt(key.length - 1) === SLASH) continue
-    if (key.length * 3 > MAX_KEY_BYTES && Buffer.byteLength(key) > MAX_KEY_BYTES) continue
+    if (key.length * 3 > DEFAULT_LIMITS.maxKeyBytes && Buffer.byteLength(key) > DEFAULT_LIMITS.maxKeyBytes) continue
     entries.push({ key, value: keysOnly ? NO_VALUE : plain(value) })
   }
   return entries

@@ -2,8 +2,8 @@ import { existsSync } from 'node:fs'
 import { mkdtemp, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
-import { type CorruptError, IOError } from '#core'
-import { type Awaitable, type Bounds, attempt, contains, ignore, intersect, isEmpty } from '#core/internal'
+import { type Awaitable, type CorruptError, IOError } from '#core'
+import { type Bounds, contains, intersect, isEmpty } from '#kit'
 import { Checkpoints } from '../folder/checkpoints.js'
 import { ALL_KEYS, type Damage, corruptError, isLossy } from '../folder/damage.js'
 import { type Inspection, logsAreWhole } from '../folder/inspect.js'
@@ -126,7 +126,7 @@ export class Session {
    * @param last - Runs when no write can follow, just before LevelDB closes.
    */
   async close(last?: () => Promise<void>): Promise<void> {
-    const ours = await attempt(this.confirm).then(
+    const ours = await (async () => this.confirm())().then(
       () => true,
       () => false,
     )
@@ -135,7 +135,7 @@ export class Session {
     } finally {
       await this.writer.between(async () => {
         this.writer.failure ??= new IOError(`${this.#path}: the store is recovering from a fault.`, { transient: true })
-        if (ours) await (last ?? this.#mendLogs)().catch(ignore)
+        if (ours) await (last ?? this.#mendLogs)().catch(() => {})
         this.closed = true
         await this.db.close()
       })

@@ -1,11 +1,10 @@
+import pDefer, { type DeferredPromise } from 'p-defer'
 import type { DatastoreError } from '#core'
-import { type Deferred, deferred, ignore } from '#core/internal'
+import { type Group, GroupCommit } from '#kit'
 import type { Checkpoints } from '../folder/checkpoints.js'
 import { type Database, translate } from './database.js'
 import type { Gaps } from './gaps.js'
 
-/** No write joins a group that has reached this size. */
-const GROUP_BYTES = 1 << 20
 const SPARE_BATCHES = 4
 /** A spare batch keeps its memory. */
 const SPARE_BATCH_BYTES = 16 << 20
@@ -34,8 +33,14 @@ export type Change = { type: 'put'; key: string | Buffer; value: Uint8Array } | 
 /** Makes sure that no other program has opened the store. It gives a promise only if that is not plain at once. */
 export type Confirm = () => Promise<void> | undefined
 
+interface Write {
+  changes: readonly Change[]
+  sync: boolean
+  bytes: number
+}
+
 /** Writes that go to LevelDB as one batch. */
-interface Group {
+interface Filled {
   batch: Batch
   calls: number
   /** The keys that it may add. */
@@ -43,7 +48,7 @@ interface Group {
   operations: number
   bytes: number
   sync: boolean
-  done: Deferred<void>
+  done: DeferredPromise<void>
 }
 
 /**
@@ -61,16 +66,15 @@ export class Writer {
   readonly #checkpoints: Checkpoints | undefined
   readonly #confirm: Confirm
   readonly #gaps: Gaps
-  readonly #queue: (Group | (() => Promise<void>))[] = []
+  readonly #queue = new GroupCommit(() => this.#newGroup())
   readonly #spares: Batch[] = []
-  #busy = false
-  #scheduled = false
   #unsynced = false
-  /** A sync that waits at the end of the queue serves later ones too, which keeps the queue short. */
-  #lastSync: { task: unknown; done: Promise<void> } | undefined
+  /** A sync that nothing has followed serves later ones too, which keeps the queue short. */
+  #lastSync: Promise<void> | undefined
   #confirmedAt = -Infinity
   /** How many callers were writing at once when the last group ended. */
   #crowd = 1
+  #callers = 0
 
   constructor(db: Database, path: string, checkpoints: Checkpoints | undefined, confirm: Confirm, gaps: Gaps) {
     this.#db = db
@@ -83,12 +87,9 @@ export class Writer {
   /** Done with the values by the time that it returns. */
   write(changes: readonly Change[], sync: boolean): Promise<void> {
     if (this.failure) throw this.failure
-    let group = this.#queue.at(-1)
-    if (typeof group !== 'object' || group.bytes >= GROUP_BYTES) this.#queue.push((group = this.#newGroup()))
-    add(group, changes)
-    group.sync ||= sync
-    this.#advance()
-    return group.done.promise
+    this.#lastSync = undefined
+    const write = writeOf(changes, sync)
+    return this.#queue.add(write, write.bytes)
   }
 
   /** Writes what `plan` gives, with no other write between its reads and that. */
@@ -97,74 +98,48 @@ export class Writer {
       if (this.failure) throw this.failure
       const changes = await plan()
       const group = this.#newGroup()
-      add(group, changes)
-      void this.#commit(group)
-      await group.done.promise
+      await Promise.all([group.add(writeOf(changes, false)), group.commit()])
     })
   }
 
   /** Puts the earlier writes on stable storage, also after a later one has failed. */
   sync(): Promise<void> {
-    if (this.#lastSync && this.#lastSync.task === this.#queue.at(-1)) return this.#lastSync.done
+    if (this.#lastSync) return this.#lastSync
     const done = this.between(async () => {
       if (!this.#unsynced) return
       try {
         await this.#confirm()
         await this.#checkpoints?.sync(!this.failure)
       } catch (error) {
+        this.#lastSync = undefined
         throw (this.failure = translate(error, this.#path))
       }
       this.#unsynced = false
     })
-    const task = this.#queue.at(-1)
-    this.#lastSync = task && { task, done }
-    return done
+    return (this.#lastSync = done)
   }
 
   /** Runs `task` after the earlier writes and before the later ones. */
   between<T>(task: () => Promise<T>): Promise<T> {
-    return new Promise((resolve, reject) => {
-      this.#queue.push(() => task().then(resolve, reject))
-      this.#advance()
-    })
+    this.#lastSync = undefined
+    return this.#queue.between(task)
   }
 
-  #newGroup(): Group {
+  #newGroup(): Group<Write> {
     const batch = this.#spares.pop() ?? (this.#db.batch() as unknown as Batch)
-    return { batch, calls: 0, puts: [], operations: 0, bytes: 0, sync: false, done: deferred() }
-  }
-
-  /**
-   * Starts a group once half of the callers are in it, so that the other half fills the next meanwhile. A sync costs
-   * the same for any number, so it waits for all. Those who do not come in this tick are not waited for.
-   */
-  #advance(): void {
-    const [next] = this.#queue
-    if (this.#busy || !next) return
-    if (typeof next !== 'object' || this.#queue.length > 1 || next.calls * (next.sync ? 1 : 2) >= this.#crowd) {
-      this.#startNext()
-    } else if (!this.#scheduled) {
-      this.#scheduled = true
-      process.nextTick(() => {
-        this.#scheduled = false
-        if (!this.#busy) this.#startNext()
-      })
+    const filled: Filled = { batch, calls: 0, puts: [], operations: 0, bytes: 0, sync: false, done: pDefer<void>() }
+    return {
+      add: (write) => {
+        this.#callers++
+        return add(filled, write)
+      },
+      commit: () => this.#commit(filled),
+      // Half of the callers will do, so that the others fill the next meanwhile. A sync costs the same for any number.
+      isReady: () => filled.calls * (filled.sync ? 1 : 2) >= this.#crowd,
     }
   }
 
-  #startNext(): void {
-    const next = this.#queue.shift()
-    if (!next) return
-    this.#busy = true
-    void (typeof next === 'object' ? this.#commit(next) : next()).then(this.#onDone)
-  }
-
-  readonly #onDone = (): void => {
-    this.#busy = false
-    this.#advance()
-  }
-
-  async #commit({ batch, calls, puts, operations, bytes, sync, done }: Group): Promise<void> {
+  async #commit({ batch, calls, puts, operations, bytes, sync, done }: Filled): Promise<void> {
     try {
       if (this.failure) throw this.failure
       // After a pause, a write might land among the files of a program that has opened the store since.
@@ -181,13 +156,13 @@ export class Writer {
     } catch (error) {
       done.reject((this.failure ??= translate(error, this.#path)))
     }
-    const [next] = this.#queue
-    this.#crowd = calls + (typeof next === 'object' ? next.calls : 0)
+    this.#crowd = this.#callers
+    this.#callers -= calls
     if (this.#spares.length < SPARE_BATCHES && bytes <= SPARE_BATCH_BYTES) {
       batch._clear()
       this.#spares.push(batch)
     } else {
-      batch.close().catch(ignore)
+      batch.close().catch(() => {})
     }
   }
 
@@ -201,14 +176,22 @@ export class Writer {
   }
 }
 
-function add(group: Group, changes: readonly Change[]): void {
+function add(filled: Filled, { changes, sync, bytes }: Write): Promise<void> {
   for (const change of changes) {
-    if (change.type === 'put') group.batch._put(change.key, change.value)
-    else group.batch._del(change.key)
+    if (change.type === 'put') filled.batch._put(change.key, change.value)
+    else filled.batch._del(change.key)
     // A key comes as bytes only to be written again as it is.
-    if (change.type === 'put' && typeof change.key === 'string') group.puts.push(change.key)
-    group.bytes += change.key.length + (change.type === 'put' ? change.value.length : 0)
+    if (change.type === 'put' && typeof change.key === 'string') filled.puts.push(change.key)
   }
-  group.operations += changes.length
-  group.calls++
+  filled.bytes += bytes
+  filled.operations += changes.length
+  filled.calls++
+  filled.sync ||= sync
+  return filled.done.promise
+}
+
+function writeOf(changes: readonly Change[], sync: boolean): Write {
+  let bytes = 0
+  for (const change of changes) bytes += change.key.length + (change.type === 'put' ? change.value.length : 0)
+  return { changes, sync, bytes }
 }

@@ -1,7 +1,6 @@
 import { statSync } from 'node:fs'
 import { open, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
-import { ignore } from '#core/internal'
 import { syncFolder, unlessGone } from '#disk'
 import { type Manifest, encodeManifest, readManifest } from '../format/manifest.js'
 import { exposeLogs } from './expose-logs.js'
@@ -31,7 +30,7 @@ export class Checkpoints {
     await checkpoints.sync(true)
     const manifest = await checkpoints.#readManifest()
     if (manifest.state === 'whole') checkpoints.firstSequence = manifest.version.lastSequence
-    await checkpoints.#copy(manifest).catch(ignore)
+    await checkpoints.#copy(manifest).catch(() => {})
     return checkpoints
   }
 
@@ -57,16 +56,16 @@ export class Checkpoints {
       state.logBytes = 0
     }
     if (whole && newest === state.log) state.logBytes = Math.max(state.logBytes, size)
-    await writeState(this.#folder, state).catch(ignore)
+    await writeState(this.#folder, state).catch(() => {})
   }
 
   /** For a store that LevelDB has just closed. */
   async finish(): Promise<void> {
-    await exposeLogs(this.#folder, this.#state.manifest).catch(ignore)
+    await exposeLogs(this.#folder, this.#state.manifest).catch(() => {})
     const manifestBytes = await this.#readManifest()
       .then((manifest) => this.#copy(manifest))
       .catch(() => undefined)
-    await writeState(this.#folder, { ...this.#state, manifestBytes }).catch(ignore)
+    await writeState(this.#folder, { ...this.#state, manifestBytes }).catch(() => {})
   }
 
   #readManifest(): Promise<Manifest> {

@@ -1,6 +1,6 @@
 import { isUtf8 } from 'node:buffer'
 import { CorruptError, type Finding } from '#core'
-import { type Bounds, describeKeys, successor } from '#core/internal'
+import { type Bounds, describeKeys, successor } from '#kit'
 import { userKey } from '../format/internal-key.js'
 import type { Table } from '../format/manifest.js'
 import type { Gap, SoundBlock } from '../format/table-rescue.js'

@@ -1,9 +1,9 @@
 import { readdir } from 'node:fs/promises'
 import { join } from 'node:path'
 import { InvalidArgumentError } from '#core'
-import { quote } from '#core/internal'
-import { FileWindow } from '../format/file-window.js'
 import { hasCode, unlessGone } from '#disk'
+import { quote } from '#kit'
+import { FileWindow } from '../format/file-window.js'
 
 export const CURRENT = 'CURRENT'
 export const ENGINE_LOCK = 'LOCK'

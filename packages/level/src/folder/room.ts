@@ -1,7 +1,6 @@
 import { randomBytes } from 'node:crypto'
 import { open, rm, stat } from 'node:fs/promises'
 import { join } from 'node:path'
-import { ignore } from '#core/internal'
 import { unlessGone } from '#disk'
 import { readRecords } from '../format/records.js'
 import { OWN, list, logName, manifestName } from './listing.js'
@@ -14,7 +13,7 @@ export async function roomToOpen(folder: string): Promise<number> {
   let needed = MARGIN_BYTES
   for (const name of manifests.map(manifestName)) needed += (await unlessGone(stat(join(folder, name))))?.size ?? 0
   for (const name of logs.map(logName)) {
-    const read = await unlessGone(readRecords(join(folder, name), ignore))
+    const read = await unlessGone(readRecords(join(folder, name), () => {}))
     // The remains of a failed write are cut off first, which frees their space.
     if (read) needed += read.end - (read.size - read.end)
   }

@@ -1,7 +1,8 @@
 // Logs and manifests are lists of records, cut into fragments so that none crosses a 32 KiB block.
 // A fragment is a checksum (4 bytes), a length (2), a kind (1) and its data.
 
-import { type Awaitable, breathe } from '#core/internal'
+import type { Awaitable } from '#core'
+import { breathe } from '#kit'
 import { checksum, fixed32 } from './bytes.js'
 import { FileWindow } from './file-window.js'
 

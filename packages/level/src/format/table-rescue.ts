@@ -1,5 +1,5 @@
 import { crc32c } from '@node-rs/crc32'
-import { breathe } from '#core/internal'
+import { breathe } from '#kit'
 import { BlockCursor, type Handle, TRAILER_BYTES, encodeIndex } from './block.js'
 import { FormatError, mask, unlessMalformed } from './bytes.js'
 import { FileWindow } from './file-window.js'

@@ -2,7 +2,7 @@
 // where the two indexes lie.
 
 import { crc32c } from '@node-rs/crc32'
-import { breathe } from '#core/internal'
+import { breathe } from '#kit'
 import { BlockCursor, type Handle, TRAILER_BYTES, isSound, readHandle } from './block.js'
 import { ByteReader, FormatError, encode, mask, unlessMalformed } from './bytes.js'
 import { FileWindow, WINDOW_BYTES } from './file-window.js'

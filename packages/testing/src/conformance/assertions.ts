@@ -1,6 +1,6 @@
 import { areUint8ArraysEqual, isUint8Array, uint8ArrayToHex } from 'uint8array-extras'
 import { type Awaitable, DatastoreError } from '#core'
-import { messageOf, quote } from '#core/internal'
+import { messageOf, quote } from '#kit'
 
 /** A store broke the contract. */
 export class ConformanceError extends Error {

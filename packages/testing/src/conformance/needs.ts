@@ -1,5 +1,11 @@
-import { isCheckedDatastore, isGCDatastore, isPersistentDatastore, isScrubbedDatastore, snapshot } from '#core'
-import type { Awaitable } from '#core/internal'
+import {
+  type Awaitable,
+  isCheckedDatastore,
+  isGCDatastore,
+  isPersistentDatastore,
+  isScrubbedDatastore,
+  snapshot,
+} from '#core'
 import { succeedsUnless } from './assertions.js'
 import { remove } from './data.js'
 import type { Trial } from './trial.js'

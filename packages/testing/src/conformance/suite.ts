@@ -1,5 +1,5 @@
 import { InvalidArgumentError } from '#core'
-import { checkCount, checkObject, checkType, invalid } from '#core/internal'
+import { checkCount, checkObject, checkType, invalid } from '#kit'
 import { batchChecks } from './cases/batches.js'
 import { callOrderChecks } from './cases/call-order.js'
 import { expectChecks } from './cases/expect.js'

@@ -1,14 +1,5 @@
-import {
-  type Awaitable,
-  BaseDatastore,
-  type Datastore,
-  type Entry,
-  WrappingDatastore,
-  check,
-  findCapability,
-  scrub,
-} from '#core'
-import { checkStore } from '#core/internal'
+import { type Awaitable, type Datastore, type Entry, check, findCapability, scrub } from '#core'
+import { checkStore, lifecycleOf, routesOf } from '#kit'
 import { SeededRandom } from '../seeded-random.js'
 import { entriesFor, puts } from './data.js'
 import type { Need } from './needs.js'
@@ -130,12 +121,12 @@ export class Trial {
 
   /** The stack holds a store that extends neither base class, which may refuse `expect` and snapshots. */
   get handWritten(): boolean {
-    return !this.stack.every((store) => store instanceof BaseDatastore || store instanceof WrappingDatastore)
+    return !this.stack.every(lifecycleOf)
   }
 
   /** Keys may land in different stores, so the stack may accept more than its traits promise, or refuse to join them. */
   get branches(): boolean {
-    return this.stack.some((store) => store instanceof WrappingDatastore && store.children.length > 1)
+    return routesOf(this.store).some(({ steps }) => steps.some(({ parent, index }) => index > 0 && lifecycleOf(parent)))
   }
 
   async #place(name: string): Promise<TestPlace> {

@@ -1,4 +1,4 @@
-import { quote } from '#core/internal'
+import { quote } from '#kit'
 import { type Contents, TORN, type Write } from './workload.js'
 
 /** A write that was begun and not acknowledged, so it may have been applied. */

@@ -12,7 +12,8 @@ import {
   isScrubbedDatastore,
   scrub,
 } from '#core'
-import { checkStore, messageOf, nextTurn } from '#core/internal'
+import { nextTurn } from '#core/internal'
+import { checkStore, messageOf } from '#kit'
 import { SeededRandom } from '../seeded-random.js'
 import { type Assignment, type CrashPhase, type CrashSubject, MESSAGES_FD, type Message } from './protocol.js'
 import { LANES, nextWrite, perform, readContents } from './workload.js'

@@ -1,5 +1,5 @@
 import { IOError, InvalidArgumentError } from '#core'
-import { checkCount, checkObject, checkType, invalid, normalizeKey, quote } from '#core/internal'
+import { checkCount, checkObject, checkType, invalid, normalizeKey, quote } from '#kit'
 
 /** A call that can be made to misbehave. A query is a `scan`. */
 export type FaultyCall = 'get' | 'getMany' | 'has' | 'scan' | 'put' | 'delete' | 'batch' | 'sync' | 'open'

@@ -9,7 +9,7 @@ import {
   type ReadOptions,
   WrappingDatastore,
 } from '#core'
-import { type WriteMethod, abortable, copyBytes, driveWith, forwardWrite, keysOf } from '#core/internal'
+import { type WriteMethod, abortable, drive, forwardWrite, keysOf } from '#kit'
 import { ArmedFault, type Fault, type FaultyCall, type InjectedFault } from './fault.js'
 
 type Value = Uint8Array | undefined
@@ -23,7 +23,7 @@ export class FaultyDatastore extends WrappingDatastore {
 
   constructor(child: Datastore) {
     super(child, { type: 'faulty' })
-    driveWith(this, {
+    drive(this, {
       get: async (key, options) => {
         const struck = await this.#disturb('get', [key], options)
         return spoil(struck, key, await this.child.get(key, options))
@@ -109,7 +109,7 @@ async function hold(struck: readonly ArmedFault[], { signal }: CallOptions): Pro
 /** The value, with a bit flipped if a fault says so. An empty one has no bit to flip, and gains a byte. */
 function spoil<T extends Value>(struck: readonly ArmedFault[], key: string, value: T): T | Uint8Array {
   if (!value || !struck.some((each) => each.fault.corrupt && each.chooses(key))) return value
-  const spoiled = value.length > 0 ? copyBytes(value) : new Uint8Array(1)
+  const spoiled = value.length > 0 ? new Uint8Array(value) : new Uint8Array(1)
   const middle = spoiled.length >> 1
   spoiled[middle] = (spoiled[middle] as number) ^ 1
   return spoiled

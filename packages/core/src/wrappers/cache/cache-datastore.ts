@@ -1,9 +1,6 @@
-import { connect } from '../../datastore/abstract-datastore.js'
-import { checkObject, invalid } from '../../datastore/arguments.js'
-import type { Datastore } from '../../datastore/datastore.js'
-import { afterJobs } from '../../stack/hooks.js'
-import { WrappingDatastore } from '../wrapping-datastore.js'
-import { CachedCalls } from './cached-calls.js'
+import { type Datastore, WrappingDatastore } from '../../framework.js'
+import { checkObject, declare, drive, invalid } from '../../kit.js'
+import { CacheDriver } from './cache-driver.js'
 
 /** Options of `CacheDatastore`. */
 export interface CacheOptions {
@@ -26,28 +23,24 @@ export interface CacheStats {
  * expired beneath it. Scans and snapshot reads bypass it, and a job run through it empties it.
  */
 export class CacheDatastore extends WrappingDatastore {
-  readonly #calls: CachedCalls
+  readonly #driver: CacheDriver
 
   constructor(child: Datastore, options: CacheOptions) {
     checkObject('options', options)
     const { maxBytes } = options
     if (!Number.isFinite(maxBytes) || maxBytes < 0) throw invalid('maxBytes', 'a number of bytes, 0 or more', maxBytes)
     super(child, { type: 'cache' })
-    this.#calls = new CachedCalls(this.child, maxBytes)
-    this[connect](this.#calls)
+    this.#driver = new CacheDriver(this.child, maxBytes)
+    drive(this, this.#driver)
+    declare(this, { afterJobs: () => this.#driver.empty() })
   }
 
   stats(): CacheStats {
-    return this.#calls.stats()
+    return this.#driver.stats()
   }
 
   /** Others may write while it is closed. */
   protected override _close(): void {
-    this.#calls.empty()
-  }
-
-  /** @internal */
-  [afterJobs](): void {
-    this.#calls.empty()
+    this.#driver.empty()
   }
 }

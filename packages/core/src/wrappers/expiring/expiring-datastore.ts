@@ -1,11 +1,21 @@
-import type { JobOptions, JobResult } from '../../capabilities/capabilities.js'
-import { checkObject, checkStore, invalid } from '../../datastore/arguments.js'
-import type { BatchOptions, Datastore, ReadOptions, WriteOptions } from '../../datastore/datastore.js'
-import { RECORDS_PREFIX } from '../../datastore/keys.js'
-import { capturedBy } from '../../snapshots/instant.js'
-import { capture } from '../../stack/hooks.js'
-import { TransformingDatastore, childOptions, hidesEntries } from '../transforming-datastore.js'
-import { tellDeadline, writtenAt } from './deadlines.js'
+import {
+  type Datastore,
+  type JobOptions,
+  type JobResult,
+  type ReadOptions,
+  TransformingDatastore,
+  type WriteOptions,
+} from '../../framework.js'
+import {
+  RECORDS_PREFIX,
+  capturedBy,
+  checkObject,
+  checkStore,
+  checkTtl,
+  declare,
+  tellDeadline,
+  writtenAt,
+} from '../../kit.js'
 import { HEADER_BYTES, deadlineOf, withDeadline } from './format.js'
 import { sweep } from './sweep.js'
 
@@ -31,6 +41,8 @@ export class ExpiringDatastore extends TransformingDatastore {
     checkTtl(options.ttlMs)
     super(child, { type: 'expiring', maxValueBytes: child.traits.maxValueBytes - HEADER_BYTES })
     this.#ttlMs = options.ttlMs ?? Infinity
+    // Time stands still in a snapshot.
+    declare(this, { expires: true, capture: () => Date.now() })
   }
 
   /** Deletes the expired keys. The stores beneath give their space back in their own `gc`, which comes after. */
@@ -40,7 +52,6 @@ export class ExpiringDatastore extends TransformingDatastore {
 
   protected override encodeValue(value: Uint8Array, key: string, options: WriteOptions): Uint8Array {
     const { ttlMs, [writtenAt]: now = Date.now() } = options as WriteOptions & { [writtenAt]?: number }
-    checkTtl(ttlMs)
     // The records of a wrapper above are not the app's data, which the default is for.
     const lifetime = ttlMs ?? (key.includes(`${RECORDS_PREFIX}/`) ? Infinity : this.#ttlMs)
     return withDeadline(value, now + lifetime)
@@ -53,30 +64,5 @@ export class ExpiringDatastore extends TransformingDatastore {
     if (now >= deadline) return undefined
     tellDeadline(options, deadline, { store: this, key })
     return stored.subarray(HEADER_BYTES)
-  }
-
-  /** @internal */
-  protected override [childOptions](options: BatchOptions): BatchOptions {
-    checkTtl(options.ttlMs)
-    return options.ttlMs === undefined ? options : { ...options, ttlMs: undefined }
-  }
-
-  /** @internal */
-  protected override [hidesEntries](): boolean {
-    return true
-  }
-
-  /**
-   * Time stands still in a snapshot.
-   * @internal
-   */
-  [capture](): number {
-    return Date.now()
-  }
-}
-
-function checkTtl(ttlMs: number | undefined): void {
-  if (ttlMs !== undefined && !(typeof ttlMs === 'number' && ttlMs >= 0)) {
-    throw invalid('ttlMs', 'a number of milliseconds, 0 or more', ttlMs)
   }
 }

@@ -1,4 +1,5 @@
-import { CorruptError, UnsupportedError, quote } from '../../errors.js'
+import { CorruptError, UnsupportedError } from '../../framework.js'
+import { quote } from '../../kit.js'
 
 // A stored value: three bytes of magic, a version, the deadline (ms since 1970, or infinity) as a big-endian double,
 // and the app's bytes.

@@ -1,12 +1,14 @@
 import pLimit from 'p-limit'
-import { allFinished } from '../../async/promises.js'
-import { Findings } from '../../capabilities/findings.js'
-import type { JobOptions, JobResult } from '../../capabilities/capabilities.js'
-import { sameValue } from '../../datastore/calls.js'
-import type { Entry } from '../../datastore/datastore.js'
-import { ConflictError, ReadOnlyError, UnsupportedError, messageOf } from '../../errors.js'
-import { pause } from '../../lock/lock.js'
-import type { WrappingDatastore } from '../wrapping-datastore.js'
+import {
+  ConflictError,
+  type Entry,
+  type JobOptions,
+  type JobResult,
+  ReadOnlyError,
+  UnsupportedError,
+  type WrappingDatastore,
+} from '../../framework.js'
+import { Findings, allFinished, declarationsOf, messageOf, pause, routesOf, sameValue } from '../../kit.js'
 import { deadlineOf } from './format.js'
 
 const CONCURRENT_DELETES = 64
@@ -48,7 +50,8 @@ async function deleteUnlessRenewed(wrapper: WrappingDatastore, entry: Entry, opt
     return true
   } catch (error) {
     if (error instanceof ConflictError || error instanceof ReadOnlyError) return false
-    if (!(error instanceof UnsupportedError)) throw error
+    const isShared = routesOf(child).some(({ store }) => declarationsOf(store).shared)
+    if (!(error instanceof UnsupportedError) || isShared) throw error
   }
   // The child has no `expect`, so renewals are held off for the moment between looking and deleting.
   return pause(wrapper, options, async () => {

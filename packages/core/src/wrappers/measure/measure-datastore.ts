@@ -1,17 +1,16 @@
-import { JOB_NAMES } from '../../capabilities/job.js'
-import { checkObject, checkType } from '../../datastore/arguments.js'
-import type {
-  BatchOptions,
-  CallOptions,
-  Datastore,
-  Entry,
-  Operation,
-  Range,
-  ReadOptions,
-  WriteOptions,
-} from '../../datastore/datastore.js'
-import { type JobsSummary, afterJobs } from '../../stack/hooks.js'
-import { WrappingDatastore } from '../wrapping-datastore.js'
+import {
+  type BatchOptions,
+  type CallOptions,
+  type Datastore,
+  type Entry,
+  InvalidArgumentError,
+  type Operation,
+  type Range,
+  type ReadOptions,
+  WrappingDatastore,
+  type WriteOptions,
+} from '../../framework.js'
+import { checkObject, checkType, declare, invalid } from '../../kit.js'
 import { Meter, type OperationMetrics } from './meter.js'
 
 /** What `MeasureDatastore` counts. A query counts as the `scan` that it makes. */
@@ -27,9 +26,10 @@ export interface MeasureOptions {
   name?: string | undefined
 }
 
-export const meters = Symbol('cairnstore.meters')
+const metersOf = new WeakMap<MeasureDatastore, Record<MeasuredOperation, Meter>>()
 
-const OPERATIONS = ['get', 'getMany', 'has', 'put', 'delete', 'batch', 'sync', 'scan', ...JOB_NAMES] as const
+const JOBS = ['check', 'scrub', 'gc'] as const
+const OPERATIONS = ['get', 'getMany', 'has', 'put', 'delete', 'batch', 'sync', 'scan', ...JOBS] as const
 
 /** Counts and times the calls and the jobs that pass through it. */
 export class MeasureDatastore extends WrappingDatastore {
@@ -41,6 +41,13 @@ export class MeasureDatastore extends WrappingDatastore {
     checkType('name', options.name, 'string')
     super(child, { type: 'measure' })
     this.name = options.name ?? 'default'
+    metersOf.set(this, this.#meters)
+    declare(this, {
+      afterJobs: ({ name, ms, freedBytes, failed }) => {
+        const job = JOBS.find((each) => each === name)
+        if (job) this.#meters[job].record(ms, Math.max(freedBytes, 0), failed)
+      },
+    })
   }
 
   /** The figures so far. */
@@ -99,17 +106,23 @@ export class MeasureDatastore extends WrappingDatastore {
       this.#meters.scan.record(since === undefined ? ms : ms + performance.now() - since, bytes, failed)
     }
   }
+}
 
-  /** @internal */
-  [meters](): Readonly<Record<MeasuredOperation, Meter>> {
-    return this.#meters
-  }
-
-  /** @internal */
-  [afterJobs]({ name, ms, freedBytes, failed }: JobsSummary): void {
-    const job = JOB_NAMES.find((each) => each === name)
-    if (job) this.#meters[job].record(ms, Math.max(freedBytes, 0), failed)
-  }
+/**
+ * Tells `observer` of each call or run of one operation, for an exporter that keeps histograms of its own. It must not
+ * throw. Returns the function that stops it.
+ */
+export function observe(
+  store: MeasureDatastore,
+  operation: MeasuredOperation,
+  observer: (ms: number, failed: boolean) => void,
+): () => void {
+  const meter = metersOf.get(store)?.[operation]
+  if (!(meter instanceof Meter))
+    throw new InvalidArgumentError('observe needs a MeasureDatastore, and one of its operations.')
+  if (typeof observer !== 'function') throw invalid('observer', 'a function', observer)
+  meter.observers = [...meter.observers, observer]
+  return () => void (meter.observers = meter.observers.filter((each) => each !== observer))
 }
 
 function byOperation<T>(make: (operation: MeasuredOperation) => T): Record<MeasuredOperation, T> {

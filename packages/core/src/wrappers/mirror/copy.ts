@@ -1,8 +1,5 @@
-import { sameValue } from '../../datastore/calls.js'
-import type { CallOptions, Operation } from '../../datastore/datastore.js'
-import { UnsupportedError } from '../../errors.js'
-import { writtenAt } from '../expiring/deadlines.js'
-import { preflightOn } from '../wrapping-datastore.js'
+import { type CallOptions, type Operation, UnsupportedError } from '../../framework.js'
+import { preflight, sameValue, writtenAt } from '../../kit.js'
 import { type Held, type Reading, type Side, ownOptions } from './side.js'
 
 /** How far the sides' deadlines for one write may differ. Earlier releases had each side read the clock for itself. */
@@ -48,7 +45,7 @@ export async function copyTo(side: Side, copies: readonly Copy[], options: CallO
 /** Under a mount, only some keys may. */
 function takesTtl(side: Side, operation: Operation): boolean {
   try {
-    preflightOn(side.store, [operation], { ttlMs: Infinity })
+    preflight(side.store, [operation], { ttlMs: Infinity })
     return true
   } catch (error) {
     if (error instanceof UnsupportedError) return false

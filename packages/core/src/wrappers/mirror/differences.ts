@@ -1,8 +1,5 @@
-import { allFinished } from '../../async/promises.js'
-import { sameValue } from '../../datastore/calls.js'
-import type { CallOptions, Range } from '../../datastore/datastore.js'
-import { compareKeys } from '../../datastore/keys.js'
-import { rangeAfter } from '../../datastore/ranges.js'
+import { type CallOptions, type Range, compareKeys } from '../../framework.js'
+import { allFinished, rangeAfter, sameValue } from '../../kit.js'
 import { type Side, isFault } from './side.js'
 import type { Sides } from './sides.js'
 

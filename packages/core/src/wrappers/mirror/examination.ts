@@ -1,9 +1,14 @@
-import type { Finding, JobOptions, Report } from '../../capabilities/capabilities.js'
-import { scrub } from '../../capabilities/maintain.js'
-import { type Bounds, contains, intersect, isEmpty, successor } from '../../datastore/ranges.js'
-import { CorruptError, MaintenanceError, messageOf } from '../../errors.js'
-import { memberOf } from '../../stack/member.js'
-import { type MirrorStatus, type Side, isFault } from './side.js'
+import {
+  CorruptError,
+  type Datastore,
+  type Finding,
+  type JobOptions,
+  MaintenanceError,
+  type Report,
+  scrub,
+} from '../../framework.js'
+import { type Bounds, contains, declarationsOf, intersect, isEmpty, messageOf, routesOf, successor } from '../../kit.js'
+import { type Side, isFault } from './side.js'
 
 /** What the scrub of one side's own stores found. */
 export class Examination {
@@ -55,15 +60,17 @@ export async function examine(side: Side, options: JobOptions): Promise<Examinat
   }
   for (const { result } of report.ran) examination.notes.push(...(result.notes ?? []))
   const located = report.findings.some(({ range }) => range)
-  const types = new Map(report.ran.map(({ path, type }) => [path, type]))
-  const mirrorsCope = hasSoundMirrors(side)
+  const stores = new Map(routesOf(side.store).map(({ path, store }) => [path, store]))
+  const mirrors = new Map([...new Set(stores.values())].map((store) => [store, replicasOf(store)]))
+  const mirrorsCope = [...mirrors.values()].every((states) => states.length === 0 || states.includes('current'))
   for (const { path, ...finding } of report.findings) {
     examination.findings.push(finding)
     const { key, file, range, repaired } = finding
+    const store = stores.get(path) ?? side.store
     // A checksum names damage that gives an error. That its scan broke off adds nothing to a back end's own range.
-    if (types.get(path) === 'checksum' && (key !== undefined || located)) continue
+    if (declarationsOf(store).verifiesReads && (key !== undefined || located)) continue
     // A mirror that has lost a side still gives right answers.
-    if (types.get(path) === 'mirror' && mirrorsCope && !options.salvage) continue
+    if (mirrors.get(store)?.length && mirrorsCope && !options.salvage) continue
     const bounds = range ? { gte: range.gte, lt: range.lt } : key === undefined ? {} : { gte: key, lt: successor(key) }
     if (!repaired && (key === undefined || file !== undefined)) examination.unsound.push(bounds)
     else if (repaired && range) examination.salvaged.push(bounds)
@@ -71,12 +78,8 @@ export async function examine(side: Side, options: JobOptions): Promise<Examinat
   return examination
 }
 
-/** Whether each mirror within the side has a side of its own with nothing wrong. */
-function hasSoundMirrors(side: Side): boolean {
-  return memberOf(side.store)
-    .subtree()
-    .every(({ store }) => {
-      const status = store.traits.type === 'mirror' ? (store as { status?(): MirrorStatus }).status?.() : undefined
-      return status?.sides.some(({ state }) => state === 'current') ?? true
-    })
+/** The state of each of the store's children, if they are replicas. */
+function replicasOf(store: Datastore): string[] {
+  const steps = routesOf(store).flatMap(({ steps: [first, next] }) => (first && !next ? [first] : []))
+  return steps.flatMap(({ link }) => link.replica?.().state ?? [])
 }

@@ -1,11 +1,7 @@
-import type { JobOptions } from '../../capabilities/capabilities.js'
-import { sameValue } from '../../datastore/calls.js'
-import type { Datastore } from '../../datastore/datastore.js'
-import { messageOf, quote } from '../../errors.js'
-import type { Findings } from '../../capabilities/findings.js'
+import type { Datastore, JobOptions } from '../../framework.js'
+import { type Findings, asRead, messageOf, quote, sameValue } from '../../kit.js'
 import { type Copy, SKEW_MS, copyTo, gave } from './copy.js'
 import { differences } from './differences.js'
-import { holdingKeys } from './mirrored-calls.js'
 import { KEYS_PER_READ, readAcross } from './settle.js'
 import type { Reading, Side } from './side.js'
 import { type Sides, onEach } from './sides.js'
@@ -78,7 +74,8 @@ export class Healing {
     for (let start = 0; start < keys.length; start += KEYS_PER_READ) {
       this.#options.signal?.throwIfAborted()
       const some = keys.slice(start, start + KEYS_PER_READ)
-      await holdingKeys(this.#mirror, some, this.#options, () => this.#healHeld(some))
+      // No write of them is under way meanwhile. With the signal, this would return while the healing goes on.
+      await asRead(this.#mirror, some, { ...this.#options, signal: undefined }, () => this.#healHeld(some))
     }
   }
 

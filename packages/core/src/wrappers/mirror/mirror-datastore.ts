@@ -1,23 +1,29 @@
-import { ignore } from '../../async/promises.js'
-import type {
-  CheckedDatastore,
-  Finding,
-  JobOptions,
-  JobResult,
-  ScrubbedDatastore,
-} from '../../capabilities/capabilities.js'
-import { passesOptionsOn } from '../../capabilities/job.js'
-import { checkArray, checkObject, checkStore, checkType, normalizeOperations } from '../../datastore/arguments.js'
-import type { BatchOptions, Datastore, OpenOptions, Operation } from '../../datastore/datastore.js'
-import { InvalidArgumentError } from '../../errors.js'
-import { type Link, capture, linkTo, preflight } from '../../stack/hooks.js'
-import { type Member, memberOf } from '../../stack/member.js'
-import { driveWith } from '../drive-with.js'
-import { WrappingDatastore, openChildren } from '../wrapping-datastore.js'
+import {
+  type CheckedDatastore,
+  type Datastore,
+  type Finding,
+  InvalidArgumentError,
+  type JobOptions,
+  type JobResult,
+  type OpenOptions,
+  type ScrubbedDatastore,
+  WrappingDatastore,
+} from '../../framework.js'
+import {
+  checkArray,
+  checkObject,
+  checkStore,
+  checkType,
+  declare,
+  drive,
+  lifecycleOf,
+  passesOptionsOn,
+  routesOf,
+} from '../../kit.js'
+import { MirrorDriver } from './mirror-driver.js'
 import { MirrorScrub } from './mirror-scrub.js'
-import { MirroredCalls } from './mirrored-calls.js'
 import { openSides } from './opening.js'
-import { type Source, frozenSources } from './reads.js'
+import { frozenSources } from './reads.js'
 import { type MirrorStatus, Side } from './side.js'
 import { Sides } from './sides.js'
 
@@ -39,7 +45,7 @@ export class MirrorDatastore extends WrappingDatastore implements CheckedDatasto
   readonly dryRuns: readonly string[] = ['check', 'scrub']
 
   readonly #sides: Sides
-  readonly #calls: MirroredCalls
+  readonly #driver: MirrorDriver
   /** What `open` gave up, until a job has reported it. */
   #salvaged: Finding[] = []
 
@@ -48,10 +54,14 @@ export class MirrorDatastore extends WrappingDatastore implements CheckedDatasto
     checkObject('options', options)
     checkType('onStatus', options.onStatus, 'function')
     super(sides, { type: 'mirror', atomicBatch: sides.every(({ traits }) => traits.atomicBatch) })
-    const all = this.children.map((child, index) => new Side(this, child, index, mirrorDepth(memberOf(child))))
+    const all = this.children.map((child, index) => new Side(this, child, index))
     this.#sides = new Sides(all, options.onStatus)
-    this.#calls = new MirroredCalls(this, this.#sides)
-    driveWith(this, this.#calls, this.traits)
+    this.#driver = new MirrorDriver(this, this.#sides, (given) => this.#open(given))
+    drive(this, this.#driver)
+    declare(this, {
+      capture: () => frozenSources(this.#sides),
+      link: (index) => ({ holds: (key) => !this.#sides.isRecordKey(key), replica: () => (all[index] as Side).status }),
+    })
   }
 
   /** How the sides are doing, or were when the mirror closed. Before its first `open`, all are unavailable. */
@@ -70,44 +80,24 @@ export class MirrorDatastore extends WrappingDatastore implements CheckedDatasto
   /** Scrubs each side, and rebuilds from the others what is damaged, stale, empty or cannot be opened. */
   async scrub(options: JobOptions = {}): Promise<JobResult> {
     // On a full disk there is still much to find out.
-    if (!options.dryRun) await this.#calls.start(options).catch(ignore)
+    if (!options.dryRun) await this.#driver.start(options).catch(() => {})
     const result = await new MirrorScrub(this, this.#sides, options).run()
     return { ...result, findings: [...this.#takeSalvaged(options), ...(result.findings ?? [])] }
   }
 
   protected override _close(): Promise<void> {
-    return this.#calls.stop()
+    return this.#driver.stop()
   }
 
-  /** @internal */
-  protected override async [openChildren](options: OpenOptions): Promise<void> {
+  async #open(options: OpenOptions): Promise<void> {
     // Only a scrub brings a side back into a mirror that is open.
-    if (memberOf(this).lifecycle?.isOpen) return
+    if (lifecycleOf(this)?.isOpen) return
     const { intents, salvaged } = await openSides(this.#sides, options)
     this.#salvaged = salvaged === undefined ? [] : [{ message: salvaged, repaired: true }]
-    this.#calls.opened(intents)
+    this.#driver.opened(intents)
     // A mirror on full disks can still be read. Its next call tries again.
-    if (!(options as JobOptions).dryRun) await this.#calls.start(options).catch(ignore)
+    if (!(options as JobOptions).dryRun) await this.#driver.start(options).catch(() => {})
     this.#sides.tell()
-  }
-
-  /** @internal */
-  override [preflight](operations: readonly Operation[], options: BatchOptions): void {
-    this.#calls.preflight(normalizeOperations(operations, this.traits), options)
-  }
-
-  /** @internal */
-  [capture](): Source[] {
-    return frozenSources(this.#sides)
-  }
-
-  /** @internal */
-  [linkTo](index: number): Link {
-    const side = this.#sides.all[index] as Side
-    return {
-      keyOut: (key) => (this.#sides.isRecordKey(key) ? undefined : key),
-      unavailable: () => (side.state === 'unavailable' ? `it is a side of a mirror. ${side.reason}` : undefined),
-    }
   }
 
   #takeSalvaged({ dryRun }: JobOptions): Finding[] {
@@ -121,17 +111,7 @@ function checkSides(sides: readonly Datastore[]): void {
   checkArray('The sides of a mirror', sides)
   if (sides.length === 0) throw new InvalidArgumentError('A mirror needs at least one side.')
   for (const [index, side] of sides.entries()) checkStore(`Side ${index} of the mirror`, side)
-  if (new Set(sides.map((side) => memberOf(side))).size < sides.length) {
+  if (new Set(sides.map((side) => routesOf(side)[0]?.store)).size < sides.length) {
     throw new InvalidArgumentError('The same store is given twice as a side of the mirror.')
   }
-}
-
-/** The most mirrors that lie on top of each other in this stack. */
-function mirrorDepth(root: Member): number {
-  const depths = new Map<Member, number>()
-  for (const member of root.subtree().reverse()) {
-    const beneath = member.children.reduce((most, child) => Math.max(most, depths.get(child) ?? 0), 0)
-    depths.set(member, beneath + (member.store instanceof MirrorDatastore ? 1 : 0))
-  }
-  return depths.get(root) ?? 0
 }

@@ -1,11 +1,5 @@
-import { ignore } from '../../async/promises.js'
-import type { Finding, JobOptions, JobResult } from '../../capabilities/capabilities.js'
-import type { Datastore } from '../../datastore/datastore.js'
-import type { Bounds } from '../../datastore/ranges.js'
-import { CorruptError, messageOf } from '../../errors.js'
-import { pause } from '../../lock/lock.js'
-import { despiteDamage } from '../../stack/hooks.js'
-import { Findings } from '../../capabilities/findings.js'
+import { CorruptError, type Datastore, type Finding, type JobOptions, type JobResult } from '../../framework.js'
+import { type Bounds, Findings, despiteDamage, messageOf, pause } from '../../kit.js'
 import { type Examination, examine, overlap } from './examination.js'
 import { Healing } from './healing.js'
 import { splitError } from './opening.js'
@@ -53,7 +47,7 @@ export class MirrorScrub {
       }
       for (const side of sides.all) if (side.state !== 'current') await this.#prepareRebuild(side)
       // A write that began before a side started to follow has to end before the sides are listed.
-      await pause(this.#mirror, this.#options, ignore)
+      await pause(this.#mirror, this.#options, () => {})
 
       const healing = this.#healing(salvage && !dryRun)
       await healing.run()
@@ -99,7 +93,7 @@ export class MirrorScrub {
       // Salvage may touch more than was named, so nothing on this side counts until it has been rebuilt.
       this.#sides.drop(side, 'Its back end is damaged.')
       await this.#sides.advance(this.#options)
-      if (broken) await side.close(this.#options).catch(ignore)
+      if (broken) await side.close(this.#options).catch(() => {})
       return
     }
     const covered = unsound.length <= MAX_DOUBTS && others.some((other) => covers(other, unsound))
@@ -117,7 +111,7 @@ export class MirrorScrub {
       this.#problems.get(side)?.push({ message, repaired: false })
       return
     }
-    await pause(this.#mirror, this.#options, ignore)
+    await pause(this.#mirror, this.#options, () => {})
     const after = await this.#examine(side, { ...this.#options, salvage: true })
     after.salvaged.push(...unsound)
     // A damaged back end may have refused the record until now.
@@ -139,7 +133,7 @@ export class MirrorScrub {
     try {
       await this.#checkBelongs(side, await this.#open(side))
       if ((await this.#examine(side, this.#lossless)).broken) {
-        await side.close(options).catch(ignore)
+        await side.close(options).catch(() => {})
         await this.#open(side)
         await this.#examine(side, this.#lossless)
       }

@@ -1,6 +1,5 @@
-import { ignore } from '../../async/promises.js'
-import type { OpenOptions } from '../../datastore/datastore.js'
-import { CorruptError, InvalidArgumentError, LockedError, messageOf } from '../../errors.js'
+import { CorruptError, InvalidArgumentError, LockedError, type OpenOptions } from '../../framework.js'
+import { messageOf } from '../../kit.js'
 import { SKEW_MS, copiesIn, gave } from './copy.js'
 import { differences } from './differences.js'
 import { type Intent, NOWHERE, type SideRecord, standing } from './record.js'
@@ -52,7 +51,7 @@ async function openAll(all: readonly Side[], options: OpenOptions): Promise<Erro
     const contended = errors.length < all.length && errors.some((error) => error instanceof LockedError)
     if (!contended || tries === LOCK_TRIES) return errors
     // Two processes that start together can each get one side, and would then write them apart.
-    for (const side of all) await side.close(options).catch(ignore)
+    for (const side of all) await side.close(options).catch(() => {})
     await new Promise((resolve) => setTimeout(resolve, LOCK_WAIT_MS * (0.5 + Math.random())))
   }
 }

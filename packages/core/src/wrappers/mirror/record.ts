@@ -1,8 +1,7 @@
 import CRC32 from 'crc-32'
 import { stringToUint8Array, uint8ArrayToString } from 'uint8array-extras'
-import type { Bounds } from '../../datastore/ranges.js'
-import { CorruptError, UnsupportedError } from '../../errors.js'
-import { seal, unseal } from '../checksum/sealed-value.js'
+import { CorruptError, UnsupportedError } from '../../framework.js'
+import { type Bounds, seal, unseal } from '../../kit.js'
 
 const VERSION = 1
 /** Stands for the key in the record's checksum, since the record has two keys. */

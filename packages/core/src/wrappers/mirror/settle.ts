@@ -1,4 +1,4 @@
-import type { CallOptions } from '../../datastore/datastore.js'
+import type { CallOptions } from '../../framework.js'
 import { type Copy, SKEW_MS, copiesIn, copyTo, gave } from './copy.js'
 import { type Intent, digestOf } from './record.js'
 import type { Reading, Side } from './side.js'

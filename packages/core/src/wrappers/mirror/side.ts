@@ -1,11 +1,28 @@
-import { allFinished } from '../../async/promises.js'
-import type { BatchOptions, CallOptions, Datastore, OpenOptions, Operation } from '../../datastore/datastore.js'
-import { RECORDS_PREFIX } from '../../datastore/keys.js'
-import { type Bounds, contains, successor } from '../../datastore/ranges.js'
-import { ClosedError, CorruptError, DatastoreError, IOError, messageOf } from '../../errors.js'
-import { type Member, memberOf } from '../../stack/member.js'
-import { listenForDeadlines } from '../expiring/deadlines.js'
-import { ExpiringDatastore } from '../expiring/expiring-datastore.js'
+import {
+  type BatchOptions,
+  type CallOptions,
+  ClosedError,
+  CorruptError,
+  type Datastore,
+  DatastoreError,
+  IOError,
+  type OpenOptions,
+  type Operation,
+  type WrappingDatastore,
+} from '../../framework.js'
+import {
+  type Bounds,
+  RECORDS_PREFIX,
+  allFinished,
+  closeChild,
+  contains,
+  declarationsOf,
+  listenForDeadlines,
+  messageOf,
+  openChild,
+  routesOf,
+  successor,
+} from '../../kit.js'
 import { type Intent, type Position, type SideRecord, decodeRecord, encodeRecord } from './record.js'
 
 /** How a mirror's sides are doing. */
@@ -52,6 +69,10 @@ export function ownOptions(options: BatchOptions, sync = false): BatchOptions {
   return { ...options, signal: undefined, ttlMs: undefined, expect: undefined, atomic: undefined, sync }
 }
 
+function recordKeysAt(level: number): Side['recordKeys'] {
+  return [`${RECORDS_PREFIX}/mirror/${level}/synced`, `${RECORDS_PREFIX}/mirror/${level}/latest`]
+}
+
 /** One copy of the data, and what the mirror knows of it. */
 export class Side {
   readonly store: Datastore
@@ -74,18 +95,21 @@ export class Side {
   doubts: Bounds[] = []
   lost = new Set<string>()
 
-  readonly #member: Member
-  readonly #mirror: Member
+  readonly #mirror: WrappingDatastore
 
-  /** @param mirrorsBeneath - How deep mirrors nest in this side. Each level has record keys of its own. */
-  constructor(mirror: Datastore, store: Datastore, index: number, mirrorsBeneath: number) {
+  constructor(mirror: WrappingDatastore, store: Datastore, index: number) {
     this.store = store
     this.name = `Side ${index}`
-    const prefix = `${RECORDS_PREFIX}/mirror/${mirrorsBeneath}`
-    this.recordKeys = [`${prefix}/synced`, `${prefix}/latest`]
-    this.#member = memberOf(store)
-    this.#mirror = memberOf(mirror)
-    this.expires = this.#member.subtree().some((member) => member.store instanceof ExpiringDatastore)
+    this.#mirror = mirror
+    const routes = routesOf(store)
+    // Each level of mirrors has record keys of its own: the first that no mirror within this side keeps for itself.
+    const replicas = [
+      ...new Set(routes.flatMap(({ steps }) => steps.flatMap(({ link }) => (link.replica ? [link] : [])))),
+    ]
+    let level = 0
+    while (level < routes.length && replicas.some((link) => link.holds?.(recordKeysAt(level)[0]) === false)) level++
+    this.recordKeys = recordKeysAt(level)
+    this.expires = routes.some((route) => declarationsOf(route.store).expires)
   }
 
   get status(): MirrorStatus['sides'][number] {
@@ -123,7 +147,7 @@ export class Side {
   /** Leaves it stale, or unavailable and returns why. */
   async open(options: OpenOptions): Promise<Error | undefined> {
     try {
-      await this.#member.openFor(this.#mirror, options)
+      await openChild(this.#mirror, this.store, options)
     } catch (error) {
       options.signal?.throwIfAborted()
       this.become('unavailable', `It cannot be opened. ${messageOf(error)}`)
@@ -135,7 +159,7 @@ export class Side {
 
   async close(options: CallOptions): Promise<void> {
     this.become('unavailable', 'It is being opened again.')
-    await this.#member.closeFor(this.#mirror, options)
+    await closeChild(this.#mirror, this.store, options)
   }
 
   /** The later of its two records. With neither, `error` tells damage from a side that never had one. */

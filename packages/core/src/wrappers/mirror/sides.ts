@@ -1,7 +1,5 @@
-import { runOutsideContext } from '#platform'
-import { type Awaitable, attempt, ignore } from '../../async/promises.js'
-import type { CallOptions } from '../../datastore/datastore.js'
-import { messageOf } from '../../errors.js'
+import type { Awaitable, CallOptions } from '../../framework.js'
+import { messageOf, runOutsideContext } from '../../kit.js'
 import { type Intent, NOWHERE, type Position, fork } from './record.js'
 import type { MirrorStatus, Side } from './side.js'
 
@@ -10,7 +8,7 @@ export type Failures = Map<Side, unknown>
 
 /** Runs a step on the sides at once, to its end on all of them. */
 export async function onEach(sides: readonly Side[], step: (side: Side) => Awaitable<unknown>): Promise<Failures> {
-  const results = await Promise.allSettled(sides.map((side) => attempt(() => step(side))))
+  const results = await Promise.allSettled(sides.map(async (side) => step(side)))
   const failures: Failures = new Map()
   results.forEach((result, index) => {
     if (result.status === 'rejected') failures.set(sides[index] as Side, result.reason)
@@ -86,7 +84,7 @@ export class Sides {
     const states = status.sides.map(({ state }) => state).join()
     if (states === this.#told) return
     this.#told = states
-    runOutsideContext(() => attempt(() => this.#onStatus?.(status))).catch(ignore)
+    runOutsideContext(async () => this.#onStatus?.(status)).catch(() => {})
   }
 
   /** Stops reading and writing a side. No write may be acknowledged before the next `advance`. */
@@ -139,7 +137,7 @@ export class Sides {
 
   #inTurn(step: () => Promise<void>): Promise<void> {
     const done = this.#running.then(step)
-    this.#running = done.catch(ignore)
+    this.#running = done.catch(() => {})
     return done
   }
 

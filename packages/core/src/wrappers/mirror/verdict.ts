@@ -1,4 +1,4 @@
-import { sameValue } from '../../datastore/calls.js'
+import { sameValue } from '../../kit.js'
 import { type Copy, copiesIn } from './copy.js'
 import type { Reading, Side } from './side.js'
 

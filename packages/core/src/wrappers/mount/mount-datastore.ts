@@ -1,14 +1,7 @@
-import { connect } from '../../datastore/abstract-datastore.js'
-import { checkObject, checkStore } from '../../datastore/arguments.js'
-import type { BatchOptions, Datastore, Operation } from '../../datastore/datastore.js'
-import { normalizePrefix } from '../../datastore/keys.js'
-import { addPrefix } from '../../datastore/ranges.js'
-import { InvalidArgumentError, quote } from '../../errors.js'
-import { underLock } from '../../stack/hand-written.js'
-import { type Link, linkTo, preflight } from '../../stack/hooks.js'
-import { WrappingDatastore } from '../wrapping-datastore.js'
+import { type Datastore, InvalidArgumentError, WrappingDatastore } from '../../framework.js'
+import { checkObject, checkStore, declare, drive, normalizePrefix, quote } from '../../kit.js'
+import { MountDriver } from './mount-driver.js'
 import { type Mount, MountTable } from './mount-table.js'
-import { MountedCalls } from './mounted-calls.js'
 
 /**
  * Joins stores into one, each under a prefix. The longest whole-segment prefix wins, and is taken off the key. With
@@ -24,36 +17,24 @@ import { MountedCalls } from './mounted-calls.js'
  * put is `NoMountError`. `atomic` and `expect` hold for a batch that lands in one store that can honour them.
  */
 export class MountDatastore extends WrappingDatastore {
-  readonly #mounts: readonly Mount[]
-  readonly #table: MountTable
-  readonly #calls: MountedCalls
-
   constructor(mounts: Readonly<Record<string, Datastore>>) {
     const list = listMounts(mounts)
     const stores = list.map(({ store }) => store)
     const atomicBatch = new Set(stores).size === 1 && stores.every((store) => store.traits.atomicBatch)
     super(stores, { type: 'mount', atomicBatch })
-    this.#mounts = list
-    this.#table = new MountTable(list)
-    this.#calls = new MountedCalls(this.#table, stores)
-    this[connect](this.#calls)
-  }
-
-  /** @internal */
-  override [preflight](operations: readonly Operation[], options: BatchOptions): void {
-    this.#calls.preflight(operations, options)
-  }
-
-  /** @internal */
-  [linkTo](index: number): Link {
-    const mount = this.#mounts[index] as Mount
-    const { prefix } = mount
-    return {
-      label: prefix || '/',
-      keyOut: (key) => (this.#table.ownerOf(prefix + key) === mount ? prefix + key : undefined),
-      keyIn: (key) => (this.#table.ownerOf(key) === mount ? key.slice(prefix.length) : undefined),
-      boundsOut: (bounds) => (prefix ? addPrefix(bounds, prefix) : bounds),
-    }
+    const mounted = this.children.map((store, index) => ({ prefix: list[index]?.prefix ?? '', store }))
+    const table = new MountTable(mounted)
+    drive(this, new MountDriver(table, this.children))
+    declare(this, {
+      link: (index) => {
+        const outer = mounted[index]?.prefix ?? ''
+        return {
+          label: outer || '/',
+          prefixes: { outer, inner: '' },
+          holds: (key) => table.ownerOf(key)?.prefix === outer,
+        }
+      },
+    })
   }
 }
 
@@ -68,6 +49,6 @@ function listMounts(mounts: Readonly<Record<string, Datastore>>): Mount[] {
       throw new InvalidArgumentError(`${quote(other)} and ${quote(spelling)} are the same mount point.`)
     spellings.set(prefix, spelling)
     checkStore(`The store mounted at ${quote(spelling)}`, store)
-    return { prefix, store: underLock(store) }
+    return { prefix, store }
   })
 }

@@ -1,6 +1,5 @@
-import type { Datastore } from '../../datastore/datastore.js'
-import { compareKeys } from '../../datastore/keys.js'
-import { type Bounds, boundsOfPrefix, intersect, stripPrefix } from '../../datastore/ranges.js'
+import { type Datastore, compareKeys } from '../../framework.js'
+import { type Bounds, boundsOfPrefix, intersect, stripPrefix } from '../../kit.js'
 
 export interface Mount {
   /** Normalized: empty for the root. */

@@ -1,5 +1,6 @@
 import type { Operation } from '#core'
-import { DEFAULT_LIMITS, nextTurn } from '#core/internal'
+import { nextTurn } from '#core/internal'
+import { DEFAULT_LIMITS } from '#kit'
 import { ensure, equal, refuses, same, succeedsUnless } from '../assertions.js'
 import { bytes, entriesFor, holds, numberedKeys, put, puts, remove } from '../data.js'
 import { needsAtomicBatch } from '../needs.js'

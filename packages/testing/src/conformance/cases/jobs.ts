@@ -1,5 +1,6 @@
 import { type CallOptions, type Entry, check, diskUsage, exclusive, gc, scrub } from '#core'
-import { allFinished, nextTurn } from '#core/internal'
+import { nextTurn } from '#core/internal'
+import { allFinished } from '#kit'
 import { ensure, rejection, same, show, succeedsUnless } from '../assertions.js'
 import { bytes, entriesFor, holds, numberedKeys, put, puts, remove } from '../data.js'
 import { needsBaseClass, needsDiskUsage, needsJob } from '../needs.js'

@@ -1,4 +1,4 @@
-import { DEFAULT_LIMITS, RECORDS_PREFIX } from '#core/internal'
+import { DEFAULT_LIMITS, RECORDS_PREFIX } from '#kit'
 import { ensure, refuses, same, show, succeedsUnless } from '../assertions.js'
 import { bytes, holds, keyReads, keyWrites, put, reads, remove, sorted } from '../data.js'
 import type { Check } from '../trial.js'

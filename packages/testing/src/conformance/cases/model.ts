@@ -1,5 +1,5 @@
 import { type Datastore, type Entry, type Operation, type Query, gc, scrub, snapshot } from '#core'
-import { allFinished, messageOf } from '#core/internal'
+import { allFinished, messageOf } from '#kit'
 import { ConformanceError, equal, same, show, succeedsUnless } from '../assertions.js'
 import { compareUtf8, holds, put, remove, sorted } from '../data.js'
 import type { Check, Trial } from '../trial.js'

@@ -1,4 +1,4 @@
-import { DEFAULT_LIMITS } from '#core/internal'
+import { DEFAULT_LIMITS } from '#kit'
 import { refuses, same, show } from '../assertions.js'
 import { bytes, flatten, holds, keyWrites, put, reads, remove } from '../data.js'
 import type { Check } from '../trial.js'

@@ -1,0 +1,167 @@
+import { type Awaitable, attempt, mapSoon, onValue } from '../async/promises.js'
+import type { Limits } from '../contract/arguments.js'
+import type { BatchOptions, CallOptions, Entry, Operation, Range, ReadOptions } from '../contract/datastore.js'
+import { checkTtl } from '../contract/deadlines.js'
+import type { Driver } from '../contract/driver.js'
+import { UnsupportedError, asDatastoreError } from '../contract/errors.js'
+import { type Instant, capturedBy, markHonoured } from '../contract/instant.js'
+import { isEmpty } from '../contract/ranges.js'
+import { checkAtomic, checkExpectations, keysOf } from '../contract/writes.js'
+import type { OwnDriver } from '../runtime/calls.js'
+import type { Member } from '../runtime/stack/member.js'
+import type { NativeSnapshot } from './base-datastore.js'
+import { SavedValues } from './saved-values.js'
+
+/** The protected hooks of `BaseDatastore`, as its driver sees them. */
+interface BackEnd {
+  _get: NonNullable<Driver['get']>
+  _batch(operations: readonly Operation[], options: BatchOptions): Awaitable<void>
+  _scan: NonNullable<Driver['scan']>
+  _sync?: Driver['sync']
+  _getMany?: Driver['getMany']
+  _has?: Driver['has']
+  _snapshot?(): Awaitable<NativeSnapshot>
+}
+
+type Values = (Uint8Array | undefined)[]
+
+/** Builds `expect`, snapshots and the optional hooks on a back end's required ones. */
+export class BackEndDriver implements OwnDriver {
+  readonly limits: Limits
+  readonly #member: Member
+  readonly #hooks: BackEnd
+  /** One for each open snapshot, where the engine has none of its own. */
+  readonly #savers = new Set<SavedValues>()
+
+  constructor(member: Member, limits: Limits) {
+    this.#member = member
+    this.#hooks = member.store as unknown as BackEnd
+    this.limits = limits
+  }
+
+  get(key: string, options: ReadOptions): Awaitable<Uint8Array | undefined> {
+    if (options.snapshot === undefined) return this.#hooks._get(key, options)
+    return this.#getAtSnapshot([key], options).then(([value]) => value)
+  }
+
+  getMany(keys: readonly string[], options: ReadOptions): Awaitable<Values> {
+    return options.snapshot === undefined ? this.#getMany(keys, options) : this.#getAtSnapshot(keys, options)
+  }
+
+  has(key: string, options: ReadOptions): Awaitable<boolean> {
+    if (this.#hooks._has && options.snapshot === undefined) return this.#hooks._has(key, options)
+    return onValue(this.get(key, options), (value) => value !== undefined)
+  }
+
+  async *scan(range: Range, options: ReadOptions): AsyncGenerator<Entry[], void> {
+    try {
+      const view = options.snapshot === undefined ? undefined : this.#viewOf(options)
+      if (range.limit === 0 || isEmpty(range)) return
+      if (view instanceof SavedValues) {
+        yield* view.scan(range, (live) => this.#hooks._scan(live, { ...options, snapshot: undefined }))
+      } else {
+        yield* this.#hooks._scan(range, view ? { ...options, snapshot: view } : options)
+      }
+    } catch (error) {
+      throw this.translateError(error, options)
+    }
+  }
+
+  preflight(operations: readonly Operation[], options: BatchOptions): void {
+    const { store, declared } = this.#member
+    checkAtomic(store.traits, operations, options)
+    declared.checkOperations?.(operations)
+    if (options.expect?.length && declared.shared && !declared.checksExpect) {
+      throw this.#cannot('has other writers and no compare-and-set', 'honour expect. Nothing was written')
+    }
+    if (options.ttlMs === undefined) return
+    if (declared.expires) return checkTtl(options.ttlMs)
+    throw new UnsupportedError(
+      `ttlMs reached the ${store.traits.type} store, which cannot expire keys. Put an ExpiringDatastore above it.`,
+    )
+  }
+
+  write(operations: readonly Operation[], options: BatchOptions): Awaitable<void> {
+    this.preflight(operations, options)
+    return this.#isOneStep(options) && operations.length > 0
+      ? this.#hooks._batch(operations, options)
+      : this.#writeInSteps(operations, options)
+  }
+
+  copiesValues(options: BatchOptions): boolean {
+    return this.#member.declared.tuning?.copiesValues === true && this.#isOneStep(options)
+  }
+
+  sync(options: CallOptions): Awaitable<void> {
+    return this.#hooks._sync?.(options)
+  }
+
+  translateError(error: unknown, options: CallOptions): unknown {
+    return asDatastoreError(error, this.#member.store.traits.type, options.signal)
+  }
+
+  async capture(instant: Instant): Promise<NativeSnapshot | SavedValues> {
+    if (this.#hooks._snapshot) {
+      const native = await attempt(() => this.#hooks._snapshot?.() as Awaitable<NativeSnapshot>).catch((error) =>
+        Promise.reject(this.translateError(error, {})),
+      )
+      instant.onRelease(() => native.close())
+      return native
+    }
+    // Saved values would miss what others write, and what expires.
+    const { shared, expires } = this.#member.declared
+    if (shared || expires)
+      throw this.#cannot(`${shared ? 'has other writers' : 'expires keys'} and no _snapshot`, 'take a snapshot')
+    const saved = new SavedValues(instant)
+    this.#savers.add(saved)
+    instant.onRelease(() => {
+      this.#savers.delete(saved)
+      return saved.discard()
+    })
+    return saved
+  }
+
+  #cannot(why: string, what: string): UnsupportedError {
+    return new UnsupportedError(`The ${this.#member.store.traits.type} store ${why}, so it cannot ${what}.`)
+  }
+
+  #isOneStep(options: BatchOptions): boolean {
+    return (
+      this.#savers.size === 0 &&
+      !options.expect &&
+      (!options.sync || this.#member.declared.tuning?.syncsBatches === true)
+    )
+  }
+
+  /** Call order keeps every other call off these keys from the first step to the last. */
+  async #writeInSteps(operations: readonly Operation[], options: BatchOptions): Promise<void> {
+    const { expect, signal } = options
+    const passExpect = expect !== undefined && this.#member.declared.checksExpect === true
+    if (expect && !passExpect) checkExpectations(expect, await this.#getMany(keysOf(expect), { signal }))
+    for (const saved of this.#savers) await saved.save(keysOf(operations), (key) => this.#hooks._get(key, {}))
+    if (operations.length === 0 && !passExpect) return
+    await this.#hooks._batch(operations, expect && !passExpect ? { ...options, expect: undefined } : options)
+    if (options.sync && !this.#member.declared.tuning?.syncsBatches) await this.sync(options)
+  }
+
+  #getMany(keys: readonly string[], options: ReadOptions): Awaitable<Values> {
+    if (keys.length === 0) return []
+    if (this.#hooks._getMany) return this.#hooks._getMany(keys, options)
+    return mapSoon(keys, (key) => {
+      options.signal?.throwIfAborted()
+      return this.#hooks._get(key, options)
+    })
+  }
+
+  async #getAtSnapshot(keys: readonly string[], options: ReadOptions): Promise<Values> {
+    const view = this.#viewOf(options)
+    if (!(view instanceof SavedValues)) return this.#getMany(keys, { ...options, snapshot: view })
+    return view.getMany(keys, (unchanged) => this.#getMany(unchanged, { ...options, snapshot: undefined }))
+  }
+
+  #viewOf(options: ReadOptions): NativeSnapshot | SavedValues {
+    const view = capturedBy(this.#member.store, options) as NativeSnapshot | SavedValues
+    markHonoured(options)
+    return view
+  }
+}

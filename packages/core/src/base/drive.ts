@@ -1,0 +1,76 @@
+import type { Awaitable } from '../async/promises.js'
+import { DEFAULT_LIMITS, checkObject, normalizeOperations } from '../contract/arguments.js'
+import type { BatchOptions, CallOptions, Datastore, OpenOptions, Operation } from '../contract/datastore.js'
+import type { Driver } from '../contract/driver.js'
+import { InvalidArgumentError, ReadOnlyError } from '../contract/errors.js'
+import { checkAtomic } from '../contract/writes.js'
+import type { Calls } from '../runtime/calls.js'
+import { checkHonoured } from '../runtime/hand-written.js'
+import { memberOf } from '../runtime/stack/member.js'
+import type { WrappingDatastore } from './wrapping-datastore.js'
+
+/** For a wrapper's constructor: from now on its calls go to `driver`, after any override that calls `super`. */
+export function drive(wrapper: WrappingDatastore, driver: Driver): void {
+  checkObject('driver', driver)
+  callsOf(wrapper).drive(driver)
+}
+
+/**
+ * Runs `fn` as a read of these keys, of which there may be none, for a store's own methods and jobs. It opens the store
+ * and waits for its lock. `close`, snapshots and writes of the keys wait for `fn`, even once an abort has rejected.
+ */
+export function asRead<T>(
+  store: Datastore,
+  keys: readonly string[],
+  options: CallOptions,
+  fn: () => Awaitable<T>,
+): Promise<T> {
+  return callsOf(store).asRead(keys, options, fn)
+}
+
+/** The same for a write. `fn` takes the place of the driver's `write`, and gets the arguments as that would. */
+export function asWrite<T>(
+  store: Datastore,
+  operations: readonly Operation[],
+  options: BatchOptions | undefined,
+  fn: (operations: readonly Operation[], options: BatchOptions) => Awaitable<T>,
+): Promise<T> {
+  return callsOf(store).asWrite(operations, options, fn)
+}
+
+/** Throws what the store would refuse this batch with, as far as that can be known without writing. */
+export function preflight(store: Datastore, given: readonly Operation[], options: BatchOptions): void {
+  const { calls, children, declared } = memberOf(store)
+  const only = calls && children.length === 1 ? children[0] : undefined
+  if (calls?.driver.preflight) {
+    calls.driver.preflight(normalizeOperations(given, calls.driver.limits ?? DEFAULT_LIMITS), options)
+  } else if (only) {
+    if (declared.link?.(0).readOnly) throw new ReadOnlyError('The store is read-only. Nothing was written.')
+    preflight(only.store, given, options)
+  } else {
+    checkHonoured(store, options)
+    checkAtomic(store.traits, normalizeOperations(given, store.traits), options)
+  }
+}
+
+/** Opens one child for a wrapper, which then keeps it open. For a wrapper that can do without some of them. */
+export function openChild(wrapper: WrappingDatastore, child: Datastore, options: OpenOptions): Promise<void> {
+  return memberOf(child).openFor(memberOf(wrapper), options)
+}
+
+/** Closes one child, unless another wrapper or the app still wants it. */
+export function closeChild(wrapper: WrappingDatastore, child: Datastore, options: CallOptions): Promise<void> {
+  return memberOf(child).closeFor(memberOf(wrapper), options)
+}
+
+/** `forParent`: it is a wrapper that is calling `open` just now. `undefined` for a store of neither base class. */
+export function lifecycleOf(store: Datastore): { isOpen: boolean; forParent: boolean } | undefined {
+  const { lifecycle, parentsOpening } = memberOf(store)
+  return lifecycle && { isOpen: lifecycle.isOpen, forParent: parentsOpening > 0 }
+}
+
+export function callsOf(store: Datastore): Calls {
+  const { calls } = memberOf(store)
+  if (calls) return calls
+  throw new InvalidArgumentError(`The ${store.traits.type} store extends neither BaseDatastore nor WrappingDatastore.`)
+}

@@ -1,0 +1,94 @@
+import { type Awaitable, allFinished, attempt, ignore } from '../async/promises.js'
+import { checkStore } from '../contract/arguments.js'
+import type { CallOptions, Datastore, OpenOptions, Traits } from '../contract/datastore.js'
+import { commonTraits, completeTraits } from '../contract/traits.js'
+import { underLock } from '../runtime/hand-written.js'
+import { declarationsOf } from '../runtime/stack/declare.js'
+import { memberOf } from '../runtime/stack/member.js'
+import { AbstractDatastore } from './abstract-datastore.js'
+import { watchDirectCalls } from './direct-calls.js'
+import { callsOf, openChild } from './drive.js'
+
+/**
+ * The base of every wrapper. Each method forwards to the same method of the child, so a wrapper overrides only what
+ * it cares about and calls `super`, before any `await`, with the options that it got.
+ *
+ * It has no `check`, `scrub` or `gc`: the helpers find those through `children`. Overriding `put` does not see
+ * `batch`. To see every key or value, extend `TransformingDatastore`; to take over calls, use `drive` of `cairnstore/kit`.
+ */
+export class WrappingDatastore<Child extends Datastore = Datastore> extends AbstractDatastore {
+  readonly traits: Traits
+  /** The stores directly beneath. They open and close with this one. */
+  readonly children: readonly Child[]
+  /** The first child, to which calls are forwarded. */
+  readonly child: Child
+
+  /**
+   * @param child - One store, or several.
+   * @param traits - Those left out are the weakest of the children's, and the type is the name of the class.
+   */
+  constructor(child: Child | readonly Child[], traits: Partial<Traits> = {}) {
+    const given = (Array.isArray(child) ? child : [child]) as readonly Child[]
+    for (const each of given) checkStore('A wrapped store', each)
+    const children = Object.freeze(given.map(underLock))
+    super(children, {
+      open: (options) => this.#changing(() => this.#open(options)),
+      reopen: (options) => this.#openChildren(options),
+      close: (options) => this.#changing(() => this.#close(options)),
+      // A wrapper that can do without a child has its own way of opening them.
+      onlyOpensChildren: () => !this._open && children.every((_, index) => !declarationsOf(this).link?.(index).replica),
+    })
+    this.children = children
+    this.child = children[0] as Child
+    const inherited = commonTraits(children.map((each) => each.traits))
+    this.traits = completeTraits(traits, { ...inherited, type: new.target.name || 'wrapper' })
+    if (children.length > 1) watchDirectCalls(memberOf(this))
+  }
+
+  /** Runs once the children are open, before any call gets through. It works on `this.child`, not on `this`. */
+  protected _open?(options: OpenOptions): Awaitable<void>
+
+  /** Runs once the calls in flight have finished, before the children close. */
+  protected _close?(): Awaitable<void>
+
+  async #openChildren(options: OpenOptions): Promise<void> {
+    const { children, declared } = memberOf(this)
+    const openAll = async (given: OpenOptions): Promise<void> => {
+      for (const [index, { store }] of children.entries()) {
+        await openChild(this, store, declared.link?.(index).readOnly ? { ...given, salvage: false } : given)
+      }
+    }
+    await (callsOf(this).driver.open?.(options, openAll) ?? openAll(options))
+  }
+
+  async #closeChildren(options: CallOptions | undefined): Promise<void> {
+    const member = memberOf(this)
+    const closeAll = (): Promise<void> =>
+      allFinished(member.children.map((each) => each.closeFor(member, options))).then(ignore)
+    await (callsOf(this).driver.close?.(closeAll) ?? closeAll())
+  }
+
+  async #changing(step: () => Promise<void>): Promise<void> {
+    const beneath = memberOf(this).subtree().slice(1)
+    for (const member of beneath) member.changingAbove++
+    try {
+      await step()
+    } finally {
+      for (const member of beneath) member.changingAbove--
+    }
+  }
+
+  async #open(options: OpenOptions): Promise<void> {
+    try {
+      await this.#openChildren(options)
+      await this._open?.(options)
+    } catch (error) {
+      await this.#closeChildren(options).catch(ignore)
+      throw error
+    }
+  }
+
+  #close(options: CallOptions | undefined): Promise<void> {
+    return attempt(() => this._close?.()).finally(() => this.#closeChildren(options))
+  }
+}

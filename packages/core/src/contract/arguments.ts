@@ -1,0 +1,139 @@
+import { isUint8Array } from 'uint8array-extras'
+import type { BatchOptions, CallOptions, Datastore, Expectation, Operation, Range, Traits } from './datastore.js'
+import { InvalidArgumentError, LimitError, quote } from './errors.js'
+import { MAX_KEY_BYTES, kindOf, normalizeKey } from './keys.js'
+
+/** The longest key and the largest value. */
+export type Limits = Pick<Traits, 'maxKeyBytes' | 'maxValueBytes'>
+
+/** The most that any store takes. */
+export const DEFAULT_LIMITS: Limits = { maxKeyBytes: MAX_KEY_BYTES, maxValueBytes: 256 * 1024 * 1024 }
+
+/** Stands in for options that were not given. */
+export const NO_OPTIONS: Readonly<CallOptions> = Object.freeze({})
+
+/** The error for an argument, as in "limit must be a number, not a string." It never shows the content. */
+export function invalid(name: string, wanted: string, value: unknown): InvalidArgumentError {
+  return new InvalidArgumentError(`${name} must be ${wanted}, not ${kindOf(value)}.`)
+}
+
+/** Refuses `null` and arrays too. */
+export function checkObject(name: string, value: unknown): void {
+  if (typeof value !== 'object' || value === null || Array.isArray(value)) throw invalid(name, 'an object', value)
+}
+
+export function checkArray(name: string, value: unknown): void {
+  if (!Array.isArray(value)) throw invalid(name, 'an array', value)
+}
+
+/** Checks an optional argument's type. */
+export function checkType(name: string, value: unknown, type: 'boolean' | 'string' | 'function'): void {
+  if (value !== undefined && typeof value !== type) throw invalid(name, `a ${type}`, value)
+}
+
+/** Checks an optional count. `Infinity` is one. */
+export function checkCount(name: string, value: number | undefined, least = 0): void {
+  if (value === undefined || value === Infinity || (Number.isInteger(value) && value >= least)) return
+  throw invalid(name, `a whole number, ${least} or more`, value)
+}
+
+/** Checks an optional bound of a range. */
+export function checkBound(name: string, bound: string | undefined): void {
+  checkType(name, bound, 'string')
+  if (bound?.isWellFormed() === false) throw new InvalidArgumentError(`${name} holds a lone surrogate.`)
+}
+
+const STORE_METHODS = ['open', 'close', 'get', 'getMany', 'has', 'put', 'delete', 'batch', 'sync', 'scan'] as const
+
+/** Checks that an argument is a store. */
+export function checkStore(name: string, store: Datastore): void {
+  if (typeof store !== 'object' || (store as unknown) === null) throw invalid(name, 'a Datastore', store)
+  const missing = STORE_METHODS.find((method) => typeof store[method] !== 'function')
+  if (missing ?? typeof store.traits !== 'object') {
+    throw new InvalidArgumentError(`${name} is not a Datastore: it has no ${missing ?? 'traits'}.`)
+  }
+}
+
+/** Checks a call's options, and throws the reason if its signal has aborted. */
+export function checkOptions(options: BatchOptions | undefined): void {
+  if (options === undefined || options === NO_OPTIONS) return
+  checkObject('options', options)
+  checkType('sync', options.sync, 'boolean')
+  checkType('atomic', options.atomic, 'boolean')
+  const { signal } = options
+  if (signal === undefined) return
+  if (typeof (signal as Partial<AbortSignal> | null)?.throwIfAborted !== 'function') {
+    throw invalid('signal', 'an AbortSignal', signal)
+  }
+  signal.throwIfAborted()
+}
+
+export function checkRange(range: Range): void {
+  checkObject('range', range)
+  checkBound('gte', range.gte)
+  checkBound('lt', range.lt)
+  checkType('reverse', range.reverse, 'boolean')
+  checkType('ordered', range.ordered, 'boolean')
+  checkType('keysOnly', range.keysOnly, 'boolean')
+  checkCount('limit', range.limit)
+}
+
+export function checkValue(key: string, value: Uint8Array, limits: Limits): Uint8Array {
+  if (!(value instanceof Uint8Array) && !isUint8Array(value)) {
+    throw invalid(`The value of ${quote(key)}`, 'a Uint8Array', value)
+  }
+  if (value.length > limits.maxValueBytes) {
+    throw new LimitError(
+      `The value of ${quote(key)} has ${value.length} bytes, over this store's limit of ${limits.maxValueBytes}.`,
+    )
+  }
+  return value
+}
+
+/** The keys, normalized, in a new array. */
+export function normalizeKeys(keys: readonly string[], limits: Limits): string[] {
+  checkArray('keys', keys)
+  const normal: string[] = []
+  for (const key of keys) normal.push(normalizeKey(key, limits.maxKeyBytes))
+  return normal
+}
+
+/** The operations, checked and normalized, as new objects. Their values are still the caller's buffers. */
+export function normalizeOperations(operations: readonly Operation[], limits: Limits): Operation[] {
+  checkArray('operations', operations)
+  const normal: Operation[] = []
+  for (const operation of operations) {
+    const type: unknown = (operation as Operation | undefined)?.type
+    if (type !== 'put' && type !== 'delete') {
+      const found = typeof type === 'string' ? quote(type) : kindOf(type)
+      throw new InvalidArgumentError(`The type of operation ${normal.length} must be "put" or "delete", not ${found}.`)
+    }
+    const key = normalizeKey(operation.key, limits.maxKeyBytes)
+    normal.push(
+      operation.type === 'put'
+        ? { type: 'put', key, value: checkValue(key, operation.value, limits) }
+        : { type: 'delete', key },
+    )
+  }
+  return normal
+}
+
+/** Checked options, whose `expect` is normalized, the store's own copy, and either absent or not empty. */
+export function normalizeBatchOptions(options: BatchOptions | undefined, limits: Limits): BatchOptions {
+  checkOptions(options)
+  if (options?.expect === undefined) return options ?? NO_OPTIONS
+  checkArray('expect', options.expect)
+  const expect = Array.from(options.expect, (expectation, index): Expectation => {
+    checkObject(`expect[${index}]`, expectation)
+    const key = normalizeKey(expectation.key, limits.maxKeyBytes)
+    const { value } = expectation
+    return { key, value: value === undefined ? undefined : new Uint8Array(checkValue(key, value, limits)) }
+  })
+  return { ...options, expect: expect.length > 0 ? expect : undefined }
+}
+
+/** Gives normalized operations their own buffers, in place, so that they can wait while the caller reuses its own. */
+export function ownValues(operations: Operation[]): Operation[] {
+  for (const operation of operations) if (operation.type === 'put') operation.value = new Uint8Array(operation.value)
+  return operations
+}

@@ -1,0 +1,39 @@
+import { invalid } from './arguments.js'
+import type { Datastore, ReadOptions } from './datastore.js'
+
+const LISTENER = Symbol('cairnstore.onDeadline')
+
+/** An option of a write: the time from which its `ttlMs` counts, so that several stores give a key one deadline. */
+export const writtenAt = Symbol('cairnstore.writtenAt')
+
+/**
+ * @param deadline - In `Date.now()`'s time.
+ * @param source - The store that it comes from, and the key as that spells it. A cache no longer knows.
+ */
+export type DeadlineListener = (deadline: number, source?: { store: Datastore; key: string }) => void
+
+function listenerOf(options: ReadOptions | undefined): DeadlineListener | undefined {
+  return (options as { [LISTENER]?: DeadlineListener } | undefined)?.[LISTENER]
+}
+
+/** Tells whoever asked, above, when a value that is being read expires. */
+export function tellDeadline(options: ReadOptions | undefined, ...told: Parameters<DeadlineListener>): void {
+  listenerOf(options)?.(...told)
+}
+
+/** Options for a read that call `listener`, before the values arrive, for each one that expires. */
+export function listenForDeadlines(options: ReadOptions | undefined, listener: DeadlineListener): ReadOptions {
+  const outer = listenerOf(options)
+  const both: DeadlineListener = (deadline, source) => {
+    listener(deadline, source)
+    outer?.(deadline, source)
+  }
+  return { ...options, [LISTENER]: both } as ReadOptions
+}
+
+/** Checks an optional time to live. `Infinity` is one. */
+export function checkTtl(ttlMs: number | undefined): void {
+  if (ttlMs !== undefined && !(typeof ttlMs === 'number' && ttlMs >= 0)) {
+    throw invalid('ttlMs', 'a number of milliseconds, 0 or more', ttlMs)
+  }
+}

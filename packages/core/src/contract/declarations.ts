@@ -1,0 +1,73 @@
+import type { CallOptions, Entry, Operation, ReadOptions } from './datastore.js'
+
+/** What a store tells the framework, and the stores around it, with `declare`. */
+export interface Declarations {
+  /** A back end's `_batch` checks `options.expect` and writes in one step. It may then get no operations. */
+  checksExpect?: boolean
+  /**
+   * True: others write to a back end's data too, so `expect` is refused without `checksExpect`, and snapshots without
+   * `_snapshot`. False: its lock keeps all others out.
+   */
+  shared?: boolean
+  /** Throws for a write that a back end cannot hold though it is within the limits. */
+  checkOperations?(operations: readonly Operation[]): void
+  /** A back end is asked for its fence as it opens, so that a restore which died is refused from the first call. */
+  loadsFence?: boolean
+  /** What a back end does itself. It changes speed alone. */
+  tuning?: {
+    /** `_batch` is done with the values by the time that it returns, before its promise settles. */
+    copiesValues?: boolean
+    /** A read's result is fixed by the time that its hook returns. */
+    readsAtOnce?: boolean
+    /** `_batch` honours `options.sync`, so no `_sync` follows. */
+    syncsBatches?: boolean
+  }
+  /** It honours `ttlMs`, hides what has expired, and calls `tellDeadline` for each value read that has one. */
+  expires?: boolean
+  /** The damage that its `scrub` names makes reads fail. It never gives a wrong answer. */
+  verifiesReads?: boolean
+  /** How a wrapper relates to the child at this index. */
+  link?(index: number): Link
+  /** A wrapper's hidden records that describe the data, which `backup` saves and `restore` puts back. */
+  records?: RecordKeeper
+  /** What backups call a wrapper that records lie beneath. They fit only beneath the same name. Default: its type. */
+  backupName?: string
+  /** Called while the stack is quiet for a snapshot. `capturedBy` gives the result to reads made through it. */
+  capture?(): unknown
+  /** Hears of each run of `check`, `scrub`, `gc` or `runCapability` through it. The figures are of the jobs beneath. */
+  afterJobs?(run: { name: string | undefined; ms: number; failed: boolean; freedBytes: number }): void
+}
+
+/** How a wrapper relates to one child. Without one, the child has the wrapper's keys and values. */
+export interface Link {
+  /** Tells the child from its siblings in a path. Default: its index, if it has any. */
+  label?: string
+  /** Nothing is changed through this link: no write, repair or salvage. */
+  readOnly?: boolean
+  /** The child's values are not the wrapper's. */
+  transformsValues?: boolean
+  /** The child holds a copy of what its siblings hold. Says how it stands now, and why if it is not `current`. */
+  replica?(): { state: 'current' | 'damaged' | 'stale' | 'unavailable'; reason?: string }
+  /** Whether this key of the wrapper lands in the child. */
+  holds?(key: string): boolean
+  /** The wrapper's keys beneath `outer` are the child's beneath `inner`. Both are normalized: empty for the root. */
+  prefixes?: { outer: string; inner: string }
+  /** The child's spelling of a key, where prefixes do not say it. */
+  encodeKey?(key: string): string
+  /** The reverse, or `undefined` for a key that is not the wrapper's. */
+  decodeKey?(stored: string): string | undefined
+}
+
+/** How `backup` reads a wrapper's hidden records, and `restore` puts them back. */
+export interface RecordKeeper {
+  /** They lie under `/.cairnstore/<name>`. */
+  readonly name: string
+  /** All of them, in key order, as of `options.snapshot`. */
+  read(options: ReadOptions): AsyncIterable<Entry[]>
+  /** Drops the records. Until `finishRestore`, also after a crash, writes pass through unrecorded. */
+  beginRestore(options: CallOptions): Promise<void>
+  /** Puts back some of what `read` gave. Never called if the backup has none. */
+  write(entries: readonly Entry[], options: CallOptions): Promise<void>
+  /** Takes up the records, as a new history, or starts afresh if there are none. */
+  finishRestore(options: CallOptions): Promise<void>
+}

@@ -1,0 +1,57 @@
+import { areUint8ArraysEqual } from 'uint8array-extras'
+import type { BatchOptions, Datastore, Expectation, Operation, Traits } from './datastore.js'
+import { ConflictError, UnsupportedError } from './errors.js'
+
+/** The calls that carry data. */
+export type DataCalls = Pick<Datastore, 'get' | 'getMany' | 'has' | 'put' | 'delete' | 'batch' | 'sync' | 'scan'>
+
+/** Which call a write came in by. */
+export type WriteMethod = 'put' | 'delete' | 'batch'
+
+/**
+ * An option of a batch with `expect`, whose value is an `AbortSignal`. A back end that processes share may reserve the
+ * first expected key for that signal until it aborts, and refuse a batch with another signal with `LockedError`.
+ */
+export const soleWriter = Symbol('cairnstore.soleWriter')
+
+/**
+ * An option of a small batch. A back end that takes no writes until it is salvaged may take this one, on stable storage,
+ * and its salvage then keeps it. So what is about to be given up can be put on record first.
+ */
+export const despiteDamage = Symbol('cairnstore.despiteDamage')
+
+/** Sends a write on by the method that it came in by, if that can still carry it. */
+export function forwardWrite(
+  target: Pick<Datastore, WriteMethod>,
+  operations: readonly Operation[],
+  options: BatchOptions,
+  method: WriteMethod,
+): Promise<void> {
+  const [only] = operations
+  if (method === 'batch' || !only || operations.length > 1 || options.expect) return target.batch(operations, options)
+  return only.type === 'put' ? target.put(only.key, only.value, options) : target.delete(only.key, options)
+}
+
+/** Refuses `atomic: true` on a store that cannot honour it. A single operation is atomic everywhere. */
+export function checkAtomic(traits: Traits, operations: readonly Operation[], options: BatchOptions): void {
+  if (options.atomic && !traits.atomicBatch && operations.length > 1) {
+    throw new UnsupportedError(`The ${traits.type} store cannot write several keys atomically. Nothing was written.`)
+  }
+}
+
+/** Throws `ConflictError` for the first expectation that its value in `found` does not meet. */
+export function checkExpectations(expect: readonly Expectation[], found: readonly (Uint8Array | undefined)[]): void {
+  expect.forEach(({ key, value }, index) => {
+    if (!sameValue(value, found[index])) throw new ConflictError(key)
+  })
+}
+
+/** Whether both are the same bytes, or both absent. */
+export function sameValue(a: Uint8Array | undefined, b: Uint8Array | undefined): boolean {
+  return a && b ? areUint8ArraysEqual(a, b) : a === b
+}
+
+/** The keys of operations, expectations or entries. */
+export function keysOf(items: readonly { key: string }[]): string[] {
+  return items.map((item) => item.key)
+}

@@ -1,0 +1,76 @@
+// All of `cairnstore` but its wrappers, which are written on this and on the kit.
+
+export type { Awaitable } from './async/promises.js'
+export type {
+  BatchOptions,
+  CallOptions,
+  Datastore,
+  Entry,
+  Expectation,
+  OpenOptions,
+  Operation,
+  Query,
+  Range,
+  ReadOptions,
+  Results,
+  Traits,
+  WriteOptions,
+} from './contract/datastore.js'
+export { BaseDatastore, type NativeSnapshot } from './base/base-datastore.js'
+export { compareKeys } from './contract/keys.js'
+export {
+  ClosedError,
+  ConflictError,
+  CorruptError,
+  CursorError,
+  DatastoreError,
+  FinalityError,
+  IOError,
+  InvalidArgumentError,
+  InvalidKeyError,
+  LimitError,
+  LockedError,
+  MaintenanceError,
+  NoMountError,
+  ReadOnlyError,
+  UnsupportedError,
+} from './contract/errors.js'
+
+export {
+  type CheckedDatastore,
+  type Finding,
+  type GCDatastore,
+  type Guard,
+  type JobOptions,
+  type JobResult,
+  type MaintainedDatastore,
+  type MaintenanceOptions,
+  type PersistentDatastore,
+  type Progress,
+  type Report,
+  type ScrubbedDatastore,
+  isCheckedDatastore,
+  isGCDatastore,
+  isPersistentDatastore,
+  isScrubbedDatastore,
+} from './contract/capabilities.js'
+export { diskUsage } from './operations/jobs/disk-usage.js'
+export { check, findCapability, gc, runCapability, scrub } from './operations/jobs/maintain.js'
+export {
+  type Schedule,
+  type ScheduleOptions,
+  type ScheduledRun,
+  scheduleMaintenance,
+} from './operations/jobs/schedule-maintenance.js'
+export { exclusive } from './runtime/lock/lock.js'
+
+export { type SnapshotOptions, snapshot } from './operations/snapshots/snapshot.js'
+export { type Page, type PageQuery, paginate } from './operations/pages/paginate.js'
+export type { Transaction } from './operations/transactions/pending-writes.js'
+export { transaction } from './operations/values/transaction.js'
+export { type ClearOptions, clear } from './operations/values/clear.js'
+export { type Codec, json, text } from './operations/values/codecs.js'
+export { type TypedDatastore, typed } from './operations/values/typed.js'
+
+export { WrappingDatastore } from './base/wrapping-datastore.js'
+export { TransformingDatastore } from './base/transforming-datastore.js'

@@ -1,0 +1,76 @@
+/**
+ * What authors of stores need, and apps do not. Our own stores use nothing else. Runs in Node and in a browser.
+ * @module cairnstore/kit
+ */
+
+// Taking over calls
+export type { Driver } from './contract/driver.js'
+export { asRead, asWrite, closeChild, drive, lifecycleOf, openChild, preflight } from './base/drive.js'
+export {
+  type WriteMethod,
+  checkAtomic,
+  checkExpectations,
+  despiteDamage,
+  forwardWrite,
+  keysOf,
+  sameValue,
+  soleWriter,
+} from './contract/writes.js'
+export { type Group, GroupCommit, SplittingGroup } from './runtime/order/group-commit.js'
+
+// Declarations, and the stack that they describe
+export type { Declarations, Link, RecordKeeper } from './contract/declarations.js'
+export { declarationsOf, declare } from './runtime/stack/declare.js'
+export { type Route, keyAtTop, routesOf } from './runtime/stack/routes.js'
+
+// Snapshots, deadlines, restores and transactions
+export { capturedBy, markHonoured } from './contract/instant.js'
+export { sourceOfSnapshot } from './operations/snapshots/snapshot.js'
+export { type DeadlineListener, checkTtl, listenForDeadlines, tellDeadline, writtenAt } from './contract/deadlines.js'
+export { type Fence, type Mark, fenceOf } from './base/fence.js'
+export { checkWhole } from './operations/fenced.js'
+export { PendingWrites } from './operations/transactions/pending-writes.js'
+
+// Jobs, and waiting
+export { Findings } from './operations/jobs/findings.js'
+export { passesOptionsOn } from './runtime/lock/job.js'
+export { asMaintenance, pause } from './runtime/lock/lock.js'
+export { runOutsideContext } from '#platform'
+export { abortable, onAbort } from './async/abort.js'
+export { onDrop } from './async/dropped.js'
+export { breathe } from './async/pace.js'
+export { allFinished } from './async/promises.js'
+
+// Keys, ranges and values
+export { RECORDS_PREFIX, covers, isUnder, normalizeKey, normalizePrefix, utf8Length } from './contract/keys.js'
+export {
+  type Bounds,
+  addPrefix,
+  boundsOfPrefix,
+  contains,
+  intersect,
+  isEmpty,
+  rangeAfter,
+  stripPrefix,
+  successor,
+} from './contract/ranges.js'
+export { scanInOrder } from './contract/scan-in-order.js'
+export { SEAL_BYTES, seal, unseal } from './contract/sealed-value.js'
+
+// Arguments and messages
+export {
+  DEFAULT_LIMITS,
+  type Limits,
+  checkArray,
+  checkBound,
+  checkCount,
+  checkObject,
+  checkOptions,
+  checkStore,
+  checkType,
+  checkValue,
+  invalid,
+} from './contract/arguments.js'
+export { kindOf } from './contract/keys.js'
+export { asDatastoreError, messageOf, quote } from './contract/errors.js'
+export { describeKeys, respellError, thrownBy } from './runtime/stack/spelling.js'

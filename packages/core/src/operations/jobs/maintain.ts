@@ -1,0 +1,147 @@
+import { checkType, invalid } from '../../contract/arguments.js'
+import {
+  type Guard,
+  type JobOptions,
+  type JobResult,
+  type MaintenanceOptions,
+  type Report,
+  hasMethod,
+  isCheckedDatastore,
+  isGCDatastore,
+  isScrubbedDatastore,
+} from '../../contract/capabilities.js'
+import type { Datastore } from '../../contract/datastore.js'
+import { InvalidArgumentError, UnsupportedError, quote } from '../../contract/errors.js'
+import { checkMaintenanceOptions, enclosingJobs, lists, openOptionsFor, runJob } from '../../runtime/lock/job.js'
+import { JobPass, asMaintenance, behindCalls, checkNesting } from '../../runtime/lock/lock.js'
+import { type Member, memberOf } from '../../runtime/stack/member.js'
+import { type Routes, isReadOnly, walk, whyUnavailable } from '../../runtime/stack/routes.js'
+import { FenceSearch } from '../fenced.js'
+import { ReportBuilder } from './report.js'
+
+/** Looks, quickly, for what a crash leaves, in every store of the stack that can. Rejects if damage is left. */
+export function check(store: Datastore, options?: MaintenanceOptions): Promise<Report> {
+  return runCapability(store, isCheckedDatastore, 'check', options)
+}
+
+/** Reads everything and repairs what it can, in every store of the stack that can. Rejects if damage is left. */
+export function scrub(store: Datastore, options?: MaintenanceOptions): Promise<Report> {
+  return runCapability(store, isScrubbedDatastore, 'scrub', options)
+}
+
+/** Gives back the space of what was deleted, in every store of the stack that can. It never decides what is garbage. */
+export function gc(store: Datastore, options?: MaintenanceOptions): Promise<Report> {
+  return runCapability(store, isGCDatastore, 'gc', options)
+}
+
+/** The stores in the stack that `guard` accepts, parents first, each once. */
+export function findCapability<T extends Datastore>(store: Datastore, guard: Guard<T>): { path: string; store: T }[] {
+  if (typeof guard !== 'function') throw invalid('guard', 'a function', guard)
+  return [...walk(memberOf(store)).values()].flatMap(([{ path, store: each }]) =>
+    guard(each) ? [{ path, store: each }] : [],
+  )
+}
+
+/**
+ * Runs a job once on each store in the stack that `guard` accepts, parents first, under the same lock as `gc`. One
+ * store failing does not stop the others; the call then rejects with `MaintenanceError`.
+ *
+ * @param job - The name of the stores' method, or a function. `online` and `dryRuns` list a function by `options.name`.
+ */
+export async function runCapability<T extends Datastore>(
+  store: Datastore,
+  guard: Guard<T>,
+  job: (keyof T & string) | ((store: T, options: JobOptions) => Promise<JobResult | void> | JobResult | void),
+  options: MaintenanceOptions & { name?: string | undefined } = {},
+): Promise<Report> {
+  const root = memberOf(store)
+  if (typeof guard !== 'function') throw invalid('guard', 'a function', guard)
+  if (typeof job !== 'function' && typeof job !== 'string') throw invalid('job', "a method's name or a function", job)
+  checkMaintenanceOptions(options)
+  checkType('name', options.name, 'string')
+  const name = typeof job === 'string' ? job : options.name
+  const title = name ?? 'The job'
+  const outer = JobPass.of(options)
+  checkNesting(root, outer)
+
+  const stack = walk(root)
+  // A job that calls its helper on its own store means the stores beneath.
+  const under = name === undefined ? [] : enclosingJobs(name, options).map((enclosing) => enclosing.job.member)
+  const capable = [...stack].filter(([member]) => guard(member.store) && !under.includes(member))
+  if (options.required && capable.length === 0) {
+    throw new UnsupportedError(`No store in this ${root.store.traits.type} stack can run ${name ?? 'the job'}.`)
+  }
+
+  const runJobs = async (passed: MaintenanceOptions & { signal: AbortSignal }): Promise<Report> => {
+    const builder = new ReportBuilder(stack)
+    const looksForDamage = (name === 'check' || name === 'scrub') && under.length === 0
+    const search = looksForDamage ? new FenceSearch(root) : undefined
+    try {
+      for (const [member, routes] of capable) {
+        const [{ path }] = routes
+        if (builder.hasRun(member)) continue
+        const perform = async (given: JobOptions): Promise<JobResult | void> => {
+          // Under the lock, since a job that waited for the answer first would lose its place among the calls.
+          await search?.askBeneath(member, given)
+          if (!search?.reason) return callJob(member.store as T, job, given)
+        }
+        const jobOptions = isReadOnly(routes) ? { ...passed, dryRun: true, salvage: false } : passed
+        const reason = search?.reason ?? whySkipped(routes, name, options)
+        const outcome = reason === undefined ? await runJob({ name, member, path, perform }, jobOptions) : undefined
+        const skipped = reason ?? search?.reason
+        if (skipped !== undefined) builder.report.skipped.push({ path, reason: skipped })
+        else if (outcome) builder.add(path, outcome)
+        passed.signal.throwIfAborted()
+      }
+      await search?.askBeneath(root, passed)
+      builder.report.findings.push(...(search?.findings ?? []))
+    } finally {
+      tellWrappers(stack.keys(), name, builder)
+    }
+    return builder.finish(title, options.dryRun ?? false)
+  }
+
+  root.lifecycle?.knock(openOptionsFor(options))
+  return asMaintenance([store], [options.signal, outer?.signal], (signal) => {
+    const passed = { ...options, signal }
+    return root.gate.admit(passed, () => {
+      const [first, routes] = capable.find(([, each]) => whySkipped(each, name, options) === undefined) ?? []
+      const above = routes?.[0].steps.map(({ parent }) => memberOf(parent)) ?? []
+      return behindCalls(above, first !== undefined && !lists(first, 'online', name), passed, () => runJobs(passed))
+    })
+  })
+}
+
+function callJob<T extends Datastore>(
+  store: T,
+  job: string | ((store: T, options: JobOptions) => Promise<JobResult | void> | JobResult | void),
+  options: JobOptions,
+): Promise<JobResult | void> | JobResult | void {
+  if (typeof job === 'function') return job(store, options)
+  if (!hasMethod(store, job)) throw new InvalidArgumentError(`The store has no method ${quote(job)}.`)
+  return (Reflect.get(store, job) as (options: JobOptions) => Promise<JobResult | void>).call(store, options)
+}
+
+function whySkipped(routes: Routes, name: string | undefined, options: MaintenanceOptions): string | undefined {
+  const hasDryRun = lists(memberOf(routes[0].store), 'dryRuns', name)
+  if (isReadOnly(routes) && name === 'gc') return 'it is read-only'
+  if (isReadOnly(routes) && !hasDryRun) return 'it is read-only, and the job has no dry run'
+  if (options.dryRun && !hasDryRun) return 'the job has no dry run'
+  return whyUnavailable(routes)
+}
+
+function tellWrappers(members: Iterable<Member>, name: string | undefined, builder: ReportBuilder): void {
+  for (const member of members) {
+    if (!member.declared.afterJobs) continue
+    const beneath = new Set(member.subtree())
+    const shares = builder.shares.filter((share) => beneath.has(share.member))
+    // A job above it that ran the jobs beneath it did so through a helper, which has told it.
+    if (shares.length === 0 && [...beneath].some((each) => builder.hasRun(each))) continue
+    member.declared.afterJobs({
+      name,
+      ms: shares.reduce((sum, share) => sum + share.ms, 0),
+      freedBytes: shares.reduce((sum, share) => sum + share.freedBytes, 0),
+      failed: shares.some((share) => share.failed),
+    })
+  }
+}

@@ -1,0 +1,130 @@
+import type { Finding, Report } from '../../contract/capabilities.js'
+import { CorruptError, MaintenanceError, messageOf, quote } from '../../contract/errors.js'
+import type { Outcome } from '../../runtime/lock/job.js'
+import type { Member } from '../../runtime/stack/member.js'
+import type { Routes } from '../../runtime/stack/routes.js'
+import { findingAtTop, respellError } from '../../runtime/stack/spelling.js'
+
+/** What one store's job adds to a report. */
+interface Share {
+  member: Member
+  ms: number
+  freedBytes: number
+  /** The job threw, or left damage. */
+  failed: boolean
+}
+
+const PROBLEMS_IN_MESSAGE = 5
+
+/** Gathers the outcomes of one run of a helper. */
+export class ReportBuilder {
+  readonly report: Report = { ran: [], skipped: [], findings: [], freedBytes: 0 }
+  readonly shares: Share[] = []
+  readonly #stack: ReadonlyMap<Member, Routes>
+  readonly #done = new Set<Member>()
+  readonly #thrown: { path: string; error: unknown }[] = []
+
+  constructor(stack: ReadonlyMap<Member, Routes>) {
+    this.#stack = stack
+  }
+
+  /** Whether the store's job has run, be it at a parent's request. */
+  hasRun(member: Member): boolean {
+    return this.#done.has(member)
+  }
+
+  add(path: string, outcome: Outcome): void {
+    const { findings, freedBytes } = this.report
+    const before = findings.length
+    this.#include(outcome, true, true)
+    if (outcome.failure) {
+      const { error } = outcome.failure
+      // A nested helper's damage is among the findings already.
+      const errors =
+        error instanceof MaintenanceError ? error.errors.filter((each) => !damage.has(each as object)) : [error]
+      for (const each of errors) this.#thrown.push({ path, error: each })
+      if (errors.length === 0 && findings.slice(before).every(isRepaired)) this.#thrown.push({ path, error })
+    }
+    this.shares.push({
+      member: outcome.member,
+      ms: outcome.ms,
+      freedBytes: this.report.freedBytes - freedBytes,
+      failed: outcome.failure !== undefined || !findings.slice(before).every(isRepaired),
+    })
+  }
+
+  /** The report, unless a job threw or, outside a dry run, damage is left. */
+  finish(name: string, dryRun: boolean): Report {
+    const left = dryRun ? [] : this.report.findings.filter((finding) => !finding.repaired)
+    if (this.#thrown.length === 0 && left.length === 0) return this.report
+
+    const errors = this.#thrown.map(({ error }) => error)
+    const [top] = this.#stack.keys()
+    for (const error of errors) respellError((top as Member).store, error)
+    const paths = new Set<string>()
+    for (const finding of left) {
+      if (paths.has(finding.path)) continue
+      paths.add(finding.path)
+      const error = new CorruptError(describe(finding))
+      damage.add(error)
+      errors.push(error)
+    }
+    const problems = [...this.#thrown.map(({ path, error }) => `${path}: ${messageOf(error)}`), ...left.map(describe)]
+    const more = problems.splice(PROBLEMS_IN_MESSAGE).length
+    if (more > 0) problems.push(`... and ${more} more, in the report.`)
+    throw new MaintenanceError(`${name} failed. ${problems.join('\n')}`, this.report, errors)
+  }
+
+  /** A job that ran its children's answers for them: what it returns stands for theirs, and what it omits does not. */
+  #include(outcome: Outcome, countFindings: boolean, countFreed: boolean): void {
+    const { member, ms, result, beneath } = outcome
+    const routes = this.#stack.get(member)
+    if (!routes) return
+    const { report } = this
+    this.#done.add(member)
+    report.ran.push({ path: routes[0].path, type: member.store.traits.type, ms, result })
+    if (countFindings) this.#addFindings(routes, outcome)
+    if (countFreed) report.freedBytes += result.freedBytes ?? 0
+    for (const each of beneath) {
+      this.#include(each, countFindings && !result.findings, countFreed && result.freedBytes === undefined)
+    }
+  }
+
+  /** A finding that a job hands on from a job beneath is still spelled as the store that made it spells it. */
+  #addFindings(routes: Routes, { result, beneath }: Outcome): void {
+    const finders = findersOf(beneath, new Map())
+    for (const finding of result.findings ?? []) {
+      const original = originals.get(finding) ?? finding
+      const finder = finders.get(original)
+      const below = finder && this.#stack.get(finder)
+      const spelled = below
+        ? findingAtTop(below, { ...original, repaired: finding.repaired })
+        : findingAtTop(routes, finding)
+      originals.set(spelled, below ? original : finding)
+      this.report.findings.push(spelled)
+    }
+  }
+}
+
+/** For each finding in a report, the one that a job returned. */
+const originals = new WeakMap<Finding, Finding>()
+
+/** For each finding of these jobs and of those beneath, the lowest store that returned it. */
+function findersOf(outcomes: readonly Outcome[], finders: Map<Finding, Member>): Map<Finding, Member> {
+  for (const { member, result, beneath } of outcomes) {
+    for (const finding of result.findings ?? []) finders.set(finding, member)
+    findersOf(beneath, finders)
+  }
+  return finders
+}
+
+/** The errors that stand for findings, as against those that a job threw. */
+const damage = new WeakSet<object>()
+
+function isRepaired(finding: Finding): boolean {
+  return finding.repaired
+}
+
+function describe({ path, message, key }: Finding & { path: string }): string {
+  return `${path}: ${key === undefined || message.includes(quote(key)) ? '' : `key ${quote(key)}: `}${message}`
+}

@@ -1,0 +1,138 @@
+import { runOutsideContext } from '#platform'
+import { onAbort } from '../../async/abort.js'
+import { attempt, ignore } from '../../async/promises.js'
+import { checkObject, checkOptions, checkType, invalid } from '../../contract/arguments.js'
+import type { Report } from '../../contract/capabilities.js'
+import type { CallOptions, Datastore } from '../../contract/datastore.js'
+import { ClosedError, InvalidArgumentError, MaintenanceError, quote } from '../../contract/errors.js'
+import { asMaintenance } from '../../runtime/lock/lock.js'
+import { type Member, memberOf } from '../../runtime/stack/member.js'
+import { check, gc, scrub } from './maintain.js'
+
+/** How one scheduled job ended. A `MaintenanceError`'s report is given beside it. */
+export type ScheduledRun = { job: 'check' | 'scrub' | 'gc' } & (
+  { ok: true; report: Report; error?: undefined } | { ok: false; report: Report | undefined; error: unknown }
+)
+
+/** Options of `scheduleMaintenance`. Each interval runs from the end of one run of that job to the start of the next. */
+export interface ScheduleOptions extends CallOptions {
+  checkEveryMs?: number | undefined
+  scrubEveryMs?: number | undefined
+  gcEveryMs?: number | undefined
+  /** Run each job at once, too. For a process that may not live as long as an interval. */
+  immediately?: boolean | undefined
+  /** Told of each run, failed or not. It is not awaited, and what it throws is an unhandled rejection. */
+  onResult: (run: ScheduledRun) => unknown
+}
+
+/** Maintenance that runs at intervals. */
+export interface Schedule extends AsyncDisposable {
+  /** Ends the schedule, and aborts and awaits the job that is running. */
+  stop(): Promise<void>
+}
+
+/** Of jobs that are due together, `gc` comes last, so that damage is seen before files are rewritten. */
+const HELPERS = { check, scrub, gc }
+const JOBS = Object.keys(HELPERS) as ScheduledRun['job'][]
+const OPTIONS = [...JOBS.map((job) => `${job}EveryMs`), 'immediately', 'onResult', 'signal']
+
+/** A longer timer would fire at once. */
+const MAX_TIMER_MS = 2 ** 31 - 1
+
+interface Slot {
+  job: ScheduledRun['job']
+  everyMs: number
+  due: number
+}
+
+/**
+ * Runs `check`, `scrub` and `gc` on the stack at intervals, one job at a time. A failure does not end the schedule;
+ * `stop`, the signal or the store's `close` does. Waiting for the next job does not keep the process alive.
+ */
+export function scheduleMaintenance(store: Datastore, options: ScheduleOptions): Schedule {
+  const member = memberOf(store)
+  const slots = slotsOf(options)
+  const { onResult } = options
+  const stopping = new AbortController()
+  const ended = runOutsideContext(() =>
+    asMaintenance([store], [options.signal, stopping.signal], (signal) => follow(member, slots, onResult, signal)),
+  )
+  const stop = (): Promise<void> => {
+    stopping.abort()
+    return ended
+  }
+  return { stop, [Symbol.asyncDispose]: stop }
+}
+
+function slotsOf(options: ScheduleOptions): Slot[] {
+  checkObject('options', options)
+  checkOptions(options)
+  // A misspelt interval would be a job that silently never runs.
+  const unknown = Object.keys(options).find((name) => !OPTIONS.includes(name))
+  if (unknown !== undefined) {
+    throw new InvalidArgumentError(`There is no option ${quote(unknown)}. The options are ${OPTIONS.join(', ')}.`)
+  }
+  checkType('immediately', options.immediately, 'boolean')
+  if (typeof options.onResult !== 'function') throw invalid('onResult', 'a function', options.onResult)
+
+  const now = performance.now()
+  const slots = JOBS.flatMap((job): Slot[] => {
+    const everyMs = options[`${job}EveryMs`]
+    if (everyMs === undefined) return []
+    if (!Number.isFinite(everyMs) || everyMs < 1) throw invalid(`${job}EveryMs`, 'a finite number, 1 or more', everyMs)
+    return [{ job, everyMs, due: options.immediately ? now : now + everyMs }]
+  })
+  if (slots.length === 0) throw new InvalidArgumentError('Give gcEveryMs, scrubEveryMs or checkEveryMs.')
+  return slots
+}
+
+async function follow(
+  member: Member,
+  slots: readonly Slot[],
+  onResult: ScheduleOptions['onResult'],
+  signal: AbortSignal,
+): Promise<void> {
+  for (;;) {
+    const slot = slots.reduce((first, each) => (each.due < first.due ? each : first))
+    do await sleep(Math.min(Math.ceil(slot.due - performance.now()), MAX_TIMER_MS), signal)
+    while (!signal.aborted && performance.now() < slot.due)
+
+    const run = await runOnce(member.store, slot.job, signal)
+    // A job that was cut short on purpose has not failed.
+    if (signal.aborted && !run.ok) return
+    slot.due = performance.now() + slot.everyMs
+    // Not awaited, so that it may close the store, which waits for this loop.
+    void attempt(() => onResult(run))
+    if (isClosed(member, run.error)) return
+  }
+}
+
+async function runOnce(store: Datastore, job: ScheduledRun['job'], signal: AbortSignal): Promise<ScheduledRun> {
+  try {
+    return { job, ok: true, report: await HELPERS[job](store, { signal }) }
+  } catch (error) {
+    return { job, ok: false, error, report: error instanceof MaintenanceError ? error.report : undefined }
+  }
+}
+
+/** For a store that was closed before it was scheduled, or a hand-written one, whose `close` cannot be seen. */
+function isClosed(member: Member, error: unknown): boolean {
+  const errors = !member.lifecycle && error instanceof MaintenanceError ? error.errors : [error]
+  return errors.every((each) => each instanceof ClosedError)
+}
+
+/** Resolves after the time, or when the signal aborts. */
+function sleep(ms: number, signal: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    let stopListening = ignore
+    const wake = (): void => {
+      clearTimeout(timer)
+      stopListening()
+      resolve()
+    }
+    const timer = setTimeout(wake, Math.max(ms, 0))
+    // In a browser, a timer is a number.
+    if (typeof timer === 'object') timer.unref()
+    stopListening = onAbort(signal, wake)
+  })
+}

@@ -1,0 +1,163 @@
+import { allFinished, ignore } from '../../async/promises.js'
+import { BaseDatastore, type NativeSnapshot } from '../../base/base-datastore.js'
+import { checkCount, checkOptions, checkStore } from '../../contract/arguments.js'
+import type { CallOptions, Datastore, Entry, OpenOptions, Range, ReadOptions } from '../../contract/datastore.js'
+import { ClosedError, InvalidArgumentError, ReadOnlyError, UnsupportedError } from '../../contract/errors.js'
+import { Instant, SnapshotRead } from '../../contract/instant.js'
+import { checkHonoured, underLock } from '../../runtime/hand-written.js'
+import { holdGates } from '../../runtime/lock/lock.js'
+import { Pass, passOf } from '../../runtime/lock/pass.js'
+import { declare } from '../../runtime/stack/declare.js'
+import { type Member, memberOf } from '../../runtime/stack/member.js'
+import { FenceSearch } from '../fenced.js'
+import { groupsOf, knock } from './unopened.js'
+
+/** Options of `snapshot`. They matter for back ends with no snapshots of their own, which save old values. */
+export interface SnapshotOptions extends CallOptions {
+  /** How much memory saved values may take. Default: 64 MiB. */
+  maxBytes?: number | undefined
+  /** Where they go past `maxBytes`: a store outside the stack. Without one, the snapshot then fails with `LimitError`. */
+  spill?: Datastore | undefined
+}
+
+const DEFAULT_MAX_BYTES = 64 * 1024 * 1024
+
+const sources = new WeakMap<Datastore, ReturnType<typeof sourceOfSnapshot>>()
+
+/**
+ * A read-only view of the whole stack at one instant: it holds every write that was called before it, and none called
+ * after. Its `close` releases it, and so does closing the stack.
+ */
+export async function snapshot(store: Datastore, options: SnapshotOptions = {}): Promise<Datastore> {
+  const root = memberOf(store)
+  checkOptions(options)
+  const { maxBytes = DEFAULT_MAX_BYTES, spill, signal } = options
+  checkCount('maxBytes', maxBytes)
+  const members = root.subtree()
+  if (spill !== undefined) checkSpill(spill, members)
+  const instant = new Instant(maxBytes, spill)
+  for (const member of members) checkHonoured(member.store, { snapshot: instant })
+
+  const take = (group: readonly Member[]): Promise<void> =>
+    holdGates(group, new Pass(passOf(options)), signal, async () => {
+      if (group.includes(root)) {
+        root.gate.checkOpen()
+        new FenceSearch(root, () => false).check()
+      }
+      // A side of a mirror may be closed. It is left out, and a read that reaches it is refused.
+      for (const member of group) if (member.lifecycle?.isOpen) await enlist(member, instant)
+    })
+  const groups = groupsOf(root, members)
+  knock(root, options)
+  try {
+    await allFinished(groups.map(take))
+  } catch (error) {
+    await instant.end(error).catch(ignore)
+    throw error
+  }
+  const view = new SnapshotDatastore(underLock(store), instant)
+  await view.open()
+  return view
+}
+
+/** For a snapshot: the stack that it was taken of, and options that read any store in that as of the snapshot. */
+export function sourceOfSnapshot(
+  view: Datastore,
+): { stack: Datastore; at(options: CallOptions): ReadOptions } | undefined {
+  return sources.get(view)
+}
+
+function checkSpill(spill: Datastore, members: readonly Member[]): void {
+  checkStore('spill', spill)
+  if (
+    memberOf(spill)
+      .subtree()
+      .some((member) => members.includes(member))
+  ) {
+    throw new InvalidArgumentError('The spill store must not share a store with the stack of the snapshot.')
+  }
+}
+
+async function enlist({ store, lifecycle, calls, declared }: Member, instant: Instant): Promise<void> {
+  instant.captured.set(store, await (calls?.driver.capture?.(instant) ?? declared.capture?.()))
+  const end = (): Promise<void> =>
+    instant.end(new ClosedError(`The snapshot ended when its ${store.traits.type} store was closed.`))
+  lifecycle?.closers.add(end)
+  instant.onRelease(() => void lifecycle?.closers.delete(end))
+}
+
+function refuseWrite(): never {
+  throw new ReadOnlyError('A snapshot is read-only.')
+}
+
+class SnapshotDatastore extends BaseDatastore {
+  readonly #source: Datastore
+  readonly #instant: Instant
+
+  constructor(source: Datastore, instant: Instant) {
+    super({ type: 'snapshot', atomicBatch: true })
+    declare(this, { checkOperations: refuseWrite })
+    sources.set(this, { stack: source, at: (options) => ({ ...options, snapshot: this.#newRead() }) })
+    this.#source = source
+    this.#instant = instant
+  }
+
+  #newRead(): SnapshotRead {
+    this.#instant.check()
+    return new SnapshotRead(this.#instant)
+  }
+
+  protected override _open(_options: OpenOptions): void {
+    this.#instant.check()
+  }
+
+  protected override _close(): Promise<void> {
+    return this.#instant.end(new ClosedError('The snapshot was closed. Take a new one.'))
+  }
+
+  protected _get(key: string, options: ReadOptions): Promise<Uint8Array | undefined> {
+    return this.#read(options, (atInstant) => this.#source.get(key, atInstant))
+  }
+
+  protected override _getMany(keys: readonly string[], options: ReadOptions): Promise<(Uint8Array | undefined)[]> {
+    return this.#read(options, (atInstant) => this.#source.getMany(keys, atInstant))
+  }
+
+  protected override _has(key: string, options: ReadOptions): Promise<boolean> {
+    return this.#read(options, (atInstant) => this.#source.has(key, atInstant))
+  }
+
+  protected async *_scan(range: Range, options: ReadOptions): AsyncGenerator<Entry[], void> {
+    const read = this.#newRead()
+    for await (const chunk of this.#source.scan(range, { ...options, snapshot: read })) {
+      checkRead(read)
+      yield chunk
+      read.instant.check()
+    }
+    checkRead(read)
+  }
+
+  protected _batch(): never {
+    refuseWrite()
+  }
+
+  /** Nothing changes here, so it is its own snapshot. */
+  protected override _snapshot(): NativeSnapshot {
+    return { close: ignore }
+  }
+
+  async #read<T>(options: ReadOptions, run: (options: ReadOptions) => Promise<T>): Promise<T> {
+    const read = this.#newRead()
+    const result = await run({ ...options, snapshot: read })
+    checkRead(read)
+    return result
+  }
+}
+
+function checkRead(read: SnapshotRead): void {
+  if (read.honoured) return
+  throw new UnsupportedError(
+    'A wrapper answered a snapshot read itself, or did not pass its options on, so the answer may be live data. ' +
+      'While options.snapshot is set, a wrapper must ask its child, with those options.',
+  )
+}

@@ -1,0 +1,30 @@
+// A snapshot holds the moment of its call even if its stack has yet to open.
+
+import type { CallOptions } from '../../contract/datastore.js'
+import type { Member } from '../../runtime/stack/member.js'
+
+/** Opens a stack that was never opened. A hand-written wrapper leaves that to its children's first calls. */
+export function knock(member: Member, options: CallOptions): void {
+  if (member.lifecycle) member.gate.onKnock?.(options)
+  else for (const child of member.children) knock(child, options)
+}
+
+/**
+ * The stores to capture together. Under a new view, such as a namespace made for the occasion, those already in use
+ * cannot wait for it to open, since later writes reach them meanwhile. They must wait only for a wrapper that does work
+ * as it opens, which may be to repair them.
+ */
+export function groupsOf(root: Member, members: readonly Member[]): (readonly Member[])[] {
+  const unopened = members.filter(isUnopened)
+  if (!unopened.includes(root) || unopened.some(worksOnOpen)) return [members]
+  return [members.filter((member) => !unopened.includes(member)), unopened]
+}
+
+/** Neither open nor opening, so no call is waiting in it. */
+function isUnopened({ lifecycle }: Member): boolean {
+  return lifecycle !== undefined && lifecycle.wanted !== 'open'
+}
+
+function worksOnOpen({ lifecycle, children }: Member): boolean {
+  return children.length > 0 && !lifecycle?.onlyOpensChildren
+}

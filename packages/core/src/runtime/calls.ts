@@ -1,0 +1,294 @@
+import { abortable } from '../async/abort.js'
+import { paced } from '../async/pace.js'
+import { type Awaitable, allFinished, ignore, isPromise, onValue } from '../async/promises.js'
+import {
+  DEFAULT_LIMITS,
+  NO_OPTIONS,
+  checkOptions,
+  checkValue,
+  invalid,
+  normalizeBatchOptions,
+  normalizeKeys,
+  normalizeOperations,
+  ownValues,
+} from '../contract/arguments.js'
+import type {
+  BatchOptions,
+  CallOptions,
+  Entry,
+  Operation,
+  Range,
+  ReadOptions,
+  WriteOptions,
+} from '../contract/datastore.js'
+import type { Driver } from '../contract/driver.js'
+import { InvalidArgumentError } from '../contract/errors.js'
+import type { Instant } from '../contract/instant.js'
+import { normalizeKey } from '../contract/keys.js'
+import { type DataCalls, type WriteMethod, forwardWrite, keysOf } from '../contract/writes.js'
+import { guardedScan } from './guarded-scan.js'
+import type { Gate } from './lock/gate.js'
+import { CallOrder } from './order/call-order.js'
+import { Series, poolValues } from './order/series.js'
+import type { Member } from './stack/member.js'
+
+type Value = Uint8Array | undefined
+type OwnWrite<T> = (operations: readonly Operation[], options: BatchOptions) => Awaitable<T>
+
+/** What only the base classes' drivers have. */
+export interface OwnDriver extends Driver {
+  /** The error that the caller gets for one that the driver threw. */
+  translateError?(error: unknown, options: CallOptions): unknown
+  /** True while `write` is done with the values by the time that it returns, so that they need no copy. */
+  copiesValues?(options: BatchOptions): boolean
+  /** Where the order is `none`: the writes that were not handed on at once, which later calls must wait for. */
+  readonly takeSteps?: WeakSet<object>
+  /** A back end's part of a snapshot. */
+  capture?(instant: Instant): Promise<unknown>
+}
+
+/**
+ * The way of every call into a store: it is validated, passes the gate, waits for earlier calls on its keys, and goes
+ * to the driver. A call that has to wait gets its own copy of the values, since the caller may reuse them.
+ */
+export class Calls {
+  readonly #member: Member
+  readonly #gate: Gate
+  readonly #child: DataCalls
+  readonly #order = new CallOrder()
+  #driver: OwnDriver = UNDRIVEN
+  #series: Series | undefined
+  #limits = DEFAULT_LIMITS
+  /** No call on keys is taken over, so while the gate is clear they go to the child as they come. */
+  #forwards = true
+
+  constructor(member: Member, child: DataCalls) {
+    this.#member = member
+    this.#gate = member.gate
+    this.#child = child
+  }
+
+  get driver(): OwnDriver {
+    return this.#driver
+  }
+
+  drive(driver: OwnDriver): void {
+    const { order = 'key', limits = DEFAULT_LIMITS } = driver
+    if (!['none', 'key', 'series'].includes(order)) throw invalid('order', '"none", "key" or "series"', order)
+    if (this.#driver !== UNDRIVEN || this.#member.lifecycle?.wanted !== 'new') {
+      throw new InvalidArgumentError('A store gets one driver, before its first use. Put another wrapper on top of it.')
+    }
+    this.#driver = driver
+    this.#limits = limits
+    this.#forwards = ['get', 'getMany', 'has', 'write', 'sync', 'order', 'limits'].every((name) => !(name in driver))
+    if (order === 'series') this.#series = new Series(this.#toDriver, driver.splitsOn?.bind(driver))
+  }
+
+  get(given: string, options?: ReadOptions): Promise<Value> {
+    return rejecting(() => {
+      if (this.#forwards && this.#gate.clear) return this.#child.get(given, options)
+      const key = normalizeKey(given, this.#limits.maxKeyBytes)
+      return this.#read([key], options, (checked) =>
+        this.#driver.get ? this.#driver.get(key, checked) : this.#child.get(key, checked),
+      )
+    })
+  }
+
+  getMany(given: readonly string[], options?: ReadOptions): Promise<Value[]> {
+    return rejecting(() => {
+      if (this.#forwards && this.#gate.clear) return this.#child.getMany(given, options)
+      const keys = normalizeKeys(given, this.#limits)
+      const driver = this.#driver
+      return this.#read(keys, options, (checked) => {
+        if (driver.getMany) return driver.getMany(keys, checked)
+        if (!driver.get || keys.length === 0) return this.#child.getMany(keys, checked)
+        return allFinished(keys.map(async (key) => driver.get?.(key, checked)))
+      })
+    })
+  }
+
+  has(given: string, options?: ReadOptions): Promise<boolean> {
+    return rejecting(() => {
+      if (this.#forwards && this.#gate.clear) return this.#child.has(given, options)
+      const key = normalizeKey(given, this.#limits.maxKeyBytes)
+      const driver = this.#driver
+      return this.#read([key], options, (checked) => {
+        if (driver.has) return driver.has(key, checked)
+        return driver.get ? onValue(driver.get(key, checked), Boolean) : this.#child.has(key, checked)
+      })
+    })
+  }
+
+  put(given: string, value: Uint8Array, options?: WriteOptions): Promise<void> {
+    return rejecting(() => {
+      if (this.#forwards && this.#gate.clear) return this.#counted(this.#child.put(given, value, options))
+      const key = normalizeKey(given, this.#limits.maxKeyBytes)
+      return this.#write([{ type: 'put', key, value: checkValue(key, value, this.#limits) }], options, 'put')
+    })
+  }
+
+  delete(key: string, options?: WriteOptions): Promise<void> {
+    return rejecting(() => {
+      if (this.#forwards && this.#gate.clear) return this.#counted(this.#child.delete(key, options))
+      return this.#write([{ type: 'delete', key: normalizeKey(key, this.#limits.maxKeyBytes) }], options, 'delete')
+    })
+  }
+
+  batch(operations: readonly Operation[], options?: BatchOptions): Promise<void> {
+    return rejecting(() => {
+      if (this.#forwards && this.#gate.clear) return this.#counted(this.#child.batch(operations, options))
+      return this.#write(normalizeOperations(operations, this.#limits), options, 'batch')
+    })
+  }
+
+  async sync(options: CallOptions = NO_OPTIONS): Promise<void> {
+    checkOptions(options)
+    const run = (): Awaitable<void> => (this.#driver.sync ? this.#driver.sync(options) : this.#child.sync(options))
+    return this.#gate.admit(options, () => {
+      const turn = this.#series ? undefined : this.#order.afterWrites()
+      const start = (): Promise<void> => after(turn, options, run)
+      if (!turn && this.#handsOn) return this.#counted(start())
+      return this.#track(this.#series?.between(start) ?? start(), ignore, options)
+    })
+  }
+
+  scan(range: Range, options?: ReadOptions): AsyncIterable<Entry[]> {
+    const scan = (part: Range): AsyncIterable<Entry[]> =>
+      this.#driver.scan?.(part, options ?? NO_OPTIONS) ?? this.#child.scan(part, options)
+    return guardedScan(this.#member, () => this.#member.fence?.scan(range, scan) ?? scan(range), range, options)
+  }
+
+  async asRead<T>(given: readonly string[], options: CallOptions, fn: () => Awaitable<T>): Promise<T> {
+    const keys = normalizeKeys(given, this.#limits)
+    checkOptions(options)
+    return this.#gate.admit(options, () =>
+      this.#track(after(this.#order.beforeRead(keys), options, fn), this.#order.addRead(keys), options),
+    )
+  }
+
+  asWrite<T>(operations: readonly Operation[], options: BatchOptions | undefined, fn: OwnWrite<T>): Promise<T> {
+    return rejecting(() => this.#write(normalizeOperations(operations, this.#limits), options, fn))
+  }
+
+  get #handsOn(): boolean {
+    return this.#forwards || this.#driver.order === 'none'
+  }
+
+  readonly #toDriver: NonNullable<Driver['write']> = (operations, options, method) =>
+    this.#driver.write
+      ? this.#driver.write(operations, options, method)
+      : forwardWrite(this.#child, operations, options, method)
+
+  #read<T>(
+    keys: readonly string[],
+    options: ReadOptions = NO_OPTIONS,
+    run: (options: ReadOptions) => Awaitable<T>,
+  ): Promise<T> {
+    checkOptions(options)
+    if (this.#gate.clear) return this.#startRead(keys, options, run)
+    return this.#gate.admit(options, () => this.#startRead(keys, options, run))
+  }
+
+  #startRead<T>(
+    keys: readonly string[],
+    options: ReadOptions,
+    run: (options: ReadOptions) => Awaitable<T>,
+  ): Promise<T> {
+    this.#member.fence?.check(keys)
+    const turn = this.#order.beforeRead(keys)
+    if (turn) return this.#track(after(turn, options, run), this.#order.addRead(keys), options)
+    const result = this.#start(run, options)
+    if (!isPromise(result)) return Promise.resolve(paced(result))
+    if (this.#handsOn) return Promise.resolve(result)
+    return this.#track(result, this.#member.declared.tuning?.readsAtOnce ? ignore : this.#order.addRead(keys), options)
+  }
+
+  /** @param how - The method that it came in by, or the function that does it in the driver's place. */
+  #write<T = void>(
+    operations: Operation[],
+    given: BatchOptions | undefined,
+    how: WriteMethod | OwnWrite<T>,
+  ): Promise<T> {
+    const options = normalizeBatchOptions(given, this.#limits)
+    if (this.#gate.clear) return this.#startWrite(operations, options, how)
+    ownValues(operations)
+    return this.#gate.admit(options, () => this.#startWrite(operations, options, how))
+  }
+
+  #startWrite<T>(operations: Operation[], options: BatchOptions, how: WriteMethod | OwnWrite<T>): Promise<T> {
+    const keys = keysOf(options.expect ? [...operations, ...options.expect] : operations)
+    this.#member.fence?.check(keys)
+    const isOwn = typeof how === 'function'
+    const run = (): Awaitable<T> => (isOwn ? how(operations, options) : (this.#toDriver(operations, options, how) as T))
+    if (this.#series) {
+      poolValues(operations)
+      // Such a read may be waiting for the last group, so this write must not join that.
+      const reads = this.#order.afterReads(keys)
+      const joined = isOwn || reads ? undefined : (this.#series.join(operations, options) as Promise<T> | undefined)
+      const done = joined ?? this.#series.between(() => after(reads, options, run))
+      return this.#track(done, this.#order.addWrite(keys), options)
+    }
+    const turn = this.#order.beforeWrite(keys)
+    const handsOn = this.#handsOn && !turn && !isOwn
+    if (!handsOn && (turn || isOwn || !this.#driver.copiesValues?.(options))) ownValues(operations)
+    const result = turn ? after(turn, options, run) : this.#start(run, options)
+    if (!isPromise(result)) return Promise.resolve(paced(result))
+    if (handsOn && !this.#driver.takeSteps?.has(result)) return this.#counted(Promise.resolve(result))
+    return this.#track(result, this.#order.addWrite(keys), options)
+  }
+
+  #start<T>(run: (options: CallOptions) => Awaitable<T>, options: CallOptions): Awaitable<T> {
+    try {
+      return run(options)
+    } catch (error) {
+      throw this.#translate(error, options)
+    }
+  }
+
+  /** For a write that only the child knows of. */
+  #counted<T>(write: Promise<T>): Promise<T> {
+    return this.#member.writesToShared?.count(() => write) ?? write
+  }
+
+  /** An aborted call rejects at once, but keeps its place until the driver is done with it. */
+  #track<T>(work: PromiseLike<T>, finish: () => void, options: CallOptions): Promise<T> {
+    this.#gate.enter()
+    const tracked = Promise.resolve(work).then(
+      (value) => {
+        finish()
+        this.#gate.leave()
+        return paced(value)
+      },
+      (error: unknown) => {
+        finish()
+        this.#gate.leave()
+        throw this.#translate(error, options)
+      },
+    )
+    return abortable(tracked, options.signal)
+  }
+
+  #translate(error: unknown, options: CallOptions): unknown {
+    return this.#driver.translateError ? this.#driver.translateError(error, options) : error
+  }
+}
+
+const UNDRIVEN: OwnDriver = {}
+
+function rejecting<T>(call: () => Promise<T>): Promise<T> {
+  try {
+    return call()
+  } catch (error) {
+    return Promise.reject(error)
+  }
+}
+
+async function after<T>(
+  turn: Promise<void> | undefined,
+  options: CallOptions,
+  run: (options: CallOptions) => Awaitable<T>,
+): Promise<T> {
+  if (turn) await turn
+  options.signal?.throwIfAborted()
+  return run(options)
+}

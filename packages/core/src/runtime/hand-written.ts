@@ -1,0 +1,75 @@
+import type { BatchOptions, Datastore, ReadOptions } from '../contract/datastore.js'
+import { UnsupportedError } from '../contract/errors.js'
+import { queryEntries, queryKeys } from '../contract/query.js'
+import type { DataCalls } from '../contract/writes.js'
+import { Calls } from './calls.js'
+import { trackedCapabilities } from './lock/tracked.js'
+import { type Member, memberOf } from './stack/member.js'
+
+const views = new WeakMap<Member, Datastore>()
+
+/**
+ * The store as a wrapper must use it. One that extends neither base class has no gate of its own, so it is seen through
+ * a view that has: the same object in every way, but that its calls and jobs take the lock.
+ */
+export function underLock<T extends Datastore>(store: T): T {
+  const member = memberOf(store)
+  if (member.lifecycle) return store
+  const view = views.get(member) ?? createView(member)
+  views.set(member, view)
+  return view as T
+}
+
+/** A hand-written store may ignore an option that it does not know, so those that must not be ignored are refused. */
+export function checkHonoured(store: Datastore, options: (BatchOptions & ReadOptions) | undefined): void {
+  const member = memberOf(store)
+  if (member.lifecycle || member.children.length > 0) return
+  const asked = options?.expect?.length
+    ? 'expect'
+    : (['ttlMs', 'snapshot'] as const).find((name) => options?.[name] !== undefined)
+  if (asked) {
+    throw new UnsupportedError(
+      `The ${store.traits.type} store does not extend BaseDatastore, so it cannot honour ${asked}.`,
+    )
+  }
+}
+
+function createView(member: Member): Datastore {
+  const { store, gate } = member
+  const counted = <T>(options: BatchOptions | undefined, run: () => Promise<T>): Promise<T> => {
+    checkHonoured(store, options)
+    return gate.count(run)
+  }
+  const direct: DataCalls = {
+    get: (key, options) => counted(options, () => store.get(key, options)),
+    getMany: (keys, options) => counted(options, () => store.getMany(keys, options)),
+    has: (key, options) => counted(options, () => store.has(key, options)),
+    put: (key, value, options) => counted(options, () => store.put(key, value, options)),
+    delete: (key, options) => counted(options, () => store.delete(key, options)),
+    batch: (operations, options) => counted(options, () => store.batch(operations, options)),
+    sync: (options) => counted(options, () => store.sync(options)),
+    scan(range, options) {
+      checkHonoured(store, options)
+      return store.scan(range, options)
+    },
+  }
+  const calls = new Calls(member, direct)
+  const replaced = new Map<PropertyKey, unknown>([
+    ['query', queryEntries.bind(undefined, calls)],
+    ['queryKeys', queryKeys.bind(undefined, calls)],
+  ])
+  for (const name of Object.keys(direct) as (keyof DataCalls)[]) replaced.set(name, calls[name].bind(calls))
+  for (const [name, method] of trackedCapabilities(member, store)) replaced.set(name, method)
+
+  // The target is a stand-in, since a proxy may not replace the methods of a frozen object.
+  const view = new Proxy(Object.create(store) as Datastore, {
+    get(_target, name): unknown {
+      if (replaced.has(name)) return replaced.get(name)
+      const value: unknown = Reflect.get(store, name)
+      return typeof value === 'function' && name !== 'constructor' ? value.bind(store) : value
+    },
+    set: (_target, name, value) => Reflect.set(store, name, value),
+  })
+  member.alias(view)
+  return view
+}

@@ -1,0 +1,287 @@
+import pDefer, { type DeferredPromise } from 'p-defer'
+import { followsContext, runInContext } from '#platform'
+import { abortable } from '../async/abort.js'
+import { type Awaitable, attempt, ignore } from '../async/promises.js'
+import type { CallOptions, OpenOptions } from '../contract/datastore.js'
+import { ClosedError } from '../contract/errors.js'
+import { JobPass } from './lock/lock.js'
+import { type Caller, Pass, passOf } from './lock/pass.js'
+import type { Member } from './stack/member.js'
+
+/** What opening and closing mean for one kind of store. */
+export interface LifecycleSteps {
+  open(options: OpenOptions): Awaitable<void>
+  /** `open` was called on a store that is open. */
+  reopen?(options: OpenOptions): Awaitable<void>
+  close(options: CallOptions | undefined): Awaitable<void>
+  /** True if `open` does nothing but open the children. */
+  onlyOpensChildren?(): boolean
+}
+
+/** Lets jobs in, since `close` waits for them and they may have to tidy up. */
+class ClosingPass extends Pass {
+  override admits(caller: Caller): boolean {
+    return (caller.given ?? caller.context) !== undefined
+  }
+
+  /** The jobs that `close` waits for are those that it has aborted. */
+  override yieldsTo(other: Pass): boolean {
+    for (let pass: Pass | undefined = other; pass; pass = pass.parent) {
+      if (pass instanceof JobPass && pass.live && pass.signal.aborted) return true
+    }
+    return super.yieldsTo(other)
+  }
+}
+
+/** Opens and closes one store. Both take their turn at its gate, so they are in order with the calls around them. */
+export class Lifecycle {
+  /** The app opened the store itself, so a parent's `close` leaves it open. */
+  openedByApp = false
+  /** What must end before the store closes, such as scans left open. Each is called once. */
+  readonly closers = new Set<() => Awaitable<unknown>>()
+
+  readonly #member: Member
+  readonly #steps: LifecycleSteps
+  readonly #overridesOpen: () => boolean
+  #wanted: 'new' | 'open' | 'closed' = 'new'
+  #isOpen = false
+  #opening: Promise<void> = Promise.resolve()
+  /** How many closes are under way that wait for the store's jobs. */
+  #closesAwaitingJobs = 0
+  /** An automatic open that is running a subclass's `open`, and keeps the gate until that has ended. */
+  #overridden: { pass: Pass; ended: Promise<void> } | undefined
+  /** An automatic open that has its place at the gate, and waits for a subclass's `open` to call `super`. */
+  #reserved: DeferredPromise<OpenOptions> | undefined
+  #closeOptions: CallOptions | undefined
+
+  constructor(member: Member, steps: LifecycleSteps, overridesOpen: () => boolean) {
+    this.#overridesOpen = overridesOpen
+    this.#member = member
+    this.#steps = steps
+    member.gate.refuse(() => this.closedError())
+    member.gate.onKnock = (options) => {
+      if (this.#wanted === 'new') this.knock({})
+      else if (!passOf(options)) this.checkOpen()
+    }
+  }
+
+  get isOpen(): boolean {
+    return this.#isOpen
+  }
+
+  /** The state once the opens and closes asked for so far have run. */
+  get wanted(): 'new' | 'open' | 'closed' {
+    return this.#wanted
+  }
+
+  /** False for a back end, and for a wrapper that does work as it opens. */
+  get onlyOpensChildren(): boolean {
+    return this.#steps.onlyOpensChildren?.() === true && !this.#overridesOpen()
+  }
+
+  closedError(): ClosedError {
+    return new ClosedError(`The ${this.#member.store.traits.type} store is closed. Call open() to use it again.`)
+  }
+
+  checkOpen(): void {
+    if (this.#wanted !== 'open') throw this.closedError()
+  }
+
+  /** Starts to open a store that was never opened, so that what comes to its gate next waits for that. */
+  knock(options: OpenOptions): void {
+    if (this.#wanted === 'closed') throw this.closedError()
+    if (this.#wanted === 'open') return
+    if (!this.#member.subtree().every(({ lifecycle }) => lifecycle && lifecycle.#needsNoWait())) {
+      this.ready(options).catch(ignore)
+      return
+    }
+    this.#openAtOnce()
+    this.#noteOpener()
+  }
+
+  /** Opens a store that was never opened, and waits until it is open. */
+  async ready(options: OpenOptions): Promise<void> {
+    if (this.#wanted === 'closed') throw this.closedError()
+    const overridden = this.#overridden
+    const opening = overridden && !passOf(options)?.isWithin(overridden.pass) ? overridden.ended : this.#opening
+    // Other calls share this open, so one helper's abort must not fail it. A salvage is that helper's own work.
+    const shared = options.salvage ? options : { ...options, signal: undefined }
+    await abortable(this.#wanted === 'new' ? this.#openUnasked(shared) : opening, options.signal)
+    this.checkOpen()
+  }
+
+  async open(options: OpenOptions): Promise<void> {
+    if (this.#closesAwaitingJobs > 0 && this.#isOwnJob(options)) throw this.closedError()
+    this.#noteOpener()
+    if (this.#reserved) {
+      this.#reserved.resolve(options)
+      this.#reserved = undefined
+      return this.#opening
+    }
+    if (this.#wanted !== 'open') return this.#startOpen(options, passOf(options))
+    await this.#opening
+    if (this.#isOpen) await this.#member.gate.count(() => this.#steps.reopen?.(options))
+  }
+
+  /** Calls the store's `close`, which takes no options, on behalf of whoever has these. */
+  closeWith(options: CallOptions | undefined): Promise<void> {
+    this.#closeOptions = options
+    return this.#member.store.close()
+  }
+
+  async close(): Promise<void> {
+    const options = this.#closeOptions
+    this.#closeOptions = undefined
+    // A job that closes a store under its own lock is the only one there, and cannot wait for itself.
+    const byOwnJob = this.#isOwnJob(options)
+    if (byOwnJob && this.#closesAwaitingJobs > 0) return
+    this.openedByApp = false
+    this.#want('closed')
+
+    const caller = passOf(options)
+    const jobs = byOwnJob ? [] : abortMaintenance(this.#member, this.closedError())
+    if (!byOwnJob) this.#closesAwaitingJobs++
+    return this.#atGate(new ClosingPass(caller), async () => {
+      await Promise.all(jobs)
+      if (!byOwnJob) this.#closesAwaitingJobs--
+      // A caller that holds a lock may be what those writes are waiting for.
+      if (!caller) await this.#member.writesToShared?.drain()
+      await this.#shut(options)
+    })
+  }
+
+  #want(state: Lifecycle['wanted']): void {
+    this.#wanted = state
+    this.#member.noteWanted()
+  }
+
+  #noteOpener(): void {
+    if (this.#member.parentsOpening > 0) return
+    this.openedByApp = true
+    this.#member.noteSharing()
+  }
+
+  #needsNoWait(): boolean {
+    if (this.#wanted !== 'new') return this.#wanted === 'open' && this.#isOpen
+    return this.onlyOpensChildren && !this.#member.gate.isHeld
+  }
+
+  /** A view of open stores opens within its first call, which so keeps its place among the calls on those. */
+  #openAtOnce(): void {
+    if (this.#wanted !== 'new') return
+    this.#want('open')
+    this.#isOpen = true
+    this.#opening = Promise.resolve()
+    this.#member.gate.refuse(undefined)
+    for (const child of this.#member.children) {
+      child.holdFor(this.#member)
+      if (child.lifecycle) child.lifecycle.#openAtOnce()
+    }
+  }
+
+  #isOwnJob(options: CallOptions | undefined): boolean {
+    return JobPass.of(options)?.covers(this.#member) ?? false
+  }
+
+  async #shut(options: CallOptions | undefined): Promise<void> {
+    const { gate } = this.#member
+    // Whoever bears a pass is still let in, up to the moment of the refusal.
+    for (let drained = gate.drain(); drained; drained = gate.drain()) await drained
+    gate.refuse(() => this.closedError())
+    if (!this.#isOpen) return
+    this.#isOpen = false
+    const closers = [...this.closers]
+    this.closers.clear()
+    await Promise.allSettled(closers.map(attempt))
+    await this.#steps.close(options)
+  }
+
+  #openUnasked(options: OpenOptions): Promise<void> {
+    // Without a context, an override's own calls could not be told from those that must wait for it.
+    if (!followsContext || !this.#overridesOpen()) return this.#callOpen(options, passOf(options))
+    const pass = new Pass(passOf(options))
+    const opened = pDefer<void>()
+    opened.promise.catch(ignore)
+    const ended = this.#atGate(pass, async () => {
+      try {
+        await opened.promise
+      } catch (error) {
+        await this.#shut(pass.stamp({})).catch(ignore)
+        this.#failOpen(error, this.#opening === opening, 'new')
+        throw error
+      } finally {
+        if (this.#overridden?.pass === pass) this.#overridden = undefined
+      }
+    })
+    this.#overridden = { pass, ended }
+    runInContext(pass, () => this.#callOpen(options, pass)).then(opened.resolve, opened.reject)
+    const opening = this.#opening
+    return ended
+  }
+
+  /** Goes through the public `open`, so that a subclass's override runs. */
+  async #callOpen(options: OpenOptions, caller: Pass | undefined): Promise<void> {
+    const reserved = (this.#reserved = pDefer<OpenOptions>())
+    reserved.promise.catch(ignore)
+    const opening = this.#startOpen(reserved.promise, caller)
+    opening.catch(ignore)
+    try {
+      await this.#member.store.open(options)
+      reserved.resolve(options)
+    } catch (error) {
+      reserved.reject(error)
+      throw error
+    } finally {
+      if (this.#reserved === reserved) this.#reserved = undefined
+      await opening.catch(ignore)
+    }
+    // An override may have got over a failure, by a second try.
+    if (!this.#isOpen) await opening
+  }
+
+  /** The calls that waited for an open share its error. */
+  #failOpen(error: unknown, isLatest: boolean, before: Lifecycle['wanted']): void {
+    this.#member.gate.refuse(() => error)
+    if (!isLatest || this.#wanted !== 'open') return
+    this.#want(before)
+    this.openedByApp = false
+  }
+
+  #startOpen(options: Awaitable<OpenOptions>, caller: Pass | undefined): Promise<void> {
+    const { gate } = this.#member
+    const before = this.#wanted
+    this.#want('open')
+    const opening = this.#atGate(new Pass(caller), async () => {
+      try {
+        await this.#steps.open(await options)
+      } catch (error) {
+        this.#failOpen(error, this.#opening === opening, before)
+        throw error
+      }
+      this.#isOpen = true
+      gate.refuse(undefined)
+    })
+    return (this.#opening = opening)
+  }
+
+  async #atGate(pass: Pass, step: () => Promise<void>): Promise<void> {
+    await this.#member.gate.hold(pass)
+    try {
+      // `_open` and `_close` may call the stores beneath without the options of the job that they run for.
+      await (pass.parent ? runInContext(pass.parent, step) : step())
+    } finally {
+      pass.live = false
+      this.#member.gate.release(pass)
+    }
+  }
+}
+
+/** Aborts the jobs on a store, and on the stores beneath that will close with it. Returns their ends. */
+function abortMaintenance(top: Member, reason: unknown): Promise<void>[] {
+  return [...top.closingWith()]
+    .flatMap((member) => [...member.maintenance])
+    .map((maintenance) => {
+      maintenance.abort(reason)
+      return maintenance.ended
+    })
+}

@@ -1,0 +1,117 @@
+import { resumeContext } from '#platform'
+import { onAbort } from '../../async/abort.js'
+import { type Awaitable, attempt } from '../../async/promises.js'
+import type { CallOptions } from '../../contract/datastore.js'
+import { InFlight } from './in-flight.js'
+import { type Pass, callerOf } from './pass.js'
+
+interface Waiter {
+  mayGo(): boolean
+  go(): void
+}
+
+/**
+ * The door of one store. Calls, and whoever wants the store to itself (a job, a snapshot, `open`, `close`), go through
+ * it first come, first served, so neither can starve the other.
+ */
+export class Gate extends InFlight {
+  /** A call may go straight in. This and the count of calls in flight are all that the data path pays. */
+  clear = true
+
+  /** Told of a call that finds the gate not clear, before it waits. It may throw to refuse the call. */
+  onKnock: ((options: CallOptions | undefined) => void) | undefined
+
+  /** Innermost last: a holder's nested request stacks on top of it. */
+  readonly #holders: Pass[] = []
+  readonly #waiters = new Set<Waiter>()
+  /** Kept, since a new iterator would step over all who have left. */
+  #next: Iterator<Waiter, undefined> | undefined
+  /** The waiters that bear a pass. No other can go while the gate is held. */
+  readonly #bearers = new Set<Waiter>()
+  #refusal: (() => unknown) | undefined
+
+  get isHeld(): boolean {
+    return this.#holders.length > 0
+  }
+
+  /** Makes every call that gets its turn reject with `refusal()`; `undefined` lets them in again. */
+  refuse(refusal: (() => unknown) | undefined): void {
+    this.#refusal = refusal
+    this.#update()
+  }
+
+  /** Throws if calls are being refused. */
+  checkOpen(): void {
+    if (this.#refusal) throw this.#refusal()
+  }
+
+  /** Starts `run` when its turn comes, which may be at once. */
+  admit<T>(options: CallOptions | undefined, run: () => Awaitable<T>): Promise<T> {
+    if (this.clear) return attempt(run)
+    return attempt(() => {
+      this.onKnock?.(options)
+      return this.inTurn(options, () => {
+        this.checkOpen()
+        return run()
+      })
+    })
+  }
+
+  /** The same, whether or not the store is open. */
+  inTurn<T>(options: CallOptions | undefined, start: () => Awaitable<T>): Awaitable<T> {
+    const caller = callerOf(options)
+    const mayGo = (): boolean => this.#holders.at(-1)?.admits(caller) ?? true
+    if (mayGo()) return start()
+    // Whoever releases the gate starts the call, which must not bear that one's pass to the stores beneath.
+    const resume = (): Awaitable<T> => resumeContext(caller.context, start)
+    return this.#wait(caller.given ?? caller.context, mayGo, resume, options?.signal)
+  }
+
+  /** Makes other calls wait, until `release`. Resolves when `pass` has the gate; `undefined` if it has it at once. */
+  hold(pass: Pass, signal?: AbortSignal): Promise<void> | undefined {
+    const mayGo = (): boolean => this.#holders.at(-1)?.yieldsTo(pass) ?? true
+    const take = (): void => {
+      this.#holders.push(pass)
+      this.clear = false
+    }
+    if (!mayGo()) return this.#wait(pass.parent, mayGo, take, signal)
+    take()
+    return undefined
+  }
+
+  release(pass: Pass): void {
+    this.#holders.splice(this.#holders.indexOf(pass), 1)
+    // Started here and now, in order, so that no newer call can get ahead of them.
+    while (!this.isHeld && this.#waiters.size > 0) (this.#next ??= this.#waiters.values()).next().value?.go()
+    for (const waiter of this.#bearers) if (waiter.mayGo()) waiter.go()
+    this.#update()
+  }
+
+  #wait<T>(borne: Pass | undefined, mayGo: () => boolean, start: () => Awaitable<T>, signal?: AbortSignal): Promise<T> {
+    return new Promise((resolve, reject) => {
+      const leave = (): void => {
+        this.#waiters.delete(waiter)
+        this.#bearers.delete(waiter)
+        if (this.#waiters.size === 0) this.#next = undefined
+      }
+      const waiter: Waiter = {
+        mayGo,
+        go() {
+          leave()
+          stopListening()
+          resolve(attempt(start))
+        },
+      }
+      this.#waiters.add(waiter)
+      if (borne) this.#bearers.add(waiter)
+      const stopListening = onAbort(signal, (reason) => {
+        leave()
+        reject(reason)
+      })
+    })
+  }
+
+  #update(): void {
+    this.clear = !this.isHeld && !this.#refusal
+  }
+}

@@ -1,0 +1,143 @@
+import { runOutsideContext } from '#platform'
+import type { Awaitable } from '../../async/promises.js'
+import { checkOptions, checkType } from '../../contract/arguments.js'
+import type { JobOptions, JobResult, MaintainedDatastore, MaintenanceOptions } from '../../contract/capabilities.js'
+import type { CallOptions, OpenOptions } from '../../contract/datastore.js'
+import { UnsupportedError } from '../../contract/errors.js'
+import type { Member } from '../stack/member.js'
+import { JobPass, withLock } from './lock.js'
+import type { Pass } from './pass.js'
+
+export const JOB_NAMES = ['check', 'scrub', 'gc'] as const
+
+/** One job on one store. */
+export interface Job {
+  /** As `online` and `dryRuns` list it. */
+  name: string | undefined
+  member: Member
+  path: string
+  perform(options: JobOptions): Awaitable<JobResult | void>
+}
+
+/** How a job ended. */
+export interface Outcome {
+  member: Member
+  ms: number
+  result: JobResult
+  failure?: { error: unknown }
+  /** The same job on the stores beneath, where this one ran it itself. */
+  beneath: Outcome[]
+}
+
+interface RunningJob {
+  job: Job
+  beneath: Outcome[]
+}
+
+const running = new WeakMap<Pass, RunningJob>()
+const contextFree = new WeakSet<object>()
+const ownerOfLocked = new WeakMap<object, object>()
+
+/** Marks job methods that pass their options to all that they call, so that Node need not follow their context. */
+export function passesOptionsOn(prototype: object, ...names: ('check' | 'scrub' | 'gc')[]): void {
+  for (const name of names) contextFree.add(Reflect.get(prototype, name) as object)
+}
+
+/** Whether the store names the job in one of its lists. */
+export function lists(member: Member, list: 'online' | 'dryRuns', name: string | undefined): boolean {
+  // A store may have a field of this name that means something else.
+  const names = (member.store as MaintainedDatastore)[list]
+  return Array.isArray(names) && names.includes(name)
+}
+
+/** The jobs of this name on whose behalf a call is made, innermost first. */
+export function enclosingJobs(name: string | undefined, options: CallOptions): RunningJob[] {
+  const found: RunningJob[] = []
+  for (let pass: Pass | undefined = JobPass.of(options); pass; pass = pass.parent) {
+    const each = running.get(pass)
+    if (each && each.job.name === name) found.push(each)
+  }
+  return found
+}
+
+export function checkMaintenanceOptions(options: MaintenanceOptions): void {
+  checkOptions(options)
+  checkType('onProgress', options.onProgress, 'function')
+  checkType('dryRun', options.dryRun, 'boolean')
+  checkType('salvage', options.salvage, 'boolean')
+  checkType('full', options.full, 'boolean')
+  checkType('required', options.required, 'boolean')
+}
+
+/** How to open a store for a job. */
+export function openOptionsFor(options: MaintenanceOptions): OpenOptions {
+  return { ...options, salvage: options.salvage === true && !options.dryRun }
+}
+
+/** True unless the store's method of this name is known to pass its options on. An instance may have replaced it. */
+function needsContext({ store }: Member, name: string | undefined): boolean {
+  if (name === undefined) return true
+  const owner = ownerOfLocked.get(Reflect.get(store, name) as object)
+  return !owner || !contextFree.has(Reflect.get(owner, name) as object)
+}
+
+/** Runs one job under its lock. What it throws is part of the outcome. */
+export async function runJob(job: Job, options: MaintenanceOptions): Promise<Outcome> {
+  const { name, member, path } = job
+  const outcome: Outcome = { member, ms: 0, result: {}, beneath: [] }
+  const [enclosing] = enclosingJobs(name, options)
+  const { onProgress } = options
+  const jobOptions: JobOptions & { required: undefined } = {
+    ...options,
+    required: undefined,
+    // Outside the job's context, so that what the app does there is ordinary traffic.
+    onProgress:
+      onProgress &&
+      (({ done, total, path: below }: { done: number; total?: number | undefined; path?: string }) => {
+        runOutsideContext(() => {
+          onProgress({ path: below === undefined ? path : `${path} > ${below}`, done, total })
+        })
+      }),
+  }
+  const online = lists(member, 'online', name)
+  const request = { online, needsContext: needsContext(member, name), open: openOptionsFor(options) }
+
+  try {
+    await withLock(member, request, jobOptions, async (stamped, pass) => {
+      running.set(pass, { job, beneath: outcome.beneath })
+      const start = performance.now()
+      try {
+        outcome.result = (await job.perform(stamped)) ?? {}
+      } catch (error) {
+        // However the job words it, the caller gets the reason for the abort.
+        throw pass.signal.aborted ? pass.signal.reason : error
+      } finally {
+        outcome.ms = performance.now() - start
+      }
+    })
+  } catch (error) {
+    outcome.failure = { error }
+  }
+  enclosing?.beneath.push(outcome)
+  return outcome
+}
+
+/** The job method that `owner` has under this name, made to take the store's lock unless it is held for it already. */
+export function lockedJob(member: Member, name: string, owner: object): (options?: JobOptions) => Promise<unknown> {
+  const perform = (options: JobOptions): Promise<JobResult | void> =>
+    (Reflect.get(owner, name) as (options: JobOptions) => Promise<JobResult | void>).call(member.store, options)
+
+  const locked = async (options: JobOptions = {}): Promise<unknown> => {
+    if (enclosingJobs(name, options)[0]?.job.member === member) return perform(options)
+    checkMaintenanceOptions(options)
+    const path = member.store.traits.type
+    if (options.dryRun && !lists(member, 'dryRuns', name)) {
+      throw new UnsupportedError(`The ${path} store has no dry run of ${name}.`)
+    }
+    const { result, failure } = await runJob({ name, member, path, perform }, options)
+    if (failure) throw failure.error
+    return result
+  }
+  ownerOfLocked.set(locked, owner)
+  return locked
+}

@@ -1,0 +1,258 @@
+import pDefer from 'p-defer'
+import { runInContext } from '#platform'
+import { abortable, onAbort } from '../../async/abort.js'
+import { type Awaitable, attempt, ignore } from '../../async/promises.js'
+import { checkOptions, invalid } from '../../contract/arguments.js'
+import type { CallOptions, Datastore, OpenOptions } from '../../contract/datastore.js'
+import { UnsupportedError } from '../../contract/errors.js'
+import { type Member, memberOf } from '../stack/member.js'
+import { type Caller, Pass, passOf } from './pass.js'
+import { type JobQueue, Ticket, withOnlineJobs } from './ticket.js'
+
+/** The pass of a job or of `exclusive`. It has the job locks of a store and of all beneath it. */
+export class JobPass extends Pass {
+  readonly signal: AbortSignal
+  /** Requests made under this pass queue here, one queue a store, instead of behind their own job. */
+  readonly #queues: Map<Member, JobQueue | undefined>
+  readonly #nested = new Set<Promise<unknown>>()
+
+  constructor(parent: Pass | undefined, members: readonly Member[], signal: AbortSignal) {
+    super(parent)
+    this.signal = signal
+    this.#queues = new Map(members.map((member) => [member, undefined]))
+  }
+
+  /** The innermost job on whose behalf a call is made. */
+  static of(options: CallOptions | undefined): JobPass | undefined {
+    return jobOf(passOf(options))
+  }
+
+  /** A job's own options also pass the `exclusive` that it asked for. */
+  override admits(caller: Caller): boolean {
+    return super.admits(caller) || (caller.given !== undefined && this.isWithin(caller.given))
+  }
+
+  covers(member: Member): boolean {
+    return this.#queues.has(member)
+  }
+
+  queueOf(member: Member): JobQueue {
+    const queue = this.#queues.get(member) ?? new Set()
+    this.#queues.set(member, queue)
+    return queue
+  }
+
+  /** Keeps the locks until a nested request has ended, even one that the job did not await. */
+  outlive(nested: Promise<unknown>): void {
+    const ended: Promise<unknown> = nested.then(ignore, ignore).then(() => this.#nested.delete(ended))
+    this.#nested.add(ended)
+  }
+
+  async end(): Promise<void> {
+    while (this.#nested.size > 0) await Promise.all(this.#nested)
+    this.live = false
+  }
+}
+
+function jobOf(pass: Pass | undefined): JobPass | undefined {
+  return !pass || pass instanceof JobPass ? pass : jobOf(pass.parent)
+}
+
+/** Keeps a job's place among the calls until its turn. It lets in the jobs that are running, since it may wait for them. */
+class WaitingPass extends Pass {
+  override admits({ given, context }: Caller): boolean {
+    return (given !== undefined && this.isWithin(given)) || this.#isOfRunningJob(given) || this.#isOfRunningJob(context)
+  }
+
+  override yieldsTo(other: Pass): boolean {
+    return super.yieldsTo(other) || this.#isOfRunningJob(other)
+  }
+
+  #isOfRunningJob(pass: Pass | undefined): boolean {
+    const job = jobOf(pass)
+    return job !== undefined && !this.isWithin(job)
+  }
+}
+
+export interface LockRequest {
+  /** Traffic goes on meanwhile. */
+  online: boolean
+  /** False for code that is known to pass its options on, which spares the process `AsyncLocalStorage`. */
+  needsContext: boolean
+  /** How to open a store that was never opened. */
+  open: OpenOptions
+}
+
+/** Runs `fn` under the lock of a store, and of all beneath it. It takes its place among the store's calls at once. */
+export function withLock<Options extends CallOptions, T>(
+  member: Member,
+  request: LockRequest,
+  options: Options,
+  fn: (options: Options, pass: JobPass) => Awaitable<T>,
+): Promise<T> {
+  const members = member.subtree()
+  const outer = JobPass.of(options)
+  checkNesting(member, outer)
+  member.lifecycle?.knock(request.open)
+  const queueOf = (each: Member): JobQueue => outer?.queueOf(each) ?? each.jobQueue
+
+  const run = async (pass: JobPass): Promise<T> => {
+    const { signal } = pass
+    signal.throwIfAborted()
+    member.gate.checkOpen()
+    member.lifecycle?.checkOpen()
+    const start = (): Promise<T> => attempt(() => fn(pass.stamp({ ...options, signal }), pass))
+    try {
+      return await (request.needsContext ? runInContext(pass, start) : start())
+    } finally {
+      await pass.end()
+    }
+  }
+  const inQueue = async (parent: Pass | undefined, signal: AbortSignal): Promise<T> => {
+    const ticket = new Ticket(members, request.online, queueOf)
+    const pass = new JobPass(parent, members, signal)
+    try {
+      await abortable(ticket.turn, signal)
+      return await (request.online ? run(pass) : holdGates(members, pass, signal, () => run(pass)))
+    } finally {
+      ticket.end()
+    }
+  }
+  const work = asMaintenance(
+    members.map(({ store }) => store),
+    [options.signal, outer?.signal],
+    async (signal) => {
+      if (request.online) {
+        const held = members.filter(({ gate }) => gate.isHeld)
+        return behindCalls(held, false, { ...options, signal }, () => inQueue(passOf(options), signal))
+      }
+      // If an online job gets in while the gates are being taken, its own must be taken too, in their order.
+      for (let span = withOnlineJobs(members, queueOf); ; span = withOnlineJobs(span, queueOf)) {
+        const waiting = new WaitingPass(passOf(options))
+        const ran = await holdGates(span, waiting, signal, async () =>
+          withOnlineJobs(span, queueOf).length > span.length ? undefined : { result: await inQueue(waiting, signal) },
+        )
+        if (ran) return ran.result
+      }
+    },
+  )
+  outer?.outlive(work)
+  return work
+}
+
+/**
+ * Starts `fn` when a call made now would have passed these stores, top first. With `drain`, the calls that are in
+ * flight in them finish first. None is held for longer, so what `fn` waits for holds up none of their other calls.
+ */
+export async function behindCalls<T>(
+  [member, ...rest]: readonly Member[],
+  drain: boolean,
+  options: CallOptions,
+  fn: () => Promise<T>,
+): Promise<T> {
+  if (!member) return fn()
+  const goOn = (): { result: Promise<T> } => {
+    const result = behindCalls(rest, drain, options, fn)
+    result.catch(ignore)
+    return { result }
+  }
+  const { result } = await member.gate.inTurn(options, () =>
+    drain && member.gate.drain() ? holdGates([member], new WaitingPass(passOf(options)), options.signal, goOn) : goOn(),
+  )
+  return result
+}
+
+/** A job's locks were taken in order. One more, from outside them, might be held by a job that waits for this one. */
+export function checkNesting(member: Member, outer: JobPass | undefined): void {
+  if (!outer || outer.covers(member)) return
+  throw new UnsupportedError(
+    `A job asked for the lock of a ${member.store.traits.type} store that is not its own or beneath it, ` +
+      'which could deadlock. Make that call after the job has ended.',
+  )
+}
+
+/** Runs `fn` as work that the `close` of any of these stores aborts and awaits. So does each signal abort it. */
+export async function asMaintenance<T>(
+  stores: readonly Datastore[],
+  signals: readonly (AbortSignal | undefined)[],
+  fn: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  const members = stores.map((store) => memberOf(store))
+  const controller = new AbortController()
+  const abort = (reason: unknown): void => {
+    controller.abort(reason)
+  }
+  const ended = pDefer<void>()
+  const maintenance = { abort, ended: ended.promise }
+  const stops = signals.map((signal) => onAbort(signal, abort))
+  for (const member of members) member.maintenance.add(maintenance)
+  try {
+    return await fn(controller.signal)
+  } finally {
+    for (const member of members) member.maintenance.delete(maintenance)
+    for (const stop of stops) stop()
+    ended.resolve()
+  }
+}
+
+/**
+ * Runs `fn` once no call is in flight in these stores, which are in lock order, while new calls wait. Gates that are
+ * free are taken before this returns, so the quiet starts at the moment of the call.
+ */
+export async function holdGates<T>(
+  members: readonly Member[],
+  pass: Pass,
+  signal: AbortSignal | undefined,
+  fn: () => Awaitable<T>,
+): Promise<T> {
+  const held: Member[] = []
+  try {
+    for (const member of members) {
+      const turn = member.gate.hold(pass, signal)
+      if (turn) await turn
+      held.push(member)
+      // A wrapper's calls in flight may need its children, so those stay open until it has drained.
+      const drained = member.children.length > 0 ? member.gate.drain() : undefined
+      if (drained) await abortable(drained, signal)
+    }
+    for (const member of members) await abortable(Promise.resolve(member.gate.drain()), signal)
+    return await fn()
+  } finally {
+    pass.live = false
+    for (const member of held.reverse()) member.gate.release(pass)
+  }
+}
+
+/**
+ * Runs `fn` while all other traffic to the store, and to the stores beneath it, waits. It queues with their jobs.
+ * Calls on the store that were made before it come first, and those made after it wait, awaited or not.
+ *
+ * Calls made with the options that `fn` is given go ahead; in Node, so does any call that `fn` makes. A job passes
+ * its own options as the last argument.
+ */
+export async function exclusive<T>(
+  store: Datastore,
+  fn: (options: CallOptions) => T | PromiseLike<T>,
+  options: CallOptions = {},
+): Promise<T> {
+  const member = memberOf(store)
+  if (typeof fn !== 'function') throw invalid('fn', 'a function', fn)
+  checkOptions(options)
+  return withLock(member, { online: false, needsContext: true, open: options }, options, (stamped) => fn(stamped))
+}
+
+/**
+ * Runs `fn` between the calls made on this store before and those made after. Unlike `exclusive` it does not queue
+ * with jobs, and the stores beneath stay open, so `fn` works on those.
+ */
+export function pause<T>(store: Datastore, options: CallOptions | undefined, fn: () => Awaitable<T>): Promise<T> {
+  return attempt(() => {
+    const member = memberOf(store)
+    checkOptions(options)
+    member.gate.onKnock?.(options)
+    return holdGates([member], new Pass(passOf(options)), options?.signal, () => {
+      member.gate.checkOpen()
+      return fn()
+    })
+  })
+}

@@ -1,0 +1,27 @@
+import { type PersistentDatastore, hasMethod } from '../../contract/capabilities.js'
+import type { CallOptions } from '../../contract/datastore.js'
+import type { Member } from '../stack/member.js'
+import { JOB_NAMES, lockedJob } from './job.js'
+
+/** An option of `diskUsage`: the stores that have been counted. */
+export const COUNTED = Symbol('cairnstore.counted')
+
+/** Stand-ins for the capabilities that `owner` has, by name, through which the framework hears of a direct call. */
+export function trackedCapabilities(member: Member, owner: object): Map<string, unknown> {
+  const methods = new Map<string, unknown>()
+  for (const name of JOB_NAMES) if (hasMethod(owner, name)) methods.set(name, lockedJob(member, name, owner))
+  if (hasMethod(owner, 'diskUsage')) methods.set('diskUsage', countedDiskUsage(member, owner))
+  return methods
+}
+
+/** The `diskUsage` that `owner` has, made to tell the helper when a wrapper asks it directly. */
+function countedDiskUsage(member: Member, owner: object): PersistentDatastore['diskUsage'] {
+  return (options) => {
+    countedSoFar(options)?.add(member)
+    return (owner as PersistentDatastore).diskUsage.call(member.store, options)
+  }
+}
+
+export function countedSoFar(options: CallOptions | undefined): Set<Member> | undefined {
+  return (options as { [COUNTED]?: Set<Member> } | undefined)?.[COUNTED]
+}

@@ -1,0 +1,51 @@
+import type { Awaitable } from '../../async/promises.js'
+import { NO_OPTIONS } from '../../contract/arguments.js'
+import type { BatchOptions, Operation } from '../../contract/datastore.js'
+import type { Driver } from '../../contract/driver.js'
+import { passOf } from '../lock/pass.js'
+import { GroupCommit, SplittingGroup } from './group-commit.js'
+
+type Write = BatchOptions & { operations: readonly Operation[] }
+
+/** Any other option may mean something to a store beneath, so its write goes alone. */
+const JOINABLE_OPTIONS = new Set<PropertyKey>(['signal', 'sync', 'atomic'])
+/** Roughly what an operation takes beyond its bytes. */
+const OVERHEAD = 32
+const SMALL_BYTES = 4096
+
+/** The queue of a store whose writes run one at a time. */
+export class Series extends GroupCommit<Write> {
+  readonly #joins: boolean
+
+  constructor(write: NonNullable<Driver['write']>, splitsOn: Driver['splitsOn']) {
+    const send = (writes: Write[]): Awaitable<void> =>
+      write(
+        writes.flatMap(({ operations }) => operations),
+        writes.some(({ sync }) => sync) ? { sync: true } : NO_OPTIONS,
+        'batch',
+      )
+    super(() => new SplittingGroup(send, splitsOn ?? (() => false)))
+    this.#joins = splitsOn !== undefined
+  }
+
+  /** Adds the write to the last group, if it may share one. */
+  join(operations: readonly Operation[], options: BatchOptions): Promise<void> | undefined {
+    if (!this.#joins || passOf(options) || !Reflect.ownKeys(options).every((name) => JOINABLE_OPTIONS.has(name))) return
+    let bytes = 0
+    for (const each of operations) bytes += OVERHEAD + each.key.length + (each.type === 'put' ? each.value.length : 0)
+    return this.add({ ...options, operations }, bytes)
+  }
+}
+
+/** Like `ownValues`, but small values share one buffer, since allocating each costs more than storing it. */
+export function poolValues(operations: Operation[]): void {
+  const puts = operations.filter((operation) => operation.type === 'put')
+  const pool = new Uint8Array(puts.reduce((sum, { value }) => sum + (value.length > SMALL_BYTES ? 0 : value.length), 0))
+  let offset = 0
+  for (const put of puts) {
+    const { value } = put
+    put.value =
+      value.length > SMALL_BYTES ? new Uint8Array(value.length) : pool.subarray(offset, (offset += value.length))
+    put.value.set(value)
+  }
+}

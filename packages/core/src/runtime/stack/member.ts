@@ -1,0 +1,182 @@
+import { checkStore } from '../../contract/arguments.js'
+import type { CallOptions, Datastore, Entry, OpenOptions, Range } from '../../contract/datastore.js'
+import type { Declarations } from '../../contract/declarations.js'
+import { LimitError } from '../../contract/errors.js'
+import type { DataCalls } from '../../contract/writes.js'
+import type { Calls } from '../calls.js'
+import type { Lifecycle } from '../lifecycle.js'
+import { Gate } from '../lock/gate.js'
+import { InFlight } from '../lock/in-flight.js'
+import type { JobQueue } from '../lock/ticket.js'
+
+/** The most stores that may lie on top of each other. */
+export const MAX_STACK_DEPTH = 64
+
+/** Work that `close` aborts and awaits. */
+export interface Maintenance {
+  abort(reason: unknown): void
+  ended: Promise<void>
+}
+
+const members = new WeakMap<Datastore, Member>()
+const NO_DECLARATIONS = Object.freeze({})
+let created = 0
+
+/**
+ * What the framework keeps about one store, however many stacks it is a member of. It counts its open parents and does
+ * not refer to them, so one that is never closed can be collected. It is then still counted: when a store closes does
+ * not depend on the collector.
+ */
+export class Member {
+  readonly store: Datastore
+  readonly children: readonly Member[]
+  readonly gate = new Gate()
+  readonly maintenance = new Set<Maintenance>()
+  /** These two are absent for a hand-written store, which sees to its own. */
+  lifecycle: Lifecycle | undefined
+  calls: Calls | undefined
+  declared: Readonly<Declarations> = NO_DECLARATIONS
+  /** Set only while part of the store is fenced off, so that a whole one pays nothing. */
+  fence:
+    | { check(keys: readonly string[]): void; scan(range: Range, scan: DataCalls['scan']): AsyncIterable<Entry[]> }
+    | undefined
+  /** Children are made before their parents, so a falling number is one order for all locks, parents first. */
+  readonly number = created++
+  /** How many wrappers on top of this store are calling its `open` right now. */
+  parentsOpening = 0
+  /** How many wrappers anywhere above it are opening or closing right now. */
+  changingAbove = 0
+  /** Counted only once a child may stay open after this store, since a child that closes waits for its own. */
+  writesToShared: InFlight | undefined
+
+  readonly #depth: number
+  #jobQueue: JobQueue | undefined
+  /** The children that this store holds open. */
+  readonly #held = new Set<Member>()
+  /** How many parents hold it open. */
+  #holders = 0
+  /** Those of them whose `close` was called. */
+  #leaving: Set<Member> | undefined
+  /** Its only holder, which has to hear of a second. */
+  #soleHolder: WeakRef<Member> | undefined
+
+  constructor(store: Datastore, children: readonly Member[]) {
+    this.#depth = children.reduce((deepest, child) => Math.max(deepest, child.#depth), 0) + 1
+    if (this.#depth > MAX_STACK_DEPTH) throw tooDeep()
+    this.store = store
+    this.children = children
+    members.set(store, this)
+  }
+
+  get jobQueue(): JobQueue {
+    return (this.#jobQueue ??= new Set())
+  }
+
+  /** This store and all beneath it, once each, in lock order. */
+  subtree(): Member[] {
+    const found = new Set<Member>([this])
+    for (const member of found) for (const child of member.children) found.add(child)
+    return [...found].sort((a, b) => b.number - a.number)
+  }
+
+  /** Makes another object stand for this store. */
+  alias(view: Datastore): void {
+    members.set(view, this)
+  }
+
+  /** Opens the store on a parent's behalf. */
+  async openFor(parent: Member, options: OpenOptions): Promise<void> {
+    this.parentsOpening++
+    const added = this.holdFor(parent)
+    try {
+      await this.store.open(options)
+    } catch (error) {
+      if (added) this.#letGo(parent)
+      throw error
+    } finally {
+      this.parentsOpening--
+    }
+  }
+
+  /** Keeps the store open for a parent. False if that one holds it already. */
+  holdFor(parent: Member): boolean {
+    if (parent.#held.has(this)) return false
+    parent.#held.add(this)
+    this.#holders++
+    this.#noteWish(parent)
+    this.noteSharing()
+    if (this.#isShared()) parent.writesToShared ??= new InFlight()
+    else this.#soleHolder = new WeakRef(parent)
+    return true
+  }
+
+  /** Called when the store gets another holder: the app, or a parent. */
+  noteSharing(): void {
+    const first = this.#soleHolder?.deref()
+    if (first) first.writesToShared ??= new InFlight()
+    this.#soleHolder = undefined
+  }
+
+  /** Called when `lifecycle.wanted` has changed. */
+  noteWanted(): void {
+    for (const child of this.#held) child.#noteWish(this)
+  }
+
+  /** This store, whose `close` was called, and those beneath that will close with it. */
+  closingWith(): Set<Member> {
+    const closing = new Set<Member>([this])
+    // For each store that a closing one holds: how many of those have yet to be told to close.
+    const untold = new Map<Member, number>()
+    for (const member of this.subtree()) {
+      const going = (untold.get(member) ?? -Infinity) + (member.#leaving?.size ?? 0)
+      if (going === member.#holders && !member.lifecycle?.openedByApp) closing.add(member)
+      if (!closing.has(member)) continue
+      const count = member.lifecycle?.wanted === 'closed' ? 0 : 1
+      for (const child of member.#held) untold.set(child, (untold.get(child) ?? 0) + count)
+    }
+    return closing
+  }
+
+  /** Ends a parent's hold, and closes the store unless another parent or the app still wants it. */
+  async closeFor(parent: Member, options?: CallOptions): Promise<void> {
+    const shared = this.#isShared()
+    if (!this.#letGo(parent) || shared) return
+    if (this.lifecycle) return this.lifecycle.closeWith(options)
+    await this.gate.drain()
+    if (this.#holders === 0) await this.store.close()
+  }
+
+  #letGo(parent: Member): boolean {
+    if (!parent.#held.delete(this)) return false
+    this.#holders--
+    this.#leaving?.delete(parent)
+    this.#soleHolder = undefined
+    return true
+  }
+
+  #noteWish(parent: Member): void {
+    if (parent.lifecycle?.wanted === 'closed') (this.#leaving ??= new Set()).add(parent)
+    else this.#leaving?.delete(parent)
+  }
+
+  #isShared(): boolean {
+    return this.#holders > 1 || this.lifecycle?.openedByApp === true
+  }
+}
+
+/** The store's member. A hand-written store gets one when it is first seen. */
+export function memberOf(store: Datastore, depth = 1): Member {
+  const known = members.get(store)
+  if (known) return known
+  checkStore('The store', store)
+  if (depth > MAX_STACK_DEPTH) throw tooDeep()
+  const { children } = store as { children?: unknown }
+  return new Member(
+    store,
+    Array.isArray(children) ? children.map((child: Datastore) => memberOf(child, depth + 1)) : [],
+  )
+}
+
+function tooDeep(): LimitError {
+  return new LimitError(`A stack may be at most ${MAX_STACK_DEPTH} stores deep.`)
+}

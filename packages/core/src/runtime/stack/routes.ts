@@ -1,0 +1,128 @@
+import type { Datastore } from '../../contract/datastore.js'
+import type { Link } from '../../contract/declarations.js'
+import { covers, isUnder } from '../../contract/keys.js'
+import { type Bounds, addPrefix, stripPrefix } from '../../contract/ranges.js'
+import { type Member, memberOf } from './member.js'
+
+/** One way down from the top of a stack to a store. */
+export interface Route {
+  store: Datastore
+  /** Such as `measure > mount[/blocks] > flatfs`. */
+  path: string
+  /** The wrappers on the way, top first, each with the index of the next store among its children. */
+  steps: readonly { parent: Datastore; index: number; link: Link }[]
+  /** A mount with no children is not one. */
+  isBackEnd: boolean
+  readOnly: boolean
+  /**
+   * The store's keys beneath `inner` are the top's beneath `outer`; `undefined` if none of them shows. Unless it is
+   * `exact`, a wrapper spells keys in a way of its own, and `inner` holds at least those that show.
+   */
+  span: { outer: string; inner: string; exact: boolean } | undefined
+}
+
+/** The ways to one store. The first gives it its path. */
+export type Routes = [Route, ...Route[]]
+
+/** Stores that share children can have exponentially many. */
+const MAX_ROUTES = 1024
+
+/** The ways to every store in the stack, the top first and each store after all of its parents. */
+export function routesOf(top: Datastore): Route[] {
+  return [...walk(memberOf(top)).values()].flat()
+}
+
+export function walk(root: Member): Map<Member, Routes> {
+  const parentsLeft = new Map<Member, number>()
+  for (const member of root.subtree()) {
+    for (const child of member.children) parentsLeft.set(child, (parentsLeft.get(child) ?? 0) + 1)
+  }
+  const reached = new Map<Member, Route[]>()
+  const walked = new Map<Member, Routes>()
+  const visit = (parent: Member, routes: Route[]): void => {
+    walked.set(parent, routes as Routes)
+    parent.children.forEach((member, index) => {
+      const link = parent.declared.link?.(index) ?? {}
+      const label = link.label ?? (parent.children.length > 1 ? String(index) : undefined)
+      const step = `${label === undefined ? '' : `[${label}]`} > ${member.store.traits.type}`
+      const own = reached.get(member) ?? []
+      reached.set(member, own)
+      for (const { path, steps, readOnly, span } of routes) {
+        // Past the limit, one more may still be the only one that allows a repair.
+        if (own.length >= MAX_ROUTES && (readOnly || link.readOnly || !isReadOnly(own))) continue
+        own.push({
+          ...routeTo(member),
+          path: path + step,
+          steps: [...steps, { parent: parent.store, index, link }],
+          readOnly: readOnly || link.readOnly === true,
+          span: span && spanThrough(span, link),
+        })
+      }
+      const left = (parentsLeft.get(member) ?? 0) - 1
+      parentsLeft.set(member, left)
+      if (left === 0) visit(member, own)
+    })
+  }
+  visit(root, [routeTo(root)])
+  return walked
+}
+
+export function isReadOnly(routes: readonly Route[]): boolean {
+  return routes.every(({ readOnly }) => readOnly)
+}
+
+/** Why none of the routes leads to its store right now, if none does. */
+export function whyUnavailable(routes: readonly Route[]): string | undefined {
+  const closed = routes.map(({ steps }) => steps.find(({ link }) => link.replica?.().state === 'unavailable'))
+  const step = closed.every(Boolean) ? closed[0] : undefined
+  return step && `it is a side of a ${step.parent.traits.type}. ${step.link.replica?.().reason}`
+}
+
+/** A key at the end of the route as the top of the stack spells it, or `undefined` if it does not show there. */
+export function keyAtTop(route: Route, stored: string): string | undefined {
+  return route.steps.reduceRight<string | undefined>((key, { link }) => key && keyAbove(link, key), stored)
+}
+
+/** A name for a key that is the same through every stack, as far down as the links tell where the key lands. */
+export function keyAtBottom(member: Member, key: string): string {
+  for (const [index, child] of member.children.entries()) {
+    const link = member.declared.link?.(index) ?? {}
+    const { outer = '', inner = '' } = link.prefixes ?? {}
+    if (!isUnder(key, outer) || !(link.holds?.(key) ?? (member.children.length === 1 || link.prefixes))) continue
+    return keyAtBottom(child, link.encodeKey?.(key) ?? inner + key.slice(outer.length))
+  }
+  return `${member.number}${key}`
+}
+
+/** Bounds at the top of the stack that hold all that shows there of these. */
+export function boundsAtTop(route: Route, stored: Bounds): Bounds | undefined {
+  return route.steps.reduceRight<Bounds | undefined>((bounds, { link }) => {
+    // Nothing says where a span of respelled keys lies above, so it may be anywhere.
+    if (!bounds || !link.prefixes) return bounds && link.decodeKey ? {} : bounds
+    const { outer, inner } = link.prefixes
+    const shown = inner ? stripPrefix(bounds, inner) : bounds
+    return shown && outer ? addPrefix(shown, outer) : shown
+  }, stored)
+}
+
+function keyAbove(link: Link, stored: string): string | undefined {
+  const { outer = '', inner = '' } = link.prefixes ?? {}
+  const key = link.decodeKey
+    ? link.decodeKey(stored)
+    : isUnder(stored, inner)
+      ? outer + stored.slice(inner.length)
+      : undefined
+  return key === undefined || link.holds?.(key) === false ? undefined : key
+}
+
+function routeTo({ store, children, declared }: Member): Route {
+  const span = { outer: '', inner: '', exact: true }
+  return { store, path: store.traits.type, steps: [], isBackEnd: !children[0] && !declared.link, readOnly: false, span }
+}
+
+function spanThrough(span: NonNullable<Route['span']>, link: Link): Route['span'] {
+  if (!link.prefixes) return link.decodeKey ? { ...span, inner: '', exact: false } : span
+  const { outer, inner } = link.prefixes
+  if (covers(outer, span.inner)) return { ...span, inner: inner + span.inner.slice(outer.length) }
+  return covers(span.inner, outer) ? { ...span, outer: span.outer + outer.slice(span.inner.length), inner } : undefined
+}

@@ -1,59 +1,12 @@
 // All of `cairnstore` but its wrappers, which are written on this and on the kit.
 
 export type { Awaitable } from './async/promises.js'
-export type {
-  BatchOptions,
-  CallOptions,
-  Datastore,
-  Entry,
-  Expectation,
-  OpenOptions,
-  Operation,
-  Query,
-  Range,
-  ReadOptions,
-  Results,
-  Traits,
-  WriteOptions,
-} from './contract/datastore.js'
+export type * from './contract/datastore.js'
 export { BaseDatastore, type NativeSnapshot } from './base/base-datastore.js'
 export { compareKeys } from './contract/keys.js'
-export {
-  ClosedError,
-  ConflictError,
-  CorruptError,
-  CursorError,
-  DatastoreError,
-  FinalityError,
-  IOError,
-  InvalidArgumentError,
-  InvalidKeyError,
-  LimitError,
-  LockedError,
-  MaintenanceError,
-  NoMountError,
-  ReadOnlyError,
-  UnsupportedError,
-} from './contract/errors.js'
+export * from './contract/errors.js'
 
-export {
-  type CheckedDatastore,
-  type Finding,
-  type GCDatastore,
-  type Guard,
-  type JobOptions,
-  type JobResult,
-  type MaintainedDatastore,
-  type MaintenanceOptions,
-  type PersistentDatastore,
-  type Progress,
-  type Report,
-  type ScrubbedDatastore,
-  isCheckedDatastore,
-  isGCDatastore,
-  isPersistentDatastore,
-  isScrubbedDatastore,
-} from './contract/capabilities.js'
+export * from './contract/capabilities.js'
 export { diskUsage } from './operations/jobs/disk-usage.js'
 export { check, findCapability, gc, runCapability, scrub } from './operations/jobs/maintain.js'
 export {

@@ -43,17 +43,7 @@ export { allFinished } from './async/promises.js'
 
 // Keys, ranges and values
 export { RECORDS_PREFIX, covers, isUnder, normalizeKey, normalizePrefix, utf8Length } from './contract/keys.js'
-export {
-  type Bounds,
-  addPrefix,
-  boundsOfPrefix,
-  contains,
-  intersect,
-  isEmpty,
-  rangeAfter,
-  stripPrefix,
-  successor,
-} from './contract/ranges.js'
+export * from './contract/ranges.js'
 export { scanInOrder } from './contract/scan-in-order.js'
 export { SEAL_BYTES, seal, unseal } from './contract/sealed-value.js'
 
@@ -71,6 +61,6 @@ export {
   checkValue,
   invalid,
 } from './contract/arguments.js'
-export { kindOf } from './contract/keys.js'
-export { asDatastoreError, messageOf, quote } from './contract/errors.js'
+export { asDatastoreError } from './base/back-end-driver.js'
+export { kindOf, messageOf, quote } from './contract/messages.js'
 export { describeKeys, respellError, thrownBy } from './runtime/stack/spelling.js'

@@ -6,6 +6,7 @@ import {
   TransformingDatastore,
   compareKeys,
   gc,
+  observe,
   scrub,
 } from 'cairnstore'
 import { scanInOrder } from 'cairnstore/kit'
@@ -180,4 +181,16 @@ describe('measure', () => {
     expect(Math.abs(p99 / 9.9 - 1)).toBeLessThan(0.05)
     expect(max).toBe(10)
   })
+})
+
+test('an observer hears of the calls of one operation until it is stopped', async () => {
+  const store = new MeasureDatastore(new ProbeDatastore())
+  const heard = []
+  const stop = observe(store, 'get', (_ms, failed) => heard.push(failed))
+  await Promise.allSettled([store.get(''), store.has('/a')])
+  await store.get('/a')
+  stop()
+  await store.get('/a')
+  expect(heard).toEqual([true, false])
+  expect(() => observe(store, 'query', () => {})).toThrow('one of its operations')
 })

@@ -2,45 +2,34 @@ import { type Awaitable, attempt, mapSoon, onValue } from '../async/promises.js'
 import type { Limits } from '../contract/arguments.js'
 import type { BatchOptions, CallOptions, Entry, Operation, Range, ReadOptions } from '../contract/datastore.js'
 import { checkTtl } from '../contract/deadlines.js'
-import type { Driver } from '../contract/driver.js'
-import { UnsupportedError, asDatastoreError } from '../contract/errors.js'
+import { DatastoreError, IOError, UnsupportedError } from '../contract/errors.js'
 import { type Instant, capturedBy, markHonoured } from '../contract/instant.js'
+import { messageOf } from '../contract/messages.js'
 import { isEmpty } from '../contract/ranges.js'
 import { checkAtomic, checkExpectations, keysOf } from '../contract/writes.js'
 import type { OwnDriver } from '../runtime/calls.js'
-import type { Member } from '../runtime/stack/member.js'
-import type { NativeSnapshot } from './base-datastore.js'
+import { type Member, memberOf } from '../runtime/stack/member.js'
+import type { BaseDatastore, NativeSnapshot } from './base-datastore.js'
 import { SavedValues } from './saved-values.js'
-
-/** The protected hooks of `BaseDatastore`, as its driver sees them. */
-interface BackEnd {
-  _get: NonNullable<Driver['get']>
-  _batch(operations: readonly Operation[], options: BatchOptions): Awaitable<void>
-  _scan: NonNullable<Driver['scan']>
-  _sync?: Driver['sync']
-  _getMany?: Driver['getMany']
-  _has?: Driver['has']
-  _snapshot?(): Awaitable<NativeSnapshot>
-}
 
 type Values = (Uint8Array | undefined)[]
 
-/** Builds `expect`, snapshots and the optional hooks on a back end's required ones. */
+/** Builds `expect`, snapshots and the optional hooks on a back end's required ones. Brackets reach them, though protected. */
 export class BackEndDriver implements OwnDriver {
   readonly limits: Limits
   readonly #member: Member
-  readonly #hooks: BackEnd
+  readonly #store: BaseDatastore
   /** One for each open snapshot, where the engine has none of its own. */
   readonly #savers = new Set<SavedValues>()
 
-  constructor(member: Member, limits: Limits) {
-    this.#member = member
-    this.#hooks = member.store as unknown as BackEnd
-    this.limits = limits
+  constructor(store: BaseDatastore) {
+    this.#member = memberOf(store)
+    this.#store = store
+    this.limits = store.traits
   }
 
   get(key: string, options: ReadOptions): Awaitable<Uint8Array | undefined> {
-    if (options.snapshot === undefined) return this.#hooks._get(key, options)
+    if (options.snapshot === undefined) return this.#store['_get'](key, options)
     return this.#getAtSnapshot([key], options).then(([value]) => value)
   }
 
@@ -49,7 +38,7 @@ export class BackEndDriver implements OwnDriver {
   }
 
   has(key: string, options: ReadOptions): Awaitable<boolean> {
-    if (this.#hooks._has && options.snapshot === undefined) return this.#hooks._has(key, options)
+    if (this.#store['_has'] && options.snapshot === undefined) return this.#store['_has'](key, options)
     return onValue(this.get(key, options), (value) => value !== undefined)
   }
 
@@ -58,9 +47,9 @@ export class BackEndDriver implements OwnDriver {
       const view = options.snapshot === undefined ? undefined : this.#viewOf(options)
       if (range.limit === 0 || isEmpty(range)) return
       if (view instanceof SavedValues) {
-        yield* view.scan(range, (live) => this.#hooks._scan(live, { ...options, snapshot: undefined }))
+        yield* view.scan(range, (live) => this.#store['_scan'](live, { ...options, snapshot: undefined }))
       } else {
-        yield* this.#hooks._scan(range, view ? { ...options, snapshot: view } : options)
+        yield* this.#store['_scan'](range, view ? { ...options, snapshot: view } : options)
       }
     } catch (error) {
       throw this.translateError(error, options)
@@ -84,7 +73,7 @@ export class BackEndDriver implements OwnDriver {
   write(operations: readonly Operation[], options: BatchOptions): Awaitable<void> {
     this.preflight(operations, options)
     return this.#isOneStep(options) && operations.length > 0
-      ? this.#hooks._batch(operations, options)
+      ? this.#store['_batch'](operations, options)
       : this.#writeInSteps(operations, options)
   }
 
@@ -93,16 +82,16 @@ export class BackEndDriver implements OwnDriver {
   }
 
   sync(options: CallOptions): Awaitable<void> {
-    return this.#hooks._sync?.(options)
+    return this.#store['_sync']?.(options)
   }
 
   translateError(error: unknown, options: CallOptions): unknown {
-    return asDatastoreError(error, this.#member.store.traits.type, options.signal)
+    return asDatastoreError(error, this.#store.traits.type, options.signal)
   }
 
   async capture(instant: Instant): Promise<NativeSnapshot | SavedValues> {
-    if (this.#hooks._snapshot) {
-      const native = await attempt(() => this.#hooks._snapshot?.() as Awaitable<NativeSnapshot>).catch((error) =>
+    if (this.#store['_snapshot']) {
+      const native = await attempt(() => this.#store['_snapshot']?.() as Awaitable<NativeSnapshot>).catch((error) =>
         Promise.reject(this.translateError(error, {})),
       )
       instant.onRelease(() => native.close())
@@ -122,7 +111,7 @@ export class BackEndDriver implements OwnDriver {
   }
 
   #cannot(why: string, what: string): UnsupportedError {
-    return new UnsupportedError(`The ${this.#member.store.traits.type} store ${why}, so it cannot ${what}.`)
+    return new UnsupportedError(`The ${this.#store.traits.type} store ${why}, so it cannot ${what}.`)
   }
 
   #isOneStep(options: BatchOptions): boolean {
@@ -138,18 +127,18 @@ export class BackEndDriver implements OwnDriver {
     const { expect, signal } = options
     const passExpect = expect !== undefined && this.#member.declared.checksExpect === true
     if (expect && !passExpect) checkExpectations(expect, await this.#getMany(keysOf(expect), { signal }))
-    for (const saved of this.#savers) await saved.save(keysOf(operations), (key) => this.#hooks._get(key, {}))
+    for (const saved of this.#savers) await saved.save(keysOf(operations), (key) => this.#store['_get'](key, {}))
     if (operations.length === 0 && !passExpect) return
-    await this.#hooks._batch(operations, expect && !passExpect ? { ...options, expect: undefined } : options)
+    await this.#store['_batch'](operations, expect && !passExpect ? { ...options, expect: undefined } : options)
     if (options.sync && !this.#member.declared.tuning?.syncsBatches) await this.sync(options)
   }
 
   #getMany(keys: readonly string[], options: ReadOptions): Awaitable<Values> {
     if (keys.length === 0) return []
-    if (this.#hooks._getMany) return this.#hooks._getMany(keys, options)
+    if (this.#store['_getMany']) return this.#store['_getMany'](keys, options)
     return mapSoon(keys, (key) => {
       options.signal?.throwIfAborted()
-      return this.#hooks._get(key, options)
+      return this.#store['_get'](key, options)
     })
   }
 
@@ -160,8 +149,15 @@ export class BackEndDriver implements OwnDriver {
   }
 
   #viewOf(options: ReadOptions): NativeSnapshot | SavedValues {
-    const view = capturedBy(this.#member.store, options) as NativeSnapshot | SavedValues
+    const view = capturedBy(this.#store, options) as NativeSnapshot | SavedValues
     markHonoured(options)
     return view
   }
+}
+
+/** A driver's error as an `IOError` that says where it happened. Our own errors and an abort's reason pass. */
+export function asDatastoreError(error: unknown, where: string, signal?: AbortSignal): unknown {
+  if (error instanceof DatastoreError) return error
+  if (signal?.aborted) return signal.reason
+  return new IOError(`${where}: ${messageOf(error)}`, { cause: error })
 }

@@ -9,12 +9,10 @@ import type {
   ReadOptions,
   Traits,
 } from '../contract/datastore.js'
-import { asDatastoreError } from '../contract/errors.js'
 import { WEAKEST, completeTraits } from '../contract/traits.js'
 import { declarationsOf } from '../runtime/stack/declare.js'
-import { memberOf } from '../runtime/stack/member.js'
 import { AbstractDatastore } from './abstract-datastore.js'
-import { BackEndDriver } from './back-end-driver.js'
+import { BackEndDriver, asDatastoreError } from './back-end-driver.js'
 import { callsOf } from './drive.js'
 import { Fence } from './fence.js'
 
@@ -46,7 +44,7 @@ export abstract class BaseDatastore extends AbstractDatastore {
     })
     const claimed = completeTraits(traits, WEAKEST)
     this.traits = this._sync ? claimed : completeTraits({ durable: false }, claimed)
-    const driver = new BackEndDriver(memberOf(this), this.traits)
+    const driver = new BackEndDriver(this)
     callsOf(this).drive(driver)
     const fence = new Fence(this, driver)
   }

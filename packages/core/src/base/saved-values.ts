@@ -3,9 +3,10 @@ import { breathe } from '../async/pace.js'
 import { type Awaitable, allFinished, ignore } from '../async/promises.js'
 import { DEFAULT_LIMITS, type Limits } from '../contract/arguments.js'
 import type { Datastore, Entry, Range } from '../contract/datastore.js'
-import { ClosedError, LimitError, quote } from '../contract/errors.js'
+import { ClosedError, LimitError } from '../contract/errors.js'
 import type { Instant } from '../contract/instant.js'
 import { compareKeys, utf8Length } from '../contract/keys.js'
+import { quote } from '../contract/messages.js'
 import { addPrefix, contains, rangeAfter, successor } from '../contract/ranges.js'
 
 type Value = Uint8Array | undefined

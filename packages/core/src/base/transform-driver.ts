@@ -8,11 +8,11 @@ import type {
   Operation,
   Range,
   ReadOptions,
-  WriteOptions,
 } from '../contract/datastore.js'
 import { checkTtl } from '../contract/deadlines.js'
 import type { Link } from '../contract/declarations.js'
-import { ConflictError, InvalidArgumentError, quote, reword } from '../contract/errors.js'
+import { ConflictError, InvalidArgumentError } from '../contract/errors.js'
+import { quote, reword } from '../contract/messages.js'
 import { type Bounds, contains } from '../contract/ranges.js'
 import { scanInOrder } from '../contract/scan-in-order.js'
 import { type WriteMethod, checkExpectations, forwardWrite, keysOf, sameValue } from '../contract/writes.js'
@@ -20,16 +20,7 @@ import type { OwnDriver } from '../runtime/calls.js'
 import { type Member, memberOf } from '../runtime/stack/member.js'
 import { thrownBy } from '../runtime/stack/spelling.js'
 import { preflight } from './drive.js'
-import type { WrappingDatastore } from './wrapping-datastore.js'
-
-/** The protected methods of `TransformingDatastore`, as its driver sees them. */
-interface Mapping {
-  encodeKey?(key: string): string
-  decodeKey?(stored: string): string | undefined
-  encodeRange?(range: Bounds): Bounds
-  encodeValue?(value: Uint8Array, key: string, options: WriteOptions): Awaitable<Uint8Array>
-  decodeValue?(stored: Uint8Array, key: string, options: ReadOptions): Awaitable<Value>
-}
+import type { TransformingDatastore } from './transforming-datastore.js'
 
 type Value = Uint8Array | undefined
 
@@ -44,20 +35,20 @@ export class TransformDriver implements OwnDriver {
   readonly order = 'none'
   readonly takeSteps = new WeakSet<object>()
   readonly #member: Member
-  readonly #transform: Datastore & Mapping
+  readonly #transform: TransformingDatastore
   readonly #child: Datastore
   /** Whether each has always answered at once. `undefined` until it is first asked. */
   readonly #atOnce: { encodeValue?: boolean; decodeValue?: boolean } = {}
 
-  constructor(transform: WrappingDatastore) {
+  constructor(transform: TransformingDatastore) {
     this.#member = memberOf(transform)
     this.#transform = transform
     this.#child = transform.child
   }
 
   link(): Link {
-    const link = { transformsValues: this.#transform.encodeValue !== undefined }
-    if (!this.#transform.encodeKey) return link
+    const link = { transformsValues: this.#transform['encodeValue'] !== undefined }
+    if (!this.#transform['encodeKey']) return link
     return { ...link, encodeKey: (key) => this.#encodeKey(key), decodeKey: (key) => this.#decodeKey(key) }
   }
 
@@ -82,7 +73,7 @@ export class TransformDriver implements OwnDriver {
     const send = (all: Operation[]): Promise<void> =>
       options.expect ? this.#writeIf(all, passed) : forwardWrite(this.#child, all, passed, method)
     const written = isPromise(encoded) ? Promise.resolve(encoded).then(send) : send(encoded)
-    if (isPromise(encoded) || (options.expect && this.#transform.decodeValue)) this.takeSteps.add(written)
+    if (isPromise(encoded) || (options.expect && this.#transform['decodeValue'])) this.takeSteps.add(written)
     return written
   }
 
@@ -103,10 +94,10 @@ export class TransformDriver implements OwnDriver {
 
   scan(range: Range, options: ReadOptions): AsyncIterable<Entry[]> {
     const { gte, lt } = range
-    if (!this.#transform.encodeKey) return this.#list(range, range, options)
-    if (this.#transform.encodeRange) {
+    if (!this.#transform['encodeKey']) return this.#list(range, range, options)
+    if (this.#transform['encodeRange']) {
       return this.#list(
-        this.#mapKeys('encodeRange', () => this.#transform.encodeRange?.({ gte, lt })),
+        this.#mapKeys('encodeRange', () => this.#transform['encodeRange']?.({ gte, lt })),
         range,
         options,
       )
@@ -127,13 +118,13 @@ export class TransformDriver implements OwnDriver {
 
   /** `close` and jobs wait for a read whose values may take a while to decode. */
   #decoding<T>(stored: Promise<T>, decode: (stored: T) => Awaitable<T>): Promise<T> {
-    if (!this.#transform.decodeValue) return stored
+    if (!this.#transform['decodeValue']) return stored
     return this.#atOnce.decodeValue ? stored.then(decode) : this.#member.gate.count(() => stored.then(decode))
   }
 
   #encodeAll(given: readonly Operation[], options: BatchOptions): Awaitable<Operation[]> {
     // The caller may reuse its buffers while a promise is pending, so only a mapping that answers at once gets them.
-    const lent = this.#atOnce.encodeValue === true || !this.#transform.encodeValue
+    const lent = this.#atOnce.encodeValue === true || !this.#transform['encodeValue']
     const operations = given.map((each) =>
       lent || each.type === 'delete' ? each : { ...each, value: new Uint8Array(each.value) },
     )
@@ -141,7 +132,7 @@ export class TransformDriver implements OwnDriver {
       const key = this.#encodeKey(operation.key)
       if (operation.type === 'delete') return { type: 'delete', key }
       const value =
-        this.#transform.encodeValue && this.#mapValue('encodeValue', operation.value, operation.key, options)
+        this.#transform['encodeValue'] && this.#mapValue('encodeValue', operation.value, operation.key, options)
       return onValue(value, (stored) => ({ type: 'put', key, value: stored ?? operation.value }))
     })
     if (!lent || !isPromise(encoded)) return encoded
@@ -155,7 +146,7 @@ export class TransformDriver implements OwnDriver {
   }
 
   #decodeValue(stored: Value, key: string, options: ReadOptions): Awaitable<Value> {
-    return stored && this.#transform.decodeValue ? this.#mapValue('decodeValue', stored, key, options) : stored
+    return stored && this.#transform['decodeValue'] ? this.#mapValue('decodeValue', stored, key, options) : stored
   }
 
   #mapValue(
@@ -177,19 +168,19 @@ export class TransformDriver implements OwnDriver {
   }
 
   #encodeKey(key: string): string {
-    if (!this.#transform.encodeKey) return key
-    if (!this.#transform.decodeKey) {
+    if (!this.#transform['encodeKey']) return key
+    if (!this.#transform['decodeKey']) {
       throw new InvalidArgumentError('A wrapper with encodeKey needs decodeKey too, or its keys could not be listed.')
     }
-    return this.#mapKeys('encodeKey', () => this.#transform.encodeKey?.(key) as string, key)
+    return this.#mapKeys('encodeKey', () => this.#transform['encodeKey']?.(key) as string, key)
   }
 
   #decodeKey(stored: string): string | undefined {
-    if (!this.#transform.decodeKey) return stored
-    return this.#mapKeys('decodeKey', () => this.#transform.decodeKey?.(stored), stored)
+    if (!this.#transform['decodeKey']) return stored
+    return this.#mapKeys('decodeKey', () => this.#transform['decodeKey']?.(stored), stored)
   }
 
-  #mapKeys<T>(method: keyof Mapping, map: () => T, key?: string): T {
+  #mapKeys<T>(method: string, map: () => T, key?: string): T {
     try {
       const mapped = map()
       if (typeof mapped !== 'object' || !isPromise(mapped)) return mapped
@@ -201,7 +192,7 @@ export class TransformDriver implements OwnDriver {
   }
 
   /** What a mapping threw, made to name the key and the wrapper unless it does. Callers may catch it by its class. */
-  #located(error: unknown, method: keyof Mapping, key?: string, options?: CallOptions): unknown {
+  #located(error: unknown, method: string, key?: string, options?: CallOptions): unknown {
     if (!(error instanceof Error) || typeof error.message !== 'string' || error === options?.signal?.reason)
       return error
     const { type } = this.#transform.traits
@@ -223,7 +214,7 @@ export class TransformDriver implements OwnDriver {
     let stored = expect.map(({ value }) => value)
     for (let conflict: ConflictError | undefined; ;) {
       const before = stored
-      if (this.#transform.decodeValue) {
+      if (this.#transform['decodeValue']) {
         stored = await this.#child.getMany(storedKeys, options)
         // Decoding may change its input, and the child must get the bytes as they are.
         const copies = stored.map((value) => value && new Uint8Array(value))
@@ -246,7 +237,7 @@ export class TransformDriver implements OwnDriver {
     const { declared } = this.#member
     const keysOnly = range.keysOnly === true && !declared.expires
     // An author's `encodeRange` may give wider bounds than were asked for. Prefixes are exact.
-    const exact = !this.#transform.decodeKey || declared.link?.(0).prefixes !== undefined
+    const exact = !this.#transform['decodeKey'] || declared.link?.(0).prefixes !== undefined
     // Where entries may be dropped here, a limit would cut the child's list short.
     const limit = exact && !declared.expires ? range.limit : undefined
     let wanted = range.limit ?? Infinity
@@ -262,7 +253,8 @@ export class TransformDriver implements OwnDriver {
           const key = this.#decodeKey(entry.key)
           if (key !== undefined && (exact || contains(range, key))) listed.push({ key, value: entry.value })
         }
-        const entries = keysOnly || !this.#transform.decodeValue ? listed : await this.#decodeEntries(listed, options)
+        const entries =
+          keysOnly || !this.#transform['decodeValue'] ? listed : await this.#decodeEntries(listed, options)
         wanted -= entries.length
         if (entries.length > 0 || at === chunk.length) yield entries
       } while (at < chunk.length && wanted > 0)

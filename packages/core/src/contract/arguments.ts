@@ -1,7 +1,8 @@
 import { isUint8Array } from 'uint8array-extras'
 import type { BatchOptions, CallOptions, Datastore, Expectation, Operation, Range, Traits } from './datastore.js'
-import { InvalidArgumentError, LimitError, quote } from './errors.js'
-import { MAX_KEY_BYTES, kindOf, normalizeKey } from './keys.js'
+import { InvalidArgumentError, LimitError } from './errors.js'
+import { MAX_KEY_BYTES, normalizeKey } from './keys.js'
+import { kindOf, quote } from './messages.js'
 
 /** The longest key and the largest value. */
 export type Limits = Pick<Traits, 'maxKeyBytes' | 'maxValueBytes'>

@@ -88,27 +88,22 @@ export interface PersistentDatastore extends Datastore {
 /** Tells the stores that have a capability from the others. */
 export type Guard<T extends Datastore> = (store: Datastore) => store is T
 
-/** Whether the store has a method of this name. */
-export function hasMethod(store: object, name: string): boolean {
-  return typeof Reflect.get(store, name) === 'function'
-}
-
 /** Whether this store itself has `check`. To look through a stack, use `findCapability`. */
 export function isCheckedDatastore(store: Datastore): store is CheckedDatastore {
-  return hasMethod(store, 'check')
+  return typeof Reflect.get(store, 'check') === 'function'
 }
 
 /** Whether this store itself has `scrub`. */
 export function isScrubbedDatastore(store: Datastore): store is ScrubbedDatastore {
-  return hasMethod(store, 'scrub')
+  return typeof Reflect.get(store, 'scrub') === 'function'
 }
 
 /** Whether this store itself has `gc`. */
 export function isGCDatastore(store: Datastore): store is GCDatastore {
-  return hasMethod(store, 'gc')
+  return typeof Reflect.get(store, 'gc') === 'function'
 }
 
 /** Whether this store itself has `diskUsage`. */
 export function isPersistentDatastore(store: Datastore): store is PersistentDatastore {
-  return hasMethod(store, 'diskUsage')
+  return typeof Reflect.get(store, 'diskUsage') === 'function'
 }

@@ -17,7 +17,6 @@ export interface Driver {
   readonly order?: 'none' | 'key' | 'series'
   /** What a call may not exceed. Default: the most that any store takes, which leaves the rest to the children. */
   readonly limits?: Limits
-  /** A back end's is {@link BaseDatastore._get}. */
   get?(key: string, options: ReadOptions): Awaitable<Uint8Array | undefined>
   getMany?(keys: readonly string[], options: ReadOptions): Awaitable<(Uint8Array | undefined)[]>
   has?(key: string, options: ReadOptions): Awaitable<boolean>

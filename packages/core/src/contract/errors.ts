@@ -1,4 +1,5 @@
 import type { Report } from './capabilities.js'
+import { quote } from './messages.js'
 
 /** The base of every error that a store gives, bar an abort's reason. Tell them apart by `code`. */
 export abstract class DatastoreError extends Error {
@@ -117,35 +118,4 @@ export class ConflictError extends DatastoreError {
     super(`Key ${quote(key)} does not hold the expected value. Nothing was written.`, options)
     this.key = key
   }
-}
-
-const QUOTED_LENGTH = 200
-
-/** Users' text for a message: quoted, cut short if long, and with nothing in it that a terminal would obey. */
-export function quote(text: string): string {
-  const shown = text.length > QUOTED_LENGTH ? `${text.slice(0, QUOTED_LENGTH)}…` : text
-  return JSON.stringify(shown).replace(
-    /[\u007f-\u009f\u2028-\u202e\u2066-\u2069]/g,
-    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
-  )
-}
-
-/** The message of anything that was thrown. */
-export function messageOf(error: unknown): string {
-  return error instanceof Error ? error.message : String(error)
-}
-
-/** Changes what an error says, in its stack too. It stays the same object, so whoever catches it still knows it. */
-export function reword(error: Error, message: string): void {
-  const stack = error.stack?.replace(error.message ? `: ${error.message}` : /$/m, () => `: ${message}`)
-  // These fail quietly on a frozen error, and get past the getter of a DOMException.
-  Reflect.defineProperty(error, 'message', { value: message, writable: true, configurable: true })
-  Reflect.defineProperty(error, 'stack', { value: stack, writable: true, configurable: true })
-}
-
-/** A driver's error as an `IOError` that says where it happened. Our own errors and an abort's reason pass. */
-export function asDatastoreError(error: unknown, where: string, signal?: AbortSignal): unknown {
-  if (error instanceof DatastoreError) return error
-  if (signal?.aborted) return signal.reason
-  return new IOError(`${where}: ${messageOf(error)}`, { cause: error })
 }

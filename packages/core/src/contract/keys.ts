@@ -1,4 +1,5 @@
-import { InvalidKeyError, LimitError, quote } from './errors.js'
+import { InvalidKeyError, LimitError } from './errors.js'
+import { kindOf, quote } from './messages.js'
 
 /** The longest key that any store takes, in UTF-8 bytes. */
 export const MAX_KEY_BYTES = 4096
@@ -56,14 +57,6 @@ export function compareKeys(a: string, b: string): number {
 /** Surrogates stand for code points above all other units. */
 function rank(unit: number): number {
   return unit >= 0xd800 && unit <= 0xdfff ? unit + 0x10000 : unit
-}
-
-/** What a wrong argument is, for a message. Never its content, which may be large or secret. */
-export function kindOf(value: unknown): string {
-  if (value === null || value === undefined || typeof value === 'number') return String(value)
-  if (Array.isArray(value)) return 'an array'
-  if (value instanceof ArrayBuffer) return 'an ArrayBuffer'
-  return typeof value === 'object' ? 'an object' : `a ${typeof value}`
 }
 
 /** Whether all keys beneath the normalized prefix `part` lie beneath `whole`. */

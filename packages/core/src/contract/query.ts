@@ -12,22 +12,26 @@ export function queryEntries(store: Scannable, query: Query = {}, options?: Read
   return queryMapped(store, query, options, (entry) => entry)
 }
 
+export function queryKeys(store: Scannable, query: Query = {}, options?: ReadOptions): Results<string> {
+  return queryMapped(store, query, options, (entry) => entry.key, true)
+}
+
 /** Gives `map` of each entry, as it is asked for. */
 export function queryMapped<T>(
   store: Scannable,
   query: Query,
   options: ReadOptions | undefined,
   map: (entry: Entry) => T,
+  keysOnly = false,
 ): Results<T> {
-  return resultsOf(() => select(store, query, false, options), map, options)
-}
-
-export function queryKeys(store: Scannable, query: Query = {}, options?: ReadOptions): Results<string> {
-  return resultsOf(
-    () => select(store, query, true, options),
-    (entry) => entry.key,
-    options,
-  )
+  return {
+    [Symbol.asyncIterator]: () => new Unchunked(select(store, query, keysOnly, options), map, options?.signal),
+    async toArray(): Promise<T[]> {
+      const all: T[] = []
+      for await (const chunk of select(store, query, keysOnly, options)) for (const item of chunk) all.push(map(item))
+      return all
+    },
+  }
 }
 
 /** The range that holds a query's answer, before its filter, offset and limit. Throws for a bad query. */
@@ -78,22 +82,6 @@ async function* select(
     wanted -= selected.length
     if (selected.length > 0) yield selected
     if (wanted === 0) return
-  }
-}
-
-/** Results that give `pick` of each item in the chunks that `start` lists. */
-function resultsOf<Item, T>(
-  start: () => AsyncGenerator<Item[], void>,
-  pick: (item: Item) => T,
-  options: ReadOptions | undefined,
-): Results<T> {
-  return {
-    [Symbol.asyncIterator]: () => new Unchunked(start(), pick, options?.signal),
-    async toArray(): Promise<T[]> {
-      const all: T[] = []
-      for await (const chunk of start()) for (const item of chunk) all.push(pick(item))
-      return all
-    },
   }
 }
 

@@ -22,6 +22,7 @@ export function intersect(a: Bounds, b: Bounds): Bounds {
   }
 }
 
+/** Whether no key lies within the bounds. */
 export function isEmpty({ gte = '', lt }: Bounds): boolean {
   return lt !== undefined && compareKeys(gte, lt) >= 0
 }

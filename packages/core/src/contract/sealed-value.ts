@@ -1,5 +1,6 @@
 import CRC32 from 'crc-32'
-import { CorruptError, UnsupportedError, quote } from './errors.js'
+import { CorruptError, UnsupportedError } from './errors.js'
+import { quote } from './messages.js'
 
 // A sealed value is a marker, the version, the version with its bits inverted, a CRC-32, and the value. The version is
 // there twice so that no one damaged byte can pass for a newer format.

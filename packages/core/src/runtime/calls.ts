@@ -33,7 +33,9 @@ import { Series, poolValues } from './order/series.js'
 import type { Member } from './stack/member.js'
 
 type Value = Uint8Array | undefined
-type OwnWrite<T> = (operations: readonly Operation[], options: BatchOptions) => Awaitable<T>
+type Run<T> = (options: CallOptions) => Awaitable<T>
+/** The method that a write came in by, or the function that does it in the driver's place. */
+type How<T> = WriteMethod | ((operations: readonly Operation[], options: BatchOptions) => Awaitable<T>)
 
 /** What only the base classes' drivers have. */
 export interface OwnDriver extends Driver {
@@ -50,6 +52,7 @@ export interface OwnDriver extends Driver {
 /**
  * The way of every call into a store: it is validated, passes the gate, waits for earlier calls on its keys, and goes
  * to the driver. A call that has to wait gets its own copy of the values, since the caller may reuse them.
+ * A wrapper's driver is in the `drive` call of its constructor, and a back end's is `BackEndDriver`.
  */
 export class Calls {
   readonly #member: Member
@@ -166,7 +169,7 @@ export class Calls {
     )
   }
 
-  asWrite<T>(operations: readonly Operation[], options: BatchOptions | undefined, fn: OwnWrite<T>): Promise<T> {
+  asWrite<T>(operations: readonly Operation[], options: BatchOptions | undefined, fn: How<T>): Promise<T> {
     return rejecting(() => this.#write(normalizeOperations(operations, this.#limits), options, fn))
   }
 
@@ -179,21 +182,13 @@ export class Calls {
       ? this.#driver.write(operations, options, method)
       : forwardWrite(this.#child, operations, options, method)
 
-  #read<T>(
-    keys: readonly string[],
-    options: ReadOptions = NO_OPTIONS,
-    run: (options: ReadOptions) => Awaitable<T>,
-  ): Promise<T> {
+  #read<T>(keys: readonly string[], options: ReadOptions = NO_OPTIONS, run: Run<T>): Promise<T> {
     checkOptions(options)
     if (this.#gate.clear) return this.#startRead(keys, options, run)
     return this.#gate.admit(options, () => this.#startRead(keys, options, run))
   }
 
-  #startRead<T>(
-    keys: readonly string[],
-    options: ReadOptions,
-    run: (options: ReadOptions) => Awaitable<T>,
-  ): Promise<T> {
+  #startRead<T>(keys: readonly string[], options: ReadOptions, run: Run<T>): Promise<T> {
     this.#member.fence?.check(keys)
     const turn = this.#order.beforeRead(keys)
     if (turn) return this.#track(after(turn, options, run), this.#order.addRead(keys), options)
@@ -203,19 +198,14 @@ export class Calls {
     return this.#track(result, this.#member.declared.tuning?.readsAtOnce ? ignore : this.#order.addRead(keys), options)
   }
 
-  /** @param how - The method that it came in by, or the function that does it in the driver's place. */
-  #write<T = void>(
-    operations: Operation[],
-    given: BatchOptions | undefined,
-    how: WriteMethod | OwnWrite<T>,
-  ): Promise<T> {
+  #write<T = void>(operations: Operation[], given: BatchOptions | undefined, how: How<T>): Promise<T> {
     const options = normalizeBatchOptions(given, this.#limits)
     if (this.#gate.clear) return this.#startWrite(operations, options, how)
     ownValues(operations)
     return this.#gate.admit(options, () => this.#startWrite(operations, options, how))
   }
 
-  #startWrite<T>(operations: Operation[], options: BatchOptions, how: WriteMethod | OwnWrite<T>): Promise<T> {
+  #startWrite<T>(operations: Operation[], options: BatchOptions, how: How<T>): Promise<T> {
     const keys = keysOf(options.expect ? [...operations, ...options.expect] : operations)
     this.#member.fence?.check(keys)
     const isOwn = typeof how === 'function'
@@ -237,11 +227,11 @@ export class Calls {
     return this.#track(result, this.#order.addWrite(keys), options)
   }
 
-  #start<T>(run: (options: CallOptions) => Awaitable<T>, options: CallOptions): Awaitable<T> {
+  #start<T>(run: Run<T>, options: CallOptions): Awaitable<T> {
     try {
       return run(options)
     } catch (error) {
-      throw this.#translate(error, options)
+      throw this.#driver.translateError?.(error, options) ?? error
     }
   }
 
@@ -262,14 +252,10 @@ export class Calls {
       (error: unknown) => {
         finish()
         this.#gate.leave()
-        throw this.#translate(error, options)
+        throw this.#driver.translateError?.(error, options) ?? error
       },
     )
     return abortable(tracked, options.signal)
-  }
-
-  #translate(error: unknown, options: CallOptions): unknown {
-    return this.#driver.translateError ? this.#driver.translateError(error, options) : error
   }
 }
 
@@ -283,11 +269,7 @@ function rejecting<T>(call: () => Promise<T>): Promise<T> {
   }
 }
 
-async function after<T>(
-  turn: Promise<void> | undefined,
-  options: CallOptions,
-  run: (options: CallOptions) => Awaitable<T>,
-): Promise<T> {
+async function after<T>(turn: Promise<void> | undefined, options: CallOptions, run: Run<T>): Promise<T> {
   if (turn) await turn
   options.signal?.throwIfAborted()
   return run(options)

@@ -33,10 +33,7 @@ const LONGEST_DELAY_MS = 2 ** 31 - 1
  * with the first, or apply it twice, so the caller gets the `IOError`.
  */
 export class RetryDatastore extends WrappingDatastore {
-  readonly #attempts: number
-  readonly #minDelayMs: number
-  readonly #maxDelayMs: number
-  readonly #onRetry: RetryOptions['onRetry']
+  readonly #options: Record<'attempts' | 'minDelayMs' | 'maxDelayMs', number> & RetryOptions
 
   constructor(child: Datastore, options: RetryOptions = {}) {
     super(child, { type: 'retry' })
@@ -50,11 +47,7 @@ export class RetryDatastore extends WrappingDatastore {
     if (maxDelayMs < minDelayMs) {
       throw new InvalidArgumentError(`maxDelayMs (${maxDelayMs}) must not be less than minDelayMs (${minDelayMs}).`)
     }
-    this.#attempts = attempts
-    this.#minDelayMs = minDelayMs
-    this.#maxDelayMs = maxDelayMs
-    this.#onRetry = onRetry
-
+    this.#options = { attempts, minDelayMs, maxDelayMs, onRetry }
     drive(this, {
       open: (given, openAll) => this.#retry(given, () => openAll(given)),
       get: (key, given) => this.#retry(given, () => this.child.get(key, given)),
@@ -109,11 +102,12 @@ export class RetryDatastore extends WrappingDatastore {
 
   /** Throws the error unless the call is to be tried again. */
   async #pauseAfter(error: unknown, attempt: number, { signal }: CallOptions): Promise<void> {
-    if (!(error instanceof IOError) || !error.transient || attempt >= this.#attempts) throw error
+    const { attempts, minDelayMs, maxDelayMs, onRetry } = this.#options
+    if (!(error instanceof IOError) || !error.transient || attempt >= attempts) throw error
     signal?.throwIfAborted()
-    const longest = Math.min(this.#maxDelayMs, this.#minDelayMs * 2 ** Math.min(attempt - 1, 31))
+    const longest = Math.min(maxDelayMs, minDelayMs * 2 ** Math.min(attempt - 1, 31))
     const delayMs = (longest * (1 + Math.random())) / 2
-    this.#onRetry?.({ error, attempt, delayMs })
+    onRetry?.({ error, attempt, delayMs })
     await new Promise<void>((resolve, reject) => {
       const timer = setTimeout(() => {
         stopListening()

@@ -1,7 +1,7 @@
+import { asDatastoreError } from '../../base/back-end-driver.js'
 import { checkOptions } from '../../contract/arguments.js'
 import { isPersistentDatastore } from '../../contract/capabilities.js'
 import type { CallOptions, Datastore } from '../../contract/datastore.js'
-import { asDatastoreError } from '../../contract/errors.js'
 import { COUNTED, countedSoFar } from '../../runtime/lock/tracked.js'
 import { memberOf } from '../../runtime/stack/member.js'
 import { walk, whyUnavailable } from '../../runtime/stack/routes.js'

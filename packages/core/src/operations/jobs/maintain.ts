@@ -5,13 +5,13 @@ import {
   type JobResult,
   type MaintenanceOptions,
   type Report,
-  hasMethod,
   isCheckedDatastore,
   isGCDatastore,
   isScrubbedDatastore,
 } from '../../contract/capabilities.js'
 import type { Datastore } from '../../contract/datastore.js'
-import { InvalidArgumentError, UnsupportedError, quote } from '../../contract/errors.js'
+import { InvalidArgumentError, UnsupportedError } from '../../contract/errors.js'
+import { quote } from '../../contract/messages.js'
 import { checkMaintenanceOptions, enclosingJobs, lists, openOptionsFor, runJob } from '../../runtime/lock/job.js'
 import { JobPass, asMaintenance, behindCalls, checkNesting } from '../../runtime/lock/lock.js'
 import { type Member, memberOf } from '../../runtime/stack/member.js'
@@ -118,8 +118,9 @@ function callJob<T extends Datastore>(
   options: JobOptions,
 ): Promise<JobResult | void> | JobResult | void {
   if (typeof job === 'function') return job(store, options)
-  if (!hasMethod(store, job)) throw new InvalidArgumentError(`The store has no method ${quote(job)}.`)
-  return (Reflect.get(store, job) as (options: JobOptions) => Promise<JobResult | void>).call(store, options)
+  const method: unknown = Reflect.get(store, job)
+  if (typeof method !== 'function') throw new InvalidArgumentError(`The store has no method ${quote(job)}.`)
+  return (method as (options: JobOptions) => Promise<JobResult | void>).call(store, options)
 }
 
 function whySkipped(routes: Routes, name: string | undefined, options: MaintenanceOptions): string | undefined {

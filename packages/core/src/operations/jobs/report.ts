@@ -1,5 +1,6 @@
 import type { Finding, Report } from '../../contract/capabilities.js'
-import { CorruptError, MaintenanceError, messageOf, quote } from '../../contract/errors.js'
+import { CorruptError, MaintenanceError } from '../../contract/errors.js'
+import { messageOf, quote } from '../../contract/messages.js'
 import type { Outcome } from '../../runtime/lock/job.js'
 import type { Member } from '../../runtime/stack/member.js'
 import type { Routes } from '../../runtime/stack/routes.js'

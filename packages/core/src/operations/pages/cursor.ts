@@ -1,7 +1,8 @@
 import CRC32 from 'crc-32'
 import { base64ToUint8Array, stringToUint8Array, uint8ArrayToBase64 } from 'uint8array-extras'
-import { CursorError, UnsupportedError, quote } from '../../contract/errors.js'
-import { MAX_KEY_BYTES, isUnder, kindOf } from '../../contract/keys.js'
+import { CursorError, UnsupportedError } from '../../contract/errors.js'
+import { MAX_KEY_BYTES, isUnder } from '../../contract/keys.js'
+import { kindOf, quote } from '../../contract/messages.js'
 
 /** What a cursor is bound to. */
 export interface Listing {

@@ -1,6 +1,7 @@
 import { checkOptions, checkStore } from '../../contract/arguments.js'
 import type { CallOptions, Datastore } from '../../contract/datastore.js'
-import { InvalidArgumentError, quote } from '../../contract/errors.js'
+import { InvalidArgumentError } from '../../contract/errors.js'
+import { quote } from '../../contract/messages.js'
 import { rangeOfQuery } from '../../contract/query.js'
 
 /** Options of `clear`. */

@@ -1,4 +1,4 @@
-import { kindOf } from '../../contract/keys.js'
+import { kindOf } from '../../contract/messages.js'
 
 /** Turns values into bytes and back. Either function may throw to refuse its input. */
 export interface Codec<T> {

@@ -13,8 +13,9 @@ import type {
   Results,
   WriteOptions,
 } from '../../contract/datastore.js'
-import { CorruptError, InvalidArgumentError, messageOf, quote } from '../../contract/errors.js'
+import { CorruptError, InvalidArgumentError } from '../../contract/errors.js'
 import { normalizeKey } from '../../contract/keys.js'
+import { messageOf, quote } from '../../contract/messages.js'
 import { queryMapped } from '../../contract/query.js'
 import type { Transaction } from '../transactions/pending-writes.js'
 import { runTransaction } from '../transactions/run-transaction.js'

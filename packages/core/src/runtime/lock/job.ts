@@ -11,7 +11,7 @@ import type { Pass } from './pass.js'
 export const JOB_NAMES = ['check', 'scrub', 'gc'] as const
 
 /** One job on one store. */
-export interface Job {
+interface Job {
   /** As `online` and `dryRuns` list it. */
   name: string | undefined
   member: Member

@@ -1,4 +1,4 @@
-import { type PersistentDatastore, hasMethod } from '../../contract/capabilities.js'
+import type { PersistentDatastore } from '../../contract/capabilities.js'
 import type { CallOptions } from '../../contract/datastore.js'
 import type { Member } from '../stack/member.js'
 import { JOB_NAMES, lockedJob } from './job.js'
@@ -9,8 +9,9 @@ export const COUNTED = Symbol('cairnstore.counted')
 /** Stand-ins for the capabilities that `owner` has, by name, through which the framework hears of a direct call. */
 export function trackedCapabilities(member: Member, owner: object): Map<string, unknown> {
   const methods = new Map<string, unknown>()
-  for (const name of JOB_NAMES) if (hasMethod(owner, name)) methods.set(name, lockedJob(member, name, owner))
-  if (hasMethod(owner, 'diskUsage')) methods.set('diskUsage', countedDiskUsage(member, owner))
+  const has = (name: string): boolean => typeof Reflect.get(owner, name) === 'function'
+  for (const name of JOB_NAMES) if (has(name)) methods.set(name, lockedJob(member, name, owner))
+  if (has('diskUsage')) methods.set('diskUsage', countedDiskUsage(member, owner))
   return methods
 }
 

@@ -1,7 +1,8 @@
 import { checkObject, invalid } from '../../contract/arguments.js'
 import type { Datastore } from '../../contract/datastore.js'
 import type { Declarations } from '../../contract/declarations.js'
-import { InvalidArgumentError, quote } from '../../contract/errors.js'
+import { InvalidArgumentError } from '../../contract/errors.js'
+import { quote } from '../../contract/messages.js'
 import { memberOf } from './member.js'
 
 const OF_BACK_ENDS = {

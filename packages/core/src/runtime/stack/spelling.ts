@@ -1,6 +1,7 @@
 import type { Finding } from '../../contract/capabilities.js'
 import type { Datastore } from '../../contract/datastore.js'
-import { CorruptError, quote, reword } from '../../contract/errors.js'
+import { CorruptError } from '../../contract/errors.js'
+import { quote, reword } from '../../contract/messages.js'
 import { type Bounds, boundsOfPrefix, successor } from '../../contract/ranges.js'
 import { memberOf } from './member.js'
 import { type Routes, boundsAtTop, keyAtTop, walk } from './routes.js'

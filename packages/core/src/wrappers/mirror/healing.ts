@@ -20,10 +20,10 @@ export class Healing {
   readonly copied = new Map<Side, number>()
   /** The keys that have a finding which is not repaired. */
   readonly named = new Set<string>()
+  readonly compared: readonly Side[]
 
   readonly #mirror: Datastore
   readonly #sides: Sides
-  readonly #compared: readonly Side[]
   readonly #evidence: Evidence
   readonly #findings: Findings
   readonly #options: JobOptions
@@ -32,26 +32,22 @@ export class Healing {
   constructor(mirror: Datastore, sides: Sides, evidence: Evidence, findings: Findings, options: JobOptions) {
     this.#mirror = mirror
     this.#sides = sides
-    this.#compared = sides.all.filter(({ state, following }) => state === 'current' || following)
+    this.compared = sides.written
     this.#evidence = evidence
     this.#findings = findings
     this.#options = options
-    for (const side of this.#compared) this.lost.set(side, new Set())
-  }
-
-  get compared(): readonly Side[] {
-    return this.#compared
+    for (const side of this.compared) this.lost.set(side, new Set())
   }
 
   /** Heals only the other sides, from what these can still vouch for, before these are given up. */
   async rescueFrom(unsound: readonly Side[]): Promise<void> {
     this.#spared = unsound
-    if (unsound.length === this.#compared.length) return
-    for await (const { keys } of differences(this.#sides, this.#compared, this.#options)) await this.#heal(keys)
+    if (unsound.length === this.compared.length) return
+    for await (const { keys } of differences(this.#sides, this.compared, this.#options)) await this.#heal(keys)
   }
 
   async run(): Promise<void> {
-    for await (const { keys, done, failed } of differences(this.#sides, this.#compared, this.#options)) {
+    for await (const { keys, done, failed } of differences(this.#sides, this.compared, this.#options)) {
       await this.#heal(keys)
       this.#options.onProgress?.({ done })
       for (const [side, error] of failed) {
@@ -59,13 +55,11 @@ export class Healing {
       }
     }
     // No side may list these, but each still has to be decided.
-    await this.#heal(
-      [...new Set(this.#compared.flatMap(({ lost }) => [...lost]))].filter((key) => !this.named.has(key)),
-    )
+    await this.#heal([...new Set(this.compared.flatMap(({ lost }) => [...lost]))].filter((key) => !this.named.has(key)))
 
     if (this.#sides.current.some((side) => side.doubts.length === 0 && !this.unfinished.has(side))) return
     if (this.unfinished.size === 0) return
-    for (const side of this.#compared) {
+    for (const side of this.compared) {
       if (!this.unfinished.has(side)) this.unfinished.set(side, 'No other side could be read to its end.')
     }
   }
@@ -81,7 +75,7 @@ export class Healing {
 
   async #healHeld(keys: readonly string[]): Promise<void> {
     const { dryRun } = this.#options
-    const sides = this.#compared.filter(({ state, following }) => state === 'current' || following)
+    const sides = this.compared.filter(({ state, following }) => state === 'current' || following)
     const repairs = new Map<Side, { copy: Copy; problem: string | undefined }[]>(sides.map((side) => [side, []]))
     for await (const [key, readings] of readAcross(sides, keys, this.#options)) {
       const { kind, copy } = judge(key, readings, this.#evidence)

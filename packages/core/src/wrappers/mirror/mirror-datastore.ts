@@ -23,7 +23,7 @@ import {
 import { MirrorDriver } from './mirror-driver.js'
 import { MirrorScrub } from './mirror-scrub.js'
 import { openSides } from './opening.js'
-import { frozenSources } from './reads.js'
+import { sourcesOf } from './reads.js'
 import { type MirrorStatus, Side } from './side.js'
 import { Sides } from './sides.js'
 
@@ -59,7 +59,7 @@ export class MirrorDatastore extends WrappingDatastore implements CheckedDatasto
     this.#driver = new MirrorDriver(this, this.#sides, (given) => this.#open(given))
     drive(this, this.#driver)
     declare(this, {
-      capture: () => frozenSources(this.#sides),
+      capture: () => sourcesOf(this.#sides, true),
       link: (index) => ({ holds: (key) => !this.#sides.isRecordKey(key), replica: () => (all[index] as Side).status }),
     })
   }

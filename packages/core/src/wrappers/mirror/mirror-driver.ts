@@ -117,7 +117,7 @@ export class MirrorDriver implements Driver {
       options.signal?.throwIfAborted()
       // From here on it cannot be aborted: that would leave the sides different.
       const passed = { [writtenAt]: Date.now(), ...options, signal: undefined, expect: undefined }
-      const written = sides.all.filter(({ state, following }) => state === 'current' || following)
+      const { written } = sides
       const failures = await onEach(written, ({ store }) => forwardWrite(store, operations, passed, method))
       if (!sides.goOnWithout(failures)) {
         // A side that is being rebuilt may now hold what the others refused.
@@ -136,8 +136,7 @@ export class MirrorDriver implements Driver {
 
   async sync(options: CallOptions): Promise<void> {
     const sides = this.#sides
-    const written = sides.all.filter(({ state, following }) => state === 'current' || following)
-    const failures = await onEach(written, ({ store }) => store.sync({ ...options, signal: undefined }))
+    const failures = await onEach(sides.written, ({ store }) => store.sync({ ...options, signal: undefined }))
     if (!sides.goOnWithout(failures)) throw this.#errorOf(failures)
     if (this.#started && sides.mustFork) await sides.advance(options)
   }

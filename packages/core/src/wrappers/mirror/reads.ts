@@ -16,11 +16,11 @@ export interface Source {
   trusts(key: string): boolean
 }
 
-/** The current sides as they are now, for a snapshot: a later repair does not mend what it sees of them. */
-export function frozenSources(sides: Sides): Source[] {
+/** The current sides. For a snapshot they are `frozen`: a later repair does not mend what it sees of them. */
+export function sourcesOf(sides: Sides, frozen: boolean): Source[] {
   return sides.current.map((side) => {
-    const then = { doubts: [...side.doubts], lost: new Set(side.lost) }
-    return { side, sure: side.sure, ...then, trusts: side.trusts.bind(then) }
+    const known = frozen ? { doubts: [...side.doubts], lost: new Set(side.lost) } : side
+    return { side, sure: side.sure, doubts: known.doubts, lost: known.lost, trusts: side.trusts.bind(known) }
   })
 }
 
@@ -136,16 +136,8 @@ export class Reads {
 
   /** Those that have failed a read come last: one that gives errors may give wrong answers too. */
   #sources(options: ReadOptions): Source[] {
-    const sources =
-      options.snapshot === undefined
-        ? this.#sides.current.map((side): Source => ({
-            side,
-            sure: side.sure,
-            doubts: side.doubts,
-            lost: side.lost,
-            trusts: (key) => side.trusts(key),
-          }))
-        : [...(capturedBy(this.#mirror, options) as Source[])]
+    const frozen = options.snapshot === undefined ? undefined : (capturedBy(this.#mirror, options) as Source[])
+    const sources = frozen ? [...frozen] : sourcesOf(this.#sides, false)
     return sources.sort((a, b) => Number(a.side.damage !== undefined) - Number(b.side.damage !== undefined))
   }
 

@@ -1,3 +1,4 @@
+import pLimit from 'p-limit'
 import type { Awaitable, CallOptions } from '../../framework.js'
 import { messageOf, runOutsideContext } from '../../kit.js'
 import { type Intent, NOWHERE, type Position, fork } from './record.js'
@@ -37,7 +38,7 @@ export class Sides {
   #attempted: Position | undefined
   /** The current sides are not those of the branch. */
   #mustFork = false
-  #running: Promise<void> = Promise.resolve()
+  readonly #inTurn = pLimit(1)
   #next: Promise<void> | undefined
 
   constructor(all: readonly Side[], onStatus: ((status: MirrorStatus) => unknown) | undefined) {
@@ -49,6 +50,11 @@ export class Sides {
 
   get current(): Side[] {
     return this.all.filter((side) => side.state === 'current')
+  }
+
+  /** Those that take writes. */
+  get written(): Side[] {
+    return this.all.filter(({ state, following }) => state === 'current' || following)
   }
 
   get position(): Position {
@@ -133,12 +139,6 @@ export class Sides {
   /** Takes back a side that has been made equal to the others. */
   admit(newcomer: Side, options: CallOptions): Promise<void> {
     return this.#inTurn(() => this.#advance(options, { sync: true, drops: true, newcomer }))
-  }
-
-  #inTurn(step: () => Promise<void>): Promise<void> {
-    const done = this.#running.then(step)
-    this.#running = done.catch(() => {})
-    return done
   }
 
   async #advance(options: CallOptions, how: { sync: boolean; drops: boolean; newcomer?: Side }): Promise<void> {

@@ -133,7 +133,8 @@ describe('writes in series that may be joined', () => {
   test('let no read overtake, also behind one that is aborted', async () => {
     const { store, open } = await joining()
     const controller = new AbortController()
-    const writes = [store.put('/a', bytes('1')), store.put('/a', bytes('2'), controller).catch(() => 'aborted')]
+    const { signal } = controller
+    const writes = [store.put('/a', bytes('1')), store.put('/a', bytes('2'), { signal }).catch(() => 'aborted')]
     const read = store.get('/a')
     controller.abort()
     writes.push(store.put('/a', bytes('3')))

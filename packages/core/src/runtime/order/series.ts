@@ -33,7 +33,7 @@ export class Series extends GroupCommit<Write> {
     if (!this.#joins || passOf(options) || !Reflect.ownKeys(options).every((name) => JOINABLE_OPTIONS.has(name))) return
     let bytes = 0
     for (const each of operations) bytes += OVERHEAD + each.key.length + (each.type === 'put' ? each.value.length : 0)
-    return this.add({ ...options, operations }, bytes)
+    return this.add({ operations, signal: options.signal, sync: options.sync }, bytes)
   }
 }
 

@@ -1,7 +1,8 @@
-import { cpSync, mkdirSync, readFileSync, readdirSync, writeFileSync } from 'node:fs'
+import { cpSync, mkdirSync, mkdtempSync, readFileSync, readdirSync, rmSync, symlinkSync, writeFileSync } from 'node:fs'
+import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { pathToFileURL } from 'node:url'
-import { expect, test } from 'vitest'
+import { afterAll, expect, test } from 'vitest'
 import { blocksOf, root } from '../support/docs.js'
 import { tempFolder } from '../support/folders.js'
 import { copyOfProject, env, install, manifest, run, tarball } from '../support/installing.js'
@@ -26,6 +27,21 @@ async function gitUrl() {
   await run(copy, 'git', 'add', '.')
   await run(copy, 'git', ...settings, 'commit', '--message', 'Install me')
   return `git+${pathToFileURL(copy)}`
+}
+
+const projects = new Map()
+afterAll(() => projects.forEach(({ app }) => rmSync(app, { recursive: true, force: true })))
+
+/** An empty project with the package installed from that source. The tests that ask for the same source share it. */
+async function projectWith(source) {
+  if (!projects.has(source)) {
+    const app = mkdtempSync(join(tmpdir(), 'cairnstore-'))
+    writeFileSync(join(app, 'package.json'), '{ "type": "module" }')
+    projects.set(source, { app, installed: source().then((spec) => install(app, spec, asDeveloped('@types/node'))) })
+  }
+  const { app, installed } = projects.get(source)
+  await installed
+  return app
 }
 
 async function useCommand(app) {
@@ -59,8 +75,8 @@ async function useCommand(app) {
   await expect(initWith('s3', s3)).rejects.toThrow('npm install @aws-sdk/client-s3')
 }
 
-/** Compiles and runs a program that imports these entries, and that shows them to share one core. */
-async function useLibrary(app, entries) {
+/** Compiles the program, and what it imports, to app.js. */
+async function compile(folder, program) {
   const compilerOptions = {
     strict: true,
     exactOptionalPropertyTypes: true,
@@ -70,7 +86,13 @@ async function useLibrary(app, entries) {
     module: 'nodenext',
     types: ['node'],
   }
-  writeFileSync(join(app, 'tsconfig.json'), JSON.stringify({ compilerOptions, files: ['app.ts'] }))
+  writeFileSync(join(folder, 'tsconfig.json'), JSON.stringify({ compilerOptions, files: ['app.ts'] }))
+  writeFileSync(join(folder, 'app.ts'), program)
+  await run(folder, process.execPath, join(root, 'node_modules/typescript/bin/tsc'))
+}
+
+/** Compiles and runs a program that imports these entries, and that shows them to share one core. */
+async function useLibrary(app, entries) {
   const program = `
     ${entries.map((name, index) => `export * as entry${index} from '${name}'`).join('\n')}
     import { MountDatastore, type Report, scrub } from 'cairnstore'
@@ -81,8 +103,7 @@ async function useLibrary(app, entries) {
     // @ts-expect-error The types are real, and not any.
     void (() => store.put('/key', 'text'))
     console.log(store instanceof MountDatastore, report.ran.length)`
-  writeFileSync(join(app, 'app.ts'), program)
-  await run(app, process.execPath, join(root, 'node_modules/typescript/bin/tsc'))
+  await compile(app, program)
   expect(await run(app, process.execPath, 'app.js')).toBe('true 1\n')
 }
 
@@ -92,9 +113,7 @@ test.each([
 ])(
   'installed from %s, the command works and a strict consumer compiles against every export',
   async (_, source) => {
-    const app = tempFolder()
-    writeFileSync(join(app, 'package.json'), '{ "type": "module" }')
-    await install(app, await source(), asDeveloped('@types/node'))
+    const app = await projectWith(source)
     await useCommand(app)
     await useLibrary(
       app,
@@ -103,6 +122,58 @@ test.each([
 
     await install(app, ...[...Object.keys(manifest.peerDependencies), '@types/pg'].map(asDeveloped))
     await useLibrary(app, ENTRIES)
+  },
+  TIMEOUT,
+)
+
+test(
+  "an outside author's stores compile against the installed package, conform, and survive a backup",
+  async () => {
+    const folder = join(await projectWith(tarball), 'adapters')
+    // SQLite takes minutes to compile. The links lie in a folder of their own, where npm does not look.
+    mkdirSync(join(folder, 'node_modules/@types'), { recursive: true })
+    for (const name of ['node_modules/better-sqlite3', 'node_modules/@types/better-sqlite3']) {
+      symlinkSync(join(root, name), join(folder, name), 'junction')
+    }
+    for (const name of ['sharding', 'write-through', 'shared-sqlite']) {
+      cpSync(join(root, `examples/${name}-datastore.ts`), join(folder, `${name}.ts`))
+    }
+    const program = `
+      import { mkdtempSync } from 'node:fs'
+      import { type Datastore, text, typed } from 'cairnstore'
+      import { backup, restore } from 'cairnstore/backup'
+      import { MemoryDatastore } from 'cairnstore/level'
+      import { conformanceCases } from 'cairnstore/testing'
+      import { ShardingDatastore } from './sharding.js'
+      import { SharedSqliteDatastore } from './shared-sqlite.js'
+      import { WriteThroughDatastore } from './write-through.js'
+
+      const stores: ((folder: string) => Datastore)[] = [
+        () => new ShardingDatastore([1, 2, 3].map(() => new MemoryDatastore())),
+        () => new WriteThroughDatastore(new MemoryDatastore(), 20_000),
+        (folder) => new SharedSqliteDatastore(folder + '/store.db'),
+      ]
+      const results = []
+      for (const create of stores) {
+        const passed = new Set<string>()
+        for (const { name, run } of conformanceCases({ create: ({ location }) => create(location), scale: 0.2 })) {
+          if (!(await run()).skipped) passed.add(name.split(':')[0])
+        }
+        await using source = create(mkdtempSync('source-'))
+        await using target = create(mkdtempSync('target-'))
+        for (const value of 'abcdef') await typed(source, text).put(value, value)
+        await backup(source, 'store.backup')
+        await restore('store.backup', target)
+        const restored = await typed(target, text).getMany([...'abcdef'])
+        results.push({ type: target.traits.type, passed: [...passed], restored })
+      }
+      console.log(JSON.stringify(results))`
+    await compile(folder, program)
+
+    const passed = expect.arrayContaining(['keys', 'batches', 'queries', 'expect', 'snapshots', 'model'])
+    expect(JSON.parse(await run(folder, process.execPath, 'app.js'))).toEqual(
+      ['sharding', 'write-through', 'shared-sqlite'].map((type) => ({ type, passed, restored: [...'abcdef'] })),
+    )
   },
   TIMEOUT,
 )

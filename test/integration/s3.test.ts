@@ -1,11 +1,15 @@
 import { randomBytes } from 'node:crypto'
 import { closeSync, openSync, readFileSync, readdirSync, writeSync } from 'node:fs'
 import { join } from 'node:path'
+import { PassThrough } from 'node:stream'
 import { inspect } from 'node:util'
-import { MountDatastore, check, compareKeys, diskUsage, gc, scrub } from 'cairnstore'
+import { MountDatastore, check, compareKeys, diskUsage, gc, scrub, snapshot, transaction } from 'cairnstore'
+import { backup } from 'cairnstore/backup'
+import { initStore, openStore } from 'cairnstore/config'
 import { S3Datastore } from 'cairnstore/s3'
 import fc from 'fast-check'
-import { describe, expect, onTestFinished, test } from 'vitest'
+import { describe, expect, onTestFinished, test, vi } from 'vitest'
+import { folderWithSpec } from '../../packages/config/test/specs.js'
 import sample from '../formats/samples/s3/v1.json'
 import { freshName, useS3 } from '../support/servers.js'
 import { bytes, contents, latch } from '../support/values.js'
@@ -14,6 +18,47 @@ import { closing, failure, outliveKilledHolder, put, puts, shareAmongFour } from
 
 const server = useS3()
 const { optionsFor, storeWith, newClient, nameOf, upload, download, list, intercepted } = s3Helpers(server)
+
+test.each([
+  [undefined, 'done'],
+  [false, 'done'],
+  [true, 'ERR_UNSUPPORTED'],
+])('with shared: %s, expect, transactions, snapshots and backups are %s', async (shared, outcome) => {
+  const store = storeWith(optionsFor({ shared }))
+  for (const call of [
+    () => store.batch([put('/a')], { expect: [{ key: '/a', value: undefined }] }),
+    () => transaction(store, async (tx) => tx.put('/b', (await tx.get('/b')) ?? bytes('1'))),
+    () => snapshot(store),
+    () => backup(store, new PassThrough().resume()),
+  ]) {
+    expect(
+      await call().then(
+        () => 'done',
+        (error) => error.code,
+      ),
+    ).toBe(outcome)
+  }
+  expect(await store.queryKeys().toArray()).toEqual(shared ? [] : ['/a', '/b'])
+})
+
+test('a spec can say shared, and it must be a boolean', async () => {
+  const { endpoint, region, credentials } = server.clientConfig
+  vi.stubEnv('TEST_KEY', credentials.accessKeyId).stubEnv('TEST_SECRET', credentials.secretAccessKey)
+  onTestFinished(() => void vi.unstubAllEnvs())
+  const keys = { accessKeyIdEnv: 'TEST_KEY', secretAccessKeyEnv: 'TEST_SECRET' }
+  const folder = folderWithSpec({
+    type: 's3',
+    bucket: server.bucket,
+    prefix: freshName(),
+    endpoint,
+    region,
+    ...keys,
+    shared: true,
+  })
+  await initStore(folder)
+  await expect(snapshot(closing(await openStore(folder)))).rejects.toMatchObject({ code: 'ERR_UNSUPPORTED' })
+  expect(() => new S3Datastore(optionsFor({ shared: 'false' }))).toThrow('shared must be')
+})
 
 describe('names and listings', () => {
   test('more than 1,000 keys are listed both ways and deleted, with bounded concurrency', async () => {

@@ -18,6 +18,8 @@ export interface S3Options {
   leaseMs?: number | undefined
   /** How long an upload must have been idle for `gc` to remove it. Default: a day. */
   abandonedAfterMs?: number | undefined
+  /** Others write here too: refuse `expect`, transactions, snapshots and backups, which would miss their writes. */
+  shared?: boolean | undefined
 }
 
 /** The options, with their defaults. */
@@ -47,6 +49,7 @@ export function settingsOf(options: S3Options): Settings {
   if (!/^(\w[\w.-]*|arn:[\w.:/-]+)$/.test(bucket)) {
     throw new InvalidArgumentError("bucket must be a bucket's name alone, such as my-data. A folder goes in prefix.")
   }
+  checkType('shared', options.shared, 'boolean')
   checkCount('concurrency', concurrency, 1)
   checkCount('abandonedAfterMs', abandonedAfterMs)
   if (!Number.isInteger(leaseMs) || leaseMs < MIN_LEASE_MS || leaseMs > DAY_MS) {

@@ -43,7 +43,8 @@ export class S3Datastore extends BaseDatastore {
     const settings = settingsOf(options)
     const names = new Names(settings.prefix)
     super({ type: 's3', durable: true, maxKeyBytes: names.maxKeyBytes })
-    declare(this, { loadsFence: true })
+    // Never `shared: false`, which would claim a lock.
+    declare(this, { loadsFence: true, ...(options.shared && { shared: true }) })
     this.#settings = settings
     this.#names = names
   }

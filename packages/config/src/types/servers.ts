@@ -19,6 +19,7 @@ async function s3(spec: SpecReader): Promise<Datastore> {
     concurrency: spec.optional('concurrency', 'number'),
     leaseMs: spec.optional('leaseMs', 'number'),
     abandonedAfterMs: spec.optional('abandonedAfterMs', 'number'),
+    shared: spec.optional('shared', 'boolean'),
   }
   const endpoint = endpointOf(spec)
   const clientConfig = {

@@ -5,6 +5,7 @@ import { describe, expect, test } from 'vitest'
 import { usePgbouncer, usePostgres } from '../support/servers.js'
 import { bytes, contents, text } from '../support/values.js'
 import { postgresHelpers } from './servers/postgres.js'
+import { RULED_OUT, testConformance } from './postgres-and-s3.js'
 import {
   closing,
   failure,
@@ -13,7 +14,6 @@ import {
   puts,
   shareAmongFour,
   startWorker,
-  testConformance,
   until,
 } from './servers/sharing.js'
 import { testOutlivingTimeouts } from './servers/timeouts.js'
@@ -133,5 +133,5 @@ describe.each(['transaction', 'session'])('in %s mode', (mode) => {
   })
 
   testOutlivingTimeouts(server, helpers)
-  testConformance(({ id }) => new PostgresDatastore(optionsFor(id)), 0.2, { atomicBatch: true })
+  testConformance(({ id }) => new PostgresDatastore(optionsFor(id)), 0.2, RULED_OUT.postgres)
 })

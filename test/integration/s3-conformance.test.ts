@@ -1,11 +1,17 @@
 import { S3Datastore } from 'cairnstore/s3'
+import { describe, test } from 'vitest'
+import { conform } from '../support/conformance.js'
 import { useS3 } from '../support/servers.js'
-import { testBareAndWrapped } from './servers/sharing.js'
+import { RULED_OUT, testBareAndWrapped } from './postgres-and-s3.js'
 
 const server = useS3()
+const storeIn = (prefix, shared?) =>
+  new S3Datastore({ clientConfig: server.clientConfig, bucket: server.bucket, prefix, shared })
 
-testBareAndWrapped(
-  ({ id }) => new S3Datastore({ clientConfig: server.clientConfig, bucket: server.bucket, prefix: id }),
-  0.1,
-  { atomicBatch: false },
-)
+testBareAndWrapped(({ id }) => storeIn(id), 0.1, RULED_OUT.s3)
+
+describe('with shared', () =>
+  conform(
+    { create: ({ id }) => storeIn(id, true), scale: 0.1 },
+    { declare: test.concurrent, applies: ({ name }) => /^(two instances: (each|racing)|model)/.test(name) },
+  ))

@@ -3,8 +3,9 @@ import { S3Datastore } from 'cairnstore/s3'
 import { expect, test } from 'vitest'
 import { useMinio } from '../support/servers.js'
 import { contents } from '../support/values.js'
+import { RULED_OUT, testConformance } from './postgres-and-s3.js'
 import { s3Helpers, testAbandonedUploads } from './servers/s3.js'
-import { put, shareAmongFour, testConformance } from './servers/sharing.js'
+import { put, shareAmongFour } from './servers/sharing.js'
 
 const server = useMinio()
 const { optionsFor, storeWith, nameOf, upload, download } = s3Helpers(server)
@@ -34,4 +35,4 @@ test('the jobs of four processes never overlap', async () => {
   await shareAmongFour(storeWith(options), { ...options, writes: 10 })
 })
 
-testConformance(({ id }) => new S3Datastore(optionsFor({ prefix: id })), 0.1, { atomicBatch: false })
+testConformance(({ id }) => new S3Datastore(optionsFor({ prefix: id })), 0.1, RULED_OUT.s3)

@@ -6,7 +6,8 @@
 import { mkdtemp, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
-import type { ConformanceCase, ConformanceSubject, TestFunction } from './conformance/subject.js'
+import { backupChecks } from './backups.js'
+import type { ConformanceCase, ConformanceSubject, Locate, TestFunction } from './conformance/subject.js'
 import { listCases, registerCases } from './conformance/suite.js'
 
 export * from './portable.js'
@@ -15,11 +16,12 @@ export type { CrashPhase, CrashSubject } from './crash/protocol.js'
 
 /** The conformance suite as a list, for running it without a test runner or for choosing among its cases. */
 export function conformanceCases(subject: ConformanceSubject): ConformanceCase[] {
-  return listCases(subject, async (_id, defer) => {
+  const locate: Locate = async (_id, defer) => {
     const folder = await mkdtemp(join(tmpdir(), 'cairnstore-'))
     defer(() => rm(folder, { recursive: true, force: true }))
     return folder
-  })
+  }
+  return listCases(subject, locate, { backups: backupChecks })
 }
 
 /** Declares each case of the conformance suite as a test. */

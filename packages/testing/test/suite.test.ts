@@ -87,10 +87,14 @@ test.each([
   expect(() => conformanceCases(subject)).toThrow(expect.objectContaining({ code: 'ERR_INVALID_ARGUMENT' })),
 )
 
-test('only the entry for Node and the crash harness import from Node', () => {
+test('only the entry for Node, the case for backups and the crash harness import from Node', () => {
   const source = fileURLToPath(new URL('../src/', import.meta.url))
   const read = (file) => readFileSync(source + file, 'utf8')
-  const portable = readdirSync(source, { recursive: true }).filter((file) => /^(?!index|crash).*\.ts$/.test(file))
+  const portable = readdirSync(source, { recursive: true }).filter((file) =>
+    /^(?!index|backups|crash).*\.ts$/.test(file),
+  )
   expect(portable).toContain('browser.ts')
-  expect(portable.filter((file) => /from '(node:|.*\/crash\/|\.+\/index)/.test(read(file)))).toEqual([])
+  expect(
+    portable.filter((file) => /from '(node:|#backup|.*\/backups|.*\/crash\/|\.+\/index)/.test(read(file))),
+  ).toEqual([])
 })

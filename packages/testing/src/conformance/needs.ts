@@ -6,6 +6,7 @@ import {
   isScrubbedDatastore,
   snapshot,
 } from '#core'
+import { declarationsOf } from '#kit'
 import { succeedsUnless } from './assertions.js'
 import { remove } from './data.js'
 import type { Trial } from './trial.js'
@@ -30,14 +31,21 @@ export const needsDiskUsage: Need = ({ stack }) =>
 export const needsBaseClass: Need = ({ handWritten }) =>
   handWritten ? 'a store extends neither base class' : undefined
 
-/** Only a hand-written store may refuse `expect`. */
-export const needsExpect: Need = async ({ store, handWritten }) => {
-  const probe = (): Promise<void> => store.batch([remove('/k')], { expect: [{ key: '/k', value: undefined }] })
-  return !handWritten || (await succeedsUnless('ERR_UNSUPPORTED', probe())) ? undefined : 'the store refuses expect'
+/** Only a bare back end declares these. A wrapper, such as a cache, may keep state that no other instance sees. */
+export const needsShared: Need = ({ store }) => {
+  const { checksExpect, shared = checksExpect } = declarationsOf(store)
+  return shared ? undefined : 'the store is not a bare back end that declares shared or checksExpect'
 }
 
-/** Only a hand-written store may refuse snapshots. */
-export const needsSnapshots: Need = async ({ store, handWritten }) => {
+export const needsLock: Need = (trial) =>
+  declarationsOf(trial.store).shared === false ? needsDurable(trial) : 'the store does not declare shared: false'
+
+export const needsExpect: Need = async ({ store, mayRefuseExpect: may }) => {
+  const probe = (): Promise<void> => store.batch([remove('/k')], { expect: [{ key: '/k', value: undefined }] })
+  return !may || (await succeedsUnless('ERR_UNSUPPORTED', probe())) ? undefined : 'the store refuses expect'
+}
+
+export const needsSnapshots: Need = async ({ store, mayRefuseSnapshots: may }) => {
   const probe = (): Promise<void> => snapshot(store).then((view) => view.close())
-  return !handWritten || (await succeedsUnless('ERR_UNSUPPORTED', probe())) ? undefined : 'the store refuses snapshots'
+  return !may || (await succeedsUnless('ERR_UNSUPPORTED', probe())) ? undefined : 'the store refuses snapshots'
 }

@@ -13,8 +13,8 @@ export interface TestPlace {
 /** What the conformance suite tests. */
 export interface ConformanceSubject {
   /**
-   * Makes a store that was never opened. A new place gives an empty store. If the store is `durable`, it is called
-   * again with the same place, and must then give a new instance on the same data.
+   * Makes a store that was never opened. A new place gives an empty store. If the store is `durable`, or declares
+   * `shared` or `checksExpect`, it is called again with the same place, and must give a new instance on the same data.
    */
   create(place: TestPlace): Awaitable<Datastore>
   /**

@@ -3,6 +3,7 @@ import { checkCount, checkObject, checkType, invalid } from '#kit'
 import { batchChecks } from './cases/batches.js'
 import { callOrderChecks } from './cases/call-order.js'
 import { expectChecks } from './cases/expect.js'
+import { instanceChecks } from './cases/instances.js'
 import { jobChecks } from './cases/jobs.js'
 import { keyChecks } from './cases/keys.js'
 import { lifecycleChecks } from './cases/lifecycle.js'
@@ -25,13 +26,14 @@ const TOPICS: Record<string, Check[]> = {
   lifecycle: lifecycleChecks,
   expect: expectChecks,
   snapshots: snapshotChecks,
+  'two instances': instanceChecks,
   jobs: jobChecks,
   model: modelChecks,
 }
 
-export function listCases(subject: ConformanceSubject, locate: Locate): ConformanceCase[] {
+export function listCases(subject: ConformanceSubject, locate: Locate, more?: typeof TOPICS): ConformanceCase[] {
   checkSubject(subject)
-  const topics = subject.wrap ? { ...TOPICS, wrapper: wrapperChecks } : TOPICS
+  const topics = { ...TOPICS, ...more, ...(subject.wrap && { wrapper: wrapperChecks }) }
   const fits = (check: Check): boolean => (subject.readOnly ? !!check.fits : check.fits !== 'read-only stores')
   return Object.entries(topics).flatMap(([topic, checks]) =>
     checks.filter(fits).map((check) => ({

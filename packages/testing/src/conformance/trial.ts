@@ -1,5 +1,5 @@
-import { type Awaitable, type Datastore, type Entry, check, findCapability, scrub } from '#core'
-import { checkStore, lifecycleOf, routesOf } from '#kit'
+import { type Awaitable, BaseDatastore, type Datastore, type Entry, check, findCapability, scrub } from '#core'
+import { checkStore, declarationsOf, lifecycleOf, routesOf } from '#kit'
 import { SeededRandom } from '../seeded-random.js'
 import { entriesFor, puts } from './data.js'
 import type { Need } from './needs.js'
@@ -82,14 +82,14 @@ export class Trial {
     return skipped
   }
 
-  /** Makes the store under test. After the first time, it is a new instance in the same place. */
-  async build(): Promise<Datastore> {
-    const created = await this.#subject.create(await this.#place('store'))
+  /** Makes the store under test. After the first time, it is a new instance in the same place, or in the one named. */
+  async build(where = 'first'): Promise<Datastore> {
+    const created = await this.#subject.create(await this.place(`${where} store`))
     checkStore('What create returns', created)
     this.#made.push(created)
     this.store = this.child = this.#check.spy?.(created) ?? created
     if (this.#subject.wrap) {
-      this.store = await this.#subject.wrap(this.child, await this.#place('wrapper'))
+      this.store = await this.#subject.wrap(this.child, await this.place(`${where} wrapper`))
       checkStore('What wrap returns', this.store)
       this.#made.push(this.store)
     }
@@ -124,12 +124,21 @@ export class Trial {
     return !this.stack.every(lifecycleOf)
   }
 
+  get mayRefuseExpect(): boolean {
+    return this.handWritten || this.stack.map(declarationsOf).some((each) => each.shared && !each.checksExpect)
+  }
+
+  get mayRefuseSnapshots(): boolean {
+    const emulating = this.stack.filter((store) => store instanceof BaseDatastore && !('_snapshot' in store))
+    return this.handWritten || emulating.map(declarationsOf).some(({ shared, expires }) => shared || expires)
+  }
+
   /** Keys may land in different stores, so the stack may accept more than its traits promise, or refuse to join them. */
   get branches(): boolean {
     return routesOf(this.store).some(({ steps }) => steps.some(({ parent, index }) => index > 0 && lifecycleOf(parent)))
   }
 
-  async #place(name: string): Promise<TestPlace> {
+  async place(name: string): Promise<TestPlace> {
     let place = this.#places.get(name)
     if (!place) {
       const id = `t${crypto.randomUUID().replaceAll('-', '').slice(0, 16)}`

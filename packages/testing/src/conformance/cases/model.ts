@@ -49,7 +49,7 @@ class Comparison {
   }
 
   async #call(): Promise<void> {
-    const { store, random, handWritten } = this.#trial
+    const { store, random, mayRefuseExpect } = this.#trial
     const model = this.#model
     const key = random.pick(KEYS)
     const kind = random.pick(['put', 'put', 'delete', 'batch', 'get', 'has', 'getMany', 'expect'] as const)
@@ -84,7 +84,7 @@ class Comparison {
         return compare(step(keys), values, store.getMany(keys))
       }
       case 'expect': {
-        if (handWritten) return
+        if (mayRefuseExpect) return
         const expect = [{ key, value: random.oneIn(3) ? this.#value() : model.get(key) }]
         const operations = [put(key, this.#value())]
         const met = equal(expect[0]?.value, model.get(key))
@@ -115,7 +115,7 @@ class Comparison {
 
   /** Checks and closes the last snapshot, and takes the next. */
   async #snapshot(): Promise<void> {
-    if (this.#trial.handWritten) return
+    if (this.#trial.mayRefuseSnapshots) return
     if (this.#frozen) {
       const { view, model } = this.#frozen
       await this.#query(view, model, 'query on the snapshot')

@@ -1,0 +1,33 @@
+import { join } from 'node:path'
+import { backup, restore } from '#backup'
+import { allFinished, fenceOf, routesOf } from '#kit'
+import { same } from './conformance/assertions.js'
+import { entriesFor, holds, numberedKeys, put, puts, remove } from './conformance/data.js'
+import { needsSnapshots } from './conformance/needs.js'
+import type { Check } from './conformance/trial.js'
+
+export const backupChecks: Check[] = [
+  {
+    name: 'one taken beside writes restores its instant into a new store, and no record shows',
+    needs: (trial) =>
+      routesOf(trial.store).some(
+        ({ store, isBackEnd }) => isBackEnd && store.traits.maxKeyBytes < fenceOf(store).key.length,
+      )
+        ? "a back end's keys are too short for the marker of a restore"
+        : needsSnapshots(trial),
+    async run(trial) {
+      const { store } = trial
+      const keys = ['/a/日', ...numberedKeys(trial.count(40))]
+      const file = join((await trial.place('backup')).location, 'backup')
+      const entries = entriesFor(keys, 'saved')
+      await trial.fill(keys)
+      const before = store.batch(puts(entries))
+      const saving = backup(store, file)
+      await allFinished<unknown>([before, saving, store.batch([...keys.map(remove), put('/later', 'later')])])
+      same((await saving).entries, entries.length, 'The number of entries in the backup')
+      await store.close()
+      await restore(file, await trial.build('restored'))
+      await holds(trial.store, entries, 'of the restored store')
+    },
+  },
+]

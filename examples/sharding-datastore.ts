@@ -7,7 +7,7 @@ import { allFinished, declare, drive, forwardWrite, keysOf, preflight } from 'ca
 /** Keeps each key in one of its shards. Always give it the same shards in the same order: to change them, restore. */
 export class ShardingDatastore extends WrappingDatastore {
   constructor(shards: readonly Datastore[]) {
-    super(shards, { type: 'sharding', ...(shards.length > 1 && { atomicBatch: false }) })
+    super(shards, { type: 'sharding' })
     declare(this, {
       link: (index) => ({ holds: (key) => this.#shardOf(key) === this.children[index] }),
       // A shard's records, such as a journal's, fit only a shard that holds the same keys.

@@ -58,7 +58,7 @@ async function useCommand(app) {
       findings: [],
     })
   }
-  expect(await cairnstore('get', 'repo', '/src/errors.ts')).toBe(readFileSync(join(folder, 'errors.ts'), 'utf8'))
+  expect(await cairnstore('get', 'repo', '/src/index.ts')).toBe(readFileSync(join(folder, 'index.ts'), 'utf8'))
 
   // No optional peer is installed yet.
   const initWith = (name, store) => {

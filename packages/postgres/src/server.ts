@@ -86,7 +86,8 @@ export class Server {
       throw translate(error, this.where, false)
     }
     // The round trip gets the same error.
-    client.on('error', () => {})
+    const heard = (): void => {}
+    client.on('error', heard)
     let broken = false
     try {
       this.#route ??= await routeOf(client)
@@ -95,7 +96,7 @@ export class Server {
       broken = !(await recovers(client, steps, error))
       throw translate(error, this.where, true)
     } finally {
-      client.off('error', () => {})
+      client.off('error', heard)
       client.release(broken)
     }
   }

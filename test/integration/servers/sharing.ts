@@ -3,10 +3,9 @@ import { once } from 'node:events'
 import { createInterface } from 'node:readline'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
-import { IOError, MeasureDatastore, MountDatastore, RetryDatastore, check, gc, scrub } from 'cairnstore'
-import { describe, expect, onTestFinished, test, vi } from 'vitest'
+import { IOError, RetryDatastore, check, gc, scrub } from 'cairnstore'
+import { expect, onTestFinished, vi } from 'vitest'
 import { bytes, contents, text } from '../../support/values.js'
-import { conform } from '../../support/conformance.js'
 
 export const put = (key, value = key) => ({ type: 'put' as const, key, value: bytes(value) })
 export const puts = (count) => Array.from({ length: count }, (_, n) => put(`/${String(n).padStart(6, '0')}`))
@@ -21,21 +20,6 @@ export const until = (condition) => vi.waitUntil(condition, { timeout: 100_000, 
 export function closing(store) {
   onTestFinished(() => store.close())
   return store
-}
-
-/** The server is not running yet when tests are declared, so the caller says whether it has atomic batches. */
-export function testConformance(create, scale, { atomicBatch, wrap }) {
-  const how = {
-    declare: test.concurrent,
-    applies: ({ name }) => atomicBatch || !/: an atomic batch (that is aborted|is all or nothing when)/.test(name),
-  }
-  describe(wrap ? 'conformance under wrappers' : 'conformance', () => conform({ create, wrap, scale }, how))
-}
-
-export function testBareAndWrapped(create, scale, traits) {
-  const wrap = (child) => new MeasureDatastore(new MountDatastore({ '/': child }))
-  testConformance(create, scale, traits)
-  testConformance(create, scale, { ...traits, wrap })
 }
 
 /** Resolves once the process says that it is ready. */

@@ -17,7 +17,7 @@ export function mapSoon<T, R>(items: readonly T[], fn: (item: T, index: number) 
   const results: Awaitable<R>[] = []
   for (const item of items) {
     const done = results.push(fn(item, results.length))
-    if (!isPromise(results[done - 1])) continue
+    if (results[done - 1] instanceof Uint8Array || !isPromise(results[done - 1])) continue
     const limit = pLimit(31)
     return allFinished(results.concat(items.slice(done).map((each, at) => limit(fn, each, done + at))))
   }

@@ -38,7 +38,8 @@ export class TransformDriver implements OwnDriver {
   readonly #transform: TransformingDatastore
   readonly #child: Datastore
   /** Whether each has always answered at once. `undefined` until it is first asked. */
-  readonly #atOnce: { encodeValue?: boolean; decodeValue?: boolean } = {}
+  #encodesAtOnce: boolean | undefined
+  #decodesAtOnce: boolean | undefined
 
   constructor(transform: TransformingDatastore) {
     this.#member = memberOf(transform)
@@ -54,7 +55,9 @@ export class TransformDriver implements OwnDriver {
 
   get(key: string, options: ReadOptions): Promise<Value> {
     const stored = this.#child.get(this.#encodeKey(key), options)
-    return this.#decoding(stored, (value) => this.#decodeValue(value, key, options))
+    return !this.#transform['decodeValue']
+      ? stored
+      : this.#decoding(stored, (value) => this.#decodeValue(value, key, options))
   }
 
   getMany(keys: readonly string[], options: ReadOptions): Promise<Value[]> {
@@ -79,7 +82,7 @@ export class TransformDriver implements OwnDriver {
 
   preflight(operations: readonly Operation[], options: BatchOptions): void {
     const passed = this.#childOptions(options)
-    const encoded = this.#atOnce.encodeValue === false ? undefined : this.#encodeAll(operations, options)
+    const encoded = this.#encodesAtOnce === false ? undefined : this.#encodeAll(operations, options)
     if (encoded && !isPromise(encoded)) return preflight(this.#child, encoded, passed)
     // Values that come later cannot be waited for, so the limits that the wrapper states stand in for them.
     encoded?.then(ignore, ignore)
@@ -93,15 +96,9 @@ export class TransformDriver implements OwnDriver {
   }
 
   scan(range: Range, options: ReadOptions): AsyncIterable<Entry[]> {
-    const { gte, lt } = range
     if (!this.#transform['encodeKey']) return this.#list(range, range, options)
-    if (this.#transform['encodeRange']) {
-      return this.#list(
-        this.#mapKeys('encodeRange', () => this.#transform['encodeRange']?.({ gte, lt })),
-        range,
-        options,
-      )
-    }
+    const encode = this.#transform['encodeRange']
+    if (encode) return this.#list(this.#mapKey('encodeRange', encode, { gte: range.gte, lt: range.lt }), range, options)
     if (range.ordered === false) return this.#list(undefined, range, options)
     return scanInOrder(
       range,
@@ -118,21 +115,19 @@ export class TransformDriver implements OwnDriver {
 
   /** `close` and jobs wait for a read whose values may take a while to decode. */
   #decoding<T>(stored: Promise<T>, decode: (stored: T) => Awaitable<T>): Promise<T> {
-    if (!this.#transform['decodeValue']) return stored
-    return this.#atOnce.decodeValue ? stored.then(decode) : this.#member.gate.count(() => stored.then(decode))
+    return this.#decodesAtOnce ? stored.then(decode) : this.#member.gate.count(() => stored.then(decode))
   }
 
   #encodeAll(given: readonly Operation[], options: BatchOptions): Awaitable<Operation[]> {
     // The caller may reuse its buffers while a promise is pending, so only a mapping that answers at once gets them.
-    const lent = this.#atOnce.encodeValue === true || !this.#transform['encodeValue']
+    const lent = this.#encodesAtOnce === true || !this.#transform['encodeValue']
     const operations = given.map((each) =>
       lent || each.type === 'delete' ? each : { ...each, value: new Uint8Array(each.value) },
     )
     const encoded = mapSoon(operations, (operation): Awaitable<Operation> => {
       const key = this.#encodeKey(operation.key)
       if (operation.type === 'delete') return { type: 'delete', key }
-      const value =
-        this.#transform['encodeValue'] && this.#mapValue('encodeValue', operation.value, operation.key, options)
+      const value = this.#transform['encodeValue'] && this.#mapValue(true, operation.value, operation.key, options)
       return onValue(value, (stored) => ({ type: 'put', key, value: stored ?? operation.value }))
     })
     if (!lent || !isPromise(encoded)) return encoded
@@ -146,25 +141,25 @@ export class TransformDriver implements OwnDriver {
   }
 
   #decodeValue(stored: Value, key: string, options: ReadOptions): Awaitable<Value> {
-    return stored && this.#transform['decodeValue'] ? this.#mapValue('decodeValue', stored, key, options) : stored
+    return stored && this.#transform['decodeValue'] ? this.#mapValue(false, stored, key, options) : stored
   }
 
-  #mapValue(
-    method: 'encodeValue' | 'decodeValue',
-    value: Uint8Array,
-    key: string,
-    options: CallOptions,
-  ): Awaitable<Value> {
+  #mapValue(encodes: boolean, value: Uint8Array, key: string, options: CallOptions): Awaitable<Value> {
+    const store = this.#transform
+    const method = encodes ? 'encodeValue' : 'decodeValue'
     try {
-      const mapped = this.#transform[method]?.(value, key, options)
-      const isLate = isPromise(mapped)
-      if (this.#atOnce[method] !== false) this.#atOnce[method] = !isLate
-      return isLate
-        ? mapped.then(undefined, (error) => Promise.reject(this.#located(error, method, key, options)))
-        : mapped
+      const mapped = encodes ? store['encodeValue']?.(value, key, options) : store['decodeValue']?.(value, key, options)
+      const atOnce = mapped instanceof Uint8Array || !isPromise(mapped)
+      if (encodes) this.#encodesAtOnce = atOnce && this.#encodesAtOnce !== false
+      else this.#decodesAtOnce = atOnce && this.#decodesAtOnce !== false
+      return atOnce ? mapped : this.#locating(mapped, method, key, options)
     } catch (error) {
       throw this.#located(error, method, key, options)
     }
+  }
+
+  #locating(late: PromiseLike<Value>, method: string, key: string, options: CallOptions): PromiseLike<Value> {
+    return late.then(undefined, (error) => Promise.reject(this.#located(error, method, key, options)))
   }
 
   #encodeKey(key: string): string {
@@ -172,22 +167,21 @@ export class TransformDriver implements OwnDriver {
     if (!this.#transform['decodeKey']) {
       throw new InvalidArgumentError('A wrapper with encodeKey needs decodeKey too, or its keys could not be listed.')
     }
-    return this.#mapKeys('encodeKey', () => this.#transform['encodeKey']?.(key) as string, key)
+    return this.#mapKey('encodeKey', this.#transform['encodeKey'], key)
   }
 
   #decodeKey(stored: string): string | undefined {
-    if (!this.#transform['decodeKey']) return stored
-    return this.#mapKeys('decodeKey', () => this.#transform['decodeKey']?.(stored), stored)
+    return this.#transform['decodeKey'] ? this.#mapKey('decodeKey', this.#transform['decodeKey'], stored) : stored
   }
 
-  #mapKeys<T>(method: string, map: () => T, key?: string): T {
+  #mapKey<Key, T>(method: string, map: (key: Key) => T, key: Key): T {
     try {
-      const mapped = map()
+      const mapped = map.call(this.#transform, key)
       if (typeof mapped !== 'object' || !isPromise(mapped)) return mapped
       mapped.then(ignore, ignore)
       throw new InvalidArgumentError(`A wrapper's ${method} must return its result, not a promise.`)
     } catch (error) {
-      throw this.#located(error, method, key)
+      throw this.#located(error, method, typeof key === 'string' ? key : undefined)
     }
   }
 

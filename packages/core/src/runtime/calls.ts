@@ -33,7 +33,7 @@ import { Series, poolValues } from './order/series.js'
 import type { Member } from './stack/member.js'
 
 type Value = Uint8Array | undefined
-type Run<T> = (options: CallOptions) => Awaitable<T>
+type Run<T> = (options: CallOptions, keys: readonly string[]) => Awaitable<T>
 /** The method that a write came in by, or the function that does it in the driver's place. */
 type How<T> = WriteMethod | ((operations: readonly Operation[], options: BatchOptions) => Awaitable<T>)
 
@@ -87,14 +87,14 @@ export class Calls {
     if (order === 'series') this.#series = new Series(this.#toDriver, driver.splitsOn?.bind(driver))
   }
 
+  /** The commonest call of all, so it makes no closure. */
   get(given: string, options?: ReadOptions): Promise<Value> {
-    return rejecting(() => {
+    try {
       if (this.#forwards && this.#gate.clear) return this.#child.get(given, options)
-      const key = normalizeKey(given, this.#limits.maxKeyBytes)
-      return this.#read([key], options, (checked) =>
-        this.#driver.get ? this.#driver.get(key, checked) : this.#child.get(key, checked),
-      )
-    })
+      return this.#read([normalizeKey(given, this.#limits.maxKeyBytes)], options, this.#get)
+    } catch (error) {
+      return Promise.reject(error)
+    }
   }
 
   getMany(given: readonly string[], options?: ReadOptions): Promise<Value[]> {
@@ -177,6 +177,9 @@ export class Calls {
     return this.#forwards || this.#driver.order === 'none'
   }
 
+  readonly #get: Run<Value> = (options, keys) =>
+    this.#driver.get ? this.#driver.get(keys[0] as string, options) : this.#child.get(keys[0] as string, options)
+
   readonly #toDriver: NonNullable<Driver['write']> = (operations, options, method) =>
     this.#driver.write
       ? this.#driver.write(operations, options, method)
@@ -185,14 +188,14 @@ export class Calls {
   #read<T>(keys: readonly string[], options: ReadOptions = NO_OPTIONS, run: Run<T>): Promise<T> {
     checkOptions(options)
     if (this.#gate.clear) return this.#startRead(keys, options, run)
-    return this.#gate.admit(options, () => this.#startRead(keys, options, run))
+    return this.#gate.admit(options, this.#startRead.bind(this, keys, options, run) as () => Promise<T>)
   }
 
   #startRead<T>(keys: readonly string[], options: ReadOptions, run: Run<T>): Promise<T> {
     this.#member.fence?.check(keys)
     const turn = this.#order.beforeRead(keys)
-    if (turn) return this.#track(after(turn, options, run), this.#order.addRead(keys), options)
-    const result = this.#start(run, options)
+    if (turn) return this.#track(after(turn, options, run, keys), this.#order.addRead(keys), options)
+    const result = this.#start(run, options, keys)
     if (!isPromise(result)) return Promise.resolve(paced(result))
     if (this.#handsOn) return Promise.resolve(result)
     return this.#track(result, this.#member.declared.tuning?.readsAtOnce ? ignore : this.#order.addRead(keys), options)
@@ -221,15 +224,15 @@ export class Calls {
     const turn = this.#order.beforeWrite(keys)
     const handsOn = this.#handsOn && !turn && !isOwn
     if (!handsOn && (turn || isOwn || !this.#driver.copiesValues?.(options))) ownValues(operations)
-    const result = turn ? after(turn, options, run) : this.#start(run, options)
+    const result = turn ? after(turn, options, run) : this.#start(run, options, keys)
     if (!isPromise(result)) return Promise.resolve(paced(result))
     if (handsOn && !this.#driver.takeSteps?.has(result)) return this.#counted(Promise.resolve(result))
     return this.#track(result, this.#order.addWrite(keys), options)
   }
 
-  #start<T>(run: Run<T>, options: CallOptions): Awaitable<T> {
+  #start<T>(run: Run<T>, options: CallOptions, keys: readonly string[]): Awaitable<T> {
     try {
-      return run(options)
+      return run(options, keys)
     } catch (error) {
       throw this.#driver.translateError?.(error, options) ?? error
     }
@@ -269,8 +272,13 @@ function rejecting<T>(call: () => Promise<T>): Promise<T> {
   }
 }
 
-async function after<T>(turn: Promise<void> | undefined, options: CallOptions, run: Run<T>): Promise<T> {
+async function after<T>(
+  turn: Promise<void> | undefined,
+  options: CallOptions,
+  run: Run<T>,
+  keys: readonly string[] = [],
+): Promise<T> {
   if (turn) await turn
   options.signal?.throwIfAborted()
-  return run(options)
+  return run(options, keys)
 }

@@ -6,14 +6,17 @@ import {
   type Entry,
   InvalidArgumentError,
   type ReadOptions,
+  UnsupportedError,
   compareKeys,
   snapshot,
 } from '#core'
 import {
+  type StandIn,
   asMaintenance,
   checkCount,
   checkStore,
   checkWhole,
+  declarationsOf,
   keyAtTop,
   listenForDeadlines,
   quote,
@@ -25,7 +28,7 @@ import { COMPRESSIONS, type Compression, writeFrames } from './frames.js'
 import { END, type Item, Kind, writeItems } from './items.js'
 import { type Keeper, type Position, encodePosition, fits, keepersOf } from './keepers.js'
 import { type BackupSummary, type ProgressOptions, checkProgressOptions, tellProgress } from './progress.js'
-import { isCurrent } from './reached.js'
+import { isCurrent, shownRoutesOf } from './reached.js'
 import { SpillDatastore } from './spill-datastore.js'
 
 /** Options of `backup`. */
@@ -73,6 +76,11 @@ export async function backup(
   const failed = new AbortController()
   return asMaintenance([store], [options.signal, failed.signal], async (signal) => {
     const reading = { ...callOptions, signal }
+    const { standIn } = declarationsOf(store)
+    if (standIn) {
+      const making = standIn.backup({ ...reading, compression, maxBytes })
+      return relay(making, destination, { onProgress, signal }).finally(() => failed.abort())
+    }
     const spill = new SpillDatastore()
     const taking = snapshot(store, { ...reading, maxBytes, spill }).then((view) => subjectOf(view))
     taking.catch(() => {})
@@ -103,6 +111,25 @@ export async function backup(
   })
 }
 
+/** Writes a backup that another process makes. */
+async function relay(
+  making: ReturnType<StandIn['backup']>,
+  destination: string | Writable,
+  options: ProgressOptions & { signal: AbortSignal },
+): Promise<BackupSummary> {
+  const pieces = await making
+  const summary = { entries: 0, bytes: 0 }
+  async function* chunks(): AsyncGenerator<Uint8Array> {
+    for await (const { bytes, entries } of pieces) {
+      Object.assign(summary, { entries, bytes: summary.bytes + bytes.length })
+      tellProgress(options, { phase: 'backup', ...summary })
+      yield bytes
+    }
+  }
+  await writeTo(destination, chunks(), options.signal)
+  return summary
+}
+
 function subjectOf(view: Datastore): Subject {
   let source = sourceOfSnapshot(view) as Pick<Subject, 'stack' | 'at'>
   for (let deeper; (deeper = sourceOfSnapshot(source.stack));) source = deeper
@@ -117,6 +144,12 @@ async function* itemsOf(
   count: { entries: number },
 ): AsyncGenerator<Item[]> {
   await checkWhole(stack, options)
+  for (const { store, path, span } of shownRoutesOf(stack)) {
+    if (!span.exact || span.inner !== '' || !declarationsOf(store).standIn?.keepsRecords()) continue
+    throw new UnsupportedError(
+      `A backup from here would leave out the records within ${path}. Back up that store itself.`,
+    )
+  }
   const deadlines = new Map<string, number>()
   const routes = routesOf(stack)
   const listening = listenForDeadlines(options, (deadline, source) => {

@@ -24,7 +24,7 @@ export function checkDestination(destination: string | Writable): void {
 /** Writes the chunks no faster than the destination takes them, and resolves when it has them all. */
 export async function writeTo(
   destination: string | Writable,
-  chunks: AsyncIterable<Buffer>,
+  chunks: AsyncIterable<Uint8Array>,
   signal: AbortSignal,
 ): Promise<void> {
   try {
@@ -39,7 +39,7 @@ export async function writeTo(
   }
 }
 
-async function writeStream(stream: Writable, chunks: AsyncIterable<Buffer>, signal: AbortSignal): Promise<void> {
+async function writeStream(stream: Writable, chunks: AsyncIterable<Uint8Array>, signal: AbortSignal): Promise<void> {
   const source = Readable.from(chunks, { objectMode: false })
   // A pipeline waits for ever if someone else ends its destination.
   const stopWatching = finished(stream, { readable: false }, (error) => {
@@ -49,7 +49,7 @@ async function writeStream(stream: Writable, chunks: AsyncIterable<Buffer>, sign
 }
 
 /** The file appears under its name only when it is complete and synced. */
-async function writeFile(given: string, chunks: AsyncIterable<Buffer>, signal: AbortSignal): Promise<void> {
+async function writeFile(given: string, chunks: AsyncIterable<Uint8Array>, signal: AbortSignal): Promise<void> {
   if (/[/\\]$/.test(given)) throw notAFile(given, true)
   const path = (await unlessGone(realpath(given))) ?? resolve(given)
   const mode = await modeOfReplaced(given)

@@ -5,10 +5,11 @@ import {
   DatastoreError,
   InvalidArgumentError,
   type Operation,
+  UnsupportedError,
   type WrappingDatastore,
   exclusive,
 } from '#core'
-import { checkStore, checkType, lifecycleOf, preflight, quote } from '#kit'
+import { checkStore, checkType, declarationsOf, lifecycleOf, preflight, quote, routesOf } from '#kit'
 import { readContents } from './contents.js'
 import type { Item } from './items.js'
 import { type Keeper, type Position, fits, keepersOf } from './keepers.js'
@@ -45,6 +46,12 @@ export async function restore(
   checkType('replace', replace, 'boolean')
   checkType('ignoreDeadlines', ignoreDeadlines, 'boolean')
 
+  const standIn = routesOf(store).find((route) => declarationsOf(route.store).standIn)
+  if (standIn) {
+    throw new UnsupportedError(
+      `A restore cannot go through ${standIn.path}. Restore into the stack itself, in its holder.`,
+    )
+  }
   return withSource(source, { signal: options.signal, twice: true }, async (bytes) => {
     const target = new Target(store, markerKeysOf(store), ignoreDeadlines)
     await verify(bytes, store, target, options)

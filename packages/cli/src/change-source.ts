@@ -1,8 +1,13 @@
 import { isUrl } from '#config/internal'
 import { type ChangeSource, remoteJournal } from '#replica'
 import { bearerToken } from './bearer-token.js'
-import { type JournalChoice, findJournal } from './find-journal.js'
+import { changeSourceIn } from './joined.js'
 import type { Invocation } from './invocation.js'
+
+/** The option that picks one of several journals. */
+export interface JournalChoice {
+  journal?: string
+}
 
 /** The options of a verb that reads a change stream. */
 export interface SourceOptions extends JournalChoice {
@@ -16,7 +21,7 @@ export async function withChangeSource<T>(
   { journal, tokenFile }: SourceOptions,
   use: (source: ChangeSource) => Promise<T>,
 ): Promise<T> {
-  if (!isUrl(where)) return run.withStore(where, ({ store }) => use(findJournal(store, where, journal).journal))
+  if (!isUrl(where)) return run.withStore(where, async ({ store }) => use(await changeSourceIn(store, where, journal)))
   const onRetry = ({ message }: Error, delayMs: number): void => {
     // The first tries come quickly, and mostly succeed.
     if (delayMs >= 1000) run.warn(`${message} Trying again in ${Math.round(delayMs / 1000)} s.`)

@@ -1,5 +1,5 @@
 import type { Datastore } from '#core'
-import { preflight } from '#kit'
+import { checkWrite } from './joined.js'
 
 const NO_BYTES = new Uint8Array()
 
@@ -13,9 +13,9 @@ export async function checkPut(
   read: () => Promise<Uint8Array | undefined>,
 ): Promise<void> {
   try {
-    preflight(store, [{ type: 'put', key, value: NO_BYTES }], {})
+    await checkWrite(store, [{ type: 'put', key, value: NO_BYTES }])
   } catch {
     const value = await read()
-    if (value) preflight(store, [{ type: 'put', key, value }], {})
+    if (value) await checkWrite(store, [{ type: 'put', key, value }])
   }
 }

@@ -1,6 +1,6 @@
 import { resolve } from 'node:path'
 import { pathToFileURL } from 'node:url'
-import { type Stack, type StackOptions, type StoreType, openStack } from '#config/internal'
+import { type OpenStack, type StackOptions, type StoreType, openStack } from '#config/internal'
 import { InvalidArgumentError, InvalidKeyError } from '#core'
 import { hasCode } from '#disk'
 import { abortable, messageOf, respellError } from '#kit'
@@ -58,21 +58,21 @@ export class Invocation {
 
   /** What opening a store needs from the command line. */
   async stackOptions(): Promise<StackOptions> {
-    return { signal: this.signal, dryRun: this.dryRun, types: await this.#loadTypes() }
+    return { signal: this.signal, dryRun: this.dryRun, types: await this.#loadTypes(), isCommand: true }
   }
 
   /** Opens a store for as long as `use` runs. */
-  async withStore<T>(directory: string, use: (stack: Stack) => Promise<T>, options?: StackOptions): Promise<T> {
+  async withStore<T>(directory: string, use: (stack: OpenStack) => Promise<T>, options?: StackOptions): Promise<T> {
     const stack = await openStack(directory, { ...(await this.stackOptions()), ...options })
     let result: T
     try {
       result = await use(stack)
     } catch (error) {
-      await stack.store.close().catch(() => {})
+      await stack.opened.close().catch(() => {})
       respellError(stack.store, error)
       throw error
     }
-    await stack.store.close()
+    await stack.opened.close()
     return result
   }
 

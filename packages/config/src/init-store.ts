@@ -2,10 +2,11 @@ import { mkdir, open, rename } from 'node:fs/promises'
 import { join } from 'node:path'
 import { type CallOptions, InvalidArgumentError } from '#core'
 import { syncFolder } from '#disk'
+import { askHolder } from '#shared/internal'
 import { asDatastoreError } from '#kit'
 import { SPEC_NAME, kindOfFolder } from './folders.js'
 import { checkArguments } from './open-stack.js'
-import { DEFAULT_SPEC, buildOwnSpec } from './spec/own-spec.js'
+import { buildOwnSpec, defaultSpec } from './spec/own-spec.js'
 import { SpecFile } from './spec/spec-file.js'
 import type { StoreType } from './spec/store-spec.js'
 
@@ -13,6 +14,8 @@ import type { StoreType } from './spec/store-spec.js'
 export interface InitStoreOptions extends CallOptions {
   /** As for `openStore`. */
   types?: Readonly<Record<string, StoreType>> | undefined
+  /** Put `"shared": true` in the new spec. A spec that is there is never changed, and must have it already. */
+  shared?: boolean | undefined
 }
 
 const OTHERS_STORES = { kubo: 'a Kubo repo', level: 'a LevelDB', flatfs: 'a flatfs' }
@@ -37,13 +40,22 @@ export async function initStore(
       )
     }
     const created = kind !== 'spec'
-    const file = created ? new SpecFile(spec, DEFAULT_SPEC) : await SpecFile.read(spec)
-    const { store } = await buildOwnSpec(directory, file, options.types)
+    // A holder has all of its back ends open.
+    if (!created && !options.shared && (await askHolder(directory, options.signal))) return { spec, created }
+    const text = defaultSpec(options.shared === true)
+    const file = created ? new SpecFile(spec, text) : await SpecFile.read(spec)
+    const { store, shared } = await buildOwnSpec(directory, file, options.types)
+    if (options.shared && !shared) {
+      throw new InvalidArgumentError(
+        `${spec} is there already. To share its stack, add "shared": true beside its "version".`,
+      )
+    }
+    if (shared && (await askHolder(directory, options.signal))) return { spec, created }
     await mkdir(directory, { recursive: true })
     await store.open({ signal: options.signal, createIfMissing: true })
     try {
       // Last, so that a `data` folder that is someone else's leaves no spec behind.
-      if (created) await writeSpec(directory, spec)
+      if (created) await writeSpec(directory, spec, text)
     } finally {
       await store.close()
     }
@@ -53,11 +65,11 @@ export async function initStore(
   }
 }
 
-async function writeSpec(directory: string, path: string): Promise<void> {
+async function writeSpec(directory: string, path: string, text: string): Promise<void> {
   const partial = `${path}.partial`
   const file = await open(partial, 'w')
   try {
-    await file.writeFile(DEFAULT_SPEC)
+    await file.writeFile(text)
     await file.sync()
   } finally {
     await file.close()

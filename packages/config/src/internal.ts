@@ -2,6 +2,5 @@
 
 export { isInside, isUrl, refuseUrl } from './folders.js'
 export { initStore } from './init-store.js'
-export { type StackOptions, openStack } from './open-stack.js'
-export type { Stack } from './spec/stack-builder.js'
+export { type OpenStack, type StackOptions, openStack } from './open-stack.js'
 export type { StoreType } from './spec/store-spec.js'

@@ -1,4 +1,5 @@
 import type { CallOptions, Datastore } from '#core'
+import type { SharedDatastore, SharedOptions } from '#shared'
 import { openStack } from './open-stack.js'
 import type { StoreType } from './spec/store-spec.js'
 
@@ -8,6 +9,8 @@ export interface OpenStoreOptions extends CallOptions {
   types?: Readonly<Record<string, StoreType>> | undefined
   /** Open a damaged store by giving up what cannot be read. The damaged files are kept aside. */
   salvage?: boolean | undefined
+  /** Share the stack with other processes, as a `SharedDatastore`. Default: what the spec says, or else false. */
+  shared?: boolean | SharedOptions | undefined
 }
 
 /**
@@ -16,6 +19,11 @@ export interface OpenStoreOptions extends CallOptions {
  *
  * It never creates a missing back end, so an unmounted disk does not open as an empty store. `initStore` does.
  */
+export function openStore(
+  directory: string,
+  options: OpenStoreOptions & { shared: true | SharedOptions },
+): Promise<SharedDatastore>
+export function openStore(directory: string, options?: OpenStoreOptions): Promise<Datastore>
 export async function openStore(directory: string, options: OpenStoreOptions = {}): Promise<Datastore> {
-  return (await openStack(directory, options)).store
+  return (await openStack(directory, options)).opened
 }

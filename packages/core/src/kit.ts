@@ -19,7 +19,7 @@ export {
 export { type Group, GroupCommit, SplittingGroup } from './runtime/order/group-commit.js'
 
 // Declarations, and the stack that they describe
-export type { Declarations, Link, RecordKeeper } from './contract/declarations.js'
+export type { Capturing, Declarations, Link, RecordKeeper, StandIn } from './contract/declarations.js'
 export { declarationsOf, declare } from './runtime/stack/declare.js'
 export { type Route, keyAtTop, routesOf } from './runtime/stack/routes.js'
 

@@ -6,3 +6,4 @@
 export { folderSize, hasCode, syncFolder, unlessGone } from './files.js'
 export { type FolderLock, lockFolder } from './folder-lock.js'
 export { openToLock, tryLock } from './system-lock.js'
+export { inUse } from './in-use.js'

@@ -1,7 +1,7 @@
 import { mkdir, opendir, realpath, stat, writeFile } from 'node:fs/promises'
 import { dirname, join } from 'node:path'
-import { CorruptError, type Finding, InvalidArgumentError, LockedError, type OpenOptions } from '#core'
-import { type FolderLock, hasCode, lockFolder, syncFolder, unlessGone } from '#disk'
+import { CorruptError, type Finding, InvalidArgumentError, type OpenOptions } from '#core'
+import { type FolderLock, hasCode, inUse, lockFolder, syncFolder, unlessGone } from '#disk'
 import { quote } from '#kit'
 import { fileOf, isShardName, keyOf } from './file-names.js'
 import { Folder, SHARDING_FILE } from './folder.js'
@@ -36,7 +36,7 @@ export async function openFolder(
   // Taking the lock creates the file, so a folder without one is judged first.
   if (!(await unlessGone(stat(file)))) await chooseSharding(root, undefined, wanted, options)
   const lock = await lockFolder(root, SHARDING_FILE)
-  if (!lock) throw new LockedError(`${root} is open in another FlatfsDatastore or process. Close that one first.`)
+  if (!lock) throw await inUse(root)
   try {
     const text = await readSharding(lock)
     const { sharding, state } = await chooseSharding(root, text, wanted, options)

@@ -1,6 +1,6 @@
 import { join } from 'node:path'
 import { backup, restore } from '#backup'
-import { allFinished, fenceOf, routesOf } from '#kit'
+import { allFinished, declarationsOf, fenceOf, routesOf } from '#kit'
 import { same } from './conformance/assertions.js'
 import { entriesFor, holds, numberedKeys, put, puts, remove } from './conformance/data.js'
 import { needsSnapshots } from './conformance/needs.js'
@@ -9,12 +9,13 @@ import type { Check } from './conformance/trial.js'
 export const backupChecks: Check[] = [
   {
     name: 'one taken beside writes restores its instant into a new store, and no record shows',
-    needs: (trial) =>
-      routesOf(trial.store).some(
-        ({ store, isBackEnd }) => isBackEnd && store.traits.maxKeyBytes < fenceOf(store).key.length,
-      )
-        ? "a back end's keys are too short for the marker of a restore"
-        : needsSnapshots(trial),
+    needs(trial) {
+      const stores = routesOf(trial.store).flatMap(({ store, isBackEnd }) => (isBackEnd ? [store] : []))
+      if (stores.some((store) => declarationsOf(store).standIn))
+        return 'a store that stands for a stack takes no restore'
+      const isCramped = stores.some((store) => store.traits.maxKeyBytes < fenceOf(store).key.length)
+      return isCramped ? "a back end's keys are too short for the marker of a restore" : needsSnapshots(trial)
+    },
     async run(trial) {
       const { store } = trial
       const keys = ['/a/日', ...numberedKeys(trial.count(40))]

@@ -1,8 +1,10 @@
 import { realpath } from 'node:fs/promises'
 import { basename, dirname, join, resolve } from 'node:path'
-import { InvalidArgumentError } from '#core'
-import { type Stack, isInside } from '#config/internal'
+import { isInside } from '#config/internal'
+import { type Datastore, InvalidArgumentError } from '#core'
 import { unlessGone } from '#disk'
+import type { StoreInfo } from '#shared/internal'
+import { describeStack } from '../joined.js'
 
 /** Where a path leads, through any symbolic links, even if its last parts do not exist yet. */
 export async function whereItLeads(path: string): Promise<string> {
@@ -14,8 +16,14 @@ export async function whereItLeads(path: string): Promise<string> {
  * The real paths of the stack's back ends, which import and export keep out of: even reading LevelDB's `LOCK` drops
  * its lock. Refuses a folder that lies in one.
  */
-export async function foldersToAvoid(stack: Stack, folder: string, real: string): Promise<string[]> {
-  const paths = await Promise.all([...stack.paths.values()].map(whereItLeads))
+export async function foldersToAvoid(
+  store: Datastore,
+  directory: string,
+  folder: string,
+  real: string,
+): Promise<string[]> {
+  const within = ({ location, children }: StoreInfo): string[] => [location ?? [], ...children.map(within)].flat()
+  const paths = await Promise.all(within(await describeStack(store, directory, { measure: false })).map(whereItLeads))
   if (paths.some((path) => isInside(real, path))) {
     throw new InvalidArgumentError(`${folder} lies among the store's own files. Name a place outside them.`)
   }

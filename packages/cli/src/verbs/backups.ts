@@ -1,11 +1,12 @@
 import type { Readable } from 'node:stream'
 import * as backups from '#backup'
 import { InvalidArgumentError } from '#core'
-import { refuseUrl } from '#config/internal'
+import { type OpenStack, refuseUrl } from '#config/internal'
 import { foldersToAvoid, whereItLeads } from '../files/store-folders.js'
 import type { Invocation } from '../invocation.js'
 import { showTotals } from '../terminal/amounts.js'
 import { toJson } from '../terminal/harmless.js'
+import { refuseGuest } from '../joined.js'
 
 const PIPE = '-'
 
@@ -21,7 +22,7 @@ export async function backup(
     throw new InvalidArgumentError('A backup cannot go to a terminal. Name a file, or pipe it to a command.')
   }
   const summary = await run.withStore(directory, async (stack) => {
-    if (file !== PIPE) await foldersToAvoid(stack, file, await whereItLeads(file))
+    if (file !== PIPE) await foldersToAvoid(stack.store, directory, file, await whereItLeads(file))
     const options = { ...reporting(run), compression: compress ? 'deflate' : 'none' } as const
     return backups.backup(stack.store, file === PIPE ? process.stdout : file, options)
   })
@@ -39,9 +40,11 @@ export async function restore(
 ): Promise<void> {
   const source = sourceOf(file)
   const options = { ...reporting(run), replace, ignoreDeadlines }
-  const summary = await run.withStore(directory, ({ store }) => backups.restore(source, store, options), {
-    halfRestored: true,
-  })
+  const fill = ({ store }: OpenStack): Promise<backups.BackupSummary> => {
+    refuseGuest(store, directory, 'restore')
+    return backups.restore(source, store, options)
+  }
+  const summary = await run.withStore(directory, fill, { halfRestored: true })
   await run.result(summary, `Restored ${showTotals(summary)}.`)
 }
 

@@ -1,7 +1,7 @@
 import { type Datastore, InvalidArgumentError, clear as clearKeys } from '#core'
-import { preflight } from '#kit'
 import type { Invocation } from '../invocation.js'
 import { count } from '../terminal/amounts.js'
+import { checkWrite } from '../joined.js'
 
 /** `cairnstore clear` */
 export async function clear(run: Invocation, { prefix }: { prefix: string }, directory: string): Promise<void> {
@@ -20,7 +20,7 @@ export async function clear(run: Invocation, { prefix }: { prefix: string }, dir
 async function countKeys(store: Datastore, prefix: string, signal: AbortSignal): Promise<number> {
   let found = 0
   for await (const key of store.queryKeys({ prefix, ordered: false }, { signal })) {
-    preflight(store, [{ type: 'delete', key }], {})
+    await checkWrite(store, [{ type: 'delete', key }])
     found++
   }
   return found

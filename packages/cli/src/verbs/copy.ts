@@ -1,9 +1,10 @@
 import { CorruptError, type Datastore, type Entry } from '#core'
-import { keysOf, preflight, quote, sameValue } from '#kit'
+import { keysOf, quote, sameValue } from '#kit'
 import { asPut, inBatches } from '../batches.js'
 import { checkPut } from '../check-put.js'
 import { checkDifferent } from '../files/store-folders.js'
 import type { Invocation } from '../invocation.js'
+import { checkWrite } from '../joined.js'
 import { type Totals, showTotals } from '../terminal/amounts.js'
 
 /** `cairnstore copy` */
@@ -43,7 +44,7 @@ class Source {
   }
 
   checkEntries(target: Datastore): Promise<Totals> {
-    return this.#pass('count', undefined, async (batch) => preflight(target, batch.map(asPut), {}))
+    return this.#pass('count', undefined, (batch) => checkWrite(target, batch.map(asPut)))
   }
 
   verify(target: Datastore, name: string, total: number): Promise<Totals> {

@@ -1,10 +1,12 @@
 import prettyBytes from 'pretty-bytes'
 import * as core from '#core'
 import { messageOf } from '#kit'
+import { ask } from '#shared/internal'
 import { FAILURE } from '../exit-status.js'
 import type { Invocation } from '../invocation.js'
 import { count } from '../terminal/amounts.js'
 import { showFinding, showStores } from '../terminal/report.js'
+import { asGuest } from '../joined.js'
 
 interface JobFlags {
   salvage?: boolean
@@ -56,9 +58,14 @@ async function runJob(
   const onProgress = ({ path, done, total }: core.Progress): void => {
     run.progress.show({ label: `${name} ${path}`, done, total })
   }
-  const options = { signal, dryRun, salvage, full, required: true, onProgress }
+  const flags = { dryRun, salvage, full, required: true }
+  const guest = asGuest(store)
   try {
-    return { report: await core[name](store, options), thrown: [] }
+    // The holder's own report, whose paths do not begin with `shared`.
+    const report = await (guest
+      ? ask<core.Report>(guest, 'job', [name, flags], { signal }, { writes: true, awaitsAbort: true, onProgress })
+      : core[name](store, { ...flags, signal, onProgress }))
+    return { report, thrown: [] }
   } catch (error) {
     if (!(error instanceof core.MaintenanceError)) throw error
     const { report, errors } = error

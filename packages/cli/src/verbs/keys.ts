@@ -2,10 +2,11 @@ import { createReadStream } from 'node:fs'
 import { type Readable, addAbortSignal } from 'node:stream'
 import prettyBytes from 'pretty-bytes'
 import { InvalidArgumentError, LimitError, type Operation } from '#core'
-import { DEFAULT_LIMITS, normalizeKey, preflight, quote } from '#kit'
+import { DEFAULT_LIMITS, normalizeKey, quote } from '#kit'
 import { FAILURE } from '../exit-status.js'
 import { cannotRead } from '../files/cannot-read.js'
 import type { Invocation } from '../invocation.js'
+import { checkWrite } from '../joined.js'
 import { harmless } from '../terminal/harmless.js'
 
 /** `cairnstore put` */
@@ -48,7 +49,7 @@ export async function remove(run: Invocation, _options: unknown, directory: stri
 function write(run: Invocation, directory: string, operation: Operation, ttlMs?: number): Promise<void> {
   return run.withStore(directory, async ({ store }) => {
     const options = { signal: run.signal, sync: true, ttlMs }
-    if (run.dryRun) preflight(store, [operation], options)
+    if (run.dryRun) await checkWrite(store, [operation], options)
     else await store.batch([operation], options)
   })
 }

@@ -1,5 +1,7 @@
 import { FinalityError, ReadOnlyError } from '#core'
-import { type JournalChoice, findJournal } from '../find-journal.js'
+import { findJournal } from '#shared/internal'
+import type { JournalChoice } from '../change-source.js'
+import { refuseGuest } from '../joined.js'
 import type { Invocation } from '../invocation.js'
 
 /** `cairnstore rollback` */
@@ -11,6 +13,7 @@ export async function rollback(
 ): Promise<void> {
   const { signal } = run
   const [before, after] = await run.withStore(directory, async ({ store }) => {
+    refuseGuest(store, directory, 'rollback')
     const { journal, readOnly } = findJournal(store, directory, options.journal)
     if (readOnly) throw new ReadOnlyError(`The journal in ${directory} is read-only. Nothing was changed.`)
     const head = await journal.head({ signal })

@@ -2,7 +2,8 @@ import { once } from 'node:events'
 import { InvalidArgumentError } from '#core'
 import { serveChanges } from '#replica'
 import { bearerToken } from '../bearer-token.js'
-import { type JournalChoice, findJournal } from '../find-journal.js'
+import type { JournalChoice } from '../change-source.js'
+import { changeSourceIn } from '../joined.js'
 import type { Invocation } from '../invocation.js'
 
 interface ServeOptions extends JournalChoice {
@@ -18,7 +19,7 @@ export async function serve(run: Invocation, options: ServeOptions, directory: s
   const token = await bearerToken(options.tokenFile)
   run.endless = true
   await run.withStore(directory, async ({ store }) => {
-    const { journal } = findJournal(store, directory, options.journal)
+    const journal = await changeSourceIn(store, directory, options.journal)
     const server = await serveChanges(journal, { host, port, token, maxConnections }).catch((cause: unknown) => {
       if (token !== undefined || !(cause instanceof InvalidArgumentError)) throw cause
       throw new InvalidArgumentError(`${cause.message} Put it in CAIRNSTORE_TOKEN, or use --token-file.`, { cause })

@@ -31,6 +31,9 @@ export class KuboLockDatastore extends WrappingDatastore {
       throw asDatastoreError(error, this.#repo)
     })
     if (lock) return lock
-    throw new LockedError(`The Kubo repo ${this.#repo} is in use. Stop Kubo, or whatever else holds its repo.lock.`)
+    throw new LockedError(
+      `The Kubo repo ${this.#repo} is in use. Stop Kubo, or whatever else holds its repo.lock. ` +
+        'Processes that all open it with { shared: true } can use it at once.',
+    )
   }
 }

@@ -12,14 +12,16 @@ import type { StoreType } from './store-spec.js'
 const VERSION = 1
 
 /** What `init` writes into a folder that has no spec. */
-export const DEFAULT_SPEC = `{
-  "version": ${VERSION},
+export function defaultSpec(shared: boolean): string {
+  return `{
+  "version": ${VERSION},${shared ? '\n  "shared": true,' : ''}
   "store": {
     "type": "mount",
     "mounts": [{ "mountpoint": "/", "type": "level", "path": "data" }]
   }
 }
 `
+}
 
 /** The stack that a cairnstore.json describes. An app's own types replace built-in ones of the same name. */
 export async function buildOwnSpec(
@@ -35,6 +37,7 @@ export async function buildOwnSpec(
     )
   }
   const root = top.object('store')
+  const shared = top.optional('shared', 'boolean')
   top.refuseOthers('the spec')
 
   const types = new Map<string, BuiltInType>(Object.entries({ ...BACK_ENDS, ...SERVERS, ...WRAPPERS, ...ownTypes }))
@@ -48,5 +51,5 @@ export async function buildOwnSpec(
           'To add your own, give the command --types <module>, or openStore the option types.',
       ),
   })
-  return keepKuboOut({ store: await builder.build(root), paths: builder.paths })
+  return { ...(await keepKuboOut({ store: await builder.build(root), paths: builder.paths })), shared }
 }

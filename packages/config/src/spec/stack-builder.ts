@@ -21,6 +21,8 @@ export interface Stack {
   store: Datastore
   /** The file or folder of each store that has one. */
   paths: ReadonlyMap<Datastore, string>
+  /** Its spec asks for it to be shared between processes. */
+  shared?: boolean | undefined
 }
 
 /** Makes the stores of one spec file. It opens nothing, so a bad spec leaves no trace. */

@@ -17,6 +17,8 @@ export interface JobResult {
   freedBytes?: number
   /** Things worth knowing that are not damage, such as what could not be verified. */
   notes?: string[]
+  /** Of a store that declares `standIn`: what the helper did on its stack. It takes this result's place in a report. */
+  report?: Report
 }
 
 /** What a helper did on a stack. */

@@ -1,4 +1,5 @@
-import type { CallOptions, Entry, Operation, ReadOptions } from './datastore.js'
+import type { Awaitable } from '../async/promises.js'
+import type { CallOptions, Datastore, Entry, Operation, ReadOptions } from './datastore.js'
 
 /** What a store tells the framework, and the stores around it, with `declare`. */
 export interface Declarations {
@@ -33,9 +34,30 @@ export interface Declarations {
   /** What backups call a wrapper that records lie beneath. They fit only beneath the same name. Default: its type. */
   backupName?: string
   /** Called while the stack is quiet for a snapshot. `capturedBy` gives the result to reads made through it. */
-  capture?(): unknown
+  capture?(snapshot: Capturing): unknown
+  /** It stands for a stack that is not among its children, such as another process's. */
+  standIn?: StandIn
   /** Hears of each run of `check`, `scrub`, `gc` or `runCapability` through it. The figures are of the jobs beneath. */
   afterJobs?(run: { name: string | undefined; ms: number; failed: boolean; freedBytes: number }): void
+}
+
+/** A snapshot that is being taken, with its options. */
+export interface Capturing extends CallOptions {
+  maxBytes: number
+  spill: Datastore | undefined
+  onRelease: (release: () => Awaitable<void>) => void
+}
+
+/** What the helpers ask of a store that stands for a stack. Its jobs give that stack's `report`. It takes no restore. */
+export interface StandIn {
+  /** Runs `run` under that stack's `exclusive`, or while only its `traffic` waits. The store's own calls are held. */
+  hold<T>(kind: 'exclusive' | 'traffic', options: CallOptions, run: () => Promise<T>): Promise<T>
+  /** The bytes of that stack's backup as of now, each piece with the number of entries so far. */
+  backup(
+    options: CallOptions & { compression: string; maxBytes: number },
+  ): Promise<AsyncIterable<{ bytes: Uint8Array; entries: number }>>
+  /** Whether a backup of just its data would leave records out. */
+  keepsRecords(): boolean
 }
 
 /** How a wrapper relates to one child. Without one, the child has the wrapper's keys and values. */

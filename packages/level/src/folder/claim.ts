@@ -2,7 +2,7 @@ import { closeSync, existsSync, openSync, statSync } from 'node:fs'
 import { type FileHandle, stat } from 'node:fs/promises'
 import { join } from 'node:path'
 import { IOError, LockedError } from '#core'
-import { type FolderLock, lockFolder, openToLock, tryLock, unlessGone } from '#disk'
+import { type FolderLock, inUse, lockFolder, openToLock, tryLock, unlessGone } from '#disk'
 import { CURRENT, ENGINE_LOCK, OWN } from './listing.js'
 
 /**
@@ -46,7 +46,7 @@ export class Claim {
   static async take(folder: string, shownAs: string): Promise<Claim> {
     const created = !existsSync(join(folder, OWN.lock))
     const lock = await lockFolder(folder, OWN.lock)
-    if (!lock) throw lockedError(shownAs)
+    if (!lock) throw await inUse(folder, shownAs)
     return new Claim(folder, shownAs, lock, created)
   }
 

@@ -68,9 +68,9 @@ export async function runCapability<T extends Datastore>(
   // A job that calls its helper on its own store means the stores beneath.
   const under = name === undefined ? [] : enclosingJobs(name, options).map((enclosing) => enclosing.job.member)
   const capable = [...stack].filter(([member]) => guard(member.store) && !under.includes(member))
-  if (options.required && capable.length === 0) {
-    throw new UnsupportedError(`No store in this ${root.store.traits.type} stack can run ${name ?? 'the job'}.`)
-  }
+  const incapable = (): UnsupportedError =>
+    new UnsupportedError(`No store in this ${root.store.traits.type} stack can run ${name ?? 'the job'}.`)
+  if (options.required && capable.length === 0) throw incapable()
 
   const runJobs = async (passed: MaintenanceOptions & { signal: AbortSignal }): Promise<Report> => {
     const builder = new ReportBuilder(stack)
@@ -98,7 +98,10 @@ export async function runCapability<T extends Datastore>(
     } finally {
       tellWrappers(stack.keys(), name, builder)
     }
-    return builder.finish(title, options.dryRun ?? false)
+    const report = builder.finish(title, options.dryRun ?? false)
+    // Only a store that stands for a stack can turn out to have had nothing to run.
+    if (options.required && report.ran.length + report.skipped.length === 0) throw incapable()
+    return report
   }
 
   root.lifecycle?.knock(openOptionsFor(options))

@@ -41,8 +41,7 @@ export class ReportBuilder {
     if (outcome.failure) {
       const { error } = outcome.failure
       // A nested helper's damage is among the findings already.
-      const errors =
-        error instanceof MaintenanceError ? error.errors.filter((each) => !damage.has(each as object)) : [error]
+      const errors = error instanceof MaintenanceError ? error.errors.filter((each) => !isDamage(each, error)) : [error]
       for (const each of errors) this.#thrown.push({ path, error: each })
       if (errors.length === 0 && findings.slice(before).every(isRepaired)) this.#thrown.push({ path, error })
     }
@@ -66,9 +65,7 @@ export class ReportBuilder {
     for (const finding of left) {
       if (paths.has(finding.path)) continue
       paths.add(finding.path)
-      const error = new CorruptError(describe(finding))
-      damage.add(error)
-      errors.push(error)
+      errors.push(new CorruptError(describe(finding)))
     }
     const problems = [...this.#thrown.map(({ path, error }) => `${path}: ${messageOf(error)}`), ...left.map(describe)]
     const more = problems.splice(PROBLEMS_IN_MESSAGE).length
@@ -83,6 +80,17 @@ export class ReportBuilder {
     if (!routes) return
     const { report } = this
     this.#done.add(member)
+    const thrown = outcome.failure?.error
+    const inner = member.declared.standIn && (thrown instanceof MaintenanceError ? thrown.report : result.report)
+    if (inner) {
+      const below = <T extends { path: string }>(each: T): T => ({ ...each, path: `${routes[0].path} > ${each.path}` })
+      report.ran.push(...inner.ran.map(below))
+      report.skipped.push(...inner.skipped.map(below))
+      for (const each of countFindings ? inner.findings : [])
+        report.findings.push(below({ ...findingAtTop(routes, each), path: each.path }))
+      if (countFreed) report.freedBytes += inner.freedBytes
+      return
+    }
     report.ran.push({ path: routes[0].path, type: member.store.traits.type, ms, result })
     if (countFindings) this.#addFindings(routes, outcome)
     if (countFreed) report.freedBytes += result.freedBytes ?? 0
@@ -119,8 +127,12 @@ function findersOf(outcomes: readonly Outcome[], finders: Map<Finding, Member>):
   return finders
 }
 
-/** The errors that stand for findings, as against those that a job threw. */
-const damage = new WeakSet<object>()
+/** Whether one of a helper's errors stands for a finding, as against one that a job threw. */
+function isDamage(error: unknown, { report }: MaintenanceError): boolean {
+  return (
+    error instanceof CorruptError && report.findings.some((each) => !each.repaired && describe(each) === error.message)
+  )
+}
 
 function isRepaired(finding: Finding): boolean {
   return finding.repaired

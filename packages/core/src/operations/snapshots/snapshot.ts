@@ -45,7 +45,7 @@ export async function snapshot(store: Datastore, options: SnapshotOptions = {}):
         new FenceSearch(root, () => false).check()
       }
       // A side of a mirror may be closed. It is left out, and a read that reaches it is refused.
-      for (const member of group) if (member.lifecycle?.isOpen) await enlist(member, instant)
+      for (const member of group) if (member.lifecycle?.isOpen) await enlist(member, instant, signal)
     })
   const groups = groupsOf(root, members)
   knock(root, options)
@@ -78,8 +78,14 @@ function checkSpill(spill: Datastore, members: readonly Member[]): void {
   }
 }
 
-async function enlist({ store, lifecycle, calls, declared }: Member, instant: Instant): Promise<void> {
-  instant.captured.set(store, await (calls?.driver.capture?.(instant) ?? declared.capture?.()))
+async function enlist(
+  { store, lifecycle, calls, declared }: Member,
+  instant: Instant,
+  signal?: AbortSignal,
+): Promise<void> {
+  const { maxBytes, spill } = instant
+  const capturing = { maxBytes, spill, signal, onRelease: instant.onRelease.bind(instant) }
+  instant.captured.set(store, await (calls?.driver.capture?.(instant) ?? declared.capture?.(capturing)))
   const end = (): Promise<void> =>
     instant.end(new ClosedError(`The snapshot ended when its ${store.traits.type} store was closed.`))
   lifecycle?.closers.add(end)

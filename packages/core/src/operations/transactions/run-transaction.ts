@@ -6,7 +6,7 @@ import type { CallOptions, Datastore, Expectation, WriteOptions } from '../../co
 import { ConflictError } from '../../contract/errors.js'
 import { keysOf, sameValue } from '../../contract/writes.js'
 import { checkHonoured } from '../../runtime/hand-written.js'
-import { holdGates } from '../../runtime/lock/lock.js'
+import { holdGates, holdStandIns } from '../../runtime/lock/lock.js'
 import { Pass, passOf } from '../../runtime/lock/pass.js'
 import { CallOrder } from '../../runtime/order/call-order.js'
 import { memberOf } from '../../runtime/stack/member.js'
@@ -100,9 +100,9 @@ function tryInQuiet<T>(
   options: WriteOptions,
 ): Promise<Attempt<T>> {
   const pass = new Pass(passOf(options))
-  return holdGates(memberOf(store).subtree(), pass, options.signal, () =>
-    runInContext(pass, () => tryOnce(store, fn, pass.stamp(options))),
-  )
+  const members = memberOf(store).subtree()
+  const run = (): Promise<Attempt<T>> => runInContext(pass, () => tryOnce(store, fn, pass.stamp(options)))
+  return holdGates(members, pass, options.signal, () => holdStandIns(members, 'traffic', options, run))
 }
 
 async function stillHold(store: Datastore, reads: readonly Expectation[], options: CallOptions): Promise<boolean> {

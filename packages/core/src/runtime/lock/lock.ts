@@ -102,11 +102,9 @@ export function withLock<Options extends CallOptions, T>(
     member.gate.checkOpen()
     member.lifecycle?.checkOpen()
     const start = (): Promise<T> => attempt(() => fn(pass.stamp({ ...options, signal }), pass))
-    try {
-      return await (request.needsContext ? runInContext(pass, start) : start())
-    } finally {
-      await pass.end()
-    }
+    const whole = (): Promise<T> =>
+      (request.needsContext ? runInContext(pass, start) : start()).finally(() => pass.end())
+    return request.online ? whole() : holdStandIns(members, 'exclusive', { signal }, whole).finally(() => pass.end())
   }
   const inQueue = async (parent: Pass | undefined, signal: AbortSignal): Promise<T> => {
     const ticket = new Ticket(members, request.online, queueOf)
@@ -160,6 +158,17 @@ export async function behindCalls<T>(
     drain && member.gate.drain() ? holdGates([member], new WaitingPass(passOf(options)), options.signal, goOn) : goOn(),
   )
   return result
+}
+
+/** Runs `fn` while the stacks that these stores stand for are held as well. The caller has the stores' own gates. */
+export function holdStandIns<T>(
+  members: readonly Member[],
+  kind: 'exclusive' | 'traffic',
+  options: CallOptions,
+  fn: () => Promise<T>,
+): Promise<T> {
+  const standIns = members.flatMap(({ declared, lifecycle }) => (lifecycle?.isOpen && declared.standIn) || [])
+  return standIns.reduceRight((run, standIn) => () => standIn.hold(kind, options, run), fn)()
 }
 
 /** A job's locks were taken in order. One more, from outside them, might be held by a job that waits for this one. */

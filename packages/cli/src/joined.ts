@@ -1,0 +1,55 @@
+// Where the command differs when it is the guest of another process.
+
+import { isAbsolute, join } from 'node:path'
+import { type BatchOptions, type CallOptions, type Datastore, LockedError, type Operation } from '#core'
+import { declarationsOf, preflight } from '#kit'
+import type { ChangeSource } from '#replica'
+import type { SharedDatastore } from '#shared'
+import { type StoreInfo, ask, describe, findJournal, sentOptions } from '#shared/internal'
+
+/** The store as a guest, if it is one. */
+export function asGuest(store: Datastore): SharedDatastore | undefined {
+  return declarationsOf(store).standIn && (store as SharedDatastore)
+}
+
+/** For a verb that would pull the data from under a running app. */
+export function refuseGuest(store: Datastore, directory: string, verb: string): void {
+  if (!asGuest(store)) return
+  throw new LockedError(
+    `${directory} is in use, and ${verb} is not safe beside a running app. Stop the app first. Nothing was changed.`,
+  )
+}
+
+/** Rejects with what the stack would refuse this write with. */
+export async function checkWrite(store: Datastore, operations: Operation[], options: BatchOptions = {}): Promise<void> {
+  const guest = asGuest(store)
+  await (guest
+    ? ask(guest, 'preflight', [operations, sentOptions(options)], options)
+    : preflight(store, operations, options))
+}
+
+export async function describeStack(
+  store: Datastore,
+  directory: string,
+  options: CallOptions & { measure: boolean },
+): Promise<StoreInfo> {
+  const guest = asGuest(store)
+  const fromHere = (node: StoreInfo): StoreInfo => ({
+    ...node,
+    location: node.location === undefined || isAbsolute(node.location) ? node.location : join(directory, node.location),
+    children: node.children.map(fromHere),
+  })
+  return guest ? fromHere(await ask(guest, 'describe', [options.measure], options)) : describe(store, options)
+}
+
+/** The stack's only journal, or the one mounted at `journal`. */
+export async function changeSourceIn(
+  store: Datastore,
+  directory: string,
+  journal: string | undefined,
+): Promise<ChangeSource> {
+  const guest = asGuest(store)
+  if (!guest) return findJournal(store, directory, journal).journal
+  await ask(guest, 'findJournal', [directory, journal], {})
+  return { changes: (options) => guest.changes({ ...options, journal }) }
+}

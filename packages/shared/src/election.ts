@@ -1,0 +1,53 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { IOError, LockedError, type OpenOptions, UnsupportedError } from '#core'
+import { abortable } from '#kit'
+import { Connection } from './connection.js'
+import type { Holder, HolderSettings } from './holder.js'
+import type { MeetingPlace } from './meeting-place.js'
+
+const POLL_MS = 10
+const LOCKED_POLL_MS = 100
+/** How long what a holder leaves may linger: the gap before the next, or the locks of a process that is dying. */
+const HANDOVER_MS = 1000
+
+/** One process's bid to reach the stack. */
+export interface Bid extends HolderSettings {
+  role: 'any' | 'holder' | 'guest'
+  /** It has just lost its holder. */
+  isTakeover: boolean
+}
+
+/** Joins the holder or becomes it, as the role allows. While one is opening or closing its stack, it waits. */
+export async function elect(place: MeetingPlace, bid: Bid, options: OpenOptions): Promise<Connection | Holder> {
+  if (process.platform === 'win32') throw new UnsupportedError('A store cannot be shared on Windows.')
+  const { role, isTakeover } = bid
+  const { signal, createIfMissing = true } = options
+  const patientUntil = performance.now() + (isTakeover || (await place.exists()) ? HANDOVER_MS : 0)
+  // Loaded now, so that a takeover does not wait for it.
+  const holding = role === 'guest' ? undefined : await import('./holder.js')
+  for (let pauseMs = POLL_MS; ; await abortable(sleep(pauseMs), signal)) {
+    const connection = await Connection.to(place, signal)
+    if (connection && role !== 'holder') return connection
+    await connection?.close()
+    if (connection && !connection.facts.isCommand) {
+      throw new LockedError(
+        `${place.directory} is held by process ${connection.facts.pid}. To join it, leave out role: 'holder'.`,
+      )
+    }
+    if (!holding && performance.now() >= patientUntil) {
+      throw new IOError(`No process holds ${place.directory}. Start the one that does, or leave out role: 'guest'.`, {
+        transient: true,
+        unapplied: true,
+      })
+    }
+    pauseMs = connection ? LOCKED_POLL_MS : POLL_MS
+    const lock = holding && !connection ? await place.lock(createIfMissing) : undefined
+    try {
+      if (holding && lock) return await holding.Holder.start(place, lock, bid, options)
+    } catch (error) {
+      // A guest that was being served has no way to try again but this, so it waits for whoever got in between.
+      if (!(error instanceof LockedError) || (!isTakeover && performance.now() >= patientUntil)) throw error
+      pauseMs = LOCKED_POLL_MS
+    }
+  }
+}

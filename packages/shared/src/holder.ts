@@ -1,0 +1,159 @@
+import { randomUUID } from 'node:crypto'
+import { type Socket, createServer } from 'node:net'
+import { type Datastore, IOError, type OpenOptions } from '#core'
+import type { FolderLock } from '#disk'
+import { runOutsideContext } from '#kit'
+import { Channel } from './channel.js'
+import { factsOfStack } from './inspection.js'
+import type { MeetingPlace } from './meeting-place.js'
+import { GOODBYE, type HolderFacts, type Peer, type PeerListener, type Reply, type Request } from './protocol.js'
+import { Door, Session } from './session.js'
+import { encodeError } from './wire-errors.js'
+
+export interface HolderSettings {
+  /** Gives a stack that is not open. */
+  build(): Datastore
+  guestTimeoutMs: number
+  isCommand: boolean
+}
+
+const CHECKS_PER_TIMEOUT = 4
+/** How long a guest has to read the last words. One that writes to a closed socket loses what it has not read. */
+const LINGER_MS = 1000
+
+interface Guest {
+  session: Session
+  channel: Channel<Reply>
+  /** How many checks have passed since it was last heard. A clock would blame it for the holder's own stalls. */
+  silence: number
+}
+
+/** Has the stack open, and serves it to guests and, as a `Peer`, to its own process. */
+export class Holder implements Peer {
+  facts!: HolderFacts
+  listener: PeerListener | undefined
+  readonly stack: Datastore
+  readonly door = new Door()
+  readonly #place: MeetingPlace
+  readonly #lock: FolderLock
+  readonly #server = createServer((socket) => this.#accept(socket)).unref()
+  /** Those that come while the stack opens or closes only wait. */
+  readonly #sockets = new Map<Socket, Guest | undefined>()
+  #own: Session | undefined
+  #checks: NodeJS.Timeout | undefined
+
+  private constructor(place: MeetingPlace, lock: FolderLock, stack: Datastore) {
+    this.#place = place
+    this.#lock = lock
+    this.stack = stack
+    // Such as a lack of file descriptors for one more guest, who tries again.
+    this.#server.on('error', () => {})
+  }
+
+  /** Takes the lock over. It listens before the stack opens, so that guests can tell a slow start from no holder. */
+  static async start(
+    place: MeetingPlace,
+    lock: FolderLock,
+    settings: HolderSettings,
+    options: OpenOptions,
+  ): Promise<Holder> {
+    let holder: Holder | undefined
+    try {
+      const { stack } = (holder = new Holder(place, lock, settings.build()))
+      await runOutsideContext(() => place.listen((holder as Holder).#server))
+      await stack.open(options)
+      holder.#serve(settings)
+      return holder
+    } catch (error) {
+      await (holder ? holder.#leave() : place.leave(lock))
+      throw error
+    }
+  }
+
+  send(request: Request): void {
+    this.#own?.receive(request)
+  }
+
+  keepAlive(): void {}
+
+  async close(): Promise<void> {
+    const own = this.#own
+    this.#own = undefined
+    clearInterval(this.#checks)
+    const farewells = [...this.#sockets].map(async ([socket, guest]) => {
+      await guest?.session.end()
+      if (guest) await this.#dismiss(socket, [0, 'note', GOODBYE])
+    })
+    await Promise.all([own?.end(), ...[...this.#sockets.values()].flatMap((guest) => guest?.session.end() ?? [])])
+    try {
+      await this.stack.close()
+    } finally {
+      await this.#leave(farewells)
+    }
+  }
+
+  #serve({ guestTimeoutMs, isCommand }: HolderSettings): void {
+    this.facts = { id: randomUUID(), pid: process.pid, isCommand, guestTimeoutMs, ...factsOfStack(this.stack) }
+    this.#own = new Session(this, (reply) => this.listener?.onReply(reply))
+    this.#checks = setInterval(() => this.#checkGuests(), guestTimeoutMs / CHECKS_PER_TIMEOUT).unref()
+    for (const socket of this.#sockets.keys()) this.#greet(socket)
+  }
+
+  /** The store's folder, as this process spells it. */
+  get directory(): string {
+    return this.#place.directory
+  }
+
+  #accept(socket: Socket): void {
+    this.#sockets.set(socket, undefined)
+    socket.unref().on('error', () => {})
+    socket.once('close', () => {
+      void this.#sockets.get(socket)?.session.end()
+      this.#sockets.delete(socket)
+    })
+    if (this.#own) this.#greet(socket)
+  }
+
+  #greet(socket: Socket): void {
+    const send = ([id, kind, value]: Reply): void =>
+      channel.send([id, kind, kind === 'error' ? encodeError(value) : value])
+    const session = new Session(this, send)
+    const channel: Channel<Reply> = new Channel(socket, {
+      onMessage: (request) => session.receive(request as Request),
+      onFault: (error) => void this.#dismiss(socket, [0, 'error', encodeError(error)]),
+      onUnsendable: ([id], error) => send([id, 'error', error]),
+    })
+    const guest = { session, channel, silence: 0 }
+    socket.on('data', () => (guest.silence = 0))
+    this.#sockets.set(socket, guest)
+    send([0, 'result', this.facts])
+  }
+
+  /** A guest that has nothing open, and has read its answers, may be silent for as long as it likes. */
+  #checkGuests(): void {
+    for (const [socket, guest] of this.#sockets) {
+      if (!guest || ++guest.silence <= CHECKS_PER_TIMEOUT || !socket.writable) continue
+      if (!guest.session.hasOpen && socket.writableLength === 0) continue
+      const message = `The holder of ${this.directory} heard nothing from this process for ${this.facts.guestTimeoutMs} ms.`
+      void this.#dismiss(socket, [0, 'error', encodeError(new IOError(message, { transient: true }))])
+    }
+  }
+
+  async #dismiss(socket: Socket, lastWords: Reply): Promise<void> {
+    const guest = this.#sockets.get(socket)
+    if (!guest) return
+    void guest.session.end()
+    guest.channel.send(lastWords)
+    guest.channel.flush()
+    const timer = setTimeout(() => socket.destroy(), LINGER_MS)
+    await new Promise((resolve) => socket.end().once('close', resolve))
+    clearTimeout(timer)
+  }
+
+  async #leave(farewells: Promise<void>[] = []): Promise<void> {
+    this.#server.close()
+    await this.#place.leave(this.#lock)
+    for (const [socket, guest] of this.#sockets) if (!guest) socket.destroy()
+    await Promise.all(farewells)
+  }
+}

@@ -1,0 +1,123 @@
+// What the command asks about a stack, be it its own or a holder's.
+
+import { relative, resolve, sep } from 'node:path'
+import {
+  type CallOptions,
+  type Datastore,
+  InvalidArgumentError,
+  type Traits,
+  UnsupportedError,
+  type WrappingDatastore,
+  diskUsage,
+  isPersistentDatastore,
+} from '#core'
+import type { JournalDatastore } from '#journal'
+import { type Route, declarationsOf, messageOf, normalizePrefix, quote, routesOf } from '#kit'
+
+/** One store of the stack, as `--json` prints it. */
+export interface StoreInfo extends Traits {
+  /** Its mount point, namespace or number in its parent. */
+  label?: string | undefined
+  location?: string | undefined
+  capabilities: string[]
+  /** Of this store and all beneath it. */
+  diskUsage?: number
+  /** Why it cannot be used, or measured. */
+  problem?: string | undefined
+  children: StoreInfo[]
+}
+
+const CAPABILITIES = ['check', 'scrub', 'gc', 'diskUsage']
+
+/** The folder in a store's directory where its processes meet. */
+export const FOLDER_NAME = '.cairnstore-shared'
+
+/** The file or folder of each store that a spec made. Any other is asked for its `path`. */
+export const locations = new WeakMap<Datastore, string>()
+
+/** What a guest must know of a stack without asking. */
+export function factsOfStack(stack: Datastore): { traits: Traits; expires: boolean; keepsRecords: boolean } {
+  const declared = routesOf(stack).map(({ store }) => declarationsOf(store))
+  const { type, atomicBatch, durable, maxKeyBytes, maxValueBytes } = stack.traits
+  return {
+    traits: { type, atomicBatch, durable, maxKeyBytes, maxValueBytes },
+    expires: declared.some(({ expires }) => expires),
+    keepsRecords: declared.some(({ records, standIn }) => records ?? standIn?.keepsRecords()),
+  }
+}
+
+/** @param options - With `relativeTo`, a location is given as from that folder if it lies inside, and else whole. */
+export async function describe(
+  store: Datastore,
+  options: CallOptions & { measure: boolean; relativeTo?: string },
+  problem?: string,
+): Promise<StoreInfo> {
+  const { signal, measure, relativeTo } = options
+  const path: unknown = locations.get(store) ?? Reflect.get(store, 'path')
+  const node: StoreInfo = {
+    ...store.traits,
+    location: typeof path !== 'string' ? undefined : relativeTo === undefined ? path : seenFrom(relativeTo, path),
+    capabilities: CAPABILITIES.filter((name) => typeof Reflect.get(store, name) === 'function'),
+    problem,
+    children: [],
+  }
+  for (const [index, child] of ((store as Partial<WrappingDatastore>).children ?? []).entries()) {
+    const link = declarationsOf(store).link?.(index)
+    const replica = link?.replica?.()
+    const closed = replica?.state === 'unavailable' ? `it is a side of a ${node.type}. ${replica.reason}` : undefined
+    node.children.push({ label: link?.label, ...(await describe(child, options, problem ?? closed)) })
+  }
+  if (problem !== undefined || !measure) return node
+  try {
+    // A spec is a tree, so a sum counts nothing twice, and no folder or bucket is measured again for each parent.
+    const sizes = node.children.flatMap((child) => child.diskUsage ?? [])
+    if (isPersistentDatastore(store)) node.diskUsage = await diskUsage(store, { signal })
+    else if (sizes.length > 0) node.diskUsage = sizes.reduce((sum, size) => sum + size)
+  } catch (error) {
+    signal?.throwIfAborted()
+    node.problem = messageOf(error)
+  }
+  return node
+}
+
+function seenFrom(folder: string, path: string): string {
+  const inside = relative(folder, path)
+  return inside.split(sep)[0] === '..' ? resolve(path) : inside || '.'
+}
+
+/** The stack's only journal, or the one mounted at `mountPoint`. */
+export function findJournal(
+  store: Datastore,
+  directory: string,
+  mountPoint: string | undefined,
+): { journal: JournalDatastore; readOnly: boolean } {
+  const all = routesOf(store).flatMap((route) =>
+    'rollbackTo' in route.store ? [{ journal: route.store as JournalDatastore, route, readOnly: route.readOnly }] : [],
+  )
+  const wanted = mountPoint === undefined ? undefined : normalizePrefix(mountPoint) || '/'
+  const [found, ...others] = all.filter(({ route }) => wanted === undefined || mountPointOf(route) === wanted)
+  if (!found) {
+    throw new InvalidArgumentError(
+      `${directory} has no journal${wanted === undefined ? '' : ` at ${quote(wanted)}`}. ` +
+        'To keep one, wrap the store in {"type": "journal", "child": ...} in its spec.',
+    )
+  }
+
+  // Beneath these, the journal holds encoded values, or is one copy of several.
+  const above = found.route.steps.find(({ link }) => link.transformsValues || link.replica !== undefined)
+  if (above) {
+    throw new UnsupportedError(
+      `The journal at ${found.route.path} lies beneath a ${above.parent.traits.type} wrapper, so it does not ` +
+        'show the store as it is. That takes a journal above that wrapper.',
+    )
+  }
+  if (others.length === 0) return found
+  const choices = all.map(({ route }) => quote(mountPointOf(route))).join(', ')
+  throw new InvalidArgumentError(
+    `${directory} has journals at ${choices}. Choose one with --journal, or the option journal.`,
+  )
+}
+
+function mountPointOf({ steps }: Route): string {
+  return steps.map(({ link }) => link.prefixes?.outer ?? '').join('') || '/'
+}

@@ -1,0 +1,160 @@
+import { PassThrough } from 'node:stream'
+import { type BackupOptions, backup } from '#backup'
+import {
+  type BatchOptions,
+  type CallOptions,
+  type Datastore,
+  IOError,
+  type MaintenanceOptions,
+  type Operation,
+  type Range,
+  type ReadOptions,
+  type SnapshotOptions,
+  check,
+  diskUsage,
+  gc,
+  scrub,
+  snapshot,
+} from '#core'
+import type { ChangesOptions, Message } from '#journal'
+import {
+  type Route,
+  type WriteMethod,
+  forwardWrite,
+  keyAtTop,
+  listenForDeadlines,
+  onAbort,
+  preflight,
+  routesOf,
+  writtenAt,
+} from '#kit'
+import type { Holder } from './holder.js'
+import { type StoreInfo, describe, findJournal } from './inspection.js'
+import type { Note, SentOptions } from './protocol.js'
+
+/** One request, as its method sees it. */
+export interface Call {
+  holder: Holder
+  options: CallOptions
+  note: (note: Note) => void
+  /** Keeps what the request has opened, under its id, until its signal aborts. */
+  keep: (value: unknown) => void
+  kept: <T>(id: number) => T
+}
+
+type Step = IteratorResult<unknown>
+
+/** How much of a change stream goes in one reply, short of a checkpoint. */
+const CHANGES_BYTES = 1024 * 1024
+
+const short = <Run>(run: Run): { lasts: false; run: Run } => ({ lasts: false, run })
+/** It may take long or stay open, so the holder's end aborts it. */
+const lasting = <Run>(run: Run): { lasts: true; run: Run } => ({ lasts: true, run })
+
+/** What a guest may ask of the stack. Each reaches the stack before it awaits, which keeps the guest's call order. */
+export const METHODS = {
+  get: short((call: Call, key: string, view?: number) => storeOf(call, view).get(key, reading(call))),
+  getMany: short((call: Call, keys: string[], view?: number) => storeOf(call, view).getMany(keys, reading(call))),
+  has: short((call: Call, key: string, view?: number) => storeOf(call, view).has(key, reading(call))),
+  write: short((call: Call, operations: Operation[], sent: SentOptions | undefined, method: WriteMethod) =>
+    forwardWrite(call.holder.stack, operations, writing(call, sent), method),
+  ),
+  sync: short(({ holder, options }: Call) => holder.stack.sync(options)),
+  findJournal: short(
+    ({ holder }: Call, directory: string, at?: string) => void findJournal(holder.stack, directory, at),
+  ),
+  ping: short(() => undefined),
+  preflight: short((call: Call, operations: Operation[], sent: SentOptions) =>
+    preflight(call.holder.stack, operations, writing(call, sent)),
+  ),
+
+  scan: lasting((call: Call, range: Range, view: number | undefined, lostAt: string | undefined) => {
+    if (lostAt !== call.holder.facts.id) return stream(call, storeOf(call, view).scan(range, reading(call)))
+    throw new IOError(`The holder of ${call.holder.directory} ended this scan, since its process was silent.`, {
+      transient: true,
+    })
+  }),
+  changes: lasting((call: Call, { journal, ...options }: ChangesOptions & { journal?: string }, directory: string) => {
+    const found = findJournal(call.holder.stack, directory, journal)
+    return stream(call, upToCheckpoints(found.journal.changes({ ...options, ...call.options })))
+  }),
+  backup: lasting((call: Call, options: BackupOptions) => stream(call, backupOf(call, options))),
+  /** Nothing is read ahead, so a slow guest costs the holder one chunk. */
+  next: lasting(({ kept }: Call, id: number) => kept<AsyncIterator<unknown>>(id).next()),
+
+  snapshot: lasting(async ({ holder, options, keep }: Call, limits: SnapshotOptions) => {
+    const view = await snapshot(holder.stack, { ...options, ...limits })
+    keep(view)
+    onAbort(options.signal, () => void view.close().catch(() => {}))
+  }),
+  job: lasting(({ holder, options, note }: Call, name: 'check' | 'scrub' | 'gc', given: MaintenanceOptions) =>
+    ({ check, scrub, gc })[name](holder.stack, { ...given, ...options, onProgress: (progress) => note({ progress }) }),
+  ),
+  diskUsage: lasting(({ holder, options }: Call) => diskUsage(holder.stack, options)),
+  describe: lasting(({ holder, options }: Call, measure: boolean): Promise<StoreInfo> =>
+    describe(holder.stack, { ...options, measure, relativeTo: holder.directory }),
+  ),
+}
+
+function storeOf({ holder, kept }: Call, view: number | undefined): Datastore {
+  return view === undefined ? holder.stack : kept(view)
+}
+
+function reading({ holder, options, note }: Call): ReadOptions {
+  if (!holder.facts.expires) return options
+  let routes: Route[] | undefined
+  return listenForDeadlines(options, (deadline, source) => {
+    if (!source) return note({ deadline })
+    for (const route of (routes ??= routesOf(holder.stack))) {
+      if (route.store === source.store) note({ deadline, key: keyAtTop(route, source.key) })
+    }
+  })
+}
+
+function writing({ options }: Call, sent: SentOptions | undefined): BatchOptions {
+  if (!sent) return options
+  const { writtenAt: time, ...rest } = sent
+  return { ...options, ...rest, ...(time !== undefined && { [writtenAt]: time }) }
+}
+
+/** Answers with the first step, and keeps the rest for `next`. */
+function stream({ options, keep }: Call, source: AsyncIterable<unknown>): Promise<Step> {
+  const iterator = source[Symbol.asyncIterator]()
+  keep(iterator)
+  onAbort(options.signal, () => void iterator.return?.().catch(() => {}))
+  return iterator.next()
+}
+
+/** So a guest is mostly at a checkpoint between two replies, from where it can go on at the next holder. */
+async function* upToCheckpoints(messages: AsyncIterable<Message>): AsyncGenerator<Message[]> {
+  let some: Message[] = []
+  let bytes = 0
+  for await (const message of messages) {
+    some.push(message)
+    if (message.kind !== 'checkpoint') {
+      for (const { key, value } of message.changes) bytes += key.length + (value?.length ?? 0)
+      if (bytes < CHANGES_BYTES) continue
+    }
+    yield some
+    some = []
+    bytes = 0
+  }
+  if (some.length > 0) yield some
+}
+
+async function* backupOf(call: Call, options: BackupOptions): AsyncGenerator<{ bytes: Uint8Array; entries: number }> {
+  const pipe = new PassThrough()
+  let entries = 0
+  const done = backup(call.holder.stack, pipe, {
+    ...options,
+    ...call.options,
+    onProgress: (so) => (entries = so.entries),
+  })
+  done.catch(() => pipe.destroy())
+  try {
+    for await (const bytes of pipe as AsyncIterable<Buffer>) yield { bytes, entries }
+  } finally {
+    // Its error says more than the pipe's.
+    await done
+  }
+}

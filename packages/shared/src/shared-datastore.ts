@@ -1,0 +1,273 @@
+import {
+  type CallOptions,
+  ClosedError,
+  type Datastore,
+  InvalidArgumentError,
+  type JobOptions,
+  type JobResult,
+  type MaintenanceOptions,
+  type OpenOptions,
+  type Report,
+  type Traits,
+  WrappingDatastore,
+} from '#core'
+import type { ChangesOptions, Message } from '#journal'
+import {
+  asDatastoreError,
+  asRead,
+  checkObject,
+  checkStore,
+  declare,
+  drive,
+  invalid,
+  onAbort,
+  passesOptionsOn,
+  runOutsideContext,
+} from '#kit'
+import { type Asking, Caller } from './caller.js'
+import { Connection } from './connection.js'
+import { elect } from './election.js'
+import { factsOfStack } from './inspection.js'
+import { MeetingPlace } from './meeting-place.js'
+import type { HolderFacts } from './protocol.js'
+import { type Seat, SharedDriver } from './shared-driver.js'
+
+/** Options of `SharedDatastore`. */
+export interface SharedOptions {
+  /**
+   * - `any`, the default: hold the stack if nobody does, and take over when its holder ends.
+   * - `holder`: hold it, or be refused with `LockedError`.
+   * - `guest`: never hold it. Without a holder, calls are a transient `IOError`.
+   */
+  role?: 'any' | 'holder' | 'guest' | undefined
+  /** As the holder: how long a guest may be silent before it loses its lock, scans and snapshots. Default: 10,000. */
+  guestTimeoutMs?: number | undefined
+}
+
+type StackFacts = Pick<HolderFacts, 'traits' | 'expires' | 'keepsRecords'>
+
+/** An option: it never takes over from an app, and an app that must hold the stack waits for it. */
+export const asCommand = Symbol('cairnstore.asCommand')
+
+const JOBS = ['check', 'scrub', 'gc']
+const drivers = new WeakMap<Datastore, SharedDriver>()
+
+/**
+ * One stack for all the processes of a machine. The first to open it is its holder, and runs the calls of the others,
+ * its guests. So each of them gets all that the stack promises to one process.
+ */
+export class SharedDatastore extends WrappingDatastore {
+  /** The stack's. Until the store is open, reading them builds one, which is not opened. */
+  override readonly traits: Traits
+  readonly online: readonly string[] = JOBS
+  readonly dryRuns: readonly string[] = JOBS
+  readonly #place: MeetingPlace
+  readonly #build: () => Datastore
+  readonly #settings: { role: 'any' | 'holder' | 'guest'; guestTimeoutMs: number; isCommand: boolean }
+  readonly #seat: Seat = { holder: undefined, holderId: undefined, expires: false }
+  readonly #caller = new Caller((isTakeover) => this.#reach(isTakeover, this.#reopening))
+  readonly #driver = new SharedDriver(this, this.#seat, this.#caller)
+  #facts: StackFacts | undefined
+  /** A stack that was built for its traits, and is the one to open. */
+  #unopened: Datastore | undefined
+  /** How to open the stack at a takeover. Its signal aborts as the store closes. */
+  #reopening: OpenOptions = {}
+  #stop: AbortController | undefined
+
+  static {
+    passesOptionsOn(this.prototype, 'check', 'scrub', 'gc')
+  }
+
+  /**
+   * @param directory - Where the processes meet. All that name one folder, however they spell it, share one stack.
+   * @param build - Makes the stack, and does not open it. It is called again for each time that this process holds it.
+   */
+  constructor(directory: string, build: () => Datastore, options: SharedOptions = {}) {
+    if (typeof directory !== 'string' || directory === '' || directory.includes('\0')) {
+      throw invalid('The directory', "a folder's path", directory || undefined)
+    }
+    if (typeof build !== 'function') throw invalid('build', 'a function that makes the stack', build)
+    checkObject('options', options)
+    const { role = 'any', guestTimeoutMs = 10_000 } = options
+    if (!['any', 'holder', 'guest'].includes(role))
+      throw new InvalidArgumentError('role must be "any", "holder" or "guest".')
+    if (typeof guestTimeoutMs !== 'number' || !(guestTimeoutMs >= 100 && guestTimeoutMs < 2 ** 31)) {
+      throw invalid('guestTimeoutMs', `a number from 100 to ${2 ** 31 - 1}`, guestTimeoutMs)
+    }
+    super([], { type: 'shared' })
+    this.#place = new MeetingPlace(directory)
+    this.#build = build
+    this.#settings = { role, guestTimeoutMs, isCommand: asCommand in options }
+    const lazy = (['atomicBatch', 'durable', 'maxKeyBytes', 'maxValueBytes'] as const).map((name) => [
+      name,
+      { enumerable: true, get: () => this.#known().traits[name] },
+    ])
+    this.traits = Object.freeze(
+      Object.defineProperties({ type: 'shared' }, Object.fromEntries(lazy) as PropertyDescriptorMap) as Traits,
+    )
+    const driver = this.#driver
+    drivers.set(this, driver)
+    drive(this, driver)
+    declare(this, {
+      shared: true,
+      checksExpect: true,
+      // The holder's back ends have the fences.
+      loadsFence: true,
+      capture: async ({ maxBytes, spill, signal, onRelease }) => {
+        const view = await driver.begin('snapshot', [{ maxBytes, spill: this.#seat.holder && spill }], { signal })
+        onRelease(view.end)
+        return view
+      },
+      standIn: {
+        hold: (kind, given, run) => driver.hold(kind, given, run),
+        keepsRecords: () => this.#known().keepsRecords,
+        backup: ({ compression, maxBytes, ...given }) =>
+          asRead(this, [], given, () => driver.stream('backup', [{ compression, maxBytes }], { signal: given.signal })),
+      },
+    })
+  }
+
+  /** `undefined` until the store is open, and after it has closed. A guest that takes over becomes the holder. */
+  get role(): 'holder' | 'guest' | undefined {
+    return this.#stop && (this.#seat.holder ? 'holder' : 'guest')
+  }
+
+  /** The real stack, in the holder alone. It is for what is not part of the contract, such as a journal's `commit`. */
+  get local(): Datastore | undefined {
+    return this.#seat.holder?.stack
+  }
+
+  /**
+   * The change stream of the stack's journal. At a takeover it goes on, unless it is then between two checkpoints.
+   *
+   * @param options - `journal` is the mount point of the one that is meant, if the stack has several.
+   */
+  async *changes(options: ChangesOptions & { journal?: string | undefined } = {}): AsyncIterable<Message> {
+    await asRead(this, [], options, () => undefined)
+    yield* this.#driver.changes(this.#place.directory, options)
+  }
+
+  check(options: JobOptions = {}): Promise<JobResult> {
+    return this.#job('check', options)
+  }
+
+  scrub(options: JobOptions = {}): Promise<JobResult> {
+    return this.#job('scrub', options)
+  }
+
+  gc(options: JobOptions = {}): Promise<JobResult> {
+    return this.#job('gc', options)
+  }
+
+  diskUsage(options: CallOptions = {}): Promise<number> {
+    return ask(this, 'diskUsage', [], options)
+  }
+
+  protected override async _open({
+    signal,
+    createIfMissing,
+    salvage,
+    dryRun,
+  }: OpenOptions & JobOptions): Promise<void> {
+    const stop = new AbortController()
+    this.#reopening = { createIfMissing, signal: stop.signal }
+    await this.#reach(false, { createIfMissing, signal, salvage, ...(dryRun && { dryRun }) })
+    this.#stop = stop
+  }
+
+  protected override async _close(): Promise<void> {
+    const closed = new ClosedError('The shared store is closed. Call open() to use it again.')
+    try {
+      await this.#caller.close(closed, () => this.#stop?.abort(closed))
+    } finally {
+      this.#stop = this.#seat.holder = undefined
+    }
+  }
+
+  async #reach(isTakeover: boolean, options: OpenOptions): Promise<void> {
+    options.signal?.throwIfAborted()
+    const { role, isCommand } = this.#settings
+    const build = (): Datastore => {
+      const stack = this.#unopened ?? this.#make()
+      this.#unopened = undefined
+      return stack
+    }
+    const bid = { ...this.#settings, role: isCommand && this.#stop ? 'guest' : role, isTakeover, build } as const
+    const peer = await runOutsideContext(() => elect(this.#place, bid, options)).catch((error: unknown) => {
+      throw asDatastoreError(error, this.#place.directory, options.signal)
+    })
+    const holder = peer instanceof Connection ? undefined : peer
+    this.#learn(peer.facts)
+    this.#seat.holderId = peer.facts.id
+    this.#caller.attach(peer, holder !== undefined)
+    // Only now, so that no call overtakes those that waited.
+    this.#seat.holder = holder
+  }
+
+  #make(): Datastore {
+    const stack = this.#build()
+    checkStore('What build returns', stack)
+    return stack
+  }
+
+  #known(): StackFacts {
+    return this.#facts ?? this.#learn(factsOfStack((this.#unopened = this.#make())))
+  }
+
+  #learn(facts: StackFacts): StackFacts {
+    declare(this, { expires: (this.#seat.expires = facts.expires) })
+    return (this.#facts = facts)
+  }
+
+  async #job(name: string, options: JobOptions): Promise<JobResult> {
+    const { dryRun, salvage, full, onProgress } = options
+    const report = await ask<Report>(this, 'job', [name, { dryRun, salvage, full }], options, {
+      writes: true,
+      awaitsAbort: true,
+      onProgress,
+    })
+    return { findings: report.findings, freedBytes: report.freedBytes, report }
+  }
+}
+
+/** Makes a request of the holder, in order with the store's calls. */
+export async function ask<T>(
+  store: SharedDatastore,
+  method: string,
+  args: unknown[],
+  options: CallOptions,
+  { onProgress, ...asking }: Asking & Pick<MaintenanceOptions, 'onProgress'> = {},
+): Promise<T> {
+  const driver = drivers.get(store) as SharedDriver
+  // What the app's listener throws fails its job, and not the connection.
+  const failed = new AbortController()
+  const stopListening = onAbort(options.signal, (reason) => failed.abort(reason))
+  const onNote: Asking['onNote'] = (note) => {
+    try {
+      if ('progress' in note && !failed.signal.aborted) onProgress?.(note.progress)
+    } catch (error) {
+      failed.abort(error)
+    }
+  }
+  try {
+    // Only the sending is a call: the answer may take hours.
+    const send = (): { answer: Promise<T> } => {
+      const answer = driver.ask<T>(method, args, { ...asking, signal: failed.signal, onNote })
+      answer.catch(() => {})
+      return { answer }
+    }
+    return await (
+      await asRead(store, [], options, send)
+    ).answer
+  } finally {
+    stopListening()
+  }
+}
+
+/** A guest of whichever process holds the folder's stack, for a program that cannot build that stack itself. */
+export function standInFor(directory: string): SharedDatastore {
+  const build = (): never => {
+    throw new ClosedError(`What ${directory} holds is known only once the store is open.`)
+  }
+  return new SharedDatastore(directory, build, { role: 'guest' })
+}

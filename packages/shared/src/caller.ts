@@ -115,14 +115,14 @@ export class Caller implements PeerListener {
     this.#pump()
   }
 
-  onEnd(error: Error | undefined): void {
+  onEnd(error: Error | undefined, unwritten?: ReadonlySet<number>): void {
     this.#peer = undefined
     this.epoch++
     const again: Pending[] = []
     for (const pending of [...this.#sent.values()]) {
       const { writes, signal } = pending.asking
       if (error && !(error instanceof IOError && error.transient)) this.#settle(pending, 'error', error)
-      else if (error && writes) this.#settle(pending, 'error', mayHaveRun(error))
+      else if (error && writes && !unwritten?.has(pending.id)) this.#settle(pending, 'error', mayHaveRun(error))
       else if (signal?.aborted) this.#settle(pending, 'error', signal.reason)
       else again.push(this.#unsend(pending))
     }

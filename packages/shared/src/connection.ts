@@ -8,17 +8,26 @@ import { GOODBYE, type HolderFacts, type Peer, type PeerListener, type Reply, ty
 import { decodeError } from './wire-errors.js'
 
 const PINGS_PER_TIMEOUT = 4
+/** After so long without a word from the holder, its last ones may be waiting to be read. */
+const STALE_MS = 50
+
+interface Listener extends PeerListener {
+  /** @param unwritten - The requests that never left this process. */
+  onEnd(error: Error | undefined, unwritten?: ReadonlySet<number>): void
+}
 
 /** A guest's connection to the holder. */
 export class Connection implements Peer {
   facts!: HolderFacts
-  listener: PeerListener | undefined
+  listener: Listener | undefined
   readonly #socket: Socket
   readonly #channel: Channel<Request>
   readonly #greeted = pDefer<boolean>()
   readonly #closed = pDefer<void>()
   #pings: NodeJS.Timeout | undefined
   #ended = false
+  #heardAt = 0
+  readonly #unwritten: Request[] = []
 
   private constructor(socket: Socket, directory: string) {
     this.#socket = socket
@@ -27,6 +36,7 @@ export class Connection implements Peer {
       onFault: (error) => this.#end(error),
       onUnsendable: ([id], error) => this.listener?.onReply([id, 'error', error]),
     })
+    socket.on('data', () => (this.#heardAt = performance.now()))
     const onClose = (): void => {
       this.#greeted.resolve(false)
       this.#end(new IOError(`The connection to the process that holds ${directory} has ended.`, { transient: true }))
@@ -50,7 +60,7 @@ export class Connection implements Peer {
   }
 
   send(request: Request): void {
-    this.#channel.send(request)
+    if (this.#unwritten.push(request) === 1) process.nextTick(() => this.#onceCaughtUp(this.#write))
   }
 
   keepAlive(wanted: boolean): void {
@@ -64,11 +74,28 @@ export class Connection implements Peer {
     return this.#closed.promise
   }
 
+  /**
+   * A process that was stopped or blocked reads before it writes. A write to a holder that has left meanwhile would
+   * be in doubt, and would cost the answers that are still unread.
+   */
+  #onceCaughtUp(write: () => void): void {
+    const ifOpen = (): void => void (this.#socket.writable && !this.#socket.readableEnded && write())
+    if (performance.now() - this.#heardAt < STALE_MS) ifOpen()
+    // The event loop polls between the two.
+    else setImmediate(() => setImmediate(ifOpen))
+  }
+
+  readonly #write = (): void => {
+    for (const request of this.#unwritten.splice(0)) this.#channel.send(request)
+    this.#channel.flush()
+  }
+
   #onReply([id, kind, value]: Reply): void {
     if (id !== 0) return this.listener?.onReply([id, kind, kind === 'error' ? decodeError(value) : value])
     if (kind === 'error' || value === GOODBYE) return this.#end(kind === 'error' ? decodeError(value) : undefined)
     this.facts = value as HolderFacts
-    this.#pings = setInterval(() => this.#channel.ping(), this.facts.guestTimeoutMs / PINGS_PER_TIMEOUT).unref()
+    const ping = (): void => this.#onceCaughtUp(() => this.#channel.ping())
+    this.#pings = setInterval(ping, this.facts.guestTimeoutMs / PINGS_PER_TIMEOUT).unref()
     this.#greeted.resolve(true)
   }
 
@@ -78,7 +105,7 @@ export class Connection implements Peer {
     clearInterval(this.#pings)
     this.#socket.destroy()
     if (error) this.#greeted.reject(error)
-    this.listener?.onEnd(error)
+    this.listener?.onEnd(error, new Set(this.#unwritten.splice(0).flatMap(([id, method]) => (method ? [id] : []))))
   }
 }
 

@@ -25,7 +25,7 @@ export async function elect(place: MeetingPlace, bid: Bid, options: OpenOptions)
   const patientUntil = performance.now() + (isTakeover || (await place.exists()) ? HANDOVER_MS : 0)
   // Loaded now, so that a takeover does not wait for it.
   const holding = role === 'guest' ? undefined : await import('./holder.js')
-  for (let pauseMs = POLL_MS; ; await abortable(sleep(pauseMs), signal)) {
+  for (let pauseMs: number; ; await abortable(sleep(pauseMs), signal)) {
     const connection = await Connection.to(place, signal)
     if (connection && role !== 'holder') return connection
     await connection?.close()

@@ -74,7 +74,10 @@ export class Holder implements Peer {
     this.#own?.receive(request)
   }
 
-  keepAlive(): void {}
+  /** A live change stream, say, waits for what a guest may write. The command reads one from the stack itself. */
+  keepAlive(wanted: boolean): void {
+    this.#server[wanted || this.facts.isCommand ? 'ref' : 'unref']()
+  }
 
   async close(): Promise<void> {
     const own = this.#own

@@ -31,12 +31,7 @@ export class MeetingPlace {
     // Root joins the user whose store it is, and nobody who has merely put a socket there.
     const user = process.geteuid?.()
     const isOurs = found.uid === user || (user === 0 && found.uid === (await stat(join(this.#folder, '..'))).uid)
-    if (!isOurs) {
-      throw new LockedError(
-        `${this.directory} is shared by another OS user (${found.uid}), and only that user and root can join it. ` +
-          `Run as that user. If nothing of theirs is running, remove ${FOLDER_NAME} in it.`,
-      )
-    }
+    if (!isOurs) throw this.#foreign(found.uid)
     if (found.isDirectory() && (found.mode & 0o077) === 0) return true
     if (!found.isDirectory()) throw new InvalidArgumentError(`${this.#folder} is not a folder. Remove it.`)
     // A recursive chmod of the store must neither let others in nor lock the app out.
@@ -67,6 +62,8 @@ export class MeetingPlace {
   /** `undefined` if nobody listens. */
   async connect(): Promise<Socket | undefined> {
     if (!(await this.exists())) return undefined
+    const [folder, found] = await Promise.all(['', 'socket'].map((name) => unlessGone(lstat(join(this.#folder, name)))))
+    if (folder && found && found.uid !== folder.uid && found.uid !== process.geteuid?.()) throw this.#foreign(found.uid)
     return this.#withSocketPath(async (path) => {
       const socket = connect(path)
       try {
@@ -84,6 +81,13 @@ export class MeetingPlace {
     await rm(join(this.#folder, 'socket'), { force: true }).catch(() => {})
     await lock.release(true)
     await rmdir(this.#folder).catch(() => {})
+  }
+
+  #foreign(uid: number): LockedError {
+    return new LockedError(
+      `${this.directory} is shared by another OS user (${uid}), and only that user and root can join it. ` +
+        `Run as that user. If nothing of theirs is running, remove ${FOLDER_NAME} in it.`,
+    )
   }
 
   /** A path that is too long is reached through a link, for a moment. */

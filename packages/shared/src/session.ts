@@ -134,7 +134,9 @@ const HOLD = {
     const stay = (given: CallOptions): Promise<never> => {
       keep({ options: given, resume: AsyncLocalStorage.snapshot() } satisfies Hold)
       granted.resolve()
-      return abortable(new Promise<never>(() => {}), given.signal)
+      // The holder's own calls may be all that its process is waiting for.
+      const alive = setInterval(() => {}, 2 ** 30)
+      return abortable(new Promise<never>(() => {}), given.signal).finally(() => clearInterval(alive))
     }
     const held = kind === 'exclusive' ? exclusive(holder.stack, stay, options) : holder.door.hold(options, stay)
     return Promise.race([granted.promise, held])

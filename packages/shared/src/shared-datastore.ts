@@ -111,8 +111,6 @@ export class SharedDatastore extends WrappingDatastore {
     declare(this, {
       shared: true,
       checksExpect: true,
-      // The holder's back ends have the fences.
-      loadsFence: true,
       capture: async ({ maxBytes, spill, signal, onRelease }) => {
         const view = await driver.begin('snapshot', [{ maxBytes, spill: this.#seat.holder && spill }], { signal })
         onRelease(view.end)
@@ -170,7 +168,8 @@ export class SharedDatastore extends WrappingDatastore {
     dryRun,
   }: OpenOptions & JobOptions): Promise<void> {
     const stop = new AbortController()
-    this.#reopening = { createIfMissing, signal: stop.signal }
+    // A holder has had the data, so a takeover that finds none must not begin an empty store.
+    this.#reopening = { createIfMissing: false, signal: stop.signal }
     await this.#reach(false, { createIfMissing, signal, salvage, ...(dryRun && { dryRun }) })
     this.#stop = stop
   }

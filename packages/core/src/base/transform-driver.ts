@@ -97,8 +97,8 @@ export class TransformDriver implements OwnDriver {
 
   scan(range: Range, options: ReadOptions): AsyncIterable<Entry[]> {
     if (!this.#transform['encodeKey']) return this.#list(range, range, options)
-    const encode = this.#transform['encodeRange']
-    if (encode) return this.#list(this.#mapKey('encodeRange', encode, { gte: range.gte, lt: range.lt }), range, options)
+    const bounds = this.#mapKey('encodeRange', (store, { gte, lt }) => store['encodeRange']?.({ gte, lt }), range)
+    if (this.#transform['encodeRange']) return this.#list(bounds, range, options)
     if (range.ordered === false) return this.#list(undefined, range, options)
     return scanInOrder(
       range,
@@ -167,16 +167,18 @@ export class TransformDriver implements OwnDriver {
     if (!this.#transform['decodeKey']) {
       throw new InvalidArgumentError('A wrapper with encodeKey needs decodeKey too, or its keys could not be listed.')
     }
-    return this.#mapKey('encodeKey', this.#transform['encodeKey'], key)
+    return this.#mapKey('encodeKey', (store, given) => store['encodeKey']?.(given) as string, key)
   }
 
   #decodeKey(stored: string): string | undefined {
-    return this.#transform['decodeKey'] ? this.#mapKey('decodeKey', this.#transform['decodeKey'], stored) : stored
+    return this.#transform['decodeKey']
+      ? this.#mapKey('decodeKey', (store, given) => store['decodeKey']?.(given), stored)
+      : stored
   }
 
-  #mapKey<Key, T>(method: string, map: (key: Key) => T, key: Key): T {
+  #mapKey<Key, T>(method: string, map: (store: TransformingDatastore, key: Key) => T, key: Key): T {
     try {
-      const mapped = map.call(this.#transform, key)
+      const mapped = map(this.#transform, key)
       if (typeof mapped !== 'object' || !isPromise(mapped)) return mapped
       mapped.then(ignore, ignore)
       throw new InvalidArgumentError(`A wrapper's ${method} must return its result, not a promise.`)

@@ -17,6 +17,8 @@ export class FenceSearch {
     asks: (backEnd: Member) => boolean = ({ store, declared }) => store.traits.durable && !declared.loadsFence,
   ) {
     for (const [member, all] of walk(root)) {
+      // The stack that a store stands for has fences of its own.
+      if (member.declared.standIn) continue
       const routes = all.filter((route) => route.isBackEnd && route.span && !whyUnavailable([route]))
       if (routes.length > 0 && asks(member)) this.#unasked.set(member, routes)
       else this.#note(routes)

@@ -1,4 +1,4 @@
-// Kills, full disks, damaged files and a soak, on the built package. docs/testing.md says what each part proves.
+// Kills, full disks, damaged files, a soak and sharing, on the built package. docs/testing.md says what each part proves.
 
 import { execFile } from 'node:child_process'
 import { mkdtemp, rm } from 'node:fs/promises'
@@ -24,7 +24,11 @@ const PLAN = {
     tasks: { level: 7, flatfs: 5, 'level+flatfs': 3, 'flatfs+level': 2, 'level+level': 3 },
   },
   soak: { each: 1_000_000, short: 50_000, tasks: { level: 1 } },
+  takeovers: { each: 50, short: 4, tasks: { mount: 2, journal: 2 } },
+  guests: { each: 24, short: 8, tasks: { mount: 1, journal: 1 } },
+  increments: { each: 10_000, short: 500, tasks: { mount: 1 } },
 }
+const STACKS = [...new Set(Object.values(PLAN).flatMap(({ tasks }) => Object.keys(tasks)))]
 const TASK = fileURLToPath(new URL('task.js', import.meta.url))
 const TASK_TIMEOUT_MS = 600_000
 const SOAK_TIMEOUT_MS = 3_600_000
@@ -39,7 +43,7 @@ const command = new Command('torture')
   .addArgument(new Argument('[parts...]', 'default: all').choices(Object.keys(PLAN)))
   .option('--short', 'a few trials of each kind')
   .option('--seed <number>', 'the seed of the first task of each kind', wholeNumber, 1)
-  .addOption(new Option('--stack <name>', 'only this one').choices(Object.keys(PLAN.kills.tasks)))
+  .addOption(new Option('--stack <name>', 'only this one').choices(STACKS))
   .option('--tasks <number>', 'how many tasks of each kind', wholeNumber)
   .option('--parallel <number>', 'how many tasks at once', wholeNumber, availableParallelism())
   .parse()

@@ -2,7 +2,15 @@
 
 import { inspect } from 'node:util'
 
-const MODULES = { kills: './kills.js', 'full-disk': './full-disk.js', faults: './single-faults.js', soak: './soak.js' }
+const MODULES = {
+  kills: './kills.js',
+  'full-disk': './full-disk.js',
+  faults: './single-faults.js',
+  soak: './soak.js',
+  increments: './sharing/increments.js',
+  takeovers: './sharing/takeovers.js',
+  guests: './sharing/guests.js',
+}
 
 const task = JSON.parse(process.argv[2])
 const tally = {

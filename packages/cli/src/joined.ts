@@ -5,7 +5,11 @@ import { type BatchOptions, type CallOptions, type Datastore, LockedError, type 
 import { declarationsOf, preflight } from '#kit'
 import type { ChangeSource } from '#replica'
 import type { SharedDatastore } from '#shared'
-import { type StoreInfo, ask, describe, findJournal, sentOptions } from '#shared/internal'
+import type { StoreInfo } from '#shared/internal'
+import type { OpenStack } from '#config/internal'
+
+/** Loaded only by the verbs that need it. */
+export const sharing = (): Promise<typeof import('#shared/internal')> => import('#shared/internal')
 
 /** The store as a guest, if it is one. */
 export function asGuest(store: Datastore): SharedDatastore | undefined {
@@ -23,13 +27,13 @@ export function refuseGuest(store: Datastore, directory: string, verb: string): 
 /** Rejects with what the stack would refuse this write with. */
 export async function checkWrite(store: Datastore, operations: Operation[], options: BatchOptions = {}): Promise<void> {
   const guest = asGuest(store)
-  await (guest
-    ? ask(guest, 'preflight', [operations, sentOptions(options)], options)
-    : preflight(store, operations, options))
+  if (!guest) return preflight(store, operations, options)
+  const { ask, sentOptions } = await sharing()
+  await ask(guest, 'preflight', [operations, sentOptions(options)], options)
 }
 
 export async function describeStack(
-  store: Datastore,
+  { store, paths }: OpenStack,
   directory: string,
   options: CallOptions & { measure: boolean },
 ): Promise<StoreInfo> {
@@ -39,6 +43,8 @@ export async function describeStack(
     location: node.location === undefined || isAbsolute(node.location) ? node.location : join(directory, node.location),
     children: node.children.map(fromHere),
   })
+  const { ask, describe, locations } = await sharing()
+  for (const [each, path] of paths) locations.set(each, path)
   return guest ? fromHere(await ask(guest, 'describe', [options.measure], options)) : describe(store, options)
 }
 
@@ -49,6 +55,7 @@ export async function changeSourceIn(
   journal: string | undefined,
 ): Promise<ChangeSource> {
   const guest = asGuest(store)
+  const { ask, findJournal } = await sharing()
   if (!guest) return findJournal(store, directory, journal).journal
   await ask(guest, 'findJournal', [directory, journal], {})
   return { changes: (options) => guest.changes({ ...options, journal }) }

@@ -2,7 +2,7 @@ import { mkdir, open, rename } from 'node:fs/promises'
 import { join } from 'node:path'
 import { type CallOptions, InvalidArgumentError } from '#core'
 import { syncFolder } from '#disk'
-import { askHolder } from '#shared/internal'
+import { holderIn } from './sharing.js'
 import { asDatastoreError } from '#kit'
 import { SPEC_NAME, kindOfFolder } from './folders.js'
 import { checkArguments } from './open-stack.js'
@@ -41,7 +41,9 @@ export async function initStore(
     }
     const created = kind !== 'spec'
     // A holder has all of its back ends open.
-    if (!created && !options.shared && (await askHolder(directory, options.signal))) return { spec, created }
+    const guest = created ? undefined : await holderIn(directory, { signal: options.signal })
+    await guest?.close()
+    if (guest && !options.shared) return { spec, created }
     const text = defaultSpec(options.shared === true)
     const file = created ? new SpecFile(spec, text) : await SpecFile.read(spec)
     const { store, shared } = await buildOwnSpec(directory, file, options.types)
@@ -50,7 +52,7 @@ export async function initStore(
         `${spec} is there already. To share its stack, add "shared": true beside its "version".`,
       )
     }
-    if (shared && (await askHolder(directory, options.signal))) return { spec, created }
+    if (guest) return { spec, created }
     await mkdir(directory, { recursive: true })
     await store.open({ signal: options.signal, createIfMissing: true })
     try {

@@ -1,10 +1,8 @@
-import { existsSync } from 'node:fs'
-import { join } from 'node:path'
-import { type Datastore, IOError, type OpenOptions } from '#core'
+import type { Datastore, OpenOptions } from '#core'
 import { asDatastoreError, checkObject, checkOptions, checkType, checkWhole, invalid, quote } from '#kit'
-import { SharedDatastore, type SharedOptions } from '#shared'
-import { FOLDER_NAME, asCommand, locations, standInFor } from '#shared/internal'
+import type { SharedOptions } from '#shared'
 import { findStack } from './find-stack.js'
+import { holderIn, share } from './sharing.js'
 import type { StoreType } from './spec/store-spec.js'
 
 /** All the ways to open a folder's stack. */
@@ -25,22 +23,22 @@ export interface OpenStack {
   opened: Datastore
   /** The real stack, unless another process holds it. */
   store: Datastore
+  /** The file or folder of each store that has one, unless another process holds the stack. */
+  paths: ReadonlyMap<Datastore, string>
 }
 
 /** Opens the stack that a folder holds, and creates nothing. */
 export async function openStack(directory: string, options: StackOptions): Promise<OpenStack> {
   checkArguments(directory, options)
   const { types, halfRestored, shared: asked, isCommand, ...opening } = options
-  const guest = isCommand ? await joinHolder(directory, opening) : undefined
-  if (guest) return { opened: guest, store: guest }
+  const guest = isCommand ? await holderIn(directory, opening) : undefined
+  if (guest) return { opened: guest, store: guest, paths: new Map() }
 
   const stack = await findStack(directory, types).catch((error: unknown) => {
     throw asDatastoreError(error, directory)
   })
-  for (const [store, path] of stack.paths) locations.set(store, path)
   const sharing = asked ?? stack.shared
-  const settings = { ...(typeof sharing === 'object' && sharing), ...(isCommand && { [asCommand]: true }) }
-  const shared = sharing ? new SharedDatastore(directory, () => stack.store, settings) : undefined
+  const shared = sharing ? await share(directory, stack, sharing === true ? {} : sharing, isCommand) : undefined
   const opened = shared ?? stack.store
   await opened.open({ ...opening, createIfMissing: false })
   const store = shared?.local ?? opened
@@ -50,20 +48,7 @@ export async function openStack(directory: string, options: StackOptions): Promi
     await opened.close().catch(() => {})
     throw error
   }
-  return { opened, store }
-}
-
-/** It reads no spec, since the holder may have types that we lack, or may have built its stack in code. */
-async function joinHolder(directory: string, options: OpenOptions): Promise<Datastore | undefined> {
-  if (!existsSync(join(directory, FOLDER_NAME))) return undefined
-  const guest = standInFor(directory)
-  try {
-    await guest.open(options)
-    return guest
-  } catch (error) {
-    if (error instanceof IOError && error.transient) return undefined
-    throw error
-  }
+  return { opened, store, paths: stack.paths }
 }
 
 export function checkArguments(directory: string, options: StackOptions): void {

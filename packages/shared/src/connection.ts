@@ -3,7 +3,7 @@ import pDefer from 'p-defer'
 import { IOError } from '#core'
 import { abortable } from '#kit'
 import { Channel } from './channel.js'
-import { MeetingPlace } from './meeting-place.js'
+import type { MeetingPlace } from './meeting-place.js'
 import { GOODBYE, type HolderFacts, type Peer, type PeerListener, type Reply, type Request } from './protocol.js'
 import { decodeError } from './wire-errors.js'
 
@@ -107,11 +107,4 @@ export class Connection implements Peer {
     if (error) this.#greeted.reject(error)
     this.listener?.onEnd(error, new Set(this.#unwritten.splice(0).flatMap(([id, method]) => (method ? [id] : []))))
   }
-}
-
-/** Who holds the folder's stack and shares it, if anyone does. */
-export async function askHolder(directory: string, signal?: AbortSignal): Promise<HolderFacts | undefined> {
-  const connection = await Connection.to(new MeetingPlace(directory), signal)
-  await connection?.close()
-  return connection?.facts
 }

@@ -29,9 +29,6 @@ export interface StoreInfo extends Traits {
 
 const CAPABILITIES = ['check', 'scrub', 'gc', 'diskUsage']
 
-/** The folder in a store's directory where its processes meet. */
-export const FOLDER_NAME = '.cairnstore-shared'
-
 /** The file or folder of each store that a spec made. Any other is asked for its `path`. */
 export const locations = new WeakMap<Datastore, string>()
 

@@ -5,8 +5,9 @@ import { join, resolve } from 'node:path'
 import { once } from 'node:events'
 import { InvalidArgumentError, LimitError, LockedError } from '#core'
 import { type FolderLock, hasCode, lockFolder, unlessGone } from '#disk'
-import { FOLDER_NAME } from './inspection.js'
 
+/** `openStore` looks for it too. */
+const FOLDER_NAME = '.cairnstore-shared'
 /** The longest path of a socket on macOS. Linux takes four bytes more. */
 const MAX_SOCKET_PATH = 103
 

@@ -191,7 +191,9 @@ export class SharedDriver implements Driver {
 
   #read<T>(method: string, keys: unknown, options: ReadOptions): Promise<T> {
     const view = this.#viewOf(options)
-    return this.ask(method, [keys, view?.id], { ...this.#reading(options, view), bytes: 0 })
+    const { signal, onNote } = this.#reading(options, view)
+    // Spelt out: a spread that then gains fields costs a third of a guest's time in a get.
+    return this.ask(method, [keys, view?.id], { signal, within: view, onNote, bytes: 0, hold: undefined })
   }
 
   #reading(options: ReadOptions, within: Handle | undefined): Asking {

@@ -1,4 +1,3 @@
-import { join } from 'node:path'
 import { backup, restore } from '#backup'
 import { allFinished, declarationsOf, fenceOf, routesOf } from '#kit'
 import { same } from './conformance/assertions.js'
@@ -19,7 +18,7 @@ export const backupChecks: Check[] = [
     async run(trial) {
       const { store } = trial
       const keys = ['/a/日', ...numberedKeys(trial.count(40))]
-      const file = join((await trial.place('backup')).location, 'backup')
+      const file = `${(await trial.place('backup')).location}/backup`
       const entries = entriesFor(keys, 'saved')
       await trial.fill(keys)
       const before = store.batch(puts(entries))

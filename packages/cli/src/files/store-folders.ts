@@ -1,7 +1,7 @@
 import { realpath } from 'node:fs/promises'
 import { basename, dirname, join, resolve } from 'node:path'
-import { isInside } from '#config/internal'
-import { type Datastore, InvalidArgumentError } from '#core'
+import { type OpenStack, isInside } from '#config/internal'
+import { InvalidArgumentError } from '#core'
 import { unlessGone } from '#disk'
 import type { StoreInfo } from '#shared/internal'
 import { describeStack } from '../joined.js'
@@ -17,13 +17,13 @@ export async function whereItLeads(path: string): Promise<string> {
  * its lock. Refuses a folder that lies in one.
  */
 export async function foldersToAvoid(
-  store: Datastore,
+  stack: OpenStack,
   directory: string,
   folder: string,
   real: string,
 ): Promise<string[]> {
   const within = ({ location, children }: StoreInfo): string[] => [location ?? [], ...children.map(within)].flat()
-  const paths = await Promise.all(within(await describeStack(store, directory, { measure: false })).map(whereItLeads))
+  const paths = await Promise.all(within(await describeStack(stack, directory, { measure: false })).map(whereItLeads))
   if (paths.some((path) => isInside(real, path))) {
     throw new InvalidArgumentError(`${folder} lies among the store's own files. Name a place outside them.`)
   }

@@ -22,7 +22,7 @@ export async function backup(
     throw new InvalidArgumentError('A backup cannot go to a terminal. Name a file, or pipe it to a command.')
   }
   const summary = await run.withStore(directory, async (stack) => {
-    if (file !== PIPE) await foldersToAvoid(stack.store, directory, file, await whereItLeads(file))
+    if (file !== PIPE) await foldersToAvoid(stack, directory, file, await whereItLeads(file))
     const options = { ...reporting(run), compression: compress ? 'deflate' : 'none' } as const
     return backups.backup(stack.store, file === PIPE ? process.stdout : file, options)
   })

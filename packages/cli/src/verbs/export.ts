@@ -22,7 +22,7 @@ export async function exportFolder(
   await checkFolder(folder)
   const result = await run.withStore(directory, async (stack) => {
     const real = await whereItLeads(folder)
-    const avoid = await foldersToAvoid(stack.store, directory, folder, real)
+    const avoid = await foldersToAvoid(stack, directory, folder, real)
     if (!run.dryRun) await mkdir(real, { recursive: true })
     return writeAll(run, stack.store, prefix, new ExportFolder(real, avoid, run.dryRun))
   })

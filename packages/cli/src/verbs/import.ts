@@ -26,7 +26,7 @@ export async function importFolder(
   const result = await run
     .withStore(directory, async (stack) => {
       const real = await realpath(folder)
-      const avoid = [...(await foldersToAvoid(stack.store, directory, folder, real)), await whereItLeads(directory)]
+      const avoid = [...(await foldersToAvoid(stack, directory, folder, real)), await whereItLeads(directory)]
       const walk = (): AsyncIterable<Found> => walkFolder(real, avoid, run.signal)
       const plan = await survey(run, walk(), stack.store, prefix)
       return run.dryRun ? plan : { ...plan, ...(await store(run, walk(), stack.store, prefix, plan)) }

@@ -6,8 +6,8 @@ import { describeStack } from '../joined.js'
 
 /** `cairnstore info` */
 export async function info(run: Invocation, _options: unknown, directory: string): Promise<number> {
-  const top = await run.withStore(directory, ({ store }) =>
-    describeStack(store, directory, { signal: run.signal, measure: true }),
+  const top = await run.withStore(directory, (stack) =>
+    describeStack(stack, directory, { signal: run.signal, measure: true }),
   )
   const rows = drawTree(top, '', '')
   const widths = [0, 1, 2].map((column) => Math.max(...rows.map((row) => row[column]?.length ?? 0)))

@@ -1,12 +1,11 @@
 import prettyBytes from 'pretty-bytes'
 import * as core from '#core'
 import { messageOf } from '#kit'
-import { ask } from '#shared/internal'
 import { FAILURE } from '../exit-status.js'
 import type { Invocation } from '../invocation.js'
 import { count } from '../terminal/amounts.js'
 import { showFinding, showStores } from '../terminal/report.js'
-import { asGuest } from '../joined.js'
+import { asGuest, sharing } from '../joined.js'
 
 interface JobFlags {
   salvage?: boolean
@@ -63,7 +62,13 @@ async function runJob(
   try {
     // The holder's own report, whose paths do not begin with `shared`.
     const report = await (guest
-      ? ask<core.Report>(guest, 'job', [name, flags], { signal }, { writes: true, awaitsAbort: true, onProgress })
+      ? (await sharing()).ask<core.Report>(
+          guest,
+          'job',
+          [name, flags],
+          { signal },
+          { writes: true, awaitsAbort: true, onProgress },
+        )
       : core[name](store, { ...flags, signal, onProgress }))
     return { report, thrown: [] }
   } catch (error) {

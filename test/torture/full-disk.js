@@ -54,7 +54,9 @@ class Episodes {
     if (full.length < sides.length) assert.equal(refused, 0, 'A mirror refused writes though one side had room.')
     await this.verify('read while full')
 
-    const restart = random.oneIn(3)
+    // If only a side that is behind can then open, it cannot know that it is: a documented limit.
+    const mayOpenStale = full.length > 1 && this.store.status().sides.some(({ state }) => state === 'stale')
+    const restart = random.oneIn(3) && !mayOpenStale
     if (restart) {
       this.steps.push('restart while full')
       await this.store.close().catch(mustBeFullDisk)

@@ -85,6 +85,18 @@ export class SharedDriver implements Driver {
     const { gte, lt, reverse, keysOnly, limit } = range
     // Only a scan in order can go on at the next holder, and the holder's own never has to.
     let rest: Range = { gte, lt, reverse, keysOnly, limit, ordered: this.#seat.holder ? range.ordered : true }
+    // Under a hold it must go on as a request, which takes a key to go on after.
+    const stack = range.ordered === false ? undefined : this.#direct(options)
+    if (stack) {
+      let isHeld = false
+      for await (const chunk of stack.scan(range, options)) {
+        const last = chunk.at(-1)?.key
+        yield chunk
+        if (last !== undefined) rest = rangeAfter(rest, last)
+        if ((isHeld = !this.#direct(options))) break
+      }
+      if (!isHeld) return
+    }
     for (let lostAt: string | undefined; ;) {
       let holderId: string | undefined
       try {

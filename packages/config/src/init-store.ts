@@ -2,10 +2,10 @@ import { mkdir, open, rename } from 'node:fs/promises'
 import { join } from 'node:path'
 import { type CallOptions, InvalidArgumentError } from '#core'
 import { syncFolder } from '#disk'
-import { holderIn } from './sharing.js'
-import { asDatastoreError } from '#kit'
+import { asDatastoreError, checkType } from '#kit'
 import { SPEC_NAME, kindOfFolder } from './folders.js'
 import { checkArguments } from './open-stack.js'
+import { holderIn } from './sharing.js'
 import { buildOwnSpec, defaultSpec } from './spec/own-spec.js'
 import { SpecFile } from './spec/spec-file.js'
 import type { StoreType } from './spec/store-spec.js'
@@ -31,6 +31,7 @@ export async function initStore(
   options: InitStoreOptions = {},
 ): Promise<{ spec: string; created: boolean }> {
   checkArguments(directory, options)
+  checkType('shared', options.shared, 'boolean')
   const spec = join(directory, SPEC_NAME)
   try {
     const kind = await kindOfFolder(directory)

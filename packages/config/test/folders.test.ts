@@ -119,6 +119,16 @@ describe('a folder laid out as a Kubo repo', () => {
     return folder
   }
 
+  test('is shared with its lock held, through a takeover', async () => {
+    const folder = await kuboRepo(mount({ '/': levelds }))
+    await using holder = await openStore(folder, { shared: true })
+    await using guest = await openStore(folder, { shared: true })
+    await guest.put('/a', new Uint8Array(1))
+    await holder.close()
+    expect([await guest.has('/a'), guest.local.traits.type]).toEqual([true, 'kubo'])
+    await expect(openStore(folder)).rejects.toThrow('repo.lock')
+  })
+
   test('is locked whole, also when only a part is opened, and again after a reopen', async () => {
     const folder = await kuboRepo(mount({ '/': wrap('log', wrap('measure', levelds, { prefix: 'x' })) }))
     const inUse = { code: 'ERR_LOCKED', message: expect.stringContaining('repo.lock') }

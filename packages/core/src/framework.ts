@@ -9,12 +9,7 @@ export * from './contract/errors.js'
 export * from './contract/capabilities.js'
 export { diskUsage } from './operations/jobs/disk-usage.js'
 export { check, findCapability, gc, runCapability, scrub } from './operations/jobs/maintain.js'
-export {
-  type Schedule,
-  type ScheduleOptions,
-  type ScheduledRun,
-  scheduleMaintenance,
-} from './operations/jobs/schedule-maintenance.js'
+export * from './operations/jobs/schedule-maintenance.js'
 export { exclusive } from './runtime/lock/lock.js'
 
 export { type SnapshotOptions, snapshot } from './operations/snapshots/snapshot.js'

@@ -6,13 +6,7 @@
  */
 
 export * from './framework.js'
-export {
-  MeasureDatastore,
-  type MeasureOptions,
-  type MeasuredOperation,
-  type Metrics,
-  observe,
-} from './wrappers/measure/measure-datastore.js'
+export * from './wrappers/measure/measure-datastore.js'
 export type { OperationMetrics } from './wrappers/measure/meter.js'
 export { MountDatastore } from './wrappers/mount/mount-datastore.js'
 export { NamespaceDatastore } from './wrappers/namespace-datastore.js'

@@ -6,16 +6,7 @@
 // Taking over calls
 export type { Driver } from './contract/driver.js'
 export { asRead, asWrite, closeChild, drive, lifecycleOf, openChild, preflight } from './base/drive.js'
-export {
-  type WriteMethod,
-  checkAtomic,
-  checkExpectations,
-  despiteDamage,
-  forwardWrite,
-  keysOf,
-  sameValue,
-  soleWriter,
-} from './contract/writes.js'
+export * from './contract/writes.js'
 export { type Group, GroupCommit, SplittingGroup } from './runtime/order/group-commit.js'
 
 // Declarations, and the stack that they describe

@@ -36,5 +36,12 @@ export function decodeError(sent: unknown): Error {
   const { name, message, fields, cause, errors, report } = sent as SentError
   if (report && errors) return new core.MaintenanceError(message, report, errors.map(decodeError))
   const Class = (CLASSES.get(name) ?? Error) as ErrorConstructor
-  return Object.assign(new Class(message, cause && { cause: decodeError(cause) }), { name, message }, fields)
+  return Object.assign(
+    new Class(
+      Class === (core.ConflictError as unknown) ? String(fields['key']) : message,
+      cause && { cause: decodeError(cause) },
+    ),
+    { name, message },
+    fields,
+  )
 }

@@ -6,7 +6,8 @@ import { CorruptError, UnsupportedError } from '../contract/errors.js'
 import { RECORDS_PREFIX } from '../contract/keys.js'
 import { quote } from '../contract/messages.js'
 import { type Bounds, boundsOfPrefix, intersect, isEmpty, successor } from '../contract/ranges.js'
-import { type DataCalls, forwardWrite } from '../contract/writes.js'
+import { forwardWrite } from '../contract/writes.js'
+import type { DataCalls } from '../runtime/calls.js'
 import { type Member, memberOf } from '../runtime/stack/member.js'
 
 /** Where a back end keeps its marks for as long as a restore is under way. */

@@ -55,9 +55,7 @@ export class TransformDriver implements OwnDriver {
 
   get(key: string, options: ReadOptions): Promise<Value> {
     const stored = this.#child.get(this.#encodeKey(key), options)
-    return !this.#transform['decodeValue']
-      ? stored
-      : this.#decoding(stored, (value) => this.#decodeValue(value, key, options))
+    return this.#decoding(stored, (value) => this.#decodeValue(value, key, options))
   }
 
   getMany(keys: readonly string[], options: ReadOptions): Promise<Value[]> {
@@ -86,13 +84,9 @@ export class TransformDriver implements OwnDriver {
     if (encoded && !isPromise(encoded)) return preflight(this.#child, encoded, passed)
     // Values that come later cannot be waited for, so the limits that the wrapper states stand in for them.
     encoded?.then(ignore, ignore)
-    const checked = normalizeOperations(operations, this.#transform.traits)
-    for (const operation of checked) operation.key = this.#encodeKey(operation.key)
-    preflight(
-      this.#child,
-      checked.map((each) => ({ ...each, value: new Uint8Array(0) })),
-      passed,
-    )
+    const keys = keysOf(normalizeOperations(operations, this.#transform.traits))
+    const deletes = keys.map((key): Operation => ({ type: 'delete', key: this.#encodeKey(key) }))
+    preflight(this.#child, deletes, passed)
   }
 
   scan(range: Range, options: ReadOptions): AsyncIterable<Entry[]> {
@@ -115,6 +109,7 @@ export class TransformDriver implements OwnDriver {
 
   /** `close` and jobs wait for a read whose values may take a while to decode. */
   #decoding<T>(stored: Promise<T>, decode: (stored: T) => Awaitable<T>): Promise<T> {
+    if (!this.#transform['decodeValue']) return stored
     return this.#decodesAtOnce ? stored.then(decode) : this.#member.gate.count(() => stored.then(decode))
   }
 
@@ -237,10 +232,9 @@ export class TransformDriver implements OwnDriver {
     // Where entries may be dropped here, a limit would cut the child's list short.
     const limit = exact && !declared.expires ? range.limit : undefined
     let wanted = range.limit ?? Infinity
-    for await (const chunk of this.#child.scan(
-      { ...range, gte: bounds?.gte, lt: bounds?.lt, keysOnly, limit },
-      options,
-    )) {
+    const asked = { ...range, gte: bounds?.gte, lt: bounds?.lt, keysOnly, limit }
+    const decodes = !keysOnly && this.#transform['decodeValue'] !== undefined
+    for await (const chunk of this.#child.scan(asked, options)) {
       // Nothing past the limit is decoded, since it may be damaged.
       let at = 0
       do {
@@ -249,10 +243,9 @@ export class TransformDriver implements OwnDriver {
           const key = this.#decodeKey(entry.key)
           if (key !== undefined && (exact || contains(range, key))) listed.push({ key, value: entry.value })
         }
-        const entries =
-          keysOnly || !this.#transform['decodeValue'] ? listed : await this.#decodeEntries(listed, options)
+        const entries = decodes ? await this.#decodeEntries(listed, options) : listed
         wanted -= entries.length
-        if (entries.length > 0 || at === chunk.length) yield entries
+        yield entries
       } while (at < chunk.length && wanted > 0)
     }
   }

@@ -2,9 +2,6 @@ import { areUint8ArraysEqual } from 'uint8array-extras'
 import type { BatchOptions, Datastore, Expectation, Operation, Traits } from './datastore.js'
 import { ConflictError, UnsupportedError } from './errors.js'
 
-/** The calls that carry data. */
-export type DataCalls = Pick<Datastore, 'get' | 'getMany' | 'has' | 'put' | 'delete' | 'batch' | 'sync' | 'scan'>
-
 /** Which call a write came in by. */
 export type WriteMethod = 'put' | 'delete' | 'batch'
 

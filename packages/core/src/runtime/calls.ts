@@ -15,6 +15,7 @@ import {
 import type {
   BatchOptions,
   CallOptions,
+  Datastore,
   Entry,
   Operation,
   Range,
@@ -25,7 +26,7 @@ import type { Driver } from '../contract/driver.js'
 import { InvalidArgumentError } from '../contract/errors.js'
 import type { Instant } from '../contract/instant.js'
 import { normalizeKey } from '../contract/keys.js'
-import { type DataCalls, type WriteMethod, forwardWrite, keysOf } from '../contract/writes.js'
+import { type WriteMethod, forwardWrite, keysOf } from '../contract/writes.js'
 import { guardedScan } from './guarded-scan.js'
 import type { Gate } from './lock/gate.js'
 import { CallOrder } from './order/call-order.js'
@@ -36,6 +37,9 @@ type Value = Uint8Array | undefined
 type Run<T> = (options: CallOptions, keys: readonly string[]) => Awaitable<T>
 /** The method that a write came in by, or the function that does it in the driver's place. */
 type How<T> = WriteMethod | ((operations: readonly Operation[], options: BatchOptions) => Awaitable<T>)
+
+/** The calls that carry data. */
+export type DataCalls = Pick<Datastore, 'get' | 'getMany' | 'has' | 'put' | 'delete' | 'batch' | 'sync' | 'scan'>
 
 /** What only the base classes' drivers have. */
 export interface OwnDriver extends Driver {

@@ -1,8 +1,7 @@
 import type { BatchOptions, Datastore, ReadOptions } from '../contract/datastore.js'
 import { UnsupportedError } from '../contract/errors.js'
 import { queryEntries, queryKeys } from '../contract/query.js'
-import type { DataCalls } from '../contract/writes.js'
-import { Calls } from './calls.js'
+import { Calls, type DataCalls } from './calls.js'
 import { trackedCapabilities } from './lock/tracked.js'
 import { type Member, memberOf } from './stack/member.js'
 

@@ -129,9 +129,7 @@ function findersOf(outcomes: readonly Outcome[], finders: Map<Finding, Member>):
 
 /** Whether one of a helper's errors stands for a finding, as against one that a job threw. */
 function isDamage(error: unknown, { report }: MaintenanceError): boolean {
-  return (
-    error instanceof CorruptError && report.findings.some((each) => !each.repaired && describe(each) === error.message)
-  )
+  return error instanceof CorruptError && report.findings.some((each) => describe(each) === error.message)
 }
 
 function isRepaired(finding: Finding): boolean {

@@ -104,7 +104,7 @@ export function withLock<Options extends CallOptions, T>(
     const start = (): Promise<T> => attempt(() => fn(pass.stamp({ ...options, signal }), pass))
     const whole = (): Promise<T> =>
       (request.needsContext ? runInContext(pass, start) : start()).finally(() => pass.end())
-    return request.online ? whole() : holdStandIns(members, 'exclusive', { signal }, whole).finally(() => pass.end())
+    return request.online ? whole() : holdStandIns(members, 'exclusive', { signal }, whole)
   }
   const inQueue = async (parent: Pass | undefined, signal: AbortSignal): Promise<T> => {
     const ticket = new Ticket(members, request.online, queueOf)

@@ -8,6 +8,8 @@ import { messageOf } from '#kit'
 const MAGIC = 0x637374
 const VERSION = 1
 const HEAD_BYTES = 8
+/** A frame goes as soon as it has so many, so that the other process works on those while this one makes more. */
+export const FRAME_MESSAGES = 16
 const MAX_FRAME_BYTES = 512 * 1024 * 1024
 
 interface Handlers<Out> {
@@ -19,7 +21,7 @@ interface Handlers<Out> {
   onUnsendable(message: Out, error: DatastoreError): void
 }
 
-/** Messages over a socket. Those of one tick travel in one frame. */
+/** Messages over a socket. Those of one tick travel together. */
 export class Channel<Out extends unknown[]> {
   readonly #socket: Socket
   readonly #handlers: Handlers<Out>
@@ -37,7 +39,9 @@ export class Channel<Out extends unknown[]> {
   }
 
   send(message: Out): void {
-    if (this.#outgoing.push(message) === 1) process.nextTick(this.flush)
+    const count = this.#outgoing.push(message)
+    if (count === FRAME_MESSAGES) this.flush()
+    else if (count === 1) process.nextTick(this.flush)
   }
 
   ping(): void {

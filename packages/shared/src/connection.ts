@@ -2,7 +2,7 @@ import type { Socket } from 'node:net'
 import pDefer from 'p-defer'
 import { IOError } from '#core'
 import { abortable } from '#kit'
-import { Channel } from './channel.js'
+import { Channel, FRAME_MESSAGES } from './channel.js'
 import type { MeetingPlace } from './meeting-place.js'
 import { GOODBYE, type HolderFacts, type Peer, type PeerListener, type Reply, type Request } from './protocol.js'
 import { decodeError } from './wire-errors.js'
@@ -60,7 +60,9 @@ export class Connection implements Peer {
   }
 
   send(request: Request): void {
-    if (this.#unwritten.push(request) === 1) process.nextTick(() => this.#onceCaughtUp(this.#write))
+    const count = this.#unwritten.push(request)
+    if (count === FRAME_MESSAGES) this.#onceCaughtUp(this.#write)
+    else if (count === 1) process.nextTick(() => this.#onceCaughtUp(this.#write))
   }
 
   keepAlive(wanted: boolean): void {

@@ -226,8 +226,10 @@ export class SharedDriver implements Driver {
 
 export function sentOptions(options: BatchOptions): SentOptions | undefined {
   const { sync, atomic, expect, ttlMs, [writtenAt]: time } = options as BatchOptions & { [writtenAt]?: number }
+  if (sync === undefined && atomic === undefined && !expect && ttlMs === undefined && time === undefined)
+    return undefined
   const sent = Object.entries({ sync, atomic, expect, ttlMs, writtenAt: time }).filter(
     ([, value]) => value !== undefined,
   )
-  return sent.length > 0 ? Object.fromEntries(sent) : undefined
+  return Object.fromEntries(sent)
 }

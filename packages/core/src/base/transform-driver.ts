@@ -1,5 +1,5 @@
 import { type Awaitable, ignore, isPromise, mapSoon, onValue } from '../async/promises.js'
-import { normalizeOperations } from '../contract/arguments.js'
+import { normalizeOperations, ownValues } from '../contract/arguments.js'
 import type {
   BatchOptions,
   CallOptions,
@@ -116,9 +116,7 @@ export class TransformDriver implements OwnDriver {
   #encodeAll(given: readonly Operation[], options: BatchOptions): Awaitable<Operation[]> {
     // The caller may reuse its buffers while a promise is pending, so only a mapping that answers at once gets them.
     const lent = this.#encodesAtOnce === true || !this.#transform['encodeValue']
-    const operations = given.map((each) =>
-      lent || each.type === 'delete' ? each : { ...each, value: new Uint8Array(each.value) },
-    )
+    const operations = lent ? given : ownValues(given.map((each) => ({ ...each })))
     const encoded = mapSoon(operations, (operation): Awaitable<Operation> => {
       const key = this.#encodeKey(operation.key)
       if (operation.type === 'delete') return { type: 'delete', key }

@@ -11,15 +11,10 @@ const PINGS_PER_TIMEOUT = 4
 /** After so long without a word from the holder, its last ones may be waiting to be read. */
 const STALE_MS = 50
 
-interface Listener extends PeerListener {
-  /** @param unwritten - The requests that never left this process. */
-  onEnd(error: Error | undefined, unwritten?: ReadonlySet<number>): void
-}
-
 /** A guest's connection to the holder. */
 export class Connection implements Peer {
   facts!: HolderFacts
-  listener: Listener | undefined
+  listener: PeerListener | undefined
   readonly #socket: Socket
   readonly #channel: Channel<Request>
   readonly #greeted = pDefer<boolean>()

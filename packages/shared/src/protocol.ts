@@ -45,6 +45,9 @@ export interface Peer {
 /** Hears what a peer says. */
 export interface PeerListener {
   onReply(reply: Reply): void
-  /** Without an error, the holder said goodbye. */
-  onEnd(error: Error | undefined): void
+  /**
+   * Without an error, the holder said goodbye.
+   * @param unwritten - The requests that never left this process.
+   */
+  onEnd(error: Error | undefined, unwritten?: ReadonlySet<number>): void
 }

@@ -6,7 +6,7 @@ import { JOB_NAMES, lockedJob } from './job.js'
 /** An option of `diskUsage`: the stores that have been counted. */
 export const COUNTED = Symbol('cairnstore.counted')
 
-/** Stand-ins for the capabilities that `owner` has, by name, through which the framework hears of a direct call. */
+/** Substitutes for the capabilities that `owner` has, by name, through which the framework hears of a direct call. */
 export function trackedCapabilities(member: Member, owner: object): Map<string, unknown> {
   const methods = new Map<string, unknown>()
   const has = (name: string): boolean => typeof Reflect.get(owner, name) === 'function'

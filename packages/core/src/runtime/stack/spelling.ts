@@ -24,6 +24,12 @@ export function describeKeys({ gte, lt }: Bounds): string {
   return `(keys ${gte === undefined ? 'from the first' : shown(gte)} to ${lt === undefined ? 'the last' : shown(lt)})`
 }
 
+/** By the first route on which it shows at the top. */
+const visibleKey = (routes: Routes, key: string): string | undefined =>
+  routes.map((route) => keyAtTop(route, key)).find(Boolean)
+const visibleBounds = (routes: Routes, bounds: Bounds): Bounds | undefined =>
+  routes.map((route) => boundsAtTop(route, bounds)).find(Boolean)
+
 /** A store's finding as the top of the stack spells it. What does not show there is kept in the message. */
 export function findingAtTop(routes: Routes, { key, range, ...rest }: Finding): Finding & { path: string } {
   const finding: Finding & { path: string } = {
@@ -32,11 +38,11 @@ export function findingAtTop(routes: Routes, { key, range, ...rest }: Finding): 
     path: routes[0].path,
   }
   if (key !== undefined) {
-    const spelled = routes.map((route) => keyAtTop(route, key)).find(Boolean)
+    const spelled = visibleKey(routes, key)
     if (spelled === undefined) finding.message += ` (Its key there, ${quote(key)}, is not visible from here.)`
     else finding.key = spelled
   }
-  const spelled = range && routes.map((route) => boundsAtTop(route, range)).find(Boolean)
+  const spelled = range && visibleBounds(routes, range)
   if (spelled) finding.range = spelled
   return finding
 }
@@ -47,13 +53,11 @@ function messageAtTop(routes: Routes, message: string, key: string | undefined):
   return message.replace(KEYS, (found: string, prefix?: string, first?: string, last?: string) => {
     // Other quoted text may be the path of a file.
     if (found.startsWith('"'))
-      return key !== undefined && found === quote(key)
-        ? quote(routes.map((route) => keyAtTop(route, key)).find(Boolean) ?? key)
-        : found
+      return key !== undefined && found === quote(key) ? quote(visibleKey(routes, key) ?? key) : found
     const own = prefix
       ? boundsOfPrefix(parse(prefix))
       : { gte: first && parse(first), lt: last && successor(parse(last)) }
-    const range = routes.map((route) => boundsAtTop(route, own)).find(Boolean)
+    const range = visibleBounds(routes, own)
     return range ? describeKeys(range) : '(keys that are not visible from here)'
   })
 }

@@ -50,8 +50,8 @@ async function deleteUnlessRenewed(wrapper: WrappingDatastore, entry: Entry, opt
     return true
   } catch (error) {
     if (error instanceof ConflictError || error instanceof ReadOnlyError) return false
-    const isShared = routesOf(child).some(({ store }) => declarationsOf(store).shared)
-    if (!(error instanceof UnsupportedError) || isShared) throw error
+    if (!(error instanceof UnsupportedError)) throw error
+    if (routesOf(child).some(({ store }) => declarationsOf(store).shared)) throw error
   }
   // The child has no `expect`, so renewals are held off for the moment between looking and deleting.
   return pause(wrapper, options, async () => {

@@ -5,7 +5,7 @@ import { bytes, text } from '../../../test/support/values.js'
 import { exposeLogs } from '../src/folder/expose-logs.js'
 import { encodeLastSequence, readManifest } from '../src/format/manifest.js'
 import { readRecords } from '../src/format/records.js'
-import { copyOf, keyOf, level, log, manifest, noise, sizeOf, withBare } from './stores.js'
+import { copyOf, files, keyOf, level, log, manifest, noise, sizeOf, withBare } from './stores.js'
 
 /** An open store whose manifest counts a write that is only in its log, as after any compaction beside traffic. */
 async function compactedBesideWrites() {
@@ -13,6 +13,8 @@ async function compactedBesideWrites() {
   await store.put('/large', noise(0, 20e6))
   for (let i = 0; i < 100; i++) await store.put(keyOf(i), bytes('old'))
   await expect.poll(async () => (await readManifest(manifest(store.path))).version.tables.length).toBe(1)
+  // LevelDB deletes the old log a moment after the manifest has its table.
+  await expect.poll(() => files(store.path, /\.log$/).length).toBe(1)
   return store
 }
 

@@ -1,5 +1,4 @@
-import { join } from 'node:path'
-import { SqliteDatastore } from '../../examples/sqlite-datastore.js'
+import { SqliteDatastore } from 'cairnstore/sqlite'
 import { testMatrix } from './matrix.js'
 
-testMatrix(({ location }) => new SqliteDatastore(join(location, 'store.db')))
+testMatrix(({ location }) => new SqliteDatastore(location))

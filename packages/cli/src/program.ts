@@ -38,6 +38,7 @@ export function program(): Command {
 function addStoreVerbs(root: Command): void {
   verb(root, 'init <directory>', () => import('./verbs/init.js'), 'init')
     .description('create a store, or the back ends that its spec names')
+    .option('--engine <name>', 'the back end: level (the default), sqlite or lmdb')
     .option('--shared', 'let any number of processes, and this command, use the store at once')
   verb(root, 'info <directory>', () => import('./verbs/info.js'), 'info').description(
     'show the stack, its capabilities and its disk use',

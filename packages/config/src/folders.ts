@@ -7,7 +7,7 @@ import { hasCode } from '#disk'
 export const SPEC_NAME = 'cairnstore.json'
 
 /** What a folder holds. */
-export type FolderKind = 'spec' | 'kubo' | 'level' | 'flatfs' | 'other' | 'missing'
+export type FolderKind = 'spec' | 'kubo' | 'level' | 'flatfs' | 'sqlite' | 'lmdb' | 'other' | 'missing'
 
 export function isUrl(where: string): boolean {
   return /^[a-z][a-z\d+.-]+:\/\//i.test(where)
@@ -36,6 +36,8 @@ export async function kindOfFolder(directory: string): Promise<FolderKind> {
   if (misnamed) throw new InvalidArgumentError(`${join(directory, misnamed)} is not read. Rename it to ${SPEC_NAME}.`)
   if (await isKuboRepo(directory)) return 'kubo'
   if (names.includes('SHARDING')) return 'flatfs'
+  if (names.includes('cairnstore.sqlite')) return 'sqlite'
+  if (names.includes('cairnstore.mdb')) return 'lmdb'
   return names.some((name) => /^(CURRENT|MANIFEST-\d+|\d{6,}\.ldb)$/.test(name)) ? 'level' : 'other'
 }
 

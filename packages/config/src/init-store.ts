@@ -2,7 +2,7 @@ import { mkdir, open, rename } from 'node:fs/promises'
 import { join } from 'node:path'
 import { type CallOptions, InvalidArgumentError } from '#core'
 import { syncFolder } from '#disk'
-import { asDatastoreError, checkType } from '#kit'
+import { asDatastoreError, checkType, quote, routesOf } from '#kit'
 import { SPEC_NAME, kindOfFolder } from './folders.js'
 import { checkArguments } from './open-stack.js'
 import { holderIn } from './sharing.js'
@@ -16,13 +16,23 @@ export interface InitStoreOptions extends CallOptions {
   types?: Readonly<Record<string, StoreType>> | undefined
   /** Put `"shared": true` in the new spec. A spec that is there is never changed, and must have it already. */
   shared?: boolean | undefined
+  /** The back end of the new spec. Default: `level`. A spec that is there must name it already. */
+  engine?: 'level' | 'sqlite' | 'lmdb' | undefined
 }
 
-const OTHERS_STORES = { kubo: 'a Kubo repo', level: 'a LevelDB', flatfs: 'a flatfs' }
+const ENGINES = ['level', 'sqlite', 'lmdb']
+
+const OTHERS_STORES = {
+  kubo: 'a Kubo repo',
+  level: 'a LevelDB',
+  flatfs: 'a flatfs',
+  sqlite: 'a SQLite store',
+  lmdb: 'an LMDB store',
+}
 
 /**
  * Creates the back ends that the folder's cairnstore.json names and that are missing. Without a cairnstore.json, it
- * first creates the folder and a spec with a level store mounted at `/`. It leaves nothing open.
+ * first creates the folder and a spec with one back end mounted at `/`. It leaves nothing open.
  *
  * @returns Where the spec is, and whether it is new.
  */
@@ -32,10 +42,15 @@ export async function initStore(
 ): Promise<{ spec: string; created: boolean }> {
   checkArguments(directory, options)
   checkType('shared', options.shared, 'boolean')
+  const { engine } = options
+  checkType('engine', engine, 'string')
+  if (engine !== undefined && !ENGINES.includes(engine)) {
+    throw new InvalidArgumentError(`The engine ${quote(engine)} is unknown. The engines are ${ENGINES.join(', ')}.`)
+  }
   const spec = join(directory, SPEC_NAME)
   try {
     const kind = await kindOfFolder(directory)
-    if (kind === 'kubo' || kind === 'level' || kind === 'flatfs') {
+    if (kind !== 'spec' && kind !== 'missing' && kind !== 'other') {
       throw new InvalidArgumentError(
         `${directory} is ${OTHERS_STORES[kind]} already, and opens as it is, without init.`,
       )
@@ -44,13 +59,18 @@ export async function initStore(
     // A holder has all of its back ends open.
     const guest = created ? undefined : await holderIn(directory, { signal: options.signal })
     await guest?.close()
-    if (guest && !options.shared) return { spec, created }
-    const text = defaultSpec(options.shared === true)
+    if (guest && !options.shared && !engine) return { spec, created }
+    const text = defaultSpec(engine ?? 'level', options.shared === true)
     const file = created ? new SpecFile(spec, text) : await SpecFile.read(spec)
     const { store, shared } = await buildOwnSpec(directory, file, options.types)
     if (options.shared && !shared) {
       throw new InvalidArgumentError(
         `${spec} is there already. To share its stack, add "shared": true beside its "version".`,
+      )
+    }
+    if (engine && !created && !routesOf(store).some((route) => route.store.traits.type === engine)) {
+      throw new InvalidArgumentError(
+        `${spec} is there already, and has no ${engine} store. To change engines, init a new folder and copy to it.`,
       )
     }
     if (guest) return { spec, created }

@@ -1,6 +1,6 @@
 // What the command shares with this package. The installed package does not export it.
 
 export { isInside, isUrl, refuseUrl } from './folders.js'
-export { initStore } from './init-store.js'
+export { type InitStoreOptions, initStore } from './init-store.js'
 export { type OpenStack, type StackOptions, openStack } from './open-stack.js'
 export type { StoreType } from './spec/store-spec.js'

@@ -24,7 +24,7 @@ export { PendingWrites } from './operations/transactions/pending-writes.js'
 
 // Jobs, and waiting
 export { Findings } from './operations/jobs/findings.js'
-export { passesOptionsOn } from './runtime/lock/job.js'
+export { isWithinJob, passesOptionsOn } from './runtime/lock/job.js'
 export { asMaintenance, pause } from './runtime/lock/lock.js'
 export { runOutsideContext } from '#platform'
 export { abortable, onAbort } from './async/abort.js'

@@ -1,6 +1,14 @@
 import { lstat, open, opendir } from 'node:fs/promises'
 import { join } from 'node:path'
 
+const STRAY =
+  /^(\.DS_Store|\._.*|\.localized|\.directory|\.gitkeep|\.gitignore|\.keep|Thumbs\.db|desktop\.ini|lost\+found)$/i
+
+/** Whether it is what file managers, file systems and version control leave in a folder that a person would call empty. */
+export function isStray(name: string): boolean {
+  return STRAY.test(name)
+}
+
 /** Whether the error has one of these codes, such as `ENOENT`. */
 export function hasCode(error: unknown, ...codes: string[]): boolean {
   return codes.includes((error as NodeJS.ErrnoException | undefined)?.code ?? '')

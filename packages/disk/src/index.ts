@@ -3,7 +3,7 @@
  * @module cairnstore/kit/disk
  */
 
-export { folderSize, hasCode, syncFolder, unlessGone } from './files.js'
+export { folderSize, hasCode, isStray, syncFolder, unlessGone } from './files.js'
 export { type FolderLock, lockFolder } from './folder-lock.js'
 export { openToLock, tryLock } from './system-lock.js'
 export { inUse } from './in-use.js'

@@ -12,12 +12,12 @@ import type { StoreType } from './store-spec.js'
 const VERSION = 1
 
 /** What `init` writes into a folder that has no spec. */
-export function defaultSpec(shared: boolean): string {
+export function defaultSpec(engine: string, shared: boolean): string {
   return `{
   "version": ${VERSION},${shared ? '\n  "shared": true,' : ''}
   "store": {
     "type": "mount",
-    "mounts": [{ "mountpoint": "/", "type": "level", "path": "data" }]
+    "mounts": [{ "mountpoint": "/", "type": "${engine}", "path": "data" }]
   }
 }
 `

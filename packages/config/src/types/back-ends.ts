@@ -12,9 +12,19 @@ export async function flatfsAt(path: string, options?: FlatfsOptions): Promise<D
   return new (await import('#flatfs')).FlatfsDatastore(path, options)
 }
 
+export async function sqliteAt(path: string): Promise<Datastore> {
+  return new (await import('#sqlite')).SqliteDatastore(path)
+}
+
+export async function lmdbAt(path: string): Promise<Datastore> {
+  return new (await import('#lmdb')).LmdbDatastore(path)
+}
+
 /** The types of the back ends on this machine. */
 export const BACK_ENDS = {
   level: (spec) => levelAt(spec.path()),
+  sqlite: (spec) => sqliteAt(spec.path()),
+  lmdb: (spec) => lmdbAt(spec.path()),
   memory: async () => new (await import('#level')).MemoryDatastore(),
   flatfs: (spec) =>
     flatfsAt(spec.path(), { sharding: spec.optional('sharding', 'string'), sync: spec.optional('sync', 'boolean') }),

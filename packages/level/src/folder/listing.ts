@@ -1,7 +1,7 @@
 import { readdir } from 'node:fs/promises'
 import { join } from 'node:path'
 import { InvalidArgumentError } from '#core'
-import { hasCode, unlessGone } from '#disk'
+import { hasCode, isStray, unlessGone } from '#disk'
 import { quote } from '#kit'
 import { FileWindow } from '../format/file-window.js'
 
@@ -17,10 +17,6 @@ export const OWN = {
   temporary: 'cairnstore.tmp',
   aside: 'cairnstore.damaged',
 } as const
-
-/** What file managers, file systems and version control leave in a folder that a person would call empty. */
-const STRAY =
-  /^(\.DS_Store|\._.*|\.localized|\.directory|\.gitkeep|\.gitignore|\.keep|Thumbs\.db|desktop\.ini|lost\+found)$/i
 
 /** Every name that LevelDB takes for one of its numbered files. */
 const NUMBERED = /^(?:(\d+)\.(log|ldb|sst|dbtmp)|MANIFEST-(\d+))$/
@@ -104,7 +100,7 @@ export async function checkFolder(path: string, createIfMissing: boolean): Promi
     Object.values<string>(OWN).includes(name) ||
     (wasOpened && (NUMBERED.test(name) || [CURRENT, ENGINE_LOCK, 'LOG', 'LOG.old'].includes(name)))
   const isStore = manifests.length > 0 || names.has(OWN.state) || (await readCurrent(path)) !== undefined
-  const foreign = isStore ? undefined : ([...names].find((name) => !isOurs(name) && !STRAY.test(name)) ?? lookalikes[0])
+  const foreign = isStore ? undefined : ([...names].find((name) => !isOurs(name) && !isStray(name)) ?? lookalikes[0])
 
   if (foreign !== undefined) {
     throw new InvalidArgumentError(

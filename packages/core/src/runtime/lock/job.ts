@@ -60,6 +60,11 @@ export function enclosingJobs(name: string | undefined, options: CallOptions): R
   return found
 }
 
+/** Whether a call with these options is made on behalf of a job of this name, be it of a store above. */
+export function isWithinJob(name: string, options: CallOptions): boolean {
+  return JobPass.of(options) !== undefined && enclosingJobs(name, options).length > 0
+}
+
 export function checkMaintenanceOptions(options: MaintenanceOptions): void {
   checkOptions(options)
   checkType('onProgress', options.onProgress, 'function')

@@ -1,0 +1,24 @@
+// Each entry has two checksums. The key's own lets keys be listed without their values, and tells a damaged value,
+// which a put repairs, from a damaged key. Both are signed, which SQLite stores in four bytes and not six.
+
+import { crc32 } from 'node:zlib'
+import { Damaged } from './damage.js'
+
+/** The CRC-32 of the key in UTF-8. */
+export function checksumOfKey(key: string | Uint8Array): number {
+  return crc32(key) | 0
+}
+
+/** The CRC-32 of the key and then the value. */
+export function checksumOfEntry(ofKey: number, value: Uint8Array): number {
+  // zlib takes an empty array, if it has no memory, as a request for the starting value.
+  return value.length === 0 ? ofKey : crc32(value, ofKey >>> 0) | 0
+}
+
+export function damagedValue(key: string): Damaged {
+  return new Damaged({ problem: 'has a value that fails its checksum', key, inValue: true })
+}
+
+export function damagedKey(): Damaged {
+  return new Damaged({ problem: 'has a key that fails its checksum' })
+}

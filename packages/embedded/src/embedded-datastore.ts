@@ -1,0 +1,200 @@
+import {
+  type Awaitable,
+  BaseDatastore,
+  type BatchOptions,
+  type CallOptions,
+  ClosedError,
+  type Entry,
+  type JobOptions,
+  type JobResult,
+  LimitError,
+  type NativeSnapshot,
+  type OpenOptions,
+  type Operation,
+  type Range,
+  type ReadOptions,
+} from '#core'
+import { folderSize } from '#disk'
+import { breathe, contains, declare, fenceOf, invalid, passesOptionsOn, pause, rangeAfter, soleWriter } from '#kit'
+import { CHUNK_BYTES, CHUNK_ENTRIES } from './chunks.js'
+import { Damaged, isBusy } from './damage.js'
+import type { Engine, Reader } from './engine.js'
+import { Instance, type Snapshot } from './instance.js'
+import { Jobs } from './jobs.js'
+import { pauseBeforeTry } from './locks.js'
+import { Wording } from './wording.js'
+import { packedSize } from './writes.js'
+
+type Value = Uint8Array | undefined
+
+/** A batch is copied into one buffer. */
+const MAX_BATCH_BYTES = 2 ** 30
+
+/** What the stores on SQLite and LMDB have in common: all but the engine. */
+export abstract class EmbeddedDatastore extends BaseDatastore {
+  readonly online: readonly string[] = ['check', 'scrub', 'gc']
+  readonly dryRuns: readonly string[] = ['check', 'scrub', 'gc']
+  /** The folder, as it was given. */
+  readonly path: string
+
+  readonly #wording: Wording
+  readonly #instance: Instance
+  readonly #jobs: Jobs
+
+  static {
+    passesOptionsOn(this.prototype, 'check', 'scrub', 'gc')
+  }
+
+  /** @internal */
+  constructor(engine: Engine, path: string) {
+    super({ type: engine.type, atomicBatch: true, durable: true, maxKeyBytes: engine.maxKeyBytes })
+    declare(this, {
+      shared: true,
+      checksExpect: true,
+      checkOperations,
+      loadsFence: true,
+      tuning: { copiesValues: true },
+    })
+    if (typeof path !== 'string' || path === '' || path.includes('\0'))
+      throw invalid('path', 'the path of a folder', path)
+    this.path = path
+    this.#wording = new Wording(this, engine, path)
+    this.#instance = new Instance(engine, this.#wording, fenceOf(this).key)
+    this.#jobs = new Jobs(this.#instance, (options, work) => pause(this, options, work))
+  }
+
+  /** Verifies the file's header and a bounded part of its structure. */
+  check(options: JobOptions = {}): Promise<JobResult> {
+    return this.#job('check', options)
+  }
+
+  /** Verifies every page and every checksum. With `salvage`, it replaces a damaged file by all that can be read in it. */
+  scrub(options: JobOptions = {}): Promise<JobResult> {
+    return this.#job('scrub', options)
+  }
+
+  /** Gives back what it can beside traffic. With `full: true` it scrubs, and then rewrites the store while writes wait. */
+  gc(options: JobOptions = {}): Promise<JobResult> {
+    return this.#job('gc', options)
+  }
+
+  /** The size of the files in the store's folder. */
+  diskUsage(options: CallOptions = {}): Promise<number> {
+    return this.#worded(folderSize(this.#instance.folder.location, options.signal), options)
+  }
+
+  protected override _open(options: OpenOptions): Promise<void> {
+    const ifDamaged = (error: unknown): Promise<void> =>
+      options.salvage ? this.#jobs.salvageOnOpen(error, options) : Promise.reject(error)
+    return this.#worded(this.#instance.enter(options, ifDamaged), options)
+  }
+
+  protected override _close(): Promise<void> {
+    return this.#worded(this.#instance.leave(), {})
+  }
+
+  protected _get(key: string, options: ReadOptions): Awaitable<Value> {
+    try {
+      return this.#readerFor(options).get(key)
+    } catch (error) {
+      return this.#afterFailedRead(error, options).then(() => this._get(key, options))
+    }
+  }
+
+  protected override async _getMany(keys: readonly string[], options: ReadOptions): Promise<Value[]> {
+    const values: Value[] = []
+    for (;;) {
+      try {
+        const reader = this.#readerFor(options)
+        const readSome = (): void => {
+          const end = Math.min(keys.length, values.length + CHUNK_ENTRIES)
+          for (let bytes = 0; values.length < end && bytes < CHUNK_BYTES;) {
+            const value = reader.get(keys[values.length] as string)
+            values.push(value)
+            bytes += value?.length ?? 0
+          }
+        }
+        if (reader.together) reader.together(readSome)
+        else readSome()
+      } catch (error) {
+        await this.#afterFailedRead(error, options)
+      }
+      if (values.length === keys.length) return values
+      await breathe()
+      options.signal?.throwIfAborted()
+    }
+  }
+
+  /** Nothing is held between two chunks, so a scan that is left open keeps no page from being reused. */
+  protected async *_scan(range: Range, options: ReadOptions): AsyncGenerator<Entry[]> {
+    let rest = range
+    for (let more = true; more;) {
+      const chunk: Entry[] = []
+      let failure: unknown
+      try {
+        more = this.#readerFor(options).fill(chunk, rest)
+      } catch (error) {
+        failure = error
+      }
+      const last = chunk.at(-1)?.key
+      if (last !== undefined) {
+        // A damaged tree could otherwise lead round and round.
+        if (!contains(rest, last)) throw this.#wording.error(new Damaged({ problem: 'has keys out of order' }))
+        rest = { ...rangeAfter(rest, last), limit: rest.limit && rest.limit - chunk.length }
+        yield chunk
+      }
+      if (failure) await this.#afterFailedRead(failure, options)
+    }
+  }
+
+  protected _batch(operations: readonly Operation[], options: BatchOptions): Promise<void> {
+    const { damage, locks, writes } = this.#instance
+    if (damage.length > 0) throw this.#wording.corrupt(damage, 'The store takes no writes until that is repaired.')
+    const key = options.expect?.[0]?.key
+    const writer = key === undefined ? undefined : (options as { [soleWriter]?: AbortSignal })[soleWriter]
+    if (!writer || locks.isReserved(key as string, writer)) return writes.write(operations, options)
+    // With `expect`, the values are the store's own already.
+    return locks.reserve(key as string, writer).then(() => writes.write(operations, options))
+  }
+
+  protected override _sync(): Promise<void> {
+    return this.#instance.writes.sync()
+  }
+
+  protected override _snapshot(): Awaitable<NativeSnapshot> {
+    try {
+      return this.#instance.snapshot()
+    } catch (error) {
+      return this.#afterFailedRead(error, {}).then(() => this._snapshot())
+    }
+  }
+
+  #readerFor(options: ReadOptions): Reader {
+    if (options.snapshot === undefined) return this.#instance.session.readerFor(options)
+    const { reader } = options.snapshot as Snapshot
+    if (!reader) throw new ClosedError(`The snapshot ended when ${this.path} was salvaged. Take a new one.`)
+    return reader
+  }
+
+  /** Resolves when the read is worth another try. SQLite refuses one while another process recovers its log. */
+  async #afterFailedRead(error: unknown, { signal }: CallOptions): Promise<void> {
+    if (!isBusy(error)) throw this.#wording.error(error)
+    await pauseBeforeTry(1)
+    signal?.throwIfAborted()
+  }
+
+  #job(name: 'check' | 'scrub' | 'gc', options: JobOptions): Promise<JobResult> {
+    const result = this.#instance.locks.holding('jobs', options.signal, () => this.#jobs[name](options))
+    return this.#worded(result, options)
+  }
+
+  #worded<T>(work: Promise<T>, { signal }: CallOptions): Promise<T> {
+    return work.catch((error: unknown) => Promise.reject(this.#wording.error(error, signal)))
+  }
+}
+
+function checkOperations(operations: readonly Operation[]): void {
+  if (operations.length > 1 && packedSize(operations) > MAX_BATCH_BYTES) {
+    throw new LimitError("The values of this batch are over this store's limit of 1 GiB. Write them in several.")
+  }
+}

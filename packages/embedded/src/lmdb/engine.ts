@@ -1,0 +1,46 @@
+import { endianness } from 'node:os'
+import { UnsupportedError } from '#core'
+import { openToLock, tryLock } from '#disk'
+import type { Engine } from '../engine.js'
+import { callOnce, stepsOf } from '../thread/thread.js'
+import { MAX_KEY_BYTES, loadDriver } from './environment.js'
+import { LmdbSession } from './session.js'
+import type * as tasks from './tasks.js'
+
+export const LMDB: Engine = {
+  type: 'lmdb',
+  title: 'LMDB',
+  fileName: 'cairnstore.mdb',
+  suffixes: ['-lock'],
+  maxKeyBytes: MAX_KEY_BYTES,
+  rewritesAsCopy: true,
+
+  async load() {
+    // LMDB lays its pages out in the machine's own words.
+    if (!process.arch.endsWith('64') || endianness() !== 'LE') {
+      throw new UnsupportedError(
+        `LmdbDatastore needs a 64-bit, little-endian machine, not ${process.arch}. Use SQLite.`,
+      )
+    }
+    try {
+      loadDriver()
+    } catch (cause) {
+      throw new UnsupportedError('LmdbDatastore cannot load the package lmdb. Run `npm install lmdb`.', { cause })
+    }
+  },
+
+  async tryLock(path) {
+    const handle = await openToLock(path)
+    let held = false
+    try {
+      held = handle !== undefined && (await tryLock(handle))
+      return held ? () => handle?.close() : undefined
+    } finally {
+      if (!held) await handle?.close()
+    }
+  },
+
+  create: (file) => callOnce<typeof tasks>('lmdb', 'create', [file]),
+  open: (file) => LmdbSession.open(file),
+  verify: (file) => stepsOf<typeof tasks>('lmdb', 'verify', [file]),
+}

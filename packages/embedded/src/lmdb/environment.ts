@@ -1,0 +1,74 @@
+import { rmSync, writeFileSync } from 'node:fs'
+import { createRequire } from 'node:module'
+import type * as Lmdb from 'lmdb'
+
+/** Twice the usual size, which doubles the longest key. */
+export const PAGE_BYTES = 8192
+export const MAX_KEY_BYTES = 4026
+/** Room for about 1,000 readers, each of which is a process or an instant that has snapshots. */
+const LOCK_FILE_BYTES = 64 << 10
+
+/** What a read gives is lmdb's own buffer, which the next read fills anew. Only its `length` tells the size. */
+export type Environment = Lmdb.RootDatabase<Uint8Array, string | Uint8Array>
+
+const require = createRequire(import.meta.url)
+const asItIs = (bytes: Uint8Array): Uint8Array => bytes
+
+/** lmdb's own encoding of strings is not plain UTF-8. */
+const UTF_8 = {
+  writeKey(key: string | Uint8Array, target: Buffer, start: number): number {
+    if (typeof key === 'string' && start + key.length <= target.length) {
+      let at = 0
+      for (let unit; at < key.length && (unit = key.charCodeAt(at)) < 0x80; at++) target[start + at] = unit
+      if (at === key.length) return start + at
+    }
+    const bytes = typeof key === 'string' ? Buffer.from(key) : key
+    // The RangeError of a key that does not fit has lmdb try again with a new buffer.
+    target.set(bytes, start)
+    return start + bytes.length
+  },
+  readKey: (source: Buffer, start: number, end: number): string => source.toString('utf8', start, end),
+}
+
+export function loadDriver(): typeof Lmdb {
+  return require('lmdb') as typeof Lmdb
+}
+
+/**
+ * All who open a file in one process share its environment, with the first one's options. To open it for writing waits
+ * for the write lock.
+ */
+export function openEnvironment(file: string, use: 'read' | 'write' | 'draft'): Environment {
+  makeLockFile(`${file}-lock`)
+  return loadDriver().open({
+    path: file,
+    noSubdir: true,
+    pageSize: PAGE_BYTES,
+    readOnly: use === 'read',
+    noSync: use === 'draft',
+    // Each commit syncs its pages, so a power failure can undo the last commit and never harms the file.
+    noMetaSync: true,
+    overlappingSync: false,
+    keyEncoder: UTF_8,
+    encoder: { encode: asItIs, decode: asItIs },
+  })
+}
+
+/** LMDB would make it with holes, and on a full disk its first touch of one ends the process. */
+function makeLockFile(path: string): void {
+  try {
+    writeFileSync(path, Buffer.alloc(LOCK_FILE_BYTES), { flag: 'wx' })
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === 'EEXIST') return
+    rmSync(path, { force: true })
+    throw error
+  }
+}
+
+/** Keeps the pages of this instant, and of all later ones, from being reused until its `done`. */
+export function pin(environment: Environment): Lmdb.Transaction {
+  environment.resetReadTxn()
+  const transaction = environment.useReadTransaction()
+  environment.resetReadTxn()
+  return transaction
+}

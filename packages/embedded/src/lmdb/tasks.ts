@@ -1,0 +1,171 @@
+// What a store on LMDB does on a thread: all that writes, since LMDB's write lock and its commits block.
+
+import { closeSync, fstatSync } from 'node:fs'
+import { type Fault, type Step, VERSION, asFault, isFault } from '../damage.js'
+import { openToRead } from '../reading.js'
+import { HEADER_BYTES, type Refusal, type Target, type Write, apply } from '../writes.js'
+import { type Environment, PAGE_BYTES, openEnvironment, pin } from './environment.js'
+import { Inspection } from './inspection.js'
+import { type Meta, commitOf, currentMeta, nodesIn, openPages, readMetas, readPage, valueOf } from './pages.js'
+import { FORMAT_KEY, damagedPart, seal, unseal } from './values.js'
+import { isWithin, spanOf } from './walk.js'
+
+/** How much of the data `check` looks at: 16 MiB. */
+const CHECKED_PAGES = 2048
+/** How often the readers of processes that have died are cleared away. Each keeps pages from being reused. */
+const READER_CHECK_MS = 1000
+/** A copy is committed in parts of this size. */
+const COPY_BYTES = 4 << 20
+
+/** That of the store which has borrowed this thread. */
+let environment: Environment
+let readersCheckedAt = 0
+
+const target: Target = {
+  get(key) {
+    const stored = environment.getBinaryFast(key)
+    return stored && unseal(key, stored)
+  },
+  put: (key, bytes, start, end) => environment.putSync(key, seal(key, bytes, start, end)),
+  delete: (key) => environment.removeSync(key),
+}
+
+export async function create(file: string): Promise<void> {
+  const draft = openEnvironment(file, 'draft')
+  try {
+    putFormat(draft)
+  } finally {
+    await draft.close()
+  }
+}
+
+export function open(file: string): void {
+  withPages(file, currentMeta)
+  environment = openEnvironment(file, 'write')
+}
+
+export async function close(): Promise<void> {
+  await environment?.close()
+  environment = undefined as never
+}
+
+export function commit(writes: Write[]): Refusal[] {
+  if (performance.now() - readersCheckedAt > READER_CHECK_MS) {
+    environment.readerCheck()
+    readersCheckedAt = performance.now()
+  }
+  return environment.transactionSync(() => apply(writes, target))
+}
+
+export function check(file: string, key: string): Fault[] {
+  return withPages(file, (fd) => {
+    currentMeta(fd)
+    const pinned = pin(environment)
+    try {
+      return new Inspection(fd, currentMeta(fd)).some(CHECKED_PAGES, key)
+    } finally {
+      pinned.done()
+    }
+  })
+}
+
+export function* verify(file: string): Generator<Step, void> {
+  let fd, reader, pinned
+  try {
+    currentMeta((fd = openPages(file)))
+    pinned = pin((reader = openEnvironment(file, 'read')))
+    yield* new Inspection(fd, currentMeta(fd)).all()
+  } catch (error) {
+    yield asFault(error)
+  } finally {
+    pinned?.done()
+    // With no write under way, it closes at once.
+    void reader?.close()
+    if (fd !== undefined) closeSync(fd)
+  }
+}
+
+/** Takes what the tree leads to, and then, where that is damaged, what the pages that it has lost still hold. */
+export function* copy(from: string, to: string, faults: readonly Fault[]): Generator<Step, void> {
+  const draft = openEnvironment(to, 'draft')
+  const fd = openToRead(from)
+  let done = 0
+  let waiting: [key: Buffer, stored: Buffer][] = []
+  let bytes = 0
+  const flush = (append: boolean): void => {
+    draft.transactionSync(() => {
+      for (const [key, stored] of waiting) {
+        if (append || !draft.doesExist(key)) done++
+        draft.putSync(key, seal(key, stored, HEADER_BYTES, stored.length), { append })
+      }
+    })
+    ;[waiting, bytes] = [[], 0]
+  }
+  const keep = (key: Buffer, stored: Buffer): void => {
+    if (key.toString() !== FORMAT_KEY) waiting.push([key, stored])
+    bytes += key.length + stored.length
+  }
+
+  try {
+    if (fd !== undefined) {
+      const meta = likeliestMeta(fd)
+      const inspection = new Inspection(fd, meta)
+      for (const step of inspection.all(keep)) {
+        if (bytes > COPY_BYTES) flush(true)
+        if (!isFault(step)) yield { done, total: meta.data.entries }
+        else if (faults.length === 0) yield step
+      }
+      flush(true)
+      const spans = faults.flatMap(({ range }) => (range ? [spanOf(range)] : []))
+      for (const number of spans.length > 0 ? lostPages(fd, inspection) : []) {
+        for (const node of nodesIn(readPage(fd, number), true)) {
+          const stored = spans.some((span) => isWithin(span, node.key)) && valueOf(fd, node)
+          if (stored && node.key.length > 0 && !damagedPart(node.key, stored)) keep(node.key, stored)
+        }
+        if (bytes > COPY_BYTES) flush(false)
+        yield { done }
+      }
+      flush(false)
+    }
+    putFormat(draft)
+    yield { done: done + 1 }
+  } finally {
+    void draft.close()
+    if (fd !== undefined) closeSync(fd)
+  }
+}
+
+/** The header whose tree was written last, since its own number may be what is damaged. */
+function likeliestMeta(fd: number): Meta {
+  const [latest, earlier] = readMetas(fd)
+  const rootOf = ({ data }: Meta): number => commitOf(fd, data.root)
+  const areInStep = latest.isWhole && earlier.isWhole && latest.commit === earlier.commit + 1
+  const isSwapped = areInStep ? rootOf(earlier) > earlier.commit : rootOf(earlier) > rootOf(latest)
+  const lastPage = fstatSync(fd).size / PAGE_BYTES
+  const meta = isSwapped ? earlier : latest
+  return { ...meta, commit: Infinity, lastPage: meta.isWhole ? Math.max(meta.lastPage, lastPage) : lastPage }
+}
+
+/** The pages that are neither free nor in the tree, the oldest first. */
+function lostPages(fd: number, { accounted }: Inspection): number[] {
+  const lost: { number: number; commit: number }[] = []
+  const { size } = fstatSync(fd)
+  for (let number = 2; number * PAGE_BYTES < size; number++) {
+    if (!accounted.has(number)) lost.push({ number, commit: commitOf(fd, number) })
+  }
+  return lost.sort((a, b) => a.commit - b.commit).map(({ number }) => number)
+}
+
+function putFormat(draft: Environment): void {
+  const bytes = Buffer.from(' '.repeat(HEADER_BYTES) + JSON.stringify({ version: VERSION }))
+  draft.transactionSync(() => draft.putSync(FORMAT_KEY, seal(FORMAT_KEY, bytes, HEADER_BYTES, bytes.length)))
+}
+
+function withPages<T>(file: string, use: (fd: number) => T): T {
+  const fd = openPages(file)
+  try {
+    return use(fd)
+  } finally {
+    closeSync(fd)
+  }
+}

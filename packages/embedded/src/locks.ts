@@ -1,0 +1,107 @@
+import { createHash } from 'node:crypto'
+import { readdir } from 'node:fs/promises'
+import { join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { LockedError } from '#core'
+import { allFinished, onAbort } from '#kit'
+import type { Engine, Release } from './engine.js'
+
+/** The folder of the lock files, which are empty, and are never deleted. */
+export const LOCKS = 'locks'
+/** The first seat's file, which exists once the store has been open. */
+export const FIRST_SEAT = 'open-0'
+
+const LONGEST_PAUSE_MS = 20
+/** A writer that has just finished takes a moment to let go. */
+const WRITER_TRIES = 12
+
+/** Waits a random time, which grows with the tries. */
+export function pauseBeforeTry(tries: number): Promise<void> {
+  return sleep(Math.random() * Math.min(2 * tries, LONGEST_PAUSE_MS))
+}
+
+/**
+ * The locks by which instances, in any process, keep out of each other's way. Each open instance holds a seat. Whoever
+ * takes a seat, or makes or replaces the store's file, holds the door meanwhile.
+ */
+export class Locks {
+  readonly #engine: Engine
+  readonly #folder: string
+  readonly #shownAs: string
+  #seat: { name: string; release: Release } | undefined
+  readonly #writers = new Map<string, { writer: AbortSignal; release: Release }>()
+
+  constructor(engine: Engine, location: string, shownAs: string) {
+    this.#engine = engine
+    this.#folder = join(location, LOCKS)
+    this.#shownAs = shownAs
+  }
+
+  /** Waits for the lock, and holds it while `work` runs. */
+  async holding<T>(name: 'door' | 'jobs', signal: AbortSignal | undefined, work: () => Promise<T>): Promise<T> {
+    const release = (await this.#take(name, Infinity, signal)) as Release
+    try {
+      return await work()
+    } finally {
+      await release()
+    }
+  }
+
+  async takeSeat(): Promise<void> {
+    for (let number = 0; !this.#seat; number++) {
+      const name = `open-${number}`
+      const release = await this.#take(name)
+      if (release) this.#seat = { name, release }
+    }
+  }
+
+  /** Whether no other instance is open. That lasts as long as the door is held. */
+  async isAlone(): Promise<boolean> {
+    for (const name of await readdir(this.#folder)) {
+      if (!/^open-\d+$/.test(name) || name === this.#seat?.name) continue
+      const release = await this.#take(name)
+      if (!release) return false
+      await release()
+    }
+    return true
+  }
+
+  /** Whether the key, such as a journal's head, is reserved for this writer. */
+  isReserved(key: string, writer: AbortSignal): boolean {
+    return this.#writers.get(key)?.writer === writer
+  }
+
+  /** Reserves the key until `writer` aborts. Call order allows one call for a key at a time. */
+  async reserve(key: string, writer: AbortSignal): Promise<void> {
+    const name = `writer-${createHash('sha256').update(key).digest('hex').slice(0, 16)}`
+    const unlock = await this.#take(name, WRITER_TRIES)
+    if (!unlock) {
+      throw new LockedError(
+        `${this.#shownAs}: its journal has a writer already. Nothing was written. Close the other one first.`,
+      )
+    }
+    let stopListening = (): void => {}
+    const release = async (): Promise<void> => {
+      this.#writers.delete(key)
+      stopListening()
+      await unlock()
+    }
+    this.#writers.set(key, { writer, release })
+    stopListening = onAbort(writer, () => void release().catch(() => {}))
+  }
+
+  async releaseAll(): Promise<void> {
+    const held = [...this.#writers.values(), ...(this.#seat ? [this.#seat] : [])]
+    this.#seat = undefined
+    await allFinished(held.map(async ({ release }) => release()))
+  }
+
+  async #take(name: string, mostTries = 1, signal?: AbortSignal): Promise<Release | undefined> {
+    for (let tries = 1; ; tries++) {
+      signal?.throwIfAborted()
+      const release = await this.#engine.tryLock(join(this.#folder, name))
+      if (release || tries === mostTries) return release
+      await pauseBeforeTry(tries)
+    }
+  }
+}

@@ -1,0 +1,40 @@
+import { createRequire } from 'node:module'
+
+/** What `node:sqlite` and better-sqlite3 both have. */
+export interface Database {
+  prepare<Row>(sql: string): Statement<Row>
+  exec(sql: string): unknown
+  close(): unknown
+}
+
+export interface Statement<Row = never> {
+  get(...parameters: unknown[]): Row | undefined
+  iterate(...parameters: unknown[]): Iterable<Row>
+  run(...parameters: unknown[]): { changes: number }
+}
+
+type Driver = new (file: string, options: object) => Database
+
+const require = createRequire(import.meta.url)
+
+/** Opens a connection that never waits for a lock. */
+export function connect(file: string, readOnly = false): Database {
+  const builtIn = process.getBuiltinModule?.('node:sqlite') as { DatabaseSync: Driver } | undefined
+  if (builtIn) return new builtIn.DatabaseSync(file, { readOnly })
+  return new (require('better-sqlite3') as Driver)(file, { readonly: readOnly, timeout: 0 })
+}
+
+/** Gives `use` a new connection, which is closed if that throws. */
+export function setUp<T>(db: Database, use: (db: Database) => T): T {
+  try {
+    return use(db)
+  } catch (error) {
+    db.close()
+    throw error
+  }
+}
+
+/** The first column of the first row. */
+export function valueOf(db: Database, sql: string): unknown {
+  return Object.values(db.prepare<object>(sql).get() ?? {})[0]
+}

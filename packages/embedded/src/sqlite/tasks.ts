@@ -1,0 +1,190 @@
+// What a store on SQLite does on a thread.
+
+import { type Fault, type Step, Damaged, VERSION, asFault, faultOf, isBusy, isFault } from '../damage.js'
+import type { Refusal, Write } from '../writes.js'
+import { type Database, valueOf } from './driver.js'
+import { beginDraft, finishDraft, openStore } from './format.js'
+import { checkLog } from './log.js'
+import { rowsInPages } from './pages.js'
+import { readRows } from './rows.js'
+import { KEY, type Row, Table, keyIn } from './table.js'
+
+const FOR_EVER_MS = 2 ** 31 - 1
+const WAIT_MS = 60_000
+/** All writers wait while a log that is to start anew waits for its readers. */
+const RESTART_WAIT_MS = 100
+/** The file of a longer log is cut as well. */
+const KEPT_LOG_PAGES = 32_768
+const PAGES_PER_STEP = 256
+const ROWS_PER_STEP = 500
+/** Between two steps of `shrink`, so that other writers get the lock. */
+const REST_MS = 3
+
+/** The connection of the store that has borrowed this thread. */
+let table: Table | undefined
+
+function tableOf(file: string): Table {
+  if (table) return table
+  table = new Table(openStore(file, { waitMs: FOR_EVER_MS }))
+  table.db.exec('PRAGMA wal_autocheckpoint = 0')
+  return table
+}
+
+export function commit(file: string, writes: Write[]): Refusal[] {
+  return tableOf(file).commit(writes)
+}
+
+/** Copies the log to the file, beside other writers. Says whether no reader kept a part of it back. */
+export function checkpoint(file: string): boolean {
+  const { busy, log, checkpointed } = runCheckpoint(tableOf(file).db, 'PASSIVE')
+  return !busy && log === checkpointed
+}
+
+export function restartLog(file: string): void {
+  const { db } = tableOf(file)
+  db.exec(`PRAGMA busy_timeout = ${RESTART_WAIT_MS}`)
+  try {
+    const { busy, log } = runCheckpoint(db, 'RESTART')
+    if (busy) return
+    if (log > KEPT_LOG_PAGES) runCheckpoint(db, 'TRUNCATE')
+    // The first write to a new log waits for the disk, so it is made here.
+    db.exec(`PRAGMA user_version = ${VERSION}`)
+  } finally {
+    db.exec(`PRAGMA busy_timeout = ${FOR_EVER_MS}`)
+  }
+}
+
+export function close(): void {
+  table?.db.close()
+  table = undefined
+}
+
+/** Takes up the log that a crash left, in a file that no store has open. */
+export function recover(file: string): void {
+  checkLog(file)
+  // A connection that may write copies the log to the file as it closes, whatever the file's version.
+  openStore(file, { readOnly: true, waitMs: WAIT_MS }).close()
+  openStore(file, { waitMs: WAIT_MS }).close()
+}
+
+export function* verify(file: string): Generator<Step, void> {
+  let db
+  try {
+    db = openStore(file, { readOnly: true, waitMs: WAIT_MS })
+    yield* readRows(db)
+  } catch (error) {
+    yield { range: {}, ...asFault(error) }
+  } finally {
+    db?.close()
+  }
+}
+
+/** Moves pages from the end of the file into the free ones, and cuts it. */
+export function* shrink(file: string): Generator<Step, void> {
+  const db = openStore(file, { waitMs: WAIT_MS })
+  try {
+    const total = valueOf(db, 'PRAGMA freelist_count') as number
+    for (let done = 0; done < total; done += PAGES_PER_STEP) {
+      yield* beginWriting(db, { done, total })
+      db.exec(`PRAGMA incremental_vacuum(${PAGES_PER_STEP}); COMMIT`)
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, REST_MS)
+    }
+    dropLog(db)
+    yield { done: total, total }
+  } finally {
+    db.close()
+  }
+}
+
+/**
+ * Writes every row again, in key order. It is one transaction, which is committed once the new rows are verified. VACUUM
+ * would allow neither that, nor progress, nor an abort.
+ */
+export function* rewrite(file: string): Generator<Step, void> {
+  const db = openStore(file, { waitMs: WAIT_MS })
+  try {
+    yield* beginWriting(db, { done: 0 })
+    const rows = valueOf(db, 'SELECT count(*) FROM entries') as number
+    const total = 3 * rows
+    db.exec('CREATE TABLE copy (key, key_checksum, checksum, value)')
+    const copyOut = db.prepare(
+      `INSERT INTO copy SELECT * FROM entries WHERE key > ? ORDER BY key LIMIT ${ROWS_PER_STEP}`,
+    )
+    const copyIn = db.prepare(`INSERT INTO entries SELECT * FROM copy WHERE rowid > ? LIMIT ${ROWS_PER_STEP}`)
+    const last = db.prepare<Row>(`SELECT ${KEY} FROM copy ORDER BY rowid DESC LIMIT 1`)
+    for (let done = 0; done < rows; done += ROWS_PER_STEP) {
+      copyOut.run(keyIn(last.get() ?? { key: '' }))
+      yield { done, total }
+    }
+    db.exec('DELETE FROM entries')
+    for (let done = 0; done < rows; done += ROWS_PER_STEP) {
+      copyIn.run(done)
+      yield { done: rows + done, total }
+    }
+    db.exec('DROP TABLE copy; PRAGMA incremental_vacuum')
+    let verified = 0
+    for (const step of readRows(db)) {
+      if (isFault(step)) break
+      yield { done: 2 * rows + (verified = step.done), total }
+    }
+    if (verified !== rows) throw new Damaged({ problem: 'got a copy that is not whole, and was left as it was' })
+    db.exec('COMMIT')
+    dropLog(db)
+  } finally {
+    db.close()
+  }
+}
+
+/** Takes what SQLite can read, and then, if the structure is damaged, what its pages still hold. */
+export function* copy(from: string, to: string, faults: readonly Fault[]): Generator<Step, void> {
+  const draft = beginDraft(to)
+  try {
+    const insert = draft.prepare(`INSERT OR IGNORE INTO entries VALUES (?, ?, ?, coalesce(?, x''))`)
+    let done = 0
+    const keep = (row: Row): void => {
+      done += insert.run(keyIn(row), row.key_checksum, row.checksum, row.value).changes
+    }
+    let source
+    try {
+      checkLog(from)
+      source = openStore(from, { readOnly: true, waitMs: WAIT_MS })
+      for (const step of readRows(source, keep)) if (!isFault(step)) yield { done }
+    } catch (error) {
+      if (!faultOf(error)) throw error
+    } finally {
+      source?.close()
+    }
+    for (const rows of faults.every(({ inValue }) => inValue) ? [] : rowsInPages(from)) {
+      rows.forEach(keep)
+      yield { done }
+    }
+    finishDraft(draft)
+    yield { done }
+  } finally {
+    draft.close()
+  }
+}
+
+/** Yields while it waits for the lock, so that the job can be aborted. */
+function* beginWriting(db: Database, step: Step): Generator<Step, void> {
+  db.exec(`PRAGMA busy_timeout = ${RESTART_WAIT_MS}`)
+  for (;;) {
+    yield step
+    try {
+      return void db.exec('BEGIN IMMEDIATE')
+    } catch (error) {
+      if (!isBusy(error)) throw error
+    }
+  }
+}
+
+/** A snapshot that is open keeps the log, and the end of the file, until a later checkpoint. */
+function dropLog(db: Database): void {
+  runCheckpoint(db, 'PASSIVE')
+  db.exec(`PRAGMA busy_timeout = ${RESTART_WAIT_MS}`)
+  runCheckpoint(db, 'TRUNCATE')
+}
+
+function runCheckpoint(db: Database, mode: string): Record<'busy' | 'log' | 'checkpointed', number> {
+  return db.prepare<never>(`PRAGMA wal_checkpoint(${mode})`).get() as never
+}

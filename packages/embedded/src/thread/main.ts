@@ -1,0 +1,47 @@
+// The other end of a `Thread`.
+
+import { type MessagePort, parentPort } from 'node:worker_threads'
+import { type Step, coded, isFault } from '../damage.js'
+import type { Reply, Request } from './thread.js'
+
+/** How long a generator runs before it hears of an abort. */
+const SLICE_MS = 20
+
+type Tasks = Record<string, (...args: unknown[]) => unknown>
+
+const port = parentPort as MessagePort
+const loaded = new Map<string, Tasks>()
+let running: Generator<Step, void> | undefined
+let last = Promise.resolve()
+
+port.on('message', (request: Request) => {
+  last = last.then(async () => port.postMessage(await answer(request)))
+})
+
+async function answer({ engine, task, args }: Request): Promise<Reply> {
+  try {
+    if (task === 'next') return { result: nextSteps() }
+    if (task === 'return') return { result: void running?.return() }
+    const tasks = loaded.get(engine) ?? ((await import(`../${engine}/tasks.js`)) as Tasks)
+    loaded.set(engine, tasks)
+    const result = tasks[task]?.(...args)
+    if (String(result) !== '[object Generator]') return { result: await result }
+    running = result as typeof running
+    return { result: undefined }
+  } catch (error) {
+    return { error: coded(error) }
+  }
+}
+
+/** The faults of one slice, and its last word on progress. None mean the end. */
+function nextSteps(): Step[] {
+  const faults: Step[] = []
+  let progress: Step[] = []
+  const end = performance.now() + SLICE_MS
+  for (let step = running?.next(); step && !step.done; step = running?.next()) {
+    if (isFault(step.value)) faults.push(step.value)
+    else progress = [step.value]
+    if (performance.now() > end) break
+  }
+  return [...faults, ...progress]
+}

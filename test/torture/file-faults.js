@@ -7,15 +7,22 @@ const NAMES = {
   manifest: /^MANIFEST-\d+$/,
   CURRENT: /^CURRENT$/,
   block: /\.data$/,
+  database: /^cairnstore\.(sqlite|mdb)$/,
+  wal: /^cairnstore\.sqlite-wal$/,
 }
 
-export const TARGETS = { level: ['table', 'log', 'manifest', 'CURRENT'], flatfs: ['block'] }
+export const TARGETS = {
+  level: ['table', 'log', 'manifest', 'CURRENT'],
+  flatfs: ['block'],
+  sqlite: ['database', 'wal'],
+  lmdb: ['database'],
+}
 export const HARMS = ['flip', 'cut', 'remove']
 
 /** A back end's files of one kind that hold something, oldest first. */
 export function filesOf(folder, target) {
   return readdirSync(folder, { recursive: true })
-    .filter((file) => NAMES[target].test(basename(file)) && !file.startsWith('cairnstore.damaged'))
+    .filter((file) => NAMES[target].test(basename(file)) && !/^(cairnstore\.)?damaged/.test(file))
     .map((file) => join(folder, file))
     .filter((file) => statSync(file).size > 0)
     .sort()
@@ -34,7 +41,7 @@ export function harmFile(file, harm, below) {
 }
 
 /** In place, since an open store may have the file mapped. */
-function flipByte(file, at, mask) {
+export function flipByte(file, at, mask) {
   const byte = Buffer.alloc(1)
   const descriptor = openSync(file, 'r+')
   readSync(descriptor, byte, 0, 1, at)

@@ -5,7 +5,7 @@ import { check, gc, scrub } from 'cairnstore'
 import { Ledger } from '../../packages/testing/dist/crash/ledger.js'
 import { LANES, nextWrite, perform, readContents } from '../../packages/testing/dist/crash/workload.js'
 import { SeededRandom } from '../../packages/testing/dist/seeded-random.js'
-import { createSide, createStack, isMirror, isRecord, sidesOf } from './stacks.js'
+import { createSide, createStack, isEmbedded, isMirror, isRecord, sidesOf } from './stacks.js'
 
 /** The size of each file system. `main.js` mounts them. */
 export const DISK_BYTES = 32 << 20
@@ -41,13 +41,15 @@ class Episodes {
     const disks = full.map(({ folder }) => dirname(folder))
     this.steps = [`fill ${full.length === sides.length ? 'all' : `side ${sides.indexOf(full[0])}`}`]
     await this.write(4)
+    // Those engines would otherwise find room for these writes in their own files.
+    if (isEmbedded(this.stack)) await fullGc(this.store)
 
     // The first fill leaves a little room, so that the disk runs out in the middle of something.
     let refused = 0
     for (let round = 0; refused === 0 && !this.store.status?.().degraded; round++) {
       assert(round < MAX_ROUNDS, 'No write met the full disk.')
       for (const disk of disks) fill(disk, round === 0 ? random.below(400_000) : 0)
-      const job = random.pick([undefined, gc, scrub])
+      const job = random.pick([undefined, gc, scrub, ...(isEmbedded(this.stack) ? [fullGc] : [])])
       this.steps.push(job ? `write beside ${job.name}` : 'write')
       ;[refused] = await Promise.all([this.write(6, true), job?.(this.store).catch(mustBeFullDisk)])
     }
@@ -116,6 +118,10 @@ class Episodes {
     assert.deepEqual(this.ledger.settle(contents), [])
     for (const side of alone) assert.deepEqual(side, contents, 'A healed side differs from the mirror.')
   }
+}
+
+function fullGc(store) {
+  return gc(store, { full: true })
 }
 
 /** Takes all of the disk's free space but `room` bytes. */

@@ -15,14 +15,23 @@ const PLAN = {
   kills: {
     each: 25,
     short: 6,
-    tasks: { level: 16, flatfs: 10, 'level+flatfs': 5, 'flatfs+level': 4, 'level+level': 5 },
+    tasks: {
+      ...{ level: 16, flatfs: 10, 'level+flatfs': 5, 'flatfs+level': 4, 'level+level': 5 },
+      ...{ sqlite: 40, lmdb: 40, 'sqlite+lmdb': 4 },
+    },
   },
-  faults: { each: 50, short: 25, tasks: { level: 20, 'level+flatfs': 7, 'flatfs+level': 7, 'level+level': 6 } },
+  faults: {
+    each: 50,
+    short: 25,
+    tasks: { level: 20, 'level+flatfs': 7, 'flatfs+level': 7, 'level+level': 6, 'sqlite+lmdb': 3, 'lmdb+sqlite': 3 },
+  },
+  flips: { each: 50, short: 25, tasks: { sqlite: 20, lmdb: 20 } },
   'full-disk': {
     each: 5,
     short: 3,
-    tasks: { level: 7, flatfs: 5, 'level+flatfs': 3, 'flatfs+level': 2, 'level+level': 3 },
+    tasks: { level: 7, flatfs: 5, 'level+flatfs': 3, 'flatfs+level': 2, 'level+level': 3, sqlite: 20, lmdb: 20 },
   },
+  races: { each: 10_000, short: 500, tasks: { sqlite: 1, lmdb: 1 } },
   soak: { each: 1_000_000, short: 50_000, tasks: { level: 1 } },
   takeovers: { each: 50, short: 4, tasks: { mount: 2, journal: 2 } },
   guests: { each: 24, short: 8, tasks: { mount: 1, journal: 1 } },
@@ -103,7 +112,7 @@ let finished = 0
 await pLimit(options.parallel).map(tasks, async (task) => {
   const { part, stack, seed } = task
   for (const { outcome = 'FAILED', times = 1, failure } of await runTask(task)) {
-    const row = `${part.padEnd(11)}${stack.padEnd(14)}${outcome.padEnd(42)}`
+    const row = `${part.padEnd(11)}${stack.padEnd(14)}${outcome.padEnd(48)}`
     counts.set(row, (counts.get(row) ?? 0) + times)
     totals[failure ? 'failed' : 'passed'] += times
     if (!failure) continue
@@ -112,7 +121,7 @@ await pLimit(options.parallel).map(tasks, async (task) => {
   if (++finished % 10 === 0) console.error(`${finished} of ${tasks.length} tasks done`)
 })
 
-console.log(`${'part'.padEnd(11)}${'stack'.padEnd(14)}${'outcome'.padEnd(42)}count`)
+console.log(`${'part'.padEnd(11)}${'stack'.padEnd(14)}${'outcome'.padEnd(48)}count`)
 for (const row of [...counts.keys()].sort()) console.log(row + String(counts.get(row)).padStart(5))
 console.log(`\nSeed ${options.seed}, ${Math.round((performance.now() - start) / 1000)} s`)
 console.log(`${totals.passed} passed, ${totals.failed} failed`)

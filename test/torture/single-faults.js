@@ -5,15 +5,14 @@ import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { compareKeys, scrub } from 'cairnstore'
 import { SeededRandom } from '../../packages/testing/dist/seeded-random.js'
+import { REFUSED, refusal, same } from './comparing.js'
 import { HARMS, TARGETS, filesOf, harmFile } from './file-faults.js'
 import { KEYS, STAGES, batchesOf, valuesAfter } from './history.js'
-import { createSide, createStack, isMirror, isRecord, sidesOf } from './stacks.js'
+import { createSide, createStack, isEmbedded, isMirror, isRecord, sidesOf } from './stacks.js'
 
 const HISTORY = fileURLToPath(new URL('history.js', import.meta.url))
 /** What the store is when the fault strikes. */
 const STATES = ['closed', 'closed', 'killed', 'open']
-/** Stands for a value whose read was `CorruptError`. */
-const REFUSED = Symbol('refused')
 
 /** Single faults, each on a fresh copy of a store. */
 export async function run({ stack, seed, count, location }, tally) {
@@ -51,9 +50,11 @@ class Trial {
     for (const batch of this.batches.slice(STAGES.stored)) await this.store.batch(batch)
     const sides = sidesOf(this.stack, this.location)
     this.side = random.pick(sides)
-    this.target = random.pick(TARGETS[this.side.type])
-    // Cutting a table that is in use ends the process with SIGBUS: a documented limit that leaves nothing to judge.
-    this.harm = random.pick(state === 'open' && this.target === 'table' ? ['flip', 'remove'] : HARMS)
+    this.target = random.pick(TARGETS[this.side.type].filter((target) => target !== 'wal' || state !== 'closed'))
+    // Cutting a mapped file that is in use ends the process with SIGBUS: a documented limit that leaves nothing to judge.
+    this.isMapped = state === 'open' && (this.target === 'table' || isEmbedded(this.side.type))
+    this.harm = random.pick(this.isMapped ? ['flip', 'remove'] : HARMS)
+    if (this.target === 'wal' && this.harm !== 'flip') this.target = 'database'
     const file = random.pick(filesOf(this.side.folder, this.target))
     const harmed = harmFile(file, this.harm, (bound) => random.below(bound))
     this.description = `${harmed}, on side ${sides.indexOf(this.side)}, ${state}`
@@ -115,7 +116,8 @@ class Trial {
     const silent =
       this.cutsUnsyncedLog ||
       (this.target === 'block' && this.harm === 'remove') ||
-      (this.target === 'table' && this.state === 'open')
+      this.isMapped ||
+      this.side.type === 'sqlite'
     // Reads heal too, so half of the faults are left for the scrub to find.
     if (!silent && this.random.oneIn(2)) await this.mustBeRight(this.store, 'before the scrub')
     await scrub(this.store)
@@ -170,14 +172,4 @@ class Trial {
     const files = TARGETS.level.flatMap((target) => filesOf(this.side.folder, target))
     return files.map((file) => [file, readFileSync(file)])
   }
-}
-
-function same(a, b) {
-  return a && b ? Buffer.compare(a, b) === 0 : a === b
-}
-
-/** For damage that is reported. Any other error is thrown on. */
-function refusal(error) {
-  if ((error.errors ?? [error]).every(({ code }) => code === 'ERR_CORRUPT')) return REFUSED
-  throw error
 }

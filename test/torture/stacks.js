@@ -2,8 +2,15 @@ import { join } from 'node:path'
 import { ChecksumDatastore, MirrorDatastore } from 'cairnstore'
 import { FlatfsDatastore } from 'cairnstore/flatfs'
 import { LevelDatastore } from 'cairnstore/level'
+import { LmdbDatastore } from 'cairnstore/lmdb'
+import { SqliteDatastore } from 'cairnstore/sqlite'
 
-const BACK_ENDS = { level: LevelDatastore, flatfs: FlatfsDatastore }
+export const BACK_ENDS = {
+  level: LevelDatastore,
+  flatfs: FlatfsDatastore,
+  sqlite: SqliteDatastore,
+  lmdb: LmdbDatastore,
+}
 
 /** A stack's name lists its back ends: `level` is a bare one, `level+flatfs` a mirror of checksummed ones. */
 export function sidesOf(name, location) {
@@ -14,8 +21,14 @@ export function isMirror(name) {
   return name.includes('+')
 }
 
+/** Whether the back end keeps checksums itself, and any number of processes may open it. */
+export function isEmbedded(type) {
+  return type === 'sqlite' || type === 'lmdb'
+}
+
 export function createSide({ type, folder }) {
-  return new ChecksumDatastore(new BACK_ENDS[type](folder))
+  const backEnd = new BACK_ENDS[type](folder)
+  return isEmbedded(type) ? backEnd : new ChecksumDatastore(backEnd)
 }
 
 export function createStack(name, location) {

@@ -6,6 +6,8 @@ const MODULES = {
   kills: './kills.js',
   'full-disk': './full-disk.js',
   faults: './single-faults.js',
+  flips: './flips.js',
+  races: './races.js',
   soak: './soak.js',
   increments: './sharing/increments.js',
   takeovers: './sharing/takeovers.js',

@@ -20,7 +20,7 @@ export interface Engine {
   /** Locks a file until it is released or the process ends. `undefined` if it is held, in this process or another. */
   tryLock(path: string): Awaitable<Release | undefined>
   /** Makes an empty store, in a file that nobody else knows. */
-  create(file: string): Promise<void>
+  create(file: string): Promise<unknown>
   /** @param alone - No other instance has it open, or can open it meanwhile. */
   open(file: string, alone: boolean): Promise<Session>
   /** Verifies every page and value, off the event loop. */

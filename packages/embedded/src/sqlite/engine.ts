@@ -3,18 +3,18 @@ import { once } from 'node:events'
 import { statSync } from 'node:fs'
 import { UnsupportedError } from '#core'
 import { DEFAULT_LIMITS, onAbort } from '#kit'
-import { type Fault, type Step, asFault, isBusy } from '../damage.js'
+import { type Fault, type Step, isBusy } from '../damage.js'
 import type { Engine, Release } from '../engine.js'
 import { pauseBeforeTry } from '../locks.js'
-import { callOnce, stepsOf } from '../thread/thread.js'
+import { type Reply, callOnce, resultOf, stepsOf } from '../thread/thread.js'
 import { connect, setUp } from './driver.js'
 import { beginDraft, finishDraft, openStore } from './format.js'
-import type { Verdict } from './integrity-check.js'
 import { SqliteSession } from './session.js'
 import type * as tasks from './tasks.js'
 
 // By way of `dist`, so that the path also holds for tests that load this file from `src`.
 const INTEGRITY_CHECK = new URL('../../dist/sqlite/integrity-check.js', import.meta.url)
+const QUICK_BYTES = 8 << 20
 
 export const SQLITE: Engine = {
   type: 'sqlite',
@@ -55,7 +55,7 @@ export const SQLITE: Engine = {
   },
 
   async open(file, alone) {
-    const logBytes = statSync(`${file}-wal`, { throwIfNoEntry: false })?.size ?? 0
+    const logBytes = sizeOf(`${file}-wal`)
     if (alone && logBytes > 0) await callOnce<typeof tasks>('sqlite', 'recover', [file])
     for (let tries = 1; ; tries++) {
       try {
@@ -74,14 +74,20 @@ export const SQLITE: Engine = {
   },
 }
 
-/** It is one statement, which neither driver can interrupt, so it gets a process that can be ended. */
+/** It is one statement, which neither driver can interrupt. Where it takes long, it gets a process that can be ended. */
 async function checkIntegrity(file: string, signal: AbortSignal | undefined): Promise<Fault[]> {
+  if (sizeOf(file) + sizeOf(`${file}-wal`) < QUICK_BYTES) {
+    return (await callOnce<typeof tasks>('sqlite', 'checkIntegrity', [file])) as Fault[]
+  }
   const child = fork(INTEGRITY_CHECK, [file], { execArgv: [], stdio: ['ignore', 'ignore', 'ignore', 'ipc'] })
-  let verdict: Verdict | undefined
-  child.on('message', (message: Verdict) => (verdict = message))
+  let reply: Reply | undefined
+  child.on('message', (message: Reply) => (reply = message))
   const stopListening = onAbort(signal, () => child.kill('SIGKILL'))
   const [code, diedOf] = (await once(child, 'close').finally(stopListening)) as [number | null, string | null]
-  if (!verdict) throw new Error(`The process for SQLite's integrity check ended with ${diedOf ?? `code ${code}`}.`)
-  if (verdict.error) return [asFault(Object.assign(new Error(verdict.error.message), verdict.error))]
-  return verdict.problem === undefined ? [] : [{ problem: `fails SQLite's integrity check: ${verdict.problem}` }]
+  if (!reply) throw new Error(`The process for SQLite's integrity check ended with ${diedOf ?? `code ${code}`}.`)
+  return resultOf(reply) as Fault[]
+}
+
+function sizeOf(file: string): number {
+  return statSync(file, { throwIfNoEntry: false })?.size ?? 0
 }

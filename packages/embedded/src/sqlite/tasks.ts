@@ -67,6 +67,21 @@ export function recover(file: string): void {
   openStore(file, { waitMs: WAIT_MS }).close()
 }
 
+export function checkIntegrity(file: string): Fault[] {
+  let db
+  try {
+    db = openStore(file, { readOnly: true, waitMs: WAIT_MS })
+    const result = String(valueOf(db, 'PRAGMA integrity_check(1)'))
+    const problem = `fails SQLite's integrity check: ${result.replace(/^\*.*\n/, '').replace(/[^ -~]+/g, ' ')}`
+    return result === 'ok' ? [] : [{ problem }]
+  } catch (error) {
+    // If it cannot be opened, `verify` says so.
+    return db ? [asFault(error)] : []
+  } finally {
+    db?.close()
+  }
+}
+
 export function* verify(file: string): Generator<Step, void> {
   let db
   try {

@@ -1,6 +1,5 @@
 import { Worker } from 'node:worker_threads'
-import type { DeferredPromise } from 'p-defer'
-import pDefer from 'p-defer'
+import pDefer, { type DeferredPromise } from 'p-defer'
 import { runOutsideContext } from '#kit'
 import type { Coded, Step } from '../damage.js'
 
@@ -67,9 +66,9 @@ export async function callOnce<Tasks, Name extends keyof Tasks & string = keyof 
   engine: string,
   task: Name,
   args: Arguments<Tasks[Name]>,
-): Promise<void> {
+): Promise<unknown> {
   const thread = new Thread<Tasks>(engine)
-  await thread.call(task, args).finally(() => thread.giveBack())
+  return thread.call(task, args).finally(() => thread.giveBack())
 }
 
 /** Runs one generator on a thread of its own. */
@@ -86,18 +85,22 @@ export async function* stepsOf<Tasks, Name extends keyof Tasks & string = keyof 
   }
 }
 
+export function resultOf(reply: Reply): unknown {
+  if ('error' in reply) throw Object.assign(new Error(reply.error.message), reply.error)
+  return reply.result
+}
+
 class Line {
   failure: Error | undefined
   // The app's own options for Node may not suit a thread, and the app has been warned already that SQLite is new.
   readonly #worker = runOutsideContext(() => new Worker(MAIN, { execArgv: ['--no-warnings'] }))
-  readonly #waiting: DeferredPromise<unknown>[] = []
+  readonly #waiting: DeferredPromise<Reply>[] = []
 
   constructor() {
     this.#worker.on('message', (reply: Reply) => {
       const call = this.#waiting.shift()
       if (this.#waiting.length === 0) this.#worker.unref()
-      if ('result' in reply) call?.resolve(reply.result)
-      else call?.reject(Object.assign(new Error(reply.error.message), reply.error))
+      call?.resolve(reply)
     })
     this.#worker.on('error', (error: Error) => (this.failure = error))
     this.#worker.on('exit', () => {
@@ -109,9 +112,9 @@ class Line {
   send(request: Request, transfer?: ArrayBuffer[]): Promise<unknown> {
     if (this.failure) return Promise.reject(this.failure)
     this.#worker.postMessage(request, transfer)
-    const call = pDefer()
+    const call = pDefer<Reply>()
     if (this.#waiting.push(call) === 1) this.#worker.ref()
-    return call.promise
+    return call.promise.then(resultOf)
   }
 
   end(): void {

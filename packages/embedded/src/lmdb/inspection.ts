@@ -2,7 +2,7 @@ import { damagedKey, damagedValue } from '../checksums.js'
 import { type Fault, type Step, Unknown, VERSION } from '../damage.js'
 import { HEADER_BYTES } from '../writes.js'
 import { type Meta, type Node, commitOf, readMetas, valueOf, wordAt } from './pages.js'
-import { FORMAT_KEY, damagedPart, hasKey } from './values.js'
+import { FORMAT_KEY, damagedPart } from './values.js'
 import { DAMAGED_FREE_LIST, type Visit, faultIn, spanOf, walk } from './walk.js'
 
 /** A bit for each page of a file. */
@@ -76,7 +76,6 @@ export class Inspection {
     const faults = [...this.#freeList()]
     const seen = new Set<number>()
     let format: Node | undefined
-    let isOurs = false
     for (const key of [undefined, FORMAT_KEY, sought]) {
       for (const visit of walk(fd, meta, meta.data, key === undefined ? {} : spanOf({ gte: key, lt: `${key}\0` }))) {
         if (key === undefined && seen.size >= mostPages) break
@@ -85,11 +84,9 @@ export class Inspection {
         const fault = this.#faultOf(visit)
         if (fault) faults.push(fault)
         const entries = visit.fault ? [] : visit.entries
-        isOurs ||= entries.some((node) => hasKey(node.key, valueOf(fd, node, undefined, HEADER_BYTES) as Buffer))
         if (entries.at(-1)?.key.toString() === FORMAT_KEY) format = entries.at(-1)
       }
     }
-    if (!isOurs && faults.length === 0) throw new Unknown()
     const stored = format?.inline
     if (!format || !stored || damagedPart(format.key, stored)) return faults.length > 0 ? faults : [DAMAGED_FORMAT]
     const { version } = JSON.parse(stored.toString('utf8', HEADER_BYTES)) as { version: number }

@@ -1,14 +1,14 @@
 // What a store on LMDB does on a thread: all that writes, since LMDB's write lock and its commits block.
 
 import { closeSync, fstatSync } from 'node:fs'
-import { type Fault, type Step, VERSION, asFault, isFault } from '../damage.js'
+import { type Fault, type Step, Unknown, VERSION, asFault, isFault } from '../damage.js'
 import { openToRead } from '../reading.js'
 import { HEADER_BYTES, type Refusal, type Target, type Write, apply } from '../writes.js'
 import { type Environment, PAGE_BYTES, openEnvironment, pin } from './environment.js'
 import { Inspection } from './inspection.js'
 import { type Meta, commitOf, currentMeta, nodesIn, openPages, readMetas, readPage, valueOf } from './pages.js'
 import { FORMAT_KEY, damagedPart, seal, unseal } from './values.js'
-import { isWithin, spanOf } from './walk.js'
+import { isForeign, isWithin, spanOf } from './walk.js'
 
 /** How much of the data `check` looks at: 16 MiB. */
 const CHECKED_PAGES = 2048
@@ -40,7 +40,10 @@ export async function create(file: string): Promise<void> {
 }
 
 export function open(file: string): void {
-  withPages(file, currentMeta)
+  withPages(file, (fd) => {
+    if (readMetas(fd).every((meta) => isForeign(fd, meta))) throw new Unknown()
+    currentMeta(fd)
+  })
   environment = openEnvironment(file, 'write')
 }
 

@@ -1,6 +1,6 @@
 import type { Fault } from '../damage.js'
 import { HEADER_BYTES } from '../writes.js'
-import { type Meta, type Node, type Tree, parsePage, readPage, valueOf } from './pages.js'
+import { type Meta, type Node, type Tree, commitOf, nodesIn, parsePage, readPage, valueOf } from './pages.js'
 import { hasKey } from './values.js'
 
 const MOST_DEPTH = 32
@@ -29,8 +29,7 @@ export function* walk(fd: number, meta: Meta, tree: Tree, wanted: Span = {}, rev
     }
     // A branch's first key is not used.
     if (isData && !areInOrder(isLeaf ? nodes : nodes.slice(1), span)) {
-      const isLocal =
-        isLeaf && nodes.some((node) => !hasKey(node.key, valueOf(fd, node, undefined, HEADER_BYTES) as Buffer))
+      const isLocal = isLeaf && !nodes.every((node) => isOurs(fd, node))
       // Otherwise a branch above may be at fault, and send the keys of other pages astray too.
       return yield { number, span, fault: faultIn(isLocal ? span : {}, `has keys out of order in page ${number}`) }
     }
@@ -46,6 +45,19 @@ export function* walk(fd: number, meta: Meta, tree: Tree, wanted: Span = {}, rev
   }
 
   if (tree.root !== NO_ROOT || tree.entries !== 0) yield* visit(tree.root, tree.depth, {})
+}
+
+/** Whether the tree starts with real pages that have no entry of ours. Another program's need not pass for whole. */
+export function isForeign(fd: number, meta: Meta): boolean {
+  let pages = 0
+  for (const { number } of walk(fd, meta, meta.data)) {
+    if (nodesIn(readPage(fd, number), true).some((node) => isOurs(fd, node))) return false
+    // A writer may have reused the page since the header was read.
+    const writtenBy = commitOf(fd, number)
+    if (writtenBy === 0 || writtenBy > meta.commit) return false
+    if (++pages > 2 * MOST_DEPTH) break
+  }
+  return true
 }
 
 /** It harms no key yet, but a write could. */
@@ -65,6 +77,10 @@ export function isWithin({ gte, lt }: Span, key: Buffer): boolean {
 
 export function overlap(a: Span, b: Span): boolean {
   return !(a.gte && b.lt && a.gte.compare(b.lt) >= 0) && !(b.gte && a.lt && b.gte.compare(a.lt) >= 0)
+}
+
+function isOurs(fd: number, node: Node): boolean {
+  return node.key.length > 0 && hasKey(node.key, valueOf(fd, node, undefined, HEADER_BYTES) as Buffer)
 }
 
 function areInOrder(nodes: readonly Node[], span: Span): boolean {

@@ -1,0 +1,233 @@
+import { readFileSync, readdirSync, statSync } from 'node:fs'
+import { basename, join } from 'node:path'
+import { ChecksumDatastore, MirrorDatastore, MountDatastore, check, gc, scrub, snapshot } from 'cairnstore'
+import { contains } from 'cairnstore/kit'
+import { describe, expect, test } from 'vitest'
+import { tempFolder } from '../../../test/support/folders.js'
+import { bytes } from '../../../test/support/values.js'
+import {
+  ENGINES,
+  STAY,
+  dataFiles,
+  edit,
+  expectToHold,
+  failure,
+  flipValue,
+  jobFailure,
+  keyOf,
+  lmdb,
+  numbers,
+  placesOf,
+  puts,
+  sqlite,
+  valueOf,
+} from './stores.js'
+
+const ALL = numbers(1000)
+const corrupt = (message?) => failure('ERR_CORRUPT', message)
+const findingsOf = (job) =>
+  job.then(
+    () => expect.unreachable('The job found nothing.'),
+    (error) => (expect(error).toMatchObject(jobFailure('ERR_CORRUPT')), error.report.findings),
+  )
+
+/** Overwrites a part of the page that holds this key's value. */
+function damagePage(engine, folder, index, from, to) {
+  edit(engine.fileIn(folder), (content) => {
+    for (const at of placesOf(content, index)) {
+      const page = at - (at % engine.pageBytes)
+      content.fill(0xee, page + from, page + to)
+    }
+  })
+}
+
+describe.each(ENGINES)('$type', (engine) => {
+  test.each([200, 30_000])('no read gives a value of %i bytes with a flipped bit', async (size) => {
+    const folder = await engine.folderWith(puts(numbers(20), size))
+    flipValue(engine.fileIn(folder), 7)
+    await using store = engine.create(folder)
+    await using view = await snapshot(store)
+    const key = keyOf(7)
+    const reads = [store, view].flatMap((each) => [
+      () => each.get(key),
+      () => each.getMany([keyOf(1), key]),
+      () => each.query().toArray(),
+      () => each.query({ reverse: true }).toArray(),
+    ])
+    reads.push(() => store.batch(puts([1]), { expect: [{ key, value: valueOf(7, size) }] }))
+    for (const read of reads) await expect(read()).rejects.toMatchObject(corrupt(`"${key}"`))
+    expect(await store.get(keyOf(8))).toEqual(valueOf(8, size))
+    expect(await store.queryKeys().toArray()).toHaveLength(20)
+  })
+
+  test('scrub names each damaged key as the caller spells it, and a put or a delete repairs it', async () => {
+    const folder = await engine.folderWith(puts(ALL))
+    for (const index of [3, 999]) flipValue(engine.fileIn(folder), index)
+    await using store = new MountDatastore({ '/data': engine.create(folder) })
+    const keys = [3, 999].map((index) => `/data${keyOf(index)}`)
+    expect(await findingsOf(scrub(store))).toMatchObject(keys.map((key) => ({ key, repaired: false })))
+    await store.put(keys[0], valueOf(3))
+    await store.delete(keys[1])
+    expect((await scrub(store)).findings).toEqual([])
+  })
+
+  test('a salvage drops the damaged key alone and keeps the old file, and its dry run changes nothing', async () => {
+    const folder = await engine.folderWith(puts(ALL))
+    flipValue(engine.fileIn(folder), 500)
+    const [files, damaged] = [dataFiles(folder), readFileSync(engine.fileIn(folder))]
+    await using store = engine.create(folder)
+    expect((await scrub(store, { salvage: true, dryRun: true })).findings).toMatchObject([{ repaired: false }])
+    await store.close()
+    expect(dataFiles(folder)).toEqual(files)
+
+    await store.open()
+    await using view = await snapshot(store)
+    const { findings } = await scrub(store, { salvage: true })
+    expect(findings).toMatchObject([{ key: keyOf(500), repaired: true, message: expect.stringContaining('is lost') }])
+    await expectToHold(store, ALL.toSpliced(500, 1))
+    await expect(view.get(keyOf(1))).rejects.toMatchObject(failure('ERR_CLOSED', 'salvaged'))
+    const [time] = readdirSync(join(folder, 'damaged'))
+    expect(readFileSync(join(folder, 'damaged', time, basename(engine.fileIn(folder)))).equals(damaged)).toBe(true)
+  })
+
+  test('a salvage changes nothing while another instance is open', async () => {
+    const folder = await engine.folderWith(puts(ALL))
+    flipValue(engine.fileIn(folder), 500)
+    await using other = engine.create(folder)
+    await using store = engine.create(folder)
+    await other.open()
+    await expect(scrub(store, { salvage: true })).rejects.toMatchObject(jobFailure('ERR_LOCKED', 'Nothing was changed'))
+    await expect(store.get(keyOf(500))).rejects.toMatchObject(corrupt())
+    await other.close()
+    expect((await scrub(store, { salvage: true })).findings).toMatchObject([{ repaired: true }])
+  })
+
+  test('after a damaged page the store refuses writes, and a salvage owns up to each key that it lost', async () => {
+    const folder = await engine.folderWith(puts(ALL))
+    damagePage(engine, folder, 500, 0, 60)
+    await using store = engine.create(folder)
+    await findingsOf(scrub(store))
+    await expect(store.get(keyOf(500))).rejects.toMatchObject(corrupt())
+    expect(await store.get(keyOf(1))).toEqual(valueOf(1))
+    await expect(store.put('/new', bytes('v'))).rejects.toMatchObject(corrupt('takes no writes'))
+    await findingsOf(check(store))
+    await findingsOf(gc(store, { full: true }))
+
+    const { findings } = await scrub(store, { salvage: true })
+    const kept = await store.queryKeys().toArray()
+    const lost = ALL.filter((index) => !kept.includes(keyOf(index)))
+    expect(lost.length).toBeLessThan(engine.pageBytes / 200)
+    expect(lost.filter((index) => !findings.some(({ range }) => range && contains(range, keyOf(index))))).toEqual([])
+    await store.batch(puts(lost))
+    await expectToHold(store, ALL)
+    expect((await scrub(store)).findings).toEqual([])
+  })
+
+  test('a damaged header keeps the store shut and untouched, and a salvage loses nothing', async () => {
+    const folder = await engine.folderWith(puts(ALL))
+    edit(engine.fileIn(folder), (content) => content.fill(0xee, 0, 28))
+    const files = dataFiles(folder)
+    await using store = engine.create(folder)
+    await expect(store.open()).rejects.toMatchObject(corrupt('salvage'))
+    expect(dataFiles(folder)).toEqual(files)
+    expect((await scrub(store, { salvage: true })).findings).toMatchObject([{ repaired: true }])
+    await expectToHold(store, ALL)
+  })
+
+  test('gc with full does not give a damaged value a new home', async () => {
+    const folder = await engine.folderWith(puts(ALL))
+    flipValue(engine.fileIn(folder), 500)
+    const files = dataFiles(folder)
+    await using store = engine.create(folder)
+    expect(await findingsOf(gc(store, { full: true }))).toMatchObject([{ key: keyOf(500) }])
+    await store.close()
+    expect(dataFiles(folder)).toEqual(files)
+  })
+
+  test.each([
+    ['value', (folder) => flipValue(engine.fileIn(folder), 500)],
+    ['page', (folder) => damagePage(engine, folder, 500, 0, 60)],
+  ])('a mirror heals a damaged %s', async (_, harm) => {
+    const folders = [tempFolder(), tempFolder()]
+    await using mirror = new MirrorDatastore(folders.map((folder) => engine.create(folder)))
+    await mirror.batch(puts(ALL))
+    await mirror.close()
+    harm(folders[0])
+    await mirror.open()
+    const { findings } = await scrub(mirror)
+    expect(findings).not.toEqual([])
+    expect(findings.filter(({ repaired }) => !repaired)).toEqual([])
+    await mirror.close()
+    const healed = await engine.create(folders[0]).getMany(ALL.map(keyOf))
+    expect(healed).toEqual(ALL.map((index) => valueOf(index)))
+  })
+})
+
+describe('a page of LMDB that is damaged while the store is open', () => {
+  /** Gives one entry a size of 256 MiB, so that LMDB reads past its map. Then it runs the code. */
+  async function afterDamage(code) {
+    const folder = tempFolder()
+    {
+      await using store = new ChecksumDatastore(lmdb.create(folder))
+      await store.batch(puts(ALL))
+    }
+    const program = lmdb.start(
+      folder,
+      `await store.open()
+       console.log('open')
+       await new Promise((resolve) => process.stdin.on('end', resolve).resume())
+       ${code}.then(() => console.log('resolved'), (error) => console.log((error.errors?.[0] ?? error).code))`,
+    )
+    await program.next()
+    edit(lmdb.fileIn(folder), (content) => {
+      for (const at of placesOf(content, 500)) {
+        const key = content.lastIndexOf(keyOf(500), at)
+        content.writeUInt32LE(2 ** 28, key - 8)
+      }
+    })
+    program.child.stdin.end()
+    return (await program.next()) ?? (await program.ended)[1]
+  }
+
+  test('kills an ordinary read', async () => {
+    expect(await afterDamage(`store.get('${keyOf(500)}')`)).toMatch(/^SIG(BUS|SEGV)$/)
+  })
+
+  test.each([
+    ['its scrub', 'core.scrub(store)'],
+    ['the scrub of a wrapper, which reads first', 'core.scrub(new core.ChecksumDatastore(store))'],
+    ['a read after a scrub', `core.scrub(store).catch(() => store.get('${keyOf(500)}'))`],
+  ])('is reported by %s', async (_, code) => {
+    expect(await afterDamage(code)).toBe('ERR_CORRUPT')
+  })
+})
+
+test('a flipped byte in the log of a killed SQLite store is not taken for its end', async () => {
+  const folder = tempFolder()
+  const batches = JSON.stringify(numbers(20).map((index) => [keyOf(index), [...valueOf(index)]]))
+  const writer = sqlite.start(
+    folder,
+    `for (const [key, value] of ${batches}) await store.put(key, Buffer.from(value))\n${STAY}`,
+  )
+  await writer.next()
+  await writer.kill()
+  const log = `${sqlite.fileIn(folder)}-wal`
+  edit(log, (content) => (content[placesOf(content, 2)[0]] ^= 1))
+
+  await using store = sqlite.create(folder)
+  await expect(store.open()).rejects.toMatchObject(corrupt('log'))
+  expect(statSync(log).size).toBeGreaterThan(0)
+  await scrub(store, { salvage: true })
+  await expectToHold(store, numbers(20))
+})
+
+test("the integrity check of a large SQLite file finds what no row's checksum can", async () => {
+  const folder = await sqlite.folderWith(puts(ALL, 9000))
+  await using store = sqlite.create(folder)
+  expect((await scrub(store)).findings).toEqual([])
+  await store.close()
+  // The header's count of free pages.
+  edit(sqlite.fileIn(folder), (content) => content.writeUInt32BE(5, 36))
+  await store.open()
+  expect(await findingsOf(scrub(store))).toMatchObject([{ message: expect.stringContaining('integrity check') }])
+})

@@ -1,0 +1,113 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { gc, scrub, snapshot } from 'cairnstore'
+import { JournalDatastore } from 'cairnstore/journal'
+import { describe, expect, test } from 'vitest'
+import { tempFolder } from '../../../test/support/folders.js'
+import { bytes, contents, text } from '../../../test/support/values.js'
+import { ENGINES, STAY, failure, numbers, puts } from './stores.js'
+
+/** Stops a started program's thread for good, once it has said so. */
+const FREEZE = `fs.writeSync(1, 'ready\\n') && Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0)`
+
+const isPending = (promise) => Promise.race([promise.then(() => false), sleep(300, true)])
+
+describe.each(ENGINES)('$type', (engine) => {
+  test("a read sees another process's write at once, and a snapshot does not", async () => {
+    await using store = engine.create()
+    await store.put('/k', bytes('ours'))
+    await using view = await snapshot(store)
+    expect(text(await store.get('/k'))).toBe('ours')
+    // No timer of this process can fire meanwhile.
+    engine.run(store.path, `for (let n = 0; n < 50; n++) await store.put('/k', Buffer.from('theirs'))`)
+    expect(text(await store.get('/k'))).toBe('theirs')
+    expect(await contents(view)).toEqual({ '/k': 'ours' })
+  })
+
+  test("expect fails on another process's write", async () => {
+    await using store = engine.create()
+    await store.put('/k', bytes('ours'))
+    engine.run(store.path, `await store.put('/k', Buffer.from('theirs'))`)
+    const write = (value) => store.batch([{ type: 'delete', key: '/k' }], { expect: [{ key: '/k', value }] })
+    await expect(write(bytes('ours'))).rejects.toMatchObject(failure('ERR_CONFLICT'))
+    await write(bytes('theirs'))
+    expect(await contents(store)).toEqual({})
+  })
+
+  test('a second journal writer is refused until the first is killed', async () => {
+    const folder = tempFolder()
+    const first = engine.start(
+      folder,
+      `const { JournalDatastore } = await import('cairnstore/journal')
+       globalThis.journal = new JournalDatastore(store)
+       await journal.put('/first', Buffer.from('1'))
+       ${STAY}`,
+    )
+    await first.next()
+    await using second = new JournalDatastore(engine.create(folder))
+    await expect(second.put('/second', bytes('2'))).rejects.toMatchObject(failure('ERR_LOCKED', 'has a writer'))
+    expect(await contents(second)).toEqual({ '/first': '1' })
+    await first.kill()
+    await second.put('/second', bytes('2'))
+    expect(await contents(second)).toEqual({ '/first': '1', '/second': '2' })
+  })
+
+  test("a job waits for another process's, can be aborted meanwhile, and runs once that is killed", async () => {
+    const folder = await engine.folderWith(puts(numbers(10)))
+    const other = engine.start(folder, `await core.scrub(store, { onProgress: () => ${FREEZE} })`)
+    await other.next()
+    await using store = engine.create(folder)
+    await expect(gc(store, { signal: AbortSignal.timeout(100) })).rejects.toMatchObject({ name: 'TimeoutError' })
+    const job = scrub(store)
+    await store.put('/meanwhile', bytes('v'))
+    expect(await isPending(job)).toBe(true)
+    await other.kill()
+    expect((await job).findings).toEqual([])
+  })
+
+  test('a program that never closes its store ends by itself, and its writes are there', async () => {
+    const folder = tempFolder()
+    const code = `await store.put('/small', Buffer.from('v')); await store.put('/large', Buffer.alloc(2 << 20)); await core.scrub(store)`
+    expect(await engine.start(folder, code).ended).toEqual([0, null])
+    expect(await engine.create(folder).queryKeys().toArray()).toEqual(['/large', '/small'])
+  })
+
+  test('it works in a worker thread, beside the main one', async () => {
+    const worker = `
+      import('cairnstore/${engine.type}').then(async ({ ${engine.BackEnd.name}: BackEnd }) => {
+        const store = new BackEnd(require('node:worker_threads').workerData)
+        await store.put('/k', Buffer.from('from a thread'))
+        await store.close()
+      })`
+    const code = `
+      const { Worker } = await import('node:worker_threads')
+      await store.open()
+      const worker = new Worker(${JSON.stringify(worker)}, { eval: true, workerData: store.path, execArgv: [] })
+      await new Promise((resolve) => worker.on('exit', resolve))
+      console.log(Buffer.from(await store.get('/k')).toString())`
+    expect(engine.run(tempFolder(), code)).toBe('from a thread')
+  })
+})
+
+const HOLD_WRITE_LOCK = {
+  sqlite: (file) =>
+    `globalThis.db = new (await import('better-sqlite3')).default(${file}); db.exec('BEGIN IMMEDIATE'); ${STAY}`,
+  lmdb: (file) => `
+    const db = (await import('lmdb')).open({ path: ${file}, overlappingSync: false })
+    db.transactionSync(() => ${FREEZE})`,
+}
+
+test.each(ENGINES)(
+  "on $type, timers and reads go on while a write waits for another process's lock",
+  async (engine) => {
+    await using store = engine.create()
+    await store.put('/k', bytes('v'))
+    const holder = engine.start(store.path, HOLD_WRITE_LOCK[engine.type](JSON.stringify(engine.fileIn(store.path))))
+    await holder.next()
+    const write = store.put('/waiting', bytes('w'))
+    expect(await isPending(write)).toBe(true)
+    expect(text(await store.get('/k'))).toBe('v')
+    await holder.kill()
+    await write
+    expect(await contents(store)).toEqual({ '/k': 'v', '/waiting': 'w' })
+  },
+)

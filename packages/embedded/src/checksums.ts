@@ -2,17 +2,20 @@
 // which a put repairs, from a damaged key. Both are signed, which SQLite stores in four bytes and not six.
 
 import { crc32 } from 'node:zlib'
+import CRC32 from 'crc-32'
 import { Damaged } from './damage.js'
+
+/** Up to this size, JavaScript has the sum before a call of zlib has begun. */
+const SHORT_BYTES = 256
 
 /** The CRC-32 of the key in UTF-8. */
 export function checksumOfKey(key: string | Uint8Array): number {
-  return crc32(key) | 0
+  return typeof key === 'string' ? CRC32.str(key) : CRC32.buf(key)
 }
 
 /** The CRC-32 of the key and then the value. */
 export function checksumOfEntry(ofKey: number, value: Uint8Array): number {
-  // zlib takes an empty array, if it has no memory, as a request for the starting value.
-  return value.length === 0 ? ofKey : crc32(value, ofKey >>> 0) | 0
+  return value.length <= SHORT_BYTES ? CRC32.buf(value, ofKey) : crc32(value, ofKey >>> 0) | 0
 }
 
 export function damagedValue(key: string): Damaged {

@@ -1,10 +1,11 @@
 import type { Entry, Range } from '#core'
+import type { Reader } from './engine.js'
 
 /** The most entries in one chunk of a scan. */
-export const CHUNK_ENTRIES = 1000
+const CHUNK_ENTRIES = 1000
 
 /** A chunk ends with the entry that takes it past this size. */
-export const CHUNK_BYTES = 256 << 10
+const CHUNK_BYTES = 256 << 10
 
 /** What an entry has in a scan of keys. */
 export const NO_VALUE = new Uint8Array()
@@ -24,4 +25,18 @@ export function fillChunk<Row>(
     if (chunk.push(entry) === most || bytes >= CHUNK_BYTES) return true
   }
   return false
+}
+
+/** Adds the values of the next keys to those that have been read. */
+export function readChunk(reader: Reader, keys: readonly string[], values: (Uint8Array | undefined)[]): void {
+  const end = Math.min(keys.length, values.length + CHUNK_ENTRIES)
+  const reads = (): void => {
+    for (let bytes = 0; values.length < end && bytes < CHUNK_BYTES;) {
+      const value = reader.get(keys[values.length] as string)
+      values.push(value)
+      bytes += value?.length ?? 0
+    }
+  }
+  if (reader.together) reader.together(reads)
+  else reads()
 }

@@ -16,7 +16,7 @@ import {
 } from '#core'
 import { folderSize } from '#disk'
 import { breathe, contains, declare, fenceOf, invalid, passesOptionsOn, pause, rangeAfter, soleWriter } from '#kit'
-import { CHUNK_BYTES, CHUNK_ENTRIES } from './chunks.js'
+import { readChunk } from './chunks.js'
 import { Damaged, isBusy } from './damage.js'
 import type { Engine, Reader } from './engine.js'
 import { Instance, type Snapshot } from './instance.js'
@@ -101,28 +101,18 @@ export abstract class EmbeddedDatastore extends BaseDatastore {
     }
   }
 
-  protected override async _getMany(keys: readonly string[], options: ReadOptions): Promise<Value[]> {
+  protected override _getMany(keys: readonly string[], options: ReadOptions): Awaitable<Value[]> {
     const values: Value[] = []
-    for (;;) {
-      try {
-        const reader = this.#readerFor(options)
-        const readSome = (): void => {
-          const end = Math.min(keys.length, values.length + CHUNK_ENTRIES)
-          for (let bytes = 0; values.length < end && bytes < CHUNK_BYTES;) {
-            const value = reader.get(keys[values.length] as string)
-            values.push(value)
-            bytes += value?.length ?? 0
-          }
-        }
-        if (reader.together) reader.together(readSome)
-        else readSome()
-      } catch (error) {
-        await this.#afterFailedRead(error, options)
-      }
-      if (values.length === keys.length) return values
-      await breathe()
+    const readMore = (): Awaitable<Value[]> => {
       options.signal?.throwIfAborted()
+      try {
+        readChunk(this.#readerFor(options), keys, values)
+      } catch (error) {
+        return this.#afterFailedRead(error, options).then(readMore)
+      }
+      return values.length === keys.length ? values : Promise.resolve(breathe()).then(readMore)
     }
+    return readMore()
   }
 
   /** Nothing is held between two chunks, so a scan that is left open keeps no page from being reused. */

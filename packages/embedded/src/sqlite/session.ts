@@ -10,8 +10,10 @@ import type * as tasks from './tasks.js'
 
 /** A commit of more weight goes to the thread. One of this much takes about 20 ms at worst. */
 const INLINE_WEIGHT = 1 << 20
-/** After about this many pages, the log is copied to the file. Writes go on meanwhile, up to twice as many. */
+/** After about this many pages, the log is copied to the file. Writes go on meanwhile, up to as many again. */
 const LOG_PAGES = 8192
+/** What they add is copied in turn, until so little is left that they can wait for it. */
+const [MOST_ROUNDS, FEW_PAGES] = [3, 512]
 
 /** Reads and small commits run on the event loop. Large commits, and all that waits for the disk, run on a thread. */
 export class SqliteSession implements Session {
@@ -25,7 +27,8 @@ export class SqliteSession implements Session {
   #isFinishing = false
 
   constructor(file: string, db: Database, logBytes: number) {
-    db.exec('PRAGMA wal_autocheckpoint = 0')
+    // The drivers' own caches differ.
+    db.exec('PRAGMA wal_autocheckpoint = 0; PRAGMA cache_size = -16000')
     this.syncedFile = `${file}-wal`
     this.#file = file
     this.#table = new Table(db)
@@ -94,9 +97,11 @@ export class SqliteSession implements Session {
 
   /** The log starts anew only once all of it has been copied, so writes wait while the last of it is. */
   async #copyLog(): Promise<void> {
-    this.#logged = 0
     try {
-      if (!(await this.#borrowed.call('checkpoint', [this.#file]))) return
+      for (let round = 0; round < MOST_ROUNDS && (round === 0 || this.#logged > FEW_PAGES); round++) {
+        this.#logged = 0
+        if (!(await this.#borrowed.call('checkpoint', [this.#file]))) return
+      }
       this.#isFinishing = true
       await this.#borrowed.call('restartLog', [this.#file])
       this.#logged = 0

@@ -1,16 +1,18 @@
 // Runs the tests of the peer dependencies on the lowest version that each range admits. It needs a build and the
 // servers, and it replaces packages in node_modules: run `npm ci` afterwards.
 import { execFileSync } from 'node:child_process'
-import { readFileSync } from 'node:fs'
+import { existsSync, readFileSync } from 'node:fs'
 
 /** Filters of test files, for vitest. */
 const IPFS_TESTS = ['packages/ipfs/', 'test/integration/ipfs-suites', 'test/integration/js-stores-files']
 const TESTS = {
   '@aws-sdk/client-s3': ['packages/s3/', 'test/integration/s3', 'test/integration/scaling-out'],
   '@opentelemetry/api': ['packages/monitoring/'],
+  'better-sqlite3': ['packages/embedded/'],
   'interface-blockstore': IPFS_TESTS,
   'interface-datastore': IPFS_TESTS,
   'interface-store': IPFS_TESTS,
+  lmdb: ['packages/embedded/'],
   pg: ['packages/postgres/', 'test/integration/postgres', 'test/integration/scaling-out'],
   'prom-client': ['packages/monitoring/'],
 }
@@ -42,4 +44,6 @@ for (const { name, lowest, spec } of peers) {
   if (version !== lowest) throw new Error(`npm was asked for ${spec}, and installed ${version}.`)
   console.log(spec)
 }
+// It has no prebuilt addon in the registry, so it is compiled if it was replaced.
+if (!existsSync('node_modules/better-sqlite3/build')) run('npm', 'rebuild', 'better-sqlite3')
 run('npx', 'vitest', 'run', ...new Set(peers.flatMap(({ name }) => TESTS[name])), ...process.argv.slice(2))

@@ -3,14 +3,18 @@ import { findCapability } from 'cairnstore'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { findStack } from '../../packages/config/src/find-stack.js'
 
-test('a version 1 spec with every type and field is read whole', async () => {
+/** The stack is built and never opened, so it needs no server and changes nothing. */
+async function backEndsOf(sample) {
+  const { store } = await findStack(fileURLToPath(new URL(`samples/${sample}`, import.meta.url)))
+  return findCapability(store, (each) => !each.children).map(({ path }) => path)
+}
+
+test('a version 1 spec with many types, and all their fields, is read whole', async () => {
   vi.stubEnv('SAMPLE_URL', 'postgres://127.0.0.1:1/sample')
   vi.stubEnv('SAMPLE_KEY', 'dummy')
   onTestFinished(() => void vi.unstubAllEnvs())
 
-  // The stack is built and never opened, so it needs no server and changes nothing.
-  const { store } = await findStack(fileURLToPath(new URL('samples/spec', import.meta.url)))
-  expect(findCapability(store, (each) => !each.children).map(({ path }) => path)).toEqual([
+  expect(await backEndsOf('spec')).toEqual([
     'measure > mount[/blocks] > content-addressed > flatfs',
     'measure > mount[/logins] > cache > expiring > memory',
     'measure > mount[/chain] > journal > level',
@@ -19,4 +23,8 @@ test('a version 1 spec with every type and field is read whole', async () => {
     'measure > mount[/records] > readonly > namespace[/app] > postgres',
     'measure > mount[/objects] > retry > s3',
   ])
+})
+
+test('a version 1 spec with SQLite and LMDB is read whole', async () => {
+  expect(await backEndsOf('spec-engines')).toEqual(['mirror[0] > sqlite', 'mirror[1] > lmdb'])
 })

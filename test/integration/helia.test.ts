@@ -5,14 +5,14 @@ import { fileURLToPath } from 'node:url'
 import { promisify } from 'node:util'
 import { beforeAll, expect, test } from 'vitest'
 import { tempFolder } from '../support/folders.js'
+import { node22 } from '../support/installing.js'
 
 const path = (relative) => fileURLToPath(new URL(relative, import.meta.url))
 const example = path('../../examples/helia')
-const node = process.env.CAIRNSTORE_NODE22 ?? process.execPath
 
 async function run(args, cwd) {
   const fail = (error) => expect.fail(`${args[0]} failed: ${error.message}\n${error.stdout}`)
-  return (await promisify(execFile)(node, args, { cwd }).catch(fail)).stdout
+  return (await promisify(execFile)(node22, args, { cwd }).catch(fail)).stdout
 }
 
 /** Runs a program from ./helia in an empty folder, with the example's packages. Returns the JSON that it prints. */

@@ -5,7 +5,7 @@ import { pathToFileURL } from 'node:url'
 import { afterAll, expect, test } from 'vitest'
 import { blocksOf, root } from '../support/docs.js'
 import { tempFolder } from '../support/folders.js'
-import { copyOfProject, env, install, manifest, run, tarball } from '../support/installing.js'
+import { copyOfProject, env, install, manifest, node22, run, tarball } from '../support/installing.js'
 
 const ENTRIES = Object.keys(manifest.exports)
   .filter((name) => name !== './package.json')
@@ -16,6 +16,8 @@ const NEED_PEERS = ['ipfs', 'postgres', 's3', 'prometheus', 'opentelemetry'].map
 const TIMEOUT = 30 * 60_000
 
 const asDeveloped = (name) => `${name}@${manifest.devDependencies[name]}`
+/** better-sqlite3 takes minutes to compile, and no import or type needs it. */
+const PEERS = [...Object.keys(manifest.peerDependencies).filter((name) => name !== 'better-sqlite3'), '@types/pg']
 
 async function gitUrl() {
   const copy = await copyOfProject()
@@ -73,6 +75,19 @@ async function useCommand(app) {
   const keys = { accessKeyIdEnv: 'TEST_KEY', secretAccessKeyEnv: 'TEST_KEY' }
   const s3 = { type: 's3', bucket: 'none', region: 'none', endpoint: 'http://127.0.0.1:1', ...keys }
   await expect(initWith('s3', s3)).rejects.toThrow('npm install @aws-sdk/client-s3')
+  await expect(cairnstore('init', 'lmdb', '--engine', 'lmdb')).rejects.toThrow('npm install lmdb')
+  if (!process.getBuiltinModule?.('node:sqlite')) {
+    await expect(cairnstore('init', 'sqlite', '--engine', 'sqlite')).rejects.toThrow('npm install better-sqlite3')
+  }
+  await useEngine(app, node22, 'sqlite')
+}
+
+async function useEngine(app, node, engine) {
+  const cairnstore = (...args) => run(app, node, 'node_modules/.bin/cairnstore', ...args)
+  await cairnstore('init', engine, '--engine', engine)
+  await cairnstore('put', engine, '/key', 'value')
+  expect(JSON.parse(await cairnstore('gc', engine, '--full', '--json'))).toMatchObject({ ran: [{ type: engine }] })
+  expect(await cairnstore('get', engine, '/key')).toBe('value')
 }
 
 /** Compiles the program, and what it imports, to app.js. */
@@ -120,8 +135,9 @@ test.each([
       ENTRIES.filter((name) => !NEED_PEERS.includes(name)),
     )
 
-    await install(app, ...[...Object.keys(manifest.peerDependencies), '@types/pg'].map(asDeveloped))
+    await install(app, ...PEERS.map(asDeveloped))
     await useLibrary(app, ENTRIES)
+    await useEngine(app, process.execPath, 'lmdb')
   },
   TIMEOUT,
 )
@@ -183,7 +199,7 @@ test(
   async () => {
     const app = tempFolder()
     writeFileSync(join(app, 'package.json'), '{}')
-    const peers = [...Object.keys(manifest.peerDependencies), '@types/pg', '@types/node'].map(asDeveloped)
+    const peers = [...PEERS, '@types/node'].map(asDeveloped)
     await install(app, await tarball(), 'typescript@5', ...peers)
     const program = `
       ${ENTRIES.map((name, index) => `export * as entry${index} from '${name}'`).join('\n')}

@@ -7,6 +7,8 @@ import { tempFolder } from './folders.js'
 
 export const manifest = JSON.parse(readFileSync(join(root, 'package.json'), 'utf8'))
 
+export const node22 = process.env.CAIRNSTORE_NODE22 ?? process.execPath
+
 // `npm run` tells its children where this project is, and the installs must not hear of it.
 export const env = Object.fromEntries(
   Object.entries(process.env).filter(([name]) => !/^npm_(config_(local_)?prefix|package_|lifecycle_)/.test(name)),

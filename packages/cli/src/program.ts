@@ -80,7 +80,7 @@ function addJobVerbs(root: Command): void {
     .option(...DRY_RUN)
   verb(root, 'gc <directory>', () => import('./verbs/jobs.js'), 'gc')
     .description('give back the space of what was deleted')
-    .option('--full', 'rewrite PostgreSQL tables, which shrinks them while all calls wait')
+    .option('--full', 'rewrite PostgreSQL, SQLite and LMDB stores, which shrinks them while calls wait')
     .option(...DRY_RUN)
 }
 

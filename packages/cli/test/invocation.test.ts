@@ -13,6 +13,7 @@ test.each([
   [['get', 'repo'], "missing required argument 'key'"],
   [['put', 'repo', '/k', 'two', 'words'], 'too many arguments'],
   [['init', 'repo', '--dry-run'], "unknown option '--dry-run'"],
+  [['init', 'repo', '--engine', 'rocksdb'], 'The engine "rocksdb" is unknown'],
   [['clear', 'repo'], "'-p, --prefix <prefix>' not specified"],
   [['ls', 'repo', '--limit', '1e3'], 'must be a whole number, 1 or more'],
   [['put', 'repo', '/k', 'v', '--ttl', '60'], 'a time with a unit'],

@@ -25,6 +25,17 @@ test('a value goes in from an argument, a pipe or a file, and comes out as the s
   expect(await contentsOf(repo)).toEqual({ '/empty': '', '/file': 'é\n' })
 })
 
+test.each(['sqlite', 'lmdb'])('on %s, the command works beside an app without sharing', async (engine) => {
+  const repo = join(tempFolder(), 'repo')
+  await ok('init', repo, '--engine', engine)
+  await using app = await openStore(repo)
+  await ok('put', repo, '/k', 'v')
+  expect(await app.has('/k')).toBe(true)
+  for (const job of ['check', 'scrub', 'gc']) {
+    expect(JSON.parse(await ok(job, repo, '--json'))).toMatchObject({ ran: [{ type: engine }], findings: [] })
+  }
+})
+
 test('ls gives one harmless line for each key, and the exact keys as JSON', async () => {
   const keys = ['/a/\n', '/a/\u001b[2J', '/a/x y', '/a/\u009b', '/a/\u202e', '/a/日']
   const repo = await storeWith(Object.fromEntries([...keys, '/a', '/ab'].map((key) => [key, ''])))

@@ -1,5 +1,5 @@
 /**
- * Opens the stack that a folder holds: a cairnstore.json, a Kubo repo, or a bare LevelDB or flatfs.
+ * Opens the stack that a folder holds: a cairnstore.json, a Kubo repo, or one back end's own files.
  * @module cairnstore/config
  */
 

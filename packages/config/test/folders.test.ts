@@ -28,6 +28,30 @@ describe('initStore', () => {
     expect(readdirSync(folder).sort()).toEqual(['cairnstore.json', 'data'])
   })
 
+  test.each(['level', 'sqlite', 'lmdb'])('makes a store on %s, whose own folder opens too', async (engine) => {
+    const folder = tempFolder()
+    await initStore(folder, { engine })
+    {
+      await using store = await openStore(folder)
+      expect(backEnds(store)).toEqual([`mount[/] > ${engine}`])
+      await store.put('/k', bytes('v'))
+    }
+    expect((await initStore(folder, { engine })).created).toBe(false)
+    await expect(initStore(join(folder, 'data'))).rejects.toMatchObject(invalid('opens as it is'))
+    await using bare = await openStore(join(folder, 'data'))
+    expect([backEnds(bare), await contents(bare)]).toEqual([[engine], { '/k': 'v' }])
+  })
+
+  test("refuses an engine that is unknown, or is not the spec's, and changes nothing", async () => {
+    const folder = tempFolder()
+    await expect(initStore(folder, { engine: 'SQLite' })).rejects.toMatchObject(invalid('level, sqlite, lmdb'))
+    expect(readdirSync(folder)).toEqual([])
+    await initStore(folder)
+    const before = fingerprint(folder)
+    await expect(initStore(folder, { engine: 'lmdb' })).rejects.toMatchObject(invalid('has no lmdb store'))
+    expect(fingerprint(folder)).toEqual(before)
+  })
+
   test.each(['cairnstore.json.txt', 'Cairnstore.JSON', 'cairnstore.jsonc'])(
     'writes no spec beside %s',
     async (name) => {

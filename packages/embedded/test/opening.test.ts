@@ -1,12 +1,12 @@
 import { existsSync, mkdirSync, readdirSync, rmSync, truncateSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { crc32 } from 'node:zlib'
-import Database from 'better-sqlite3'
 import { scrub } from 'cairnstore'
 import { open as openLmdb } from 'lmdb'
 import { describe, expect, test } from 'vitest'
 import { fingerprint, tempFolder } from '../../../test/support/folders.js'
 import { bytes, contents } from '../../../test/support/values.js'
+import { connect } from '../src/sqlite/driver.js'
 import { ENGINES, dataFiles, edit, expectToHold, failure, lmdb, numbers, puts, sqlite } from './stores.js'
 
 /** Neither `open` nor a salvage may take the file for its own. */
@@ -101,7 +101,7 @@ describe("another program's file", () => {
 
   test.each(['DELETE', 'WAL'])('of SQLite, in the mode %s, is refused', async (mode) => {
     const folder = tempFolder()
-    const db = new Database(sqlite.fileIn(folder))
+    const db = connect(sqlite.fileIn(folder))
     db.exec(`PRAGMA journal_mode = ${mode}; CREATE TABLE entries (key, value); INSERT INTO entries VALUES ('/a', 1)`)
     db.close()
     await expectRefusal(sqlite, folder, foreign)
@@ -127,7 +127,9 @@ describe('a later version', () => {
 
   test('of the SQLite format is refused', async () => {
     const folder = await sqlite.folderWith(puts([1]))
-    new Database(sqlite.fileIn(folder)).exec('PRAGMA user_version = 2').close()
+    const db = connect(sqlite.fileIn(folder))
+    db.exec('PRAGMA user_version = 2')
+    db.close()
     await expectRefusal(sqlite, folder, later)
   })
 

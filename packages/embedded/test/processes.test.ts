@@ -89,8 +89,9 @@ describe.each(ENGINES)('$type', (engine) => {
 })
 
 const HOLD_WRITE_LOCK = {
-  sqlite: (file) =>
-    `globalThis.db = new (await import('better-sqlite3')).default(${file}); db.exec('BEGIN IMMEDIATE'); ${STAY}`,
+  sqlite: (file) => `
+    globalThis.db = (await import('./packages/embedded/dist/sqlite/driver.js')).connect(${file})
+    db.exec('BEGIN IMMEDIATE'); ${STAY}`,
   lmdb: (file) => `
     const db = (await import('lmdb')).open({ path: ${file}, overlappingSync: false })
     db.transactionSync(() => ${FREEZE})`,

@@ -9,6 +9,9 @@ import { flipByte } from './file-faults.js'
 /** Long enough for trees of several levels. */
 export const KEYS = Array.from({ length: 600 }, (_, index) => `/${1000 + index}/${'k'.repeat(index % 5 ? 8 : 900)}`)
 
+/** Stands for the value of a key that a scan of keys lists. */
+const LISTED = new Uint8Array()
+
 /** Batches that overwrite and delete each other's keys, so that old copies lie about, and the values that they leave. */
 export function historyOf(seed) {
   const random = new SeededRandom(seed)
@@ -23,14 +26,25 @@ export function historyOf(seed) {
   return { batches, values: KEYS.map((key) => last.get(key)) }
 }
 
-/** Reads every key in every way. It throws if a read gives a wrong key or value, and else says what the worst one did. */
-export async function judgeReads(store, { values }) {
+export function wasStored({ batches }, key, value) {
+  return batches.some((batch) => batch.some((each) => each.key === key && same(each.value, value)))
+}
+
+/** Reads every key in every way. It throws if a read gives what no write stored, and else says what the worst one did. */
+export async function judgeReads(store, history) {
+  const { values } = history
   const expected = new Map(KEYS.flatMap((key, index) => (values[index] ? [[key, values[index]]] : [])))
   const seen = new Set()
   const judge = (key, value) => {
     if (value === REFUSED) seen.add('refused')
     else if (!value) seen.add(expected.has(key) ? 'absent' : 'right')
-    else assert(same(value, expected.get(key)), `A read of ${key} gave wrong data.`)
+    else if (!same(value, expected.get(key))) {
+      assert(
+        value === LISTED ? KEYS.includes(key) : wasStored(history, key, value),
+        `A read of ${key} gave wrong data.`,
+      )
+      seen.add('stale')
+    }
   }
   for (const key of KEYS) judge(key, await store.get(key).catch(refusal))
   for (const range of [{}, { reverse: true }, { keysOnly: true }]) {
@@ -38,7 +52,7 @@ export async function judgeReads(store, { values }) {
     const list = async () => {
       for await (const chunk of store.scan(range)) {
         for (const { key, value } of chunk) {
-          judge(key, range.keysOnly ? (expected.get(key) ?? value) : value)
+          judge(key, range.keysOnly ? (expected.get(key) ?? LISTED) : value)
           missing.delete(key)
         }
       }
@@ -46,7 +60,7 @@ export async function judgeReads(store, { values }) {
     }
     if ((await list().catch(refusal)) === REFUSED) seen.add('refused')
   }
-  return ['absent', 'refused'].find((each) => seen.has(each)) ?? 'right'
+  return ['stale', 'absent', 'refused'].find((each) => seen.has(each)) ?? 'right'
 }
 
 async function main(verb, ...args) {

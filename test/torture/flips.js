@@ -10,7 +10,7 @@ import { contains } from 'cairnstore/kit'
 import { SeededRandom } from '../../packages/testing/dist/seeded-random.js'
 import { REFUSED, refusal, same } from './comparing.js'
 import { TARGETS, filesOf, flipByte } from './file-faults.js'
-import { KEYS, historyOf, judgeReads } from './flipped-store.js'
+import { KEYS, historyOf, judgeReads, wasStored } from './flipped-store.js'
 import { createStack, sidesOf } from './stacks.js'
 
 const PROGRAM = fileURLToPath(new URL('flipped-store.js', import.meta.url))
@@ -111,8 +111,10 @@ class Trial {
         `The salvage changed ${key}, and did not say so.`,
       )
       const value = values[KEYS.indexOf(key)]
-      const isOld = this.history.batches.flat().some((each) => each.key === key && same(each.value, value))
-      assert(!value || isOld, `After the salvage, ${key} holds bytes that no write stored.`)
+      assert(
+        !value || wasStored(this.history, key, value),
+        `After the salvage, ${key} holds bytes that no write stored.`,
+      )
     }
     await this.mustWork(values)
     return `${outcome}; lost ${changed.length < 2 ? changed.length : changed.length < 100 ? '2-99' : 'more'}`
@@ -127,7 +129,7 @@ class Trial {
     )
     await this.store.batch(again.map(({ key }) => ({ type: 'delete', key })))
     await this.store.batch(again)
-    assert.equal(await judgeReads(this.store, { values }), 'right')
+    assert.equal(await judgeReads(this.store, { ...this.history, values }), 'right')
     assert.deepEqual((await scrub(this.store)).findings, [])
   }
 

@@ -53,7 +53,8 @@ export interface Coded {
 }
 
 const [SQLITE_BUSY, SQLITE_CORRUPT, SQLITE_NOTADB] = [5, 11, 26]
-const [MDB_PAGE_NOTFOUND, MDB_CORRUPTED] = [-30797, -30796]
+/** The last is what a transaction gives once it has met one of the others. */
+const [MDB_PAGE_NOTFOUND, MDB_CORRUPTED, MDB_BAD_TXN] = [-30797, -30796, -30782]
 
 /** The damage that an error stands for, if any. */
 export function faultOf(error: unknown): Fault | undefined {
@@ -61,8 +62,9 @@ export function faultOf(error: unknown): Fault | undefined {
   const isDamage =
     /^SQLITE_(CORRUPT|NOTADB)/.test(String(code)) ||
     [SQLITE_CORRUPT, SQLITE_NOTADB].includes(errcode & 0xff) ||
-    code === MDB_PAGE_NOTFOUND ||
-    code === MDB_CORRUPTED
+    [MDB_PAGE_NOTFOUND, MDB_CORRUPTED, MDB_BAD_TXN].includes(code as number) ||
+    // lmdb's, which has no code.
+    /^Invalid key size/.test(message)
   // SQLite's message may go on to quote the damaged bytes.
   return fault ?? (isDamage ? { problem: `has a damaged page: ${/^[\w :-]*/.exec(message)?.[0].trim()}` } : undefined)
 }

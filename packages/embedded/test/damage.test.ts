@@ -164,8 +164,10 @@ describe.each(ENGINES)('$type', (engine) => {
 })
 
 describe('a page of LMDB that is damaged while the store is open', () => {
-  /** Gives one entry a size of 256 MiB, so that LMDB reads past its map. Then it runs the code. */
-  async function afterDamage(code) {
+  /** Gives an entry a size of 256 MiB, so that LMDB reads past its map. */
+  const enlargeValue = (content, key) => content.writeUInt32LE(2 ** 28, key - 8)
+
+  async function afterDamage(code, harm = enlargeValue) {
     const folder = tempFolder()
     {
       await using store = new ChecksumDatastore(lmdb.create(folder))
@@ -180,10 +182,7 @@ describe('a page of LMDB that is damaged while the store is open', () => {
     )
     await program.next()
     edit(lmdb.fileIn(folder), (content) => {
-      for (const at of placesOf(content, 500)) {
-        const key = content.lastIndexOf(keyOf(500), at)
-        content.writeUInt32LE(2 ** 28, key - 8)
-      }
+      for (const at of placesOf(content, 500)) harm(content, content.lastIndexOf(keyOf(500), at))
     })
     program.child.stdin.end()
     return (await program.next()) ?? (await program.ended)[1]
@@ -191,6 +190,15 @@ describe('a page of LMDB that is damaged while the store is open', () => {
 
   test('kills an ordinary read', async () => {
     expect(await afterDamage(`store.get('${keyOf(500)}')`)).toMatch(/^SIG(BUS|SEGV)$/)
+  })
+
+  test.each([15_000, 60_000])('a key that claims %i bytes fails a scan, and overwrites no memory', async (size) => {
+    // Buffers that are made just after the store's first open lie next to the one that lmdb copies keys into.
+    const code = `void (async (near) => {
+      const error = await store.query().toArray().catch((error) => error)
+      if (near.every((each) => each.every((byte) => byte === 7))) throw error
+    })(Array.from({ length: 2000 }, (_, index) => Buffer.alloc(256 << (index % 5), 7)))`
+    expect(await afterDamage(code, (content, key) => content.writeUInt16LE(size, key - 2))).toBe('ERR_CORRUPT')
   })
 
   test.each([

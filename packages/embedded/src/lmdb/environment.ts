@@ -40,18 +40,36 @@ export function loadDriver(): typeof Lmdb {
  */
 export function openEnvironment(file: string, use: 'read' | 'write' | 'draft'): Environment {
   makeLockFile(`${file}-lock`)
-  return loadDriver().open({
-    path: file,
-    noSubdir: true,
-    pageSize: PAGE_BYTES,
-    readOnly: use === 'read',
-    noSync: use === 'draft',
-    // Each commit syncs its pages, so a power failure can undo the last commit and never harms the file.
-    noMetaSync: true,
-    overlappingSync: false,
-    keyEncoder: UTF_8,
-    encoder: { encode: asItIs, decode: asItIs },
-  })
+  const driver = loadDriver()
+  return withRoomForKeys(() =>
+    driver.open({
+      path: file,
+      noSubdir: true,
+      pageSize: PAGE_BYTES,
+      readOnly: use === 'read',
+      noSync: use === 'draft',
+      // Each commit syncs its pages, so a power failure can undo the last commit and never harms the file.
+      noMetaSync: true,
+      overlappingSync: false,
+      keyEncoder: UTF_8,
+      encoder: { encode: asItIs, decode: asItIs },
+    }),
+  )
+}
+
+/**
+ * A thread's first `open` allocates the 4 KB into which lmdb's cursors copy each key, whatever size its page states. A
+ * damaged size, of up to 64 KB, would overwrite other memory, such as values that were already verified. No option
+ * sets that buffer.
+ */
+function withRoomForKeys(open: () => Environment): Environment {
+  const { allocUnsafeSlow } = Buffer
+  Buffer.allocUnsafeSlow = (size) => allocUnsafeSlow(size + 2 ** 16).subarray(0, size)
+  try {
+    return open()
+  } finally {
+    Buffer.allocUnsafeSlow = allocUnsafeSlow
+  }
 }
 
 /** LMDB would make it with holes, and on a full disk its first touch of one ends the process. */

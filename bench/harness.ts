@@ -7,6 +7,8 @@ export interface Figure {
   name: string
   /** Whose figure it is, where a suite measures several contenders. */
   of?: string
+  /** Where a suite fills several tables of the manual. Default: the one with the suite's name. */
+  table?: string
   value: number
   /** `x` for a ratio. */
   unit: string

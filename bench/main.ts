@@ -1,4 +1,4 @@
-// `npm run bench` runs every suite, and `npm run bench -- level flatfs` some. Each runs in a process of its own. Their
+// `npm run bench` runs every suite, and `npm run bench -- engines flatfs` some. Each runs in a process of its own. Their
 // figures replace the earlier ones in results.json, from which the tables and the chart of the manual are drawn anew.
 
 import { fork } from 'node:child_process'
@@ -6,7 +6,7 @@ import { once } from 'node:events'
 import { readFile, readdir, writeFile } from 'node:fs/promises'
 import { cpus, totalmem } from 'node:os'
 import { drawChart } from './report/chart.js'
-import { type Results, fillTables, tableOf } from './report/tables.js'
+import { type Results, fillTables, tableOf, tablesOf } from './report/tables.js'
 import type { Figure } from './harness.js'
 
 const resultsFile = new URL('../results.json', import.meta.url)
@@ -34,9 +34,9 @@ const machine = `${cpus().length} cores (${cpus()[0]?.model}), ${Math.round(tota
 for (const name of chosen) {
   console.log(`\n${name}`)
   const figures = await runSuite(name)
-  console.log(tableOf(figures))
+  for (const [, each] of tablesOf(name, figures)) console.log(`${tableOf(each)}\n`)
   results[name] = { machine, figures }
   await writeFile(resultsFile, `${JSON.stringify(results, undefined, 2)}\n`)
   await writeFile(page, fillTables(await readFile(page, 'utf8'), results))
-  if (name === 'level') await writeFile(new URL('performance.svg', page), drawChart(figures))
+  if (name === 'engines') await writeFile(new URL('performance.svg', page), drawChart(figures))
 }

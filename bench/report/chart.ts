@@ -1,7 +1,7 @@
 import type { Figure } from '../harness.js'
 import { rounded } from './tables.js'
 
-const COLOURS = ['#0b6e4f', '#8fa3b8', '#e0a458', '#b58db6']
+const COLOURS = ['#0b6e4f', '#8fa3b8', '#e0a458']
 const TICKS = [0.01, 0.1, 1, 10, 100]
 const [WIDTH, LEFT, RIGHT, TOP, BAR, GAP] = [820, 190, 780, 70, 12, 14]
 
@@ -16,7 +16,7 @@ function label(x: number, y: number, text: string, anchor = 'start', size = 12):
 
 /** An SVG chart of the contenders' ratios, with a group of bars for each kind of work. */
 export function drawChart(figures: readonly Figure[]): string {
-  const ratios = figures.filter(({ unit }) => unit === 'x')
+  const ratios = figures.filter(({ unit, table }) => unit === 'x' && !table)
   const works = [...new Set(ratios.map(({ name }) => name))]
   const contenders = [...new Set(ratios.map(({ of = '' }) => of))]
   const groupHeight = contenders.length * BAR + GAP
@@ -42,7 +42,7 @@ export function drawChart(figures: readonly Figure[]): string {
   return [
     `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 ${WIDTH} ${bottom + 28}" font-family="sans-serif" fill="#222">`,
     '<rect width="100%" height="100%" fill="#fff"/>',
-    label(LEFT, 22, 'Rate as a ratio to datastore-level (further right is faster)', 'start', 15),
+    label(LEFT, 22, 'Rate as a ratio to the fastest bare library (further right is faster)', 'start', 15),
     ...legend,
     ...axis,
     ...names,

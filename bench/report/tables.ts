@@ -30,17 +30,24 @@ export function tableOf(figures: readonly Figure[]): string {
         .map(valueOf)
         .join(),
     )
-    return [name, ...(hasTargets ? [row.map(targetOf).join('')] : []), ...cells]
+    return [name, ...(hasTargets ? [row.map(targetOf).reduce((a, b) => (b.length > a.length ? b : a))] : []), ...cells]
   })
   const head = ['', ...(hasTargets ? ['Target'] : []), ...columns.map((column) => column ?? 'Measured')]
   return [head, head.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`).join('\n')
 }
 
-/** The page, with each suite's table between its `<!-- name -->` and `<!-- /name -->`, and the same for `machine`. */
+/** The figures of each table that a suite fills. */
+export function tablesOf(suite: string, figures: readonly Figure[]): [name: string, figures: Figure[]][] {
+  const names = new Set(figures.map(({ table = suite }) => table))
+  return Array.from(names, (name) => [name, figures.filter(({ table = suite }) => table === name)])
+}
+
+/** The page, with each table between its `<!-- name -->` and `<!-- /name -->`, and the same for `machine`. */
 export function fillTables(page: string, results: Results): string {
   const machines = [...new Set(Object.values(results).map(({ machine }) => machine))].join('; ')
+  const tables = new Map(Object.entries(results).flatMap(([suite, { figures }]) => tablesOf(suite, figures)))
   return page.replace(/<!-- ([\w-]+) -->[^]*?<!-- \/\1 -->/g, (whole, name: string) => {
-    const figures = results[name]?.figures
+    const figures = tables.get(name)
     const content = name === 'machine' ? `Measured on: ${machines}.` : figures && tableOf(figures)
     return content ? `<!-- ${name} -->\n\n${content}\n\n<!-- /${name} -->` : whole
   })

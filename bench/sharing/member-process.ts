@@ -1,6 +1,6 @@
 // Opens a store as one contender, and answers each kind of work that its parent names with its rate.
 
-import { steadyRate } from '../level/workloads.js'
+import { steadyRate } from '../engines/workloads.js'
 import { CONTENDERS, type ContenderName } from './contenders.js'
 import { type Work, stepsOn } from './workloads.js'
 

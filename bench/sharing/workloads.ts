@@ -1,6 +1,6 @@
 import { ok, strictEqual } from 'node:assert'
 import { ClassicLevel } from 'classic-level'
-import { GROUP_SIZE, groupOf, inChunks, keyOf, makeValues, shuffled } from '../level/data.js'
+import { GROUP_SIZE, groupOf, inChunks, keyOf, makeValues, shuffled } from '../engines/data.js'
 import { inParallel } from '../harness.js'
 import type { Contender } from './contenders.js'
 import { levelIn } from './stack.js'

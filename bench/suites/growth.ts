@@ -1,7 +1,7 @@
 import { type Datastore, NamespaceDatastore, json, snapshot, typed } from 'cairnstore'
 import { LevelDatastore } from 'cairnstore/level'
 import { type Figure, inTempFolder, interleave, millisecondsOf, ratio } from '../harness.js'
-import { keyOf, makeValues } from '../level/data.js'
+import { keyOf, makeValues } from '../engines/data.js'
 
 const VALUE = makeValues(1)[0] as Buffer
 /** Four is linear, and sixteen quadratic. The collector's share grows with what is under way at once. */

@@ -3,8 +3,8 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { type Datastore, MountDatastore, WrappingDatastore, gc } from 'cairnstore'
 import { LevelDatastore, MemoryDatastore } from 'cairnstore/level'
 import { type Figure, inTempFolder, interleave, ratio } from '../harness.js'
-import { inChunks, keyOf, makeValues, shuffled } from '../level/data.js'
-import { steadyRate } from '../level/workloads.js'
+import { inChunks, keyOf, makeValues, shuffled } from '../engines/data.js'
+import { steadyRate } from '../engines/workloads.js'
 
 const SIZE = 100_000
 /** The differences are smaller than the noise of a few rounds. */

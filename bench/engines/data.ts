@@ -1,7 +1,6 @@
 import { createCipheriv } from 'node:crypto'
 
 export const GROUP_SIZE = 100
-const VALUE_BYTES = 128
 
 /** The same bytes in every run, and ones that do not compress. */
 function noise(bytes: number, seed: number): Buffer {
@@ -17,9 +16,9 @@ export function keyOf(index: number): string {
   return Buffer.from(`${groupOf(index)}/key${String(index).padStart(7, '0')}`).toString()
 }
 
-export function makeValues(count: number): Buffer[] {
-  const bytes = noise(count * VALUE_BYTES, 1)
-  return Array.from({ length: count }, (_, index) => bytes.subarray(index * VALUE_BYTES, (index + 1) * VALUE_BYTES))
+export function makeValues(count: number, size = 128): Buffer[] {
+  const bytes = noise(count * size, 1)
+  return Array.from({ length: count }, (_, index) => bytes.subarray(index * size, (index + 1) * size))
 }
 
 /** The numbers below `count`, in a random order that the seed fixes. */

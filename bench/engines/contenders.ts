@@ -1,7 +1,9 @@
 import { join } from 'node:path'
 import Sqlite from 'better-sqlite3'
-import { MeasureDatastore, MountDatastore } from 'cairnstore'
+import { type Datastore, MeasureDatastore, MountDatastore } from 'cairnstore'
 import { LevelDatastore, MemoryDatastore } from 'cairnstore/level'
+import { LmdbDatastore } from 'cairnstore/lmdb'
+import { SqliteDatastore } from 'cairnstore/sqlite'
 import { ClassicLevel } from 'classic-level'
 import { LevelDatastore as DatastoreLevel } from 'datastore-level'
 import { Key } from 'interface-datastore'
@@ -33,10 +35,8 @@ async function countSync(entries: Iterable<unknown>): Promise<number> {
   return count
 }
 
-async function cairnstore(folder: string): Promise<Contender<string>> {
-  const store = new MeasureDatastore(
-    new MountDatastore({ '/': new LevelDatastore(folder), '/temp': new MemoryDatastore() }),
-  )
+async function cairnstore(backEnd: Datastore): Promise<Contender<string>> {
+  const store = new MeasureDatastore(new MountDatastore({ '/': backEnd, '/temp': new MemoryDatastore() }))
   await store.open()
   return {
     key: (text) => text,
@@ -76,7 +76,7 @@ async function classicLevel(folder: string): Promise<Contender<string>> {
   await db.open()
   return {
     key: (text) => text,
-    get: (key) => db.get(key),
+    get: (key) => db.getSync(key),
     getMany: (keys) => db.getMany(keys),
     count: (prefix) => countAsync(db.iterator({ gte: `${prefix}/`, lt: `${prefix}0` })),
     put: (key, value) => db.put(key, value),
@@ -124,7 +124,9 @@ async function betterSqlite(folder: string): Promise<Contender<string>> {
 }
 
 export const CONTENDERS = {
-  cairnstore,
+  LevelDatastore: (folder) => cairnstore(new LevelDatastore(folder)),
+  SqliteDatastore: (folder) => cairnstore(new SqliteDatastore(folder)),
+  LmdbDatastore: (folder) => cairnstore(new LmdbDatastore(folder)),
   'datastore-level': datastoreLevel,
   'classic-level': classicLevel,
   lmdb,
@@ -132,3 +134,10 @@ export const CONTENDERS = {
 } satisfies Record<string, (folder: string) => Promise<Contender>>
 
 export type ContenderName = keyof typeof CONTENDERS
+
+/** Each of our back ends, and the library beneath it. */
+export const PAIRS = [
+  ['LevelDatastore', 'classic-level'],
+  ['SqliteDatastore', 'better-sqlite3'],
+  ['LmdbDatastore', 'lmdb'],
+] as const

@@ -23,9 +23,9 @@ export async function lmdbAt(path: string): Promise<Datastore> {
 /** The types of the back ends on this machine. */
 export const BACK_ENDS = {
   level: (spec) => levelAt(spec.path()),
+  memory: async () => new (await import('#level')).MemoryDatastore(),
   sqlite: (spec) => sqliteAt(spec.path()),
   lmdb: (spec) => lmdbAt(spec.path()),
-  memory: async () => new (await import('#level')).MemoryDatastore(),
   flatfs: (spec) =>
     flatfsAt(spec.path(), { sharding: spec.optional('sharding', 'string'), sync: spec.optional('sync', 'boolean') }),
 } satisfies Record<string, BuiltInType>

@@ -63,6 +63,7 @@ export function openEnvironment(file: string, use: 'read' | 'write' | 'draft'): 
  * sets that buffer.
  */
 function withRoomForKeys(open: () => Environment): Environment {
+  // eslint-disable-next-line @typescript-eslint/unbound-method -- The very same function is put back.
   const { allocUnsafeSlow } = Buffer
   Buffer.allocUnsafeSlow = (size) => allocUnsafeSlow(size + 2 ** 16).subarray(0, size)
   try {

@@ -25,13 +25,15 @@ export function* walk(fd: number, meta: Meta, tree: Tree, wanted: Span = {}, rev
     const nodes = isPossible ? parsePage(readPage(fd, number), number, isLeaf, meta) : undefined
     if (!nodes) {
       const fault = isData ? faultIn(span, `has a damaged page, number ${number}`) : DAMAGED_FREE_LIST
-      return yield { number, span, fault }
+      yield { number, span, fault }
+      return
     }
     // A branch's first key is not used.
     if (isData && !areInOrder(isLeaf ? nodes : nodes.slice(1), span)) {
       const isLocal = isLeaf && !nodes.every((node) => isOurs(fd, node))
       // Otherwise a branch above may be at fault, and send the keys of other pages astray too.
-      return yield { number, span, fault: faultIn(isLocal ? span : {}, `has keys out of order in page ${number}`) }
+      yield { number, span, fault: faultIn(isLocal ? span : {}, `has keys out of order in page ${number}`) }
+      return
     }
     yield { number, span, entries: isLeaf ? nodes : [] }
     if (isLeaf) return

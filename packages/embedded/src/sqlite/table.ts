@@ -110,7 +110,7 @@ function valueIn(key: string, row: Row): Uint8Array {
   if (!isValueOf(key, row)) throw damagedValue(key)
   // A Buffer's `slice` shares its bytes and a Uint8Array's does not, so all stores give the same kind.
   const value = row.value as Uint8Array
-  return value instanceof Buffer ? new Uint8Array(value.buffer, value.byteOffset, value.length) : value
+  return Buffer.isBuffer(value) ? new Uint8Array(value.buffer, value.byteOffset, value.length) : value
 }
 
 function toEntry(row: Row): Entry {

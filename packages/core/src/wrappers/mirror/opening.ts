@@ -7,7 +7,8 @@ import { readAcross } from './settle.js'
 import { type Side, isFault } from './side.js'
 import type { Sides } from './sides.js'
 
-const LOCK_TRIES = 3
+const LOCK_TRIES = 5
+/** The longest wait after the first try. It doubles, since two openers on a busy machine need longer to get apart. */
 const LOCK_WAIT_MS = 100
 
 /** What `open` found. Nothing has been written yet. */
@@ -52,7 +53,7 @@ async function openAll(all: readonly Side[], options: OpenOptions): Promise<Erro
     if (!contended || tries === LOCK_TRIES) return errors
     // Two processes that start together can each get one side, and would then write them apart.
     for (const side of all) await side.close(options).catch(() => {})
-    await new Promise((resolve) => setTimeout(resolve, LOCK_WAIT_MS * (0.5 + Math.random())))
+    await new Promise((resolve) => setTimeout(resolve, LOCK_WAIT_MS * 2 ** (tries - 1) * Math.random()))
   }
 }
 

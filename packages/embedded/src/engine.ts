@@ -49,6 +49,8 @@ export interface Session {
   check(key: string): Promise<Fault[]>
   /** Hears what the last full verification found. */
   learn?(faults: readonly Fault[]): void
+  /** Forgets the pages that it keeps in memory. */
+  dropCache?(): Promise<void>
   /** The bytes of the pages that hold nothing. */
   freeBytes(): number
   /** Gives back what needs no rewrite. */

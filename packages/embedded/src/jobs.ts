@@ -78,6 +78,8 @@ export class Jobs {
     const { engine, folder } = this.#instance
     const { faults } = await follow(engine.verify(folder.file, options.signal), options)
     this.#instance.learn(faults)
+    // A good copy in memory would hide the damage from a mirror, and have a put of the same value write nothing.
+    if (faults.length > 0) await this.#instance.session.dropCache?.()
     return faults
   }
 

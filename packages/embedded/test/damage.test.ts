@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process'
 import { readFileSync, readdirSync, statSync } from 'node:fs'
 import { basename, join } from 'node:path'
 import { ChecksumDatastore, MirrorDatastore, MountDatastore, check, gc, scrub, snapshot } from 'cairnstore'
@@ -68,6 +69,22 @@ describe.each(ENGINES)('$type', (engine) => {
     expect(await findingsOf(scrub(store))).toMatchObject(keys.map((key) => ({ key, repaired: false })))
     await store.put(keys[0], valueOf(3))
     await store.delete(keys[1])
+    expect((await scrub(store)).findings).toEqual([])
+  })
+
+  test('a value that is damaged after it was read is refused once scrub has named it, and can be put again', async () => {
+    const folder = await engine.folderWith(puts(numbers(20)))
+    await using store = engine.create(folder)
+    await store.get(keyOf(3))
+    // This process would lose its locks on a file that it closed.
+    const [file, place] = [engine.fileIn(folder), `Buffer.from([${valueOf(3, 16)}])`]
+    const flip = `const content = fs.readFileSync(process.argv[1])
+      for (let at = 0; (at = content.indexOf(${place}, at)) >= 0; ) content[at] ^= 1
+      fs.writeFileSync(process.argv[1], content, { flag: 'r+' })`
+    execFileSync(process.execPath, ['--eval', flip, file])
+    expect(await findingsOf(scrub(store))).toMatchObject([{ key: keyOf(3) }])
+    await expect(store.get(keyOf(3))).rejects.toMatchObject(corrupt())
+    await store.put(keyOf(3), valueOf(3))
     expect((await scrub(store)).findings).toEqual([])
   })
 
@@ -208,6 +225,24 @@ describe('a page of LMDB that is damaged while the store is open', () => {
   ])('is reported by %s', async (_, code) => {
     expect(await afterDamage(code)).toBe('ERR_CORRUPT')
   })
+})
+
+test("a mirror's scrub writes to no LMDB side before it has verified it", async () => {
+  const folder = tempFolder()
+  const program = lmdb.start(
+    folder,
+    `const mirror = new core.MirrorDatastore([store, new LmdbDatastore(${JSON.stringify(tempFolder())})])
+     for (let round = 0; round < 5; round++) await mirror.put('/a', Buffer.alloc(round))
+     console.log('open')
+     await new Promise((resolve) => process.stdin.on('end', resolve).resume())
+     const { findings } = await core.scrub(mirror)
+     console.log(findings.length > 0 && findings.every(({ repaired }) => repaired))`,
+  )
+  await program.next()
+  // The root of the list of free pages, in both headers.
+  edit(lmdb.fileIn(folder), (content) => [0, lmdb.pageBytes].forEach((header) => (content[header + 92] ^= 1)))
+  program.child.stdin.end()
+  expect(await program.next()).toBe('true')
 })
 
 test('a flipped byte in the log of a killed SQLite store is not taken for its end', async () => {

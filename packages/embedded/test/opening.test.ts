@@ -122,6 +122,29 @@ describe("another program's file", () => {
   })
 })
 
+describe.each(ENGINES)('a new $type store is salvaged, and not called foreign,', (engine) => {
+  async function expectSalvage(harm) {
+    const folder = await engine.folderWith()
+    harm(engine.fileIn(folder))
+    const { findings } = await scrub(engine.create(folder), { salvage: true })
+    expect(findings.map(({ repaired }) => repaired)).toContain(true)
+  }
+
+  test.each([1, 17, 28, 40, 49, 100, 4096, 8200])('when it is cut to %i bytes', async (size) => {
+    await expectSalvage((file) => truncateSync(file, size))
+  })
+
+  test('when a byte of what marks it as ours is changed', async () => {
+    // LMDB's later header gives the page of its one entry.
+    const placeIn = (content) => {
+      if (engine === sqlite) return content.indexOf('key_checksum')
+      const header = content.readUInt32LE(152) > content.readUInt32LE(8192 + 152) ? 0 : 8192
+      return content.lastIndexOf('cairnstore', 8192 * (content.readUInt32LE(header + 136) + 1))
+    }
+    await expectSalvage((file) => edit(file, (content) => (content[placeIn(content)] ^= 1)))
+  })
+})
+
 describe('a later version', () => {
   const later = failure('ERR_UNSUPPORTED', 'is in format 2')
 
@@ -136,9 +159,10 @@ describe('a later version', () => {
   test('of the LMDB format is refused', async () => {
     const folder = await lmdb.folderWith()
     edit(lmdb.fileIn(folder), (content) => {
-      const at = content.indexOf('{"version":1}')
-      content.write('{"version":2}', at)
-      content.writeUInt32LE(crc32('cairnstore{"version":2}'), at - 4)
+      for (let at; (at = content.indexOf('{"version":1}')) >= 0;) {
+        content.write('{"version":2}', at)
+        content.writeUInt32LE(crc32('cairnstore{"version":2}'), at - 4)
+      }
     })
     await expectRefusal(lmdb, folder, later)
   })

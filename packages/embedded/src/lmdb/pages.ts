@@ -66,8 +66,8 @@ export function readMetas(fd: number): [Meta, Meta] {
   // Another process may be writing one.
   for (let again = read(); !again.equals(both); again = read()) both = again
   const pageBytes = both.readUInt32LE(48)
-  const hasOtherPages =
-    pageBytes !== PAGE_BYTES && pageBytes <= 0x10000 && hasMagic(readPage(fd, 0, pageBytes + 28), pageBytes + 24)
+  const isOtherSize = pageBytes !== PAGE_BYTES && pageBytes >= META_BYTES && pageBytes <= 0x10000
+  const hasOtherPages = isOtherSize && hasMagic(readPage(fd, 0, pageBytes + 28), pageBytes + 24)
   if (hasMagic(both, 16) || hasOtherPages) throw new Unknown()
 
   const [first, second] = [0, 1].map((slot) => parseMeta(both.subarray(slot * META_BYTES), slot)) as [Meta, Meta]

@@ -159,9 +159,11 @@ function lostPages(fd: number, { accounted }: Inspection): number[] {
   return lost.sort((a, b) => a.commit - b.commit).map(({ number }) => number)
 }
 
+/** Twice, so that each header leads to a copy, and no single fault makes an empty store look like another program's. */
 function putFormat(draft: Environment): void {
   const bytes = Buffer.from(' '.repeat(HEADER_BYTES) + JSON.stringify({ version: VERSION }))
-  draft.transactionSync(() => draft.putSync(FORMAT_KEY, seal(FORMAT_KEY, bytes, HEADER_BYTES, bytes.length)))
+  const stored = seal(FORMAT_KEY, bytes, HEADER_BYTES, bytes.length)
+  for (let copies = 0; copies < 2; copies++) draft.transactionSync(() => draft.putSync(FORMAT_KEY, stored))
 }
 
 function withPages<T>(file: string, use: (fd: number) => T): T {

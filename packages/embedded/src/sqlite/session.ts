@@ -76,6 +76,12 @@ export class SqliteSession implements Session {
     }
   }
 
+  /** The thread connects anew when it is next needed. */
+  async dropCache(): Promise<void> {
+    await this.#thread?.call('close', [])
+    this.#table.db.exec('PRAGMA shrink_memory')
+  }
+
   freeBytes(): number {
     return PAGE_BYTES * (valueOf(this.#table.db, 'PRAGMA freelist_count') as number)
   }

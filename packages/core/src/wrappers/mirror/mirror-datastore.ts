@@ -80,8 +80,8 @@ export class MirrorDatastore extends WrappingDatastore implements CheckedDatasto
   /** Scrubs each side, and rebuilds from the others what is damaged, stale, empty or cannot be opened. */
   async scrub(options: JobOptions = {}): Promise<JobResult> {
     // On a full disk there is still much to find out.
-    if (!options.dryRun) await this.#driver.start(options).catch(() => {})
-    const result = await new MirrorScrub(this, this.#sides, options).run()
+    const start = (): Promise<void> => this.#driver.start(options).catch(() => {})
+    const result = await new MirrorScrub(this, this.#sides, options).run(start)
     return { ...result, findings: [...this.#takeSalvaged(options), ...(result.findings ?? [])] }
   }
 

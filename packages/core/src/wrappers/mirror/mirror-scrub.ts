@@ -35,11 +35,13 @@ export class MirrorScrub {
     for (const side of sides.all) this.#problems.set(side, [])
   }
 
-  async run(): Promise<JobResult> {
+  /** @param start - Makes the first write, which could spread damage that a side does not yet know of. */
+  async run(start: () => Promise<void>): Promise<JobResult> {
     const sides = this.#sides
     const { dryRun, salvage = false } = this.#options
     try {
       for (const side of sides.current) await this.#examine(side, this.#lossless)
+      if (!dryRun) await start()
       const unsound = sides.current.filter((side) => this.#examined.get(side)?.unsound.length)
       if (!dryRun && unsound.length > 0) {
         await this.#healing(false).rescueFrom(unsound)

@@ -10,6 +10,7 @@ import {
   ENGINES,
   STAY,
   dataFiles,
+  deletes,
   edit,
   expectToHold,
   failure,
@@ -225,6 +226,49 @@ describe('a page of LMDB that is damaged while the store is open', () => {
   ])('is reported by %s', async (_, code) => {
     expect(await afterDamage(code)).toBe('ERR_CORRUPT')
   })
+})
+
+describe('a salvage of LMDB takes nothing from a commit that a kill cut short', () => {
+  const KEPT = numbers(100)
+
+  /** The pages of that commit were written, and its header was not. */
+  async function folderAfterKill() {
+    const folder = await lmdb.folderWith(puts(KEPT))
+    const headers = readFileSync(lmdb.fileIn(folder)).subarray(0, 2 * lmdb.pageBytes)
+    await using store = lmdb.create(folder)
+    await store.batch(puts(ALL, 300))
+    await store.close()
+    edit(lmdb.fileIn(folder), (content) => headers.copy(content))
+    return folder
+  }
+
+  test.each([
+    ['the mark of the first header', [24]],
+    ['the mark of the second header', [lmdb.pageBytes + 24]],
+    ['the count of entries', [128, lmdb.pageBytes + 128]],
+  ])('after damage to %s', async (_, places) => {
+    const folder = await folderAfterKill()
+    edit(lmdb.fileIn(folder), (content) => places.forEach((at) => (content[at] ^= 1)))
+    await using store = lmdb.create(folder)
+    expect((await scrub(store, { salvage: true })).findings).toMatchObject([{ repaired: true }])
+    await expectToHold(store, KEPT)
+  })
+})
+
+test("a page that LMDB's list of free pages names twice is found before a write gives it two uses", async () => {
+  const folder = await lmdb.folderWith(puts(ALL), deletes(ALL.slice(100)))
+  edit(lmdb.fileIn(folder), (content) => {
+    const wordAt = (at) => Number(content.readBigInt64LE(at))
+    const header = wordAt(152) > wordAt(lmdb.pageBytes + 152) ? 0 : lmdb.pageBytes
+    // The list is one page, whose nodes start after 24 bytes. The last record has a key, a count, and then pages.
+    const list = lmdb.pageBytes * wordAt(header + 88)
+    const record = list + 24 + content.readUInt16LE(list + 22 + content.readUInt16LE(list + 20)) + 16
+    content.copy(content, record + 8, record + 16, record + 24)
+  })
+  await using store = lmdb.create(folder)
+  await expect(store.put('/new', bytes('v'))).rejects.toMatchObject(corrupt('free pages'))
+  expect((await scrub(store, { salvage: true })).findings).toMatchObject([{ repaired: true }])
+  await expectToHold(store, numbers(100))
 })
 
 test("a mirror's scrub writes to no LMDB side before it has verified it", async () => {

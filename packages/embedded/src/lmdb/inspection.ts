@@ -126,16 +126,17 @@ export class Inspection {
   #addFree(record: Buffer | undefined): boolean {
     const count = record && record.length >= 8 ? wordAt(record, 0) : -1
     if (!record || count < 0 || 8 * count >= record.length) return false
+    let isWhole = true
     for (let index = 1; index <= count; index++) {
       const word = wordAt(record, 8 * index)
       if (word === 0) continue
       if (word < 0 && ++index > count) return false
       const [first, pages] = word < 0 ? [wordAt(record, 8 * index), -word] : [word, 1]
       if (first < 2 || first + pages - 1 > this.#meta.lastPage) return false
-      // Two records may name the same page.
-      this.accounted.add(first, pages)
+      // LMDB would hand out a page as often as it is named.
+      isWhole = this.accounted.add(first, pages) && isWhole
     }
-    return true
+    return isWhole
   }
 }
 

@@ -112,15 +112,21 @@ export function* copy(from: string, to: string, faults: readonly Fault[]): Gener
   try {
     if (fd !== undefined) {
       const meta = likeliestMeta(fd)
-      const inspection = new Inspection(fd, meta)
+      const filePages = fstatSync(fd).size / PAGE_BYTES
+      const lastPage = meta.isWhole ? Math.max(meta.lastPage, filePages) : filePages
+      const inspection = new Inspection(fd, { ...meta, commit: Infinity, lastPage })
+      let isTreeWhole = true
       for (const step of inspection.all(keep)) {
         if (bytes > COPY_BYTES) flush(true)
+        if (isFault(step) && step.range) isTreeWhole = false
         if (!isFault(step)) yield { done, total: meta.data.entries }
         else if (faults.length === 0) yield step
       }
       flush(true)
       const spans = faults.flatMap(({ range }) => (range ? [spanOf(range)] : []))
-      for (const number of spans.length > 0 ? lostPages(fd, inspection) : []) {
+      // Past the header's last page lie those of a commit that a crash cut short.
+      const end = meta.isWhole ? Math.min(meta.lastPage + 1, filePages) : filePages
+      for (const number of spans.length > 0 && !isTreeWhole ? lostPages(fd, inspection, end) : []) {
         for (const node of nodesIn(readPage(fd, number), true)) {
           const stored = spans.some((span) => isWithin(span, node.key)) && valueOf(fd, node)
           if (stored && node.key.length > 0 && !damagedPart(node.key, stored)) keep(node.key, stored)
@@ -144,16 +150,13 @@ function likeliestMeta(fd: number): Meta {
   const rootOf = ({ data }: Meta): number => commitOf(fd, data.root)
   const areInStep = latest.isWhole && earlier.isWhole && latest.commit === earlier.commit + 1
   const isSwapped = areInStep ? rootOf(earlier) > earlier.commit : rootOf(earlier) > rootOf(latest)
-  const lastPage = fstatSync(fd).size / PAGE_BYTES
-  const meta = isSwapped ? earlier : latest
-  return { ...meta, commit: Infinity, lastPage: meta.isWhole ? Math.max(meta.lastPage, lastPage) : lastPage }
+  return isSwapped ? earlier : latest
 }
 
-/** The pages that are neither free nor in the tree, the oldest first. */
-function lostPages(fd: number, { accounted }: Inspection): number[] {
+/** The pages before `end` that are neither free nor in the tree, the oldest first. */
+function lostPages(fd: number, { accounted }: Inspection, end: number): number[] {
   const lost: { number: number; commit: number }[] = []
-  const { size } = fstatSync(fd)
-  for (let number = 2; number * PAGE_BYTES < size; number++) {
+  for (let number = 2; number < end; number++) {
     if (!accounted.has(number)) lost.push({ number, commit: commitOf(fd, number) })
   }
   return lost.sort((a, b) => a.commit - b.commit).map(({ number }) => number)

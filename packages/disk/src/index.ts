@@ -1,9 +1,10 @@
 /**
- * What authors of stores in a folder need: its lock, its size, and putting its names on stable storage.
+ * What authors of stores in a folder need: its lock, its size, its margin, and putting its names on stable storage.
  * @module cairnstore/kit/disk
  */
 
 export { folderSize, hasCode, isStray, syncFolder, unlessGone } from './files.js'
+export { Margin, type MarginOptions } from './margin.js'
 export { type FolderLock, lockFolder } from './folder-lock.js'
-export { openToLock, tryLock } from './system-lock.js'
+export { type LockOptions, openToLock, tryLock } from './system-lock.js'
 export { inUse } from './in-use.js'

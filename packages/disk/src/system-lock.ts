@@ -12,7 +12,7 @@ interface Libc {
   /** Held only because Bun 1.3 dies as it collects this. */
   library: unknown
   flock: (fd: number, operation: number) => number
-  lockRecords: (fd: number) => number
+  lockRecords: (fd: number, readOnly: boolean) => number
 }
 
 const WINDOWS = process.platform === 'win32'
@@ -20,19 +20,26 @@ const LINUX = process.platform === 'linux' || process.platform === 'android'
 
 /** libuv's flag for a file that no other handle may open, and that therefore cannot be deleted. */
 const UV_FS_O_EXLOCK = 0x10000000
-const [LOCK_EX, LOCK_NB, LOCK_UN] = [2, 4, 8]
+const [LOCK_SH, LOCK_EX, LOCK_NB, LOCK_UN] = [1, 2, 4, 8]
 /** Unlike `F_SETLK`, whose locks it respects, it belongs to the handle: closing another one does not drop it. */
 const F_OFD_SETLK = 37
-/** A `struct flock` for writing to a whole file. On any architecture, that is `F_WRLCK` and then zeros. */
-const WHOLE_FILE = Int16Array.of(1, ...new Int16Array(15))
+/** A `struct flock` for a whole file. On any architecture, that is `F_RDLCK` or `F_WRLCK` and then zeros. */
+const wholeFile = (readOnly: boolean): Int16Array => Int16Array.of(readOnly ? 0 : 1, ...new Int16Array(15))
+
+/** How to lock. */
+export interface LockOptions {
+  /** Create and change nothing, and keep only writers out. On Windows, readers keep each other out too. */
+  readOnly?: boolean | undefined
+}
 
 let loaded: Promise<Libc> | undefined
 
 /** Opens a file for `tryLock`, creating it if need be. `undefined` if that already shows it to be held. */
-export async function openToLock(path: string): Promise<FileHandle | undefined> {
-  if (!WINDOWS) return open(path, constants.O_RDWR | constants.O_CREAT)
+export async function openToLock(path: string, { readOnly }: LockOptions = {}): Promise<FileHandle | undefined> {
+  const flags = readOnly ? constants.O_RDONLY : constants.O_RDWR | constants.O_CREAT
+  if (!WINDOWS) return open(path, flags)
   const openAlone = (): Promise<FileHandle | undefined> =>
-    open(path, constants.O_RDWR | constants.O_CREAT | UV_FS_O_EXLOCK).catch((error: unknown) => {
+    open(path, flags | UV_FS_O_EXLOCK).catch((error: unknown) => {
       if (hasCode(error, 'EBUSY')) return undefined
       throw error
     })
@@ -49,15 +56,16 @@ export async function openToLock(path: string): Promise<FileHandle | undefined> 
  * Linux has two kinds of lock that do not see each other, so both are taken: LevelDB and Kubo's `repo.lock` use record
  * locks, and Kubo's LevelDB uses `flock`.
  */
-export async function tryLock({ fd }: FileHandle): Promise<boolean> {
+export async function tryLock({ fd }: FileHandle, { readOnly = false }: LockOptions = {}): Promise<boolean> {
   if (WINDOWS) return true
   const { flock, lockRecords } = await libc()
-  if (!LINUX) return granted(flock(fd, LOCK_EX | LOCK_NB))
-  if (flock(fd, LOCK_EX | LOCK_NB) === os.errno.EWOULDBLOCK) return false
+  const operation = (readOnly ? LOCK_SH : LOCK_EX) | LOCK_NB
+  if (!LINUX) return granted(flock(fd, operation))
+  if (flock(fd, operation) === os.errno.EWOULDBLOCK) return false
   // On a network file system they are one kind, and this `flock` would refuse our own record lock.
   flock(fd, LOCK_UN)
-  if (!granted(lockRecords(fd))) return false
-  flock(fd, LOCK_EX | LOCK_NB)
+  if (!granted(lockRecords(fd, readOnly))) return false
+  flock(fd, operation)
   return true
 }
 
@@ -65,11 +73,14 @@ export async function tryLock({ fd }: FileHandle): Promise<boolean> {
  * Locks a folder itself, which no deleting of files undoes. `undefined` if it is held. Where the system cannot lock a
  * folder, this keeps nobody out.
  */
-export async function tryLockFolder(path: string): Promise<Pick<FileHandle, 'close'> | undefined> {
+export async function tryLockFolder(
+  path: string,
+  { readOnly }: LockOptions,
+): Promise<Pick<FileHandle, 'close'> | undefined> {
   if (WINDOWS) return { close: () => Promise.resolve() }
   const { flock } = await libc()
   const handle = await open(path, 'r')
-  if (flock(handle.fd, LOCK_EX | LOCK_NB) !== os.errno.EWOULDBLOCK) return handle
+  if (flock(handle.fd, (readOnly ? LOCK_SH : LOCK_EX) | LOCK_NB) !== os.errno.EWOULDBLOCK) return handle
   await handle.close()
   return undefined
 }
@@ -100,6 +111,6 @@ async function load(): Promise<Libc> {
   return {
     library,
     flock: (fd, operation) => errnoOf(flock(fd, operation)),
-    lockRecords: (fd) => errnoOf(fcntl(fd, F_OFD_SETLK, 'void *', WHOLE_FILE)),
+    lockRecords: (fd, readOnly) => errnoOf(fcntl(fd, F_OFD_SETLK, 'void *', wholeFile(readOnly))),
   }
 }

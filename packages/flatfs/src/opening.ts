@@ -1,4 +1,4 @@
-import { mkdir, opendir, realpath, stat, writeFile } from 'node:fs/promises'
+import { type FileHandle, mkdir, opendir, realpath, stat, writeFile } from 'node:fs/promises'
 import { dirname, join } from 'node:path'
 import { CorruptError, type Finding, InvalidArgumentError, type OpenOptions } from '#core'
 import { type FolderLock, hasCode, inUse, lockFolder, syncFolder, unlessGone } from '#disk'
@@ -38,11 +38,12 @@ export async function openFolder(
   const lock = await lockFolder(root, SHARDING_FILE)
   if (!lock) throw await inUse(root)
   try {
-    const text = await readSharding(lock)
+    const handle = lock.file as FileHandle
+    const text = await readSharding(handle)
     const { sharding, state } = await chooseSharding(root, text, wanted, options)
     if (state !== 'stored') {
-      if (text !== '') await writeFile(join(root, `.${SHARDING_FILE}.damaged`), await lock.file.readFile())
-      await writeSharding(lock, sharding)
+      if (text !== '') await writeFile(join(root, `.${SHARDING_FILE}.damaged`), await handle.readFile())
+      await writeSharding(handle, sharding)
       await syncFolder(root)
     }
     const message = `${file} was missing or damaged, and now names ${sharding.id}. No value was lost.`
@@ -113,13 +114,13 @@ async function sample(root: string): Promise<{ files: string[]; other: string | 
   return { files, other }
 }
 
-async function readSharding({ file }: FolderLock): Promise<string> {
+async function readSharding(file: FileHandle): Promise<string> {
   const { buffer, bytesRead } = await file.read({ buffer: Buffer.alloc(MAX_SHARDING_BYTES), position: 0 })
   return buffer.toString('utf8', 0, bytesRead)
 }
 
 /** In place, since the lock belongs to this very file. */
-async function writeSharding({ file }: FolderLock, { id }: Sharding): Promise<void> {
+async function writeSharding(file: FileHandle, { id }: Sharding): Promise<void> {
   await file.truncate()
   await file.write(`${id}\n`, 0)
   await file.sync()

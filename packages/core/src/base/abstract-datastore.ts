@@ -13,6 +13,7 @@ import type {
   Traits,
   WriteOptions,
 } from '../contract/datastore.js'
+import { ReadOnlyError } from '../contract/errors.js'
 import { queryEntries, queryKeys } from '../contract/query.js'
 import { Calls } from '../runtime/calls.js'
 import { Lifecycle, type LifecycleSteps } from '../runtime/lifecycle.js'
@@ -46,6 +47,9 @@ export abstract class AbstractDatastore implements Datastore {
     checkOptions(options)
     checkType('createIfMissing', options.createIfMissing, 'boolean')
     checkType('salvage', options.salvage, 'boolean')
+    checkType('readOnly', options.readOnly, 'boolean')
+    if (options.readOnly && options.salvage)
+      throw new ReadOnlyError('A salvage changes files, so it cannot be read-only.')
     return this.#lifecycle.open(options)
   }
 

@@ -40,7 +40,9 @@ export function asWrite<T>(
 
 /** Throws what the store would refuse this batch with, as far as that can be known without writing. */
 export function preflight(store: Datastore, given: readonly Operation[], options: BatchOptions): void {
-  const { calls, children, declared } = memberOf(store)
+  const member = memberOf(store)
+  const { calls, children, declared } = member
+  member.checkWritable()
   const only = calls && children.length === 1 ? children[0] : undefined
   if (calls?.driver.preflight) {
     calls.driver.preflight(normalizeOperations(given, calls.driver.limits ?? DEFAULT_LIMITS), options)
@@ -64,9 +66,9 @@ export function closeChild(wrapper: WrappingDatastore, child: Datastore, options
 }
 
 /** `forParent`: it is a wrapper that is calling `open` just now. `undefined` for a store of neither base class. */
-export function lifecycleOf(store: Datastore): { isOpen: boolean; forParent: boolean } | undefined {
-  const { lifecycle, parentsOpening } = memberOf(store)
-  return lifecycle && { isOpen: lifecycle.isOpen, forParent: parentsOpening > 0 }
+export function lifecycleOf(store: Datastore): { isOpen: boolean; readOnly: boolean; forParent: boolean } | undefined {
+  const { lifecycle, readOnly, parentsOpening } = memberOf(store)
+  return lifecycle && { isOpen: lifecycle.isOpen, readOnly, forParent: parentsOpening > 0 }
 }
 
 export function callsOf(store: Datastore): Calls {

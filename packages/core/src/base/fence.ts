@@ -76,6 +76,7 @@ export class Fence {
 
   /** Puts these marks, and no others, on stable storage. The caller has the back end to itself. */
   async save(marks: readonly Mark[], options: CallOptions): Promise<void> {
+    this.#member.checkWritable()
     const value = marks.length > 0 ? stringToUint8Array(JSON.stringify([VERSION, ...marks])) : undefined
     const operation: Operation = value ? { type: 'put', key: MARKER_KEY, value } : { type: 'delete', key: MARKER_KEY }
     const write = (): Awaitable<void> => this.#target.write([operation], { ...options, sync: true }, operation.type)

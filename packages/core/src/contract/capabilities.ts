@@ -28,6 +28,8 @@ export interface Report {
   /** Keys are spelled as the helper's caller spells them. */
   findings: (Finding & { path: string })[]
   freedBytes: number
+  /** There if and only if the job stopped early. Give it to the next call. */
+  cursor?: string
 }
 
 /** How far a job has come, in units of its own choice. */
@@ -38,8 +40,20 @@ export interface Progress {
   total?: number | undefined
 }
 
+/** How much of a job to do, and how fast. A store whose job cannot run in slices runs it whole. */
+export interface SliceOptions {
+  /** Only the stores that can hold keys beneath it, and of those, where they can, only these keys. */
+  prefix?: string | undefined
+  /** How fast the job may read and write. */
+  maxBytesPerSecond?: number | undefined
+  /** Stop after about this long, with a `cursor` in the report. */
+  maxMs?: number | undefined
+  /** Go on where an earlier call stopped. It must have had the same job, stack and prefix. */
+  cursor?: string | undefined
+}
+
 /** Options of `check`, `scrub`, `gc` and `runCapability`. */
-export interface MaintenanceOptions extends CallOptions {
+export interface MaintenanceOptions extends CallOptions, SliceOptions {
   onProgress?: ((progress: Progress) => void) | undefined
   /** Change nothing. Runs only the jobs that a store lists in `dryRuns`. */
   dryRun?: boolean | undefined

@@ -24,6 +24,11 @@ export interface OpenOptions extends CallOptions {
   createIfMissing?: boolean | undefined
   /** Open a damaged store by giving up what cannot be read. The damaged files are kept aside. */
   salvage?: boolean | undefined
+  /**
+   * Change no data file, and refuse writes with `ReadOnlyError`, until `close`. It sees every acknowledged write, also
+   * after a crash, and needs neither room nor the right to write in the store's folders.
+   */
+  readOnly?: boolean | undefined
 }
 
 /** Options of reads. */

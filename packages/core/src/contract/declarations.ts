@@ -27,6 +27,8 @@ export interface Declarations {
   expires?: boolean
   /** The damage that its `scrub` names makes reads fail. It never gives a wrong answer. */
   verifiesReads?: boolean
+  /** The `jobs` that do only what `sliceOf` says. A `place`, such as its folder, tells its cursors from another store's. */
+  slices?: { jobs: readonly string[]; place?: string }
   /** How a wrapper relates to the child at this index. */
   link?(index: number): Link
   /** A wrapper's hidden records that describe the data, which `backup` saves and `restore` puts back. */

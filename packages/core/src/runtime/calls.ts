@@ -128,7 +128,7 @@ export class Calls {
 
   put(given: string, value: Uint8Array, options?: WriteOptions): Promise<void> {
     return rejecting(() => {
-      if (this.#forwards && this.#gate.clear) return this.#counted(this.#child.put(given, value, options))
+      if (this.#forwardsWrites) return this.#counted(this.#child.put(given, value, options))
       const key = normalizeKey(given, this.#limits.maxKeyBytes)
       return this.#write([{ type: 'put', key, value: checkValue(key, value, this.#limits) }], options, 'put')
     })
@@ -136,14 +136,14 @@ export class Calls {
 
   delete(key: string, options?: WriteOptions): Promise<void> {
     return rejecting(() => {
-      if (this.#forwards && this.#gate.clear) return this.#counted(this.#child.delete(key, options))
+      if (this.#forwardsWrites) return this.#counted(this.#child.delete(key, options))
       return this.#write([{ type: 'delete', key: normalizeKey(key, this.#limits.maxKeyBytes) }], options, 'delete')
     })
   }
 
   batch(operations: readonly Operation[], options?: BatchOptions): Promise<void> {
     return rejecting(() => {
-      if (this.#forwards && this.#gate.clear) return this.#counted(this.#child.batch(operations, options))
+      if (this.#forwardsWrites) return this.#counted(this.#child.batch(operations, options))
       return this.#write(normalizeOperations(operations, this.#limits), options, 'batch')
     })
   }
@@ -152,6 +152,7 @@ export class Calls {
     checkOptions(options)
     const run = (): Awaitable<void> => (this.#driver.sync ? this.#driver.sync(options) : this.#child.sync(options))
     return this.#gate.admit(options, () => {
+      if (this.#member.readOnly) return Promise.resolve()
       const turn = this.#series ? undefined : this.#order.afterWrites()
       const start = (): Promise<void> => after(turn, options, run)
       if (!turn && this.#handsOn) return this.#counted(start())
@@ -175,6 +176,10 @@ export class Calls {
 
   asWrite<T>(operations: readonly Operation[], options: BatchOptions | undefined, fn: How<T>): Promise<T> {
     return rejecting(() => this.#write(normalizeOperations(operations, this.#limits), options, fn))
+  }
+
+  get #forwardsWrites(): boolean {
+    return this.#forwards && this.#gate.clear && !this.#member.readOnly
   }
 
   get #handsOn(): boolean {
@@ -213,6 +218,7 @@ export class Calls {
   }
 
   #startWrite<T>(operations: Operation[], options: BatchOptions, how: How<T>): Promise<T> {
+    this.#member.checkWritable()
     const keys = keysOf(options.expect ? [...operations, ...options.expect] : operations)
     this.#member.fence?.check(keys)
     const isOwn = typeof how === 'function'

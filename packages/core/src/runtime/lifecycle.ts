@@ -3,7 +3,7 @@ import { followsContext, runInContext } from '#platform'
 import { abortable } from '../async/abort.js'
 import { type Awaitable, attempt, ignore } from '../async/promises.js'
 import type { CallOptions, OpenOptions } from '../contract/datastore.js'
-import { ClosedError } from '../contract/errors.js'
+import { ClosedError, InvalidArgumentError } from '../contract/errors.js'
 import { JobPass } from './lock/lock.js'
 import { type Caller, Pass, passOf } from './lock/pass.js'
 import type { Member } from './stack/member.js'
@@ -112,6 +112,7 @@ export class Lifecycle {
 
   async open(options: OpenOptions): Promise<void> {
     if (this.#closesAwaitingJobs > 0 && this.#isOwnJob(options)) throw this.closedError()
+    const forParent = this.#member.parentsOpening > 0
     this.#noteOpener()
     if (this.#reserved) {
       this.#reserved.resolve(options)
@@ -120,7 +121,14 @@ export class Lifecycle {
     }
     if (this.#wanted !== 'open') return this.#startOpen(options, passOf(options))
     await this.#opening
-    if (this.#isOpen) await this.#member.gate.count(() => this.#steps.reopen?.(options))
+    const { readOnly } = this.#member
+    // A wrapper that was opened read-only refuses writes itself, so its child may be open either way.
+    if (!forParent && (options.readOnly ?? readOnly) !== readOnly) {
+      const how = readOnly ? 'read-only' : 'for writing'
+      throw new InvalidArgumentError(`The ${this.#member.store.traits.type} store is open ${how}. Close it first.`)
+    }
+    const same = readOnly || options.readOnly ? { ...options, readOnly } : options
+    if (this.#isOpen) await this.#member.gate.count(() => this.#steps.reopen?.(same))
   }
 
   /** Calls the store's `close`, which takes no options, on behalf of whoever has these. */
@@ -171,6 +179,7 @@ export class Lifecycle {
     if (this.#wanted !== 'new') return
     this.#want('open')
     this.#isOpen = true
+    this.#member.readOnly = false
     this.#opening = Promise.resolve()
     this.#member.gate.refuse(undefined)
     for (const child of this.#member.children) {
@@ -253,7 +262,9 @@ export class Lifecycle {
     this.#want('open')
     const opening = this.#atGate(new Pass(caller), async () => {
       try {
-        await this.#steps.open(await options)
+        const given = await options
+        this.#member.readOnly = given.readOnly === true
+        await this.#steps.open(given.readOnly ? { ...given, createIfMissing: false, salvage: false } : given)
       } catch (error) {
         this.#failOpen(error, this.#opening === opening, before)
         throw error

@@ -17,6 +17,7 @@ import { JobPass, asMaintenance, behindCalls, checkNesting } from '../../runtime
 import { type Member, memberOf } from '../../runtime/stack/member.js'
 import { type Routes, isReadOnly, walk, whyUnavailable } from '../../runtime/stack/routes.js'
 import { FenceSearch } from '../fenced.js'
+import { Course, withoutSlice } from './course.js'
 import { ReportBuilder } from './report.js'
 
 /** Looks, quickly, for what a crash leaves, in every store of the stack that can. Rejects if damage is left. */
@@ -67,32 +68,46 @@ export async function runCapability<T extends Datastore>(
   const stack = walk(root)
   // A job that calls its helper on its own store means the stores beneath.
   const under = name === undefined ? [] : enclosingJobs(name, options).map((enclosing) => enclosing.job.member)
-  const capable = [...stack].filter(([member]) => guard(member.store) && !under.includes(member))
+  const capable = [...stack.keys()].filter((member) => guard(member.store) && !under.includes(member))
   const incapable = (): UnsupportedError =>
     new UnsupportedError(`No store in this ${root.store.traits.type} stack can run ${name ?? 'the job'}.`)
   if (options.required && capable.length === 0) throw incapable()
 
+  const course = new Course(stack, capable, name, options)
+  const whyNot = (member: Member, routes: Routes): string | undefined =>
+    course.prefixIn(member) === undefined ? 'it holds no key beneath the prefix' : whySkipped(routes, name, options)
+
   const runJobs = async (passed: MaintenanceOptions & { signal: AbortSignal }): Promise<Report> => {
-    const builder = new ReportBuilder(stack)
+    if (!options.dryRun && (name === 'gc' || options.salvage)) root.checkWritable()
+    // Only now is it known how each store was opened.
+    const opened = walk(root)
+    const builder = new ReportBuilder(opened, course.isPaced)
     const looksForDamage = (name === 'check' || name === 'scrub') && under.length === 0
     const search = looksForDamage ? new FenceSearch(root) : undefined
     try {
-      for (const [member, routes] of capable) {
+      for (const member of capable) {
+        const routes = opened.get(member) as Routes
         const [{ path }] = routes
-        if (builder.hasRun(member)) continue
+        if (builder.hasRun(member) || course.hasDone(member)) continue
         const perform = async (given: JobOptions): Promise<JobResult | void> => {
           // Under the lock, since a job that waited for the answer first would lose its place among the calls.
           await search?.askBeneath(member, given)
           if (!search?.reason) return callJob(member.store as T, job, given)
         }
         const jobOptions = isReadOnly(routes) ? { ...passed, dryRun: true, salvage: false } : passed
-        const reason = search?.reason ?? whySkipped(routes, name, options)
-        const outcome = reason === undefined ? await runJob({ name, member, path, perform }, jobOptions) : undefined
+        const runOnce = async (prepare: (given: JobOptions) => JobOptions): Promise<void> => {
+          const outcome = await runJob({ name, member, path, perform: (given) => perform(prepare(given)) }, jobOptions)
+          if (!search?.reason) builder.add(path, outcome)
+        }
+        const reason = search?.reason ?? whyNot(member, routes)
+        const goesOn = reason !== undefined || (await course.run(member, passed.signal, runOnce))
         const skipped = reason ?? search?.reason
         if (skipped !== undefined) builder.report.skipped.push({ path, reason: skipped })
-        else if (outcome) builder.add(path, outcome)
         passed.signal.throwIfAborted()
+        if (!goesOn) break
       }
+      const cursor = course.cursor((member) => builder.hasRun(member))
+      if (cursor !== undefined) builder.report.cursor = cursor
       await search?.askBeneath(root, passed)
       builder.report.findings.push(...(search?.findings ?? []))
     } finally {
@@ -104,12 +119,12 @@ export async function runCapability<T extends Datastore>(
     return report
   }
 
-  root.lifecycle?.knock(openOptionsFor(options))
+  root.lifecycle?.knock(openOptionsFor(withoutSlice(options)))
   return asMaintenance([store], [options.signal, outer?.signal], (signal) => {
-    const passed = { ...options, signal }
+    const passed = { ...withoutSlice(options), signal }
     return root.gate.admit(passed, () => {
-      const [first, routes] = capable.find(([, each]) => whySkipped(each, name, options) === undefined) ?? []
-      const above = routes?.[0].steps.map(({ parent }) => memberOf(parent)) ?? []
+      const first = capable.find((member) => whyNot(member, stack.get(member) as Routes) === undefined)
+      const above = (first && stack.get(first))?.[0].steps.map(({ parent }) => memberOf(parent)) ?? []
       return behindCalls(above, first !== undefined && !lists(first, 'online', name), passed, () => runJobs(passed))
     })
   })
@@ -128,7 +143,8 @@ function callJob<T extends Datastore>(
 
 function whySkipped(routes: Routes, name: string | undefined, options: MaintenanceOptions): string | undefined {
   const hasDryRun = lists(memberOf(routes[0].store), 'dryRuns', name)
-  if (isReadOnly(routes) && name === 'gc') return 'it is read-only'
+  const asksOpenedStore = options.dryRun && memberOf(routes[0].steps[0]?.parent ?? routes[0].store).readOnly
+  if (isReadOnly(routes) && name === 'gc' && !asksOpenedStore) return 'it is read-only'
   if (isReadOnly(routes) && !hasDryRun) return 'it is read-only, and the job has no dry run'
   if (options.dryRun && !hasDryRun) return 'the job has no dry run'
   return whyUnavailable(routes)

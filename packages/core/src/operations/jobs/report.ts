@@ -22,11 +22,14 @@ export class ReportBuilder {
   readonly report: Report = { ran: [], skipped: [], findings: [], freedBytes: 0 }
   readonly shares: Share[] = []
   readonly #stack: ReadonlyMap<Member, Routes>
+  readonly #isPaced: boolean
   readonly #done = new Set<Member>()
   readonly #thrown: { path: string; error: unknown }[] = []
 
-  constructor(stack: ReadonlyMap<Member, Routes>) {
+  /** @param isPaced - A job may give way and go on, and is still listed once. */
+  constructor(stack: ReadonlyMap<Member, Routes>, isPaced: boolean) {
     this.#stack = stack
+    this.#isPaced = isPaced
   }
 
   /** Whether the store's job has run, be it at a parent's request. */
@@ -84,18 +87,30 @@ export class ReportBuilder {
     const inner = member.declared.standIn && (thrown instanceof MaintenanceError ? thrown.report : result.report)
     if (inner) {
       const below = <T extends { path: string }>(each: T): T => ({ ...each, path: `${routes[0].path} > ${each.path}` })
-      report.ran.push(...inner.ran.map(below))
+      for (const each of inner.ran) this.#list(below(each))
       report.skipped.push(...inner.skipped.map(below))
       for (const each of countFindings ? inner.findings : [])
         report.findings.push(below({ ...findingAtTop(routes, each), path: each.path }))
       if (countFreed) report.freedBytes += inner.freedBytes
       return
     }
-    report.ran.push({ path: routes[0].path, type: member.store.traits.type, ms, result })
+    this.#list({ path: routes[0].path, type: member.store.traits.type, ms, result })
     if (countFindings) this.#addFindings(routes, outcome)
     if (countFreed) report.freedBytes += result.freedBytes ?? 0
     for (const each of beneath) {
       this.#include(each, countFindings && !result.findings, countFreed && result.freedBytes === undefined)
+    }
+  }
+
+  #list(run: Report['ran'][number]): void {
+    const earlier = this.#isPaced ? this.report.ran.find(({ path }) => path === run.path) : undefined
+    if (!earlier) return void this.report.ran.push(run)
+    const [a, b] = [earlier.result, run.result]
+    earlier.ms += run.ms
+    earlier.result = {
+      ...((a.findings ?? b.findings) && { findings: [a.findings ?? [], b.findings ?? []].flat() }),
+      ...((a.freedBytes ?? b.freedBytes) !== undefined && { freedBytes: (a.freedBytes ?? 0) + (b.freedBytes ?? 0) }),
+      ...((a.notes ?? b.notes) && { notes: [...new Set([a.notes ?? [], b.notes ?? []].flat())] }),
     }
   }
 

@@ -1,6 +1,6 @@
 import { runOutsideContext } from '#platform'
-import { onAbort } from '../../async/abort.js'
-import { attempt, ignore } from '../../async/promises.js'
+import { attempt } from '../../async/promises.js'
+import { sleep } from '../../async/sleep.js'
 import { checkObject, checkOptions, checkType, invalid } from '../../contract/arguments.js'
 import type { Report } from '../../contract/capabilities.js'
 import type { CallOptions, Datastore } from '../../contract/datastore.js'
@@ -95,7 +95,7 @@ async function follow(
 ): Promise<void> {
   for (;;) {
     const slot = slots.reduce((first, each) => (each.due < first.due ? each : first))
-    do await sleep(Math.min(Math.ceil(slot.due - performance.now()), MAX_TIMER_MS), signal)
+    do await sleep(Math.min(Math.ceil(slot.due - performance.now()), MAX_TIMER_MS), signal, { idle: true })
     while (!signal.aborted && performance.now() < slot.due)
 
     const run = await runOnce(member.store, slot.job, signal)
@@ -120,20 +120,4 @@ async function runOnce(store: Datastore, job: ScheduledRun['job'], signal: Abort
 function isClosed(member: Member, error: unknown): boolean {
   const errors = !member.lifecycle && error instanceof MaintenanceError ? error.errors : [error]
   return errors.every((each) => each instanceof ClosedError)
-}
-
-/** Resolves after the time, or when the signal aborts. */
-function sleep(ms: number, signal: AbortSignal): Promise<void> {
-  return new Promise((resolve) => {
-    let stopListening = ignore
-    const wake = (): void => {
-      clearTimeout(timer)
-      stopListening()
-      resolve()
-    }
-    const timer = setTimeout(wake, Math.max(ms, 0))
-    // In a browser, a timer is a number.
-    if (typeof timer === 'object') timer.unref()
-    stopListening = onAbort(signal, wake)
-  })
 }

@@ -3,7 +3,7 @@ import type { Awaitable } from '../../async/promises.js'
 import { checkOptions, checkType } from '../../contract/arguments.js'
 import type { JobOptions, JobResult, MaintainedDatastore, MaintenanceOptions } from '../../contract/capabilities.js'
 import type { CallOptions, OpenOptions } from '../../contract/datastore.js'
-import { UnsupportedError } from '../../contract/errors.js'
+import { InvalidArgumentError, UnsupportedError } from '../../contract/errors.js'
 import type { Member } from '../stack/member.js'
 import { JobPass, withLock } from './lock.js'
 import type { Pass } from './pass.js'
@@ -48,6 +48,11 @@ export function lists(member: Member, list: 'online' | 'dryRuns', name: string |
   // A store may have a field of this name that means something else.
   const names = (member.store as MaintainedDatastore)[list]
   return Array.isArray(names) && names.includes(name)
+}
+
+/** Whether the store's job does only what its slice says. */
+export function takesSlices({ declared }: Member, name: string): boolean {
+  return declared.slices?.jobs.includes(name) ?? false
 }
 
 /** The jobs of this name on whose behalf a call is made, innermost first. */
@@ -139,7 +144,16 @@ export function lockedJob(member: Member, name: string, owner: object): (options
     if (options.dryRun && !lists(member, 'dryRuns', name)) {
       throw new UnsupportedError(`The ${path} store has no dry run of ${name}.`)
     }
-    const { result, failure } = await runJob({ name, member, path, perform }, options)
+    const forHelper = ['prefix', 'maxBytesPerSecond', 'maxMs', 'cursor'].find((each) => Reflect.get(options, each))
+    if (forHelper && takesSlices(member, name)) {
+      throw new InvalidArgumentError(`${forHelper} is an option of the helper. Call ${name}(store, options).`)
+    }
+    const unlessReadOnly = (given: JobOptions): Promise<JobResult | void> => {
+      if (!member.readOnly || given.dryRun) return perform(given)
+      if (name === 'gc' || given.salvage || !lists(member, 'dryRuns', name)) member.checkWritable()
+      return perform({ ...given, dryRun: true })
+    }
+    const { result, failure } = await runJob({ name, member, path, perform: unlessReadOnly }, options)
     if (failure) throw failure.error
     return result
   }

@@ -1,7 +1,7 @@
 import { checkStore } from '../../contract/arguments.js'
 import type { CallOptions, Datastore, Entry, OpenOptions, Range } from '../../contract/datastore.js'
 import type { Declarations } from '../../contract/declarations.js'
-import { LimitError } from '../../contract/errors.js'
+import { LimitError, ReadOnlyError } from '../../contract/errors.js'
 import type { Calls, DataCalls } from '../calls.js'
 import type { Lifecycle } from '../lifecycle.js'
 import { Gate } from '../lock/gate.js'
@@ -35,6 +35,8 @@ export class Member {
   lifecycle: Lifecycle | undefined
   calls: Calls | undefined
   declared: Readonly<Declarations> = NO_DECLARATIONS
+  /** It was last opened with `readOnly`. */
+  readOnly = false
   /** Set only while part of the store is fenced off, so that a whole one pays nothing. */
   fence:
     | { check(keys: readonly string[]): void; scan(range: Range, scan: DataCalls['scan']): AsyncIterable<Entry[]> }
@@ -76,6 +78,10 @@ export class Member {
     const found = new Set<Member>([this])
     for (const member of found) for (const child of member.children) found.add(child)
     return [...found].sort((a, b) => b.number - a.number)
+  }
+
+  checkWritable(): void {
+    if (this.readOnly) throw new ReadOnlyError('The store was opened read-only. Nothing was changed.')
   }
 
   /** Makes another object stand for this store. */

@@ -13,6 +13,7 @@ export interface Route {
   steps: readonly { parent: Datastore; index: number; link: Link }[]
   /** A mount with no children is not one. */
   isBackEnd: boolean
+  /** A link on the way is read-only, or a store there was opened so. */
   readOnly: boolean
   /**
    * The store's keys beneath `inner` are the top's beneath `outer`; `undefined` if none of them shows. Unless it is
@@ -54,7 +55,7 @@ export function walk(root: Member): Map<Member, Routes> {
           ...routeTo(member),
           path: path + step,
           steps: [...steps, { parent: parent.store, index, link }],
-          readOnly: readOnly || link.readOnly === true,
+          readOnly: readOnly || link.readOnly === true || member.readOnly,
           span: span && spanThrough(span, link),
         })
       }
@@ -94,6 +95,30 @@ export function keyAtBottom(member: Member, key: string): string {
   return `${member.number}${key}`
 }
 
+/** A prefix at the end of the route that holds all that the top has beneath this one, or `undefined` if none lands there. */
+export function prefixAtBottom({ steps }: Route, top: string): string | undefined {
+  let prefix = top
+  for (const { parent, link } of steps) {
+    const { outer = '', inner = '' } = link.prefixes ?? {}
+    if (!link.prefixes && (link.encodeKey ?? link.decodeKey)) prefix = ''
+    else if (covers(outer, prefix)) {
+      if (link.prefixes && isShadowed(memberOf(parent), link, prefix)) return undefined
+      prefix = inner + prefix.slice(outer.length)
+    } else if (covers(prefix, outer)) prefix = inner
+    else return undefined
+  }
+  return prefix
+}
+
+/** Whether a sibling at a deeper prefix takes all the keys beneath this one. */
+function isShadowed({ children, declared }: Member, { prefixes, holds }: Link, prefix: string): boolean {
+  const takesAll = (outer: string | undefined): boolean =>
+    outer !== undefined && isUnder(outer, prefixes?.outer ?? '') && covers(outer, prefix)
+  return (
+    holds?.(`${prefix}/\0`) === false && children.some((_, index) => takesAll(declared.link?.(index).prefixes?.outer))
+  )
+}
+
 /** Bounds at the top of the stack that hold all that shows there of these. */
 export function boundsAtTop(route: Route, stored: Bounds): Bounds | undefined {
   return route.steps.reduceRight<Bounds | undefined>((bounds, { link }) => {
@@ -115,9 +140,9 @@ function keyAbove(link: Link, stored: string): string | undefined {
   return key === undefined || link.holds?.(key) === false ? undefined : key
 }
 
-function routeTo({ store, children, declared }: Member): Route {
+function routeTo({ store, children, declared, readOnly }: Member): Route {
   const span = { outer: '', inner: '', exact: true }
-  return { store, path: store.traits.type, steps: [], isBackEnd: !children[0] && !declared.link, readOnly: false, span }
+  return { store, path: store.traits.type, steps: [], isBackEnd: !children[0] && !declared.link, readOnly, span }
 }
 
 function spanThrough(span: NonNullable<Route['span']>, link: Link): Route['span'] {

@@ -1,0 +1,64 @@
+import type { JobOptions, SliceOptions } from './capabilities.js'
+import type { Datastore, Entry, Range } from './datastore.js'
+import { boundsOfPrefix, rangeAfter } from './ranges.js'
+
+/** The part of a job that a store is to do now, and at what pace. A position is any short text of the job's choice. */
+export interface Slice {
+  /** The keys that were asked for, normalized and as this store spells them. Empty for all. The job may do more. */
+  readonly prefix: string
+  /** Where an earlier slice stopped, perhaps in another process. `undefined` at the job's start. */
+  readonly from: string | undefined
+  /** It may be slowed, stopped or resumed, so it has to go in small steps and in an order that lasts. */
+  readonly isPaced: boolean
+  /** Says that all up to `position` is done, at a cost of `bytes`, and keeps the rate. True: return what you have now. */
+  step(bytes: number, position: string): Promise<boolean>
+  /** Options for a helper that does a part of this job. If its report has a cursor, keep that with `stopAt`. */
+  handOn(cursor: string | undefined): SliceOptions
+  /** Says that the job is about to return unfinished. */
+  stopAt(position: string): void
+}
+
+/** A job's option: its slice, and the store that this is for. It is a symbol, so that `clear` takes a job's options. */
+export const SLICE = Symbol('cairnstore.slice')
+
+/** How much a paced job takes on between two steps. */
+export const STEP_BYTES = 64 << 10
+
+const WHOLE: Slice = {
+  prefix: '',
+  from: undefined,
+  isPaced: false,
+  step: () => Promise.resolve(false),
+  handOn: () => ({}),
+  stopAt: () => {},
+}
+
+/** For a job that its store lists in `slices`: what it is to do. That is everything, unless a helper was asked for less. */
+export function sliceOf(store: Datastore, options: JobOptions): Slice {
+  const given = (options as { [SLICE]?: { store: Datastore; slice: Slice } })[SLICE]
+  return given?.store === store ? given.slice : WHOLE
+}
+
+/** Scans a slice's keys, with a step after each chunk that was dealt with. Its positions are keys. */
+export async function* scanSlice(
+  store: Datastore,
+  slice: Slice,
+  range: Pick<Range, 'keysOnly'>,
+  options: JobOptions,
+): AsyncGenerator<Entry[], void> {
+  const { prefix, from, isPaced } = slice
+  const all = { ...range, ...(prefix && boundsOfPrefix(prefix)), ordered: isPaced }
+  for await (const chunk of store.scan(from === undefined ? all : rangeAfter(all, from), options)) {
+    if (!isPaced) yield chunk
+    else {
+      let [start, bytes] = [0, 0]
+      for (const [index, { key, value }] of chunk.entries()) {
+        bytes += key.length + value.length
+        if (bytes < STEP_BYTES && index < chunk.length - 1) continue
+        yield chunk.slice(start, (start = index + 1))
+        if (await slice.step(bytes, key)) return
+        bytes = 0
+      }
+    }
+  }
+}

@@ -1,0 +1,104 @@
+import { statSync, statfsSync } from 'node:fs'
+import prettyBytes from 'pretty-bytes'
+import { IOError, type Operation } from '#core'
+import { RECORDS_PREFIX, checkCount } from '#kit'
+
+const DEFAULT_BYTES = 4 << 20
+/** What an engine may add to each entry. */
+const ENTRY_BYTES = 64
+/** A write of records this small is never refused: a mirror makes one for each delete, and a journal's `gc` does. */
+const SMALL_BYTES = 128 << 10
+/** With more room than this, writes that are under way are not counted. */
+const PLENTY_BYTES = 1 << 30
+const ASK_EVERY_MS = 1000
+
+/** What the stores of this process share, where they lie on one file system. */
+interface Disk {
+  margins: Set<Margin>
+  /** The bytes of the writes that are under way. */
+  pending: number
+}
+
+const disks = new Map<number, Disk>()
+
+/** Options of `Margin`. */
+export interface MarginOptions {
+  /** The app's setting, as `Margin.check` gives it. */
+  minFreeBytes: number
+  /** The folder as the app spelled it. */
+  shownAs: string
+  /** What the engine needs now, on top, to open again and to collect its garbage. All stores of the disk leave it free. */
+  needs?: (() => number) | undefined
+  /** What a put takes on the disk at least, such as a file's block. */
+  entryBytes?: number | undefined
+}
+
+/**
+ * Keeps the end of a disk free, so that a store which has filled it can still delete and collect. It refuses writes with
+ * puts. A wrapper's records may use half of it, since a delete may have to be put on record.
+ */
+export class Margin {
+  readonly #folder: string
+  readonly #options: MarginOptions
+  readonly #disk: Disk
+  /** How much may be written before the file system is asked again. */
+  #budget = 0
+  #askedAt = 0
+  #hasPlenty = false
+
+  /** For an open store, whose folder exists. */
+  constructor(folder: string, options: MarginOptions) {
+    this.#folder = folder
+    this.#options = options
+    const { dev } = statSync(folder)
+    this.#disk = disks.get(dev) ?? { margins: new Set(), pending: 0 }
+    disks.set(dev, this.#disk)
+    this.#disk.margins.add(this)
+  }
+
+  /** An app's `minFreeBytes`, checked, or the default. */
+  static check(minFreeBytes: number | undefined): number {
+    checkCount('minFreeBytes', minFreeBytes)
+    return minFreeBytes ?? DEFAULT_BYTES
+  }
+
+  /** Calls `write` at once, or throws an `IOError` whose cause has the code `ENOSPC`. */
+  admit<T>(operations: readonly Operation[], write: () => T | PromiseLike<T>): T | PromiseLike<T> {
+    const { minFreeBytes, entryBytes = ENTRY_BYTES } = this.#options
+    let bytes = 0
+    for (const each of operations) if (each.type === 'put') bytes += each.key.length + each.value.length + entryBytes
+    if (bytes === 0 || minFreeBytes === 0) return write()
+    if (bytes > this.#budget || performance.now() - this.#askedAt > ASK_EVERY_MS) this.#ask(operations, bytes)
+    this.#budget -= bytes
+    const result = write()
+    if (this.#hasPlenty) return result
+    this.#disk.pending += bytes
+    return Promise.resolve(result).finally(() => (this.#disk.pending -= bytes))
+  }
+
+  close(): void {
+    this.#disk.margins.delete(this)
+  }
+
+  #ask(operations: readonly Operation[], bytes: number): void {
+    const { minFreeBytes, shownAs } = this.#options
+    const { bavail, bsize, blocks } = statfsSync(this.#folder)
+    // Some file systems, such as those over object stores, give no size.
+    const free = blocks === 0 ? Infinity : Math.max(0, bavail * bsize - this.#disk.pending)
+    let kept = minFreeBytes
+    for (const margin of this.#disk.margins) kept += margin.#options.needs?.() ?? 0
+    this.#askedAt = performance.now()
+    // Engines write more than they are given, and others write too.
+    this.#budget = (free - kept) / 16
+    this.#hasPlenty = free - kept > PLENTY_BYTES
+    if (bytes <= free - kept) return
+
+    const areRecords = operations.every(({ type, key }) => type === 'delete' || key.includes(`${RECORDS_PREFIX}/`))
+    if (areRecords && (bytes <= SMALL_BYTES || bytes <= free - kept + minFreeBytes / 2)) return
+    throw new IOError(
+      `The disk of ${shownAs} is full: it has ${prettyBytes(free)} left, and ${prettyBytes(kept)} are kept free for ` +
+        'deletes and gc. Nothing was written. Delete keys and run gc, make room on the disk, or lower minFreeBytes.',
+      { unapplied: true, cause: Object.assign(new Error('ENOSPC: no space left on device'), { code: 'ENOSPC' }) },
+    )
+  }
+}

@@ -17,7 +17,7 @@ import {
   type ScrubbedDatastore,
   type WriteOptions,
 } from '#core'
-import { folderSize } from '#disk'
+import { Margin, folderSize } from '#disk'
 import { declare, despiteDamage, invalid, passesOptionsOn } from '#kit'
 import { translate } from './engine/database.js'
 import { Engine, type Settings } from './engine/engine.js'
@@ -33,6 +33,11 @@ export interface LevelOptions {
    * Default: 64 MiB. `Infinity` verifies all.
    */
   verifyBytes?: number | undefined
+  /**
+   * How much of the disk puts leave free, on top of what LevelDB needs to open and to compact, so that deletes and `gc`
+   * still work when it is full. Default: 4 MiB. 0 lets puts take all.
+   */
+  minFreeBytes?: number | undefined
 }
 
 const DEFAULT_VERIFY_BYTES = 64 << 20
@@ -79,7 +84,7 @@ export class LevelDatastore
       throw invalid('verifyBytes', 'a number, 0 or more', verifyBytes)
     this.path = path
     this.#location = resolve(path)
-    this.#settings = { path, verifyBytes, repairs: [] }
+    this.#settings = { path, verifyBytes, minFreeBytes: Margin.check(options.minFreeBytes), repairs: [] }
   }
 
   /** Verifies the manifest and the logs, and that each table is there at its size. Also reports what `open` repaired. */

@@ -19,6 +19,7 @@ export interface Settings {
   /** The folder as the user gave it, for messages. */
   path: string
   verifyBytes: number
+  minFreeBytes: number
   /** Repairs that no job has reported yet. */
   repairs: Finding[]
 }

@@ -14,8 +14,19 @@ import {
   type Range,
   type ReadOptions,
 } from '#core'
-import { folderSize } from '#disk'
-import { breathe, contains, declare, fenceOf, invalid, passesOptionsOn, pause, rangeAfter, soleWriter } from '#kit'
+import { Margin, folderSize } from '#disk'
+import {
+  breathe,
+  checkObject,
+  contains,
+  declare,
+  fenceOf,
+  invalid,
+  passesOptionsOn,
+  pause,
+  rangeAfter,
+  soleWriter,
+} from '#kit'
 import { readChunk } from './chunks.js'
 import { Damaged, isBusy } from './damage.js'
 import type { Engine, Reader } from './engine.js'
@@ -29,6 +40,12 @@ type Value = Uint8Array | undefined
 
 /** A batch is copied into one buffer. */
 const MAX_BATCH_BYTES = 2 ** 30
+
+/** Options of `SqliteDatastore` and `LmdbDatastore`. */
+export interface EmbeddedOptions {
+  /** Puts are refused where they would leave less of the disk free, so that deletes and `gc` work. Default: 4 MiB. */
+  minFreeBytes?: number | undefined
+}
 
 /** What the stores on SQLite and LMDB have in common: all but the engine. */
 export abstract class EmbeddedDatastore extends BaseDatastore {
@@ -46,7 +63,7 @@ export abstract class EmbeddedDatastore extends BaseDatastore {
   }
 
   /** @internal */
-  constructor(engine: Engine, path: string) {
+  constructor(engine: Engine, path: string, options: EmbeddedOptions) {
     super({ type: engine.type, atomicBatch: true, durable: true, maxKeyBytes: engine.maxKeyBytes })
     declare(this, {
       shared: true,
@@ -57,6 +74,8 @@ export abstract class EmbeddedDatastore extends BaseDatastore {
     })
     if (typeof path !== 'string' || path === '' || path.includes('\0'))
       throw invalid('path', 'the path of a folder', path)
+    checkObject('options', options)
+    Margin.check(options.minFreeBytes)
     this.path = path
     this.#wording = new Wording(this, engine, path)
     this.#instance = new Instance(engine, this.#wording, fenceOf(this).key)

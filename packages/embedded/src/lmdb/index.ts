@@ -4,8 +4,10 @@
  */
 
 import type { CheckedDatastore, GCDatastore, PersistentDatastore, ScrubbedDatastore } from '#core'
-import { EmbeddedDatastore } from '../embedded-datastore.js'
+import { EmbeddedDatastore, type EmbeddedOptions } from '../embedded-datastore.js'
 import { LMDB } from './engine.js'
+
+export type { EmbeddedOptions }
 
 /**
  * A store in an LMDB file, which any number of processes on one machine may open. Every read verifies a checksum of its
@@ -16,7 +18,7 @@ export class LmdbDatastore
   implements CheckedDatastore, ScrubbedDatastore, GCDatastore, PersistentDatastore
 {
   /** @param directory - The store's folder. Nothing is read or created until the store is opened. */
-  constructor(directory: string) {
-    super(LMDB, directory)
+  constructor(directory: string, options: EmbeddedOptions = {}) {
+    super(LMDB, directory, options)
   }
 }

@@ -4,8 +4,10 @@
  */
 
 import type { CheckedDatastore, GCDatastore, PersistentDatastore, ScrubbedDatastore } from '#core'
-import { EmbeddedDatastore } from '../embedded-datastore.js'
+import { EmbeddedDatastore, type EmbeddedOptions } from '../embedded-datastore.js'
 import { SQLITE } from './engine.js'
+
+export type { EmbeddedOptions }
 
 /**
  * A store in a SQLite file, which any number of processes on one machine may open. Every read verifies a checksum of
@@ -16,7 +18,7 @@ export class SqliteDatastore
   implements CheckedDatastore, ScrubbedDatastore, GCDatastore, PersistentDatastore
 {
   /** @param directory - The store's folder. Nothing is read or created until the store is opened. */
-  constructor(directory: string) {
-    super(SQLITE, directory)
+  constructor(directory: string, options: EmbeddedOptions = {}) {
+    super(SQLITE, directory, options)
   }
 }

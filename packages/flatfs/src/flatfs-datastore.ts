@@ -18,7 +18,7 @@ import {
   type ReadOptions,
   type ScrubbedDatastore,
 } from '#core'
-import { type FolderLock, folderSize } from '#disk'
+import { type FolderLock, Margin, folderSize } from '#disk'
 import {
   asDatastoreError,
   asRead,
@@ -48,10 +48,16 @@ export interface FlatfsOptions {
   sharding?: string | undefined
   /** Treat every write as if it had `sync: true`. Default: false. */
   sync?: boolean | undefined
+  /** Refuse puts that would leave the disk less room than this. 0 turns that off. Default: 4 MiB. */
+  minFreeBytes?: number | undefined
 }
+
+type Opened = Parts & { lock: FolderLock; margin: Margin }
 
 /** About how many bytes of values a scan reads at a time. */
 const CHUNK_BYTES = 4 * 1024 * 1024
+/** A file takes up whole blocks, of this size on most file systems. */
+const BLOCK_BYTES = 4096
 const NO_VALUE = new Uint8Array(0)
 const JOBS = Object.freeze(['check', 'scrub', 'gc'])
 
@@ -70,7 +76,8 @@ export class FlatfsDatastore
 
   readonly #sharding: Sharding
   readonly #syncsAll: boolean
-  #opened: (Parts & { lock: FolderLock }) | undefined
+  readonly #minFreeBytes: number
+  #opened: Opened | undefined
 
   constructor(path: string, options: FlatfsOptions = {}) {
     super({ type: 'flatfs', durable: true, maxKeyBytes: MAX_KEY_BYTES })
@@ -86,6 +93,7 @@ export class FlatfsDatastore
     if (!sharding) throw new InvalidArgumentError(`sharding must look like ${DEFAULT_SHARDING}, not ${quote(id)}.`)
     this.#sharding = sharding
     this.#syncsAll = options.sync ?? false
+    this.#minFreeBytes = Margin.check(options.minFreeBytes)
   }
 
   /** Removes what unfinished writes left, and moves files that lie in the wrong shard to the right one. */
@@ -112,20 +120,23 @@ export class FlatfsDatastore
 
   protected override async _open(options: OpenOptions): Promise<void> {
     const { folder, lock, salvaged } = await openFolder(this.path, this.#sharding, options)
-    const parts = { folder, reader: new Reader(folder), writer: new Writer(folder), lock, salvaged }
+    const readOnly = options.readOnly === true
+    const parts = { folder, reader: new Reader(folder), writer: new Writer(folder), lock, salvaged, readOnly }
     try {
       const leftovers = sweepLeftovers(parts, options)
-      while (!(await leftovers.next()).done);
+      if (!readOnly) while (!(await leftovers.next()).done);
+      const settings = { minFreeBytes: this.#minFreeBytes, shownAs: this.path, entryBytes: BLOCK_BYTES }
+      this.#opened = { ...parts, margin: new Margin(folder.root, settings) }
     } catch (error) {
       await lock.release()
       throw error
     }
-    this.#opened = parts
   }
 
   protected override async _close(): Promise<void> {
-    const { writer, lock } = this.#parts
+    const { writer, lock, margin } = this.#parts
     this.#opened = undefined
+    margin.close()
     // The next instance cannot know which files its `sync` would have to cover.
     await writer.unsynced.close().finally(() => lock.release())
   }
@@ -149,7 +160,9 @@ export class FlatfsDatastore
   }
 
   protected _batch(operations: readonly Operation[], options: BatchOptions): Awaitable<void> {
-    return this.#parts.writer.write(operations, this.#syncsAll || options.sync === true, options.signal)
+    const { writer, margin } = this.#parts
+    const sync = this.#syncsAll || options.sync === true
+    return margin.admit(operations, () => writer.write(operations, sync, options.signal))
   }
 
   protected override _sync(options: CallOptions): Promise<void> {
@@ -179,7 +192,7 @@ export class FlatfsDatastore
     }
   }
 
-  get #parts(): Parts & { lock: FolderLock } {
+  get #parts(): Opened {
     if (!this.#opened) throw new ClosedError('The flatfs store is closed. Call open() to use it again.')
     return this.#opened
   }

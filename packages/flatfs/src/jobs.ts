@@ -20,6 +20,8 @@ export interface Parts {
   writer: Writer
   /** What `open` salvaged, until a job has reported it. */
   salvaged: Finding[]
+  /** The store was opened only to read. */
+  readOnly: boolean
 }
 
 /** Removes, unless in a dry run, the temporary files that no write is using. Yields each with its size. */
@@ -79,7 +81,8 @@ export class Inspection {
     const { folder, salvaged } = this.#parts
     const { signal, dryRun, onProgress } = this.#options
     await this.#checkSharding()
-    for await (const { path } of sweepLeftovers(this.#parts, this.#options)) {
+    // Leftovers are no damage: any other open would have removed them without a word.
+    for await (const { path } of this.#parts.readOnly ? [] : sweepLeftovers(this.#parts, this.#options)) {
       this.#findings.add({ message: `${quote(path)} was left by an unfinished write.`, file: path, repaired: !dryRun })
     }
     const unlisted = (shard: string, error: unknown): void => {

@@ -35,10 +35,11 @@ export async function openFolder(
   const file = join(root, SHARDING_FILE)
   // Taking the lock creates the file, so a folder without one is judged first.
   if (!(await unlessGone(stat(file)))) await chooseSharding(root, undefined, wanted, options)
-  const lock = await lockFolder(root, SHARDING_FILE)
+  const lock = await lockFolder(root, SHARDING_FILE, options)
   if (!lock) throw await inUse(root)
   try {
-    const handle = lock.file as FileHandle
+    const handle = lock.file
+    if (!handle) throw missing(path)
     const text = await readSharding(handle)
     const { sharding, state } = await chooseSharding(root, text, wanted, options)
     if (state !== 'stored') {

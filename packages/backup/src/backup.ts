@@ -1,54 +1,38 @@
 import type { Writable } from 'node:stream'
-import {
-  type CallOptions,
-  CorruptError,
-  type Datastore,
-  type Entry,
-  InvalidArgumentError,
-  type ReadOptions,
-  UnsupportedError,
-  compareKeys,
-  snapshot,
-} from '#core'
-import {
-  type StandIn,
-  asMaintenance,
-  checkCount,
-  checkStore,
-  checkWhole,
-  declarationsOf,
-  keyAtTop,
-  listenForDeadlines,
-  quote,
-  routesOf,
-  sourceOfSnapshot,
-} from '#kit'
+import { type CallOptions, type Datastore, InvalidArgumentError, snapshot } from '#core'
+import { type StandIn, asMaintenance, checkCount, checkStore, declarationsOf, quote } from '#kit'
+import { verifyBase } from './base.js'
+import { Chain, MAX_LINKS, checkChain } from './chain.js'
+import { changesSince } from './changes.js'
 import { checkDestination, writeTo } from './destination.js'
 import { COMPRESSIONS, type Compression, writeFrames } from './frames.js'
-import { END, type Item, Kind, writeItems } from './items.js'
-import { type Keeper, type Position, encodePosition, fits, keepersOf } from './keepers.js'
+import { type Item, writeItems } from './items.js'
 import { type BackupSummary, type ProgressOptions, checkProgressOptions, tellProgress } from './progress.js'
-import { isCurrent, shownRoutesOf } from './reached.js'
+import { type BackupSource, openSources } from './source.js'
 import { SpillDatastore } from './spill-datastore.js'
+import { itemsOf, subjectOf } from './subject.js'
 
 /** Options of `backup`. */
 export interface BackupOptions extends ProgressOptions {
+  /**
+   * Save only what differs from this full backup, or from this chain: a full one and then the incremental ones, oldest
+   * first. With an empty list the backup is a full one.
+   */
+  base?: BackupSource | readonly BackupSource[] | undefined
   /** Default: `none`. */
   compression?: Compression | undefined
   /** How much memory the old values of keys that change meanwhile may take, before they go to disk. Default: 16 MiB. */
   maxBytes?: number | undefined
 }
 
-/** What a backup reads. */
-interface Subject {
-  /** The backup's own snapshot, which gives the data. */
-  view: Datastore
-  /** Where deadlines and records come from: the store or, if that is a snapshot, what it was taken of. */
-  stack: Datastore
-  /** Options that read a store in `stack` as of the snapshot that was taken of it. */
-  at: (options: CallOptions) => ReadOptions
-  keepers: Keeper[]
+/** A full backup of one instant, which is read once, in either form. */
+interface Origin {
+  bytes(count: { entries: number }): AsyncIterable<Uint8Array>
+  items(): AsyncIterable<Item[]>
+  close?(): Promise<void>
 }
+
+type OriginOptions = CallOptions & { signal: AbortSignal; compression: Compression; maxBytes: number }
 
 const DEFAULT_MAX_BYTES = 16 * 1024 * 1024
 
@@ -56,7 +40,7 @@ const DEFAULT_MAX_BYTES = 16 * 1024 * 1024
  * Saves the store as it is at the moment of the call, while it goes on serving reads and writes.
  *
  * @param destination - A file appears under its name only when it is complete and synced, and may replace an earlier
- * backup but nothing else. A stream is ended, or destroyed if the backup fails.
+ * backup that is not in `base`, but nothing else. A stream is ended, or destroyed if the backup fails.
  */
 export async function backup(
   store: Datastore,
@@ -66,135 +50,83 @@ export async function backup(
   checkStore('The store', store)
   checkDestination(destination)
   checkProgressOptions(options)
-  const { compression = 'none', maxBytes = DEFAULT_MAX_BYTES, onProgress, ...callOptions } = options
+  const { base = [], compression = 'none', maxBytes = DEFAULT_MAX_BYTES, onProgress, ...callOptions } = options
+  // The new backup will be a link too.
+  const links = Array.isArray(base) && base.length === 0 ? undefined : checkChain('The base', base, MAX_LINKS - 1)
   checkCount('maxBytes', maxBytes)
   if (!COMPRESSIONS.includes(compression)) {
     throw new InvalidArgumentError(`compression must be ${COMPRESSIONS.map(quote).join(' or ')}.`)
   }
 
   // Nothing is awaited until the snapshot has been asked for.
-  const failed = new AbortController()
-  return asMaintenance([store], [options.signal, failed.signal], async (signal) => {
-    const reading = { ...callOptions, signal }
+  const ended = new AbortController()
+  return asMaintenance([store], [options.signal, ended.signal], async (signal) => {
     const { standIn } = declarationsOf(store)
-    if (standIn) {
-      const making = standIn.backup({ ...reading, compression, maxBytes })
-      return relay(making, destination, { onProgress, signal }).finally(() => failed.abort())
+    const wanted = { ...callOptions, signal, maxBytes, compression: links ? 'none' : compression } as const
+    const origin = standIn ? relayedOrigin(standIn, wanted) : ownOrigin(store, wanted)
+    const chain = new Chain(openSources(links ?? [], { signal, twice: true }), { isBase: true })
+    const counts = { entries: 0, deleted: 0, unchanged: 0 }
+    let bytes = 0
+    const summary = (): BackupSummary => (links ? { ...counts, bytes } : { entries: counts.entries, bytes })
+    const tell = (): void => tellProgress({ onProgress }, { phase: 'backup', ...summary() })
+
+    async function* changes(given: BackupSource[]): AsyncGenerator<Item[]> {
+      const verified = await verifyBase(chain, given, destination, { signal, onProgress })
+      for await (const items of changesSince(verified, origin.items(), counts)) {
+        // Much may be compared before a frame is full.
+        tell()
+        yield items
+      }
     }
-    const spill = new SpillDatastore()
-    const taking = snapshot(store, { ...reading, maxBytes, spill }).then((view) => subjectOf(view))
-    taking.catch(() => {})
-    const summary = { entries: 0, bytes: 0 }
-    async function* chunks(): AsyncGenerator<Buffer> {
-      for await (const chunk of writeFrames(writeItems(itemsOf(await taking, reading, summary)), compression)) {
-        summary.bytes += chunk.length
-        tellProgress({ onProgress }, { phase: 'backup', ...summary })
+    async function* chunks(): AsyncGenerator<Uint8Array> {
+      const all = links ? writeFrames(writeItems(changes(links)), compression, 'incremental') : origin.bytes(counts)
+      for await (const chunk of all) {
+        bytes += chunk.length
+        tell()
         yield chunk
       }
     }
     try {
       await writeTo(destination, chunks(), signal)
-      return summary
-    } catch (error) {
-      // The snapshot may still be waiting for a job.
-      failed.abort(error)
-      throw error
+      return summary()
     } finally {
-      // The spill goes first, which spares the snapshot deleting its keys one by one.
-      await spill.remove().finally(() =>
+      // The snapshot may still be waiting for a job, and the base may still be being read.
+      ended.abort()
+      await chain.close().finally(() => origin.close?.())
+    }
+  })
+}
+
+function ownOrigin(store: Datastore, { compression, maxBytes, ...reading }: OriginOptions): Origin {
+  const spill = new SpillDatastore()
+  const taking = snapshot(store, { ...reading, maxBytes, spill }).then((view) => subjectOf(view))
+  taking.catch(() => {})
+  async function* items(count?: { entries: number }): AsyncGenerator<Item[]> {
+    yield* itemsOf(await taking, reading, count)
+  }
+  return {
+    items,
+    bytes: (count) => writeFrames(writeItems(items(count)), compression, 'full'),
+    // The spill goes first, which spares the snapshot deleting its keys one by one.
+    close: () =>
+      spill.remove().finally(() =>
         taking.then(
           ({ view }) => view.close(),
           () => {},
         ),
-      )
-    }
-  })
+      ),
+  }
 }
 
-/** Writes a backup that another process makes. */
-async function relay(
-  making: ReturnType<StandIn['backup']>,
-  destination: string | Writable,
-  options: ProgressOptions & { signal: AbortSignal },
-): Promise<BackupSummary> {
-  const pieces = await making
-  const summary = { entries: 0, bytes: 0 }
-  async function* chunks(): AsyncGenerator<Uint8Array> {
-    for await (const { bytes, entries } of pieces) {
-      Object.assign(summary, { entries, bytes: summary.bytes + bytes.length })
-      tellProgress(options, { phase: 'backup', ...summary })
-      yield bytes
+/** A backup that another process makes. */
+function relayedOrigin(standIn: StandIn, options: OriginOptions): Origin {
+  const making = standIn.backup(options)
+  making.catch(() => {})
+  async function* bytes(count = { entries: 0 }): AsyncGenerator<Uint8Array> {
+    for await (const piece of await making) {
+      count.entries = piece.entries
+      yield piece.bytes
     }
   }
-  await writeTo(destination, chunks(), options.signal)
-  return summary
-}
-
-function subjectOf(view: Datastore): Subject {
-  let source = sourceOfSnapshot(view) as Pick<Subject, 'stack' | 'at'>
-  for (let deeper; (deeper = sourceOfSnapshot(source.stack));) source = deeper
-  // Chosen now, since a side of a mirror that is healed later was still behind at the snapshot.
-  return { view, ...source, keepers: keepersOf(source.stack).filter(({ route }) => isCurrent(route)) }
-}
-
-/** The data, then each keeper's records. Counts the entries. */
-async function* itemsOf(
-  { view, stack, at, keepers }: Subject,
-  options: { signal: AbortSignal },
-  count: { entries: number },
-): AsyncGenerator<Item[]> {
-  await checkWhole(stack, options)
-  for (const { store, path, span } of shownRoutesOf(stack)) {
-    if (!span.exact || span.inner !== '' || !declarationsOf(store).standIn?.keepsRecords()) continue
-    throw new UnsupportedError(
-      `A backup from here would leave out the records within ${path}. Back up that store itself.`,
-    )
-  }
-  const deadlines = new Map<string, number>()
-  const routes = routesOf(stack)
-  const listening = listenForDeadlines(options, (deadline, source) => {
-    for (const route of routes) {
-      const key = route.store === source?.store ? keyAtTop(route, source.key) : undefined
-      if (key !== undefined) deadlines.set(key, Math.min(deadline, deadlines.get(key) ?? Infinity))
-    }
-  })
-  for await (const chunk of inOrder(view.scan({}, listening))) {
-    count.entries += chunk.length
-    yield chunk.map(({ key, value }) => {
-      const deadline = deadlines.get(key)
-      deadlines.delete(key)
-      return { kind: deadline === undefined ? Kind.entry : Kind.expiring, key, value, deadline }
-    })
-  }
-
-  const saved: Position[] = []
-  for (const { records, position } of keepers) {
-    // The other side of a mirror has the same.
-    if (saved.some((other) => fits(other, position))) continue
-    saved.push(position)
-    yield [{ kind: Kind.keeper, key: '', value: encodePosition(position) }]
-    for await (const chunk of inOrder(records.read(at(options)))) {
-      yield chunk.map(({ key, value }) => ({ kind: Kind.entry, key, value }))
-    }
-  }
-  yield [END]
-}
-
-/** A store that lists its keys wrongly must fail the backup now, and not the restore on the day it is needed. */
-async function* inOrder(chunks: AsyncIterable<Entry[]>): AsyncGenerator<Entry[]> {
-  let last = ''
-  for await (const chunk of chunks) {
-    for (const { key } of chunk) {
-      if (compareKeys(key, last) <= 0) {
-        throw new CorruptError(
-          `The store listed ${quote(key)} after ${quote(last)}. A scan must give each key once, in UTF-8 byte order.`,
-        )
-      }
-      if (!key.startsWith('/') || key.endsWith('/')) {
-        throw new CorruptError(`The store listed ${quote(key)}, which is not a key, so no store could take it back.`)
-      }
-      last = key
-    }
-    yield chunk
-  }
+  return { bytes, items: () => new Chain([{ name: "The holder's backup", read: bytes }]).items(options.signal) }
 }

@@ -18,7 +18,8 @@ export const FRAME_BYTES = 256 * 1024
 /** Deflate adds a little to what it cannot shrink. */
 const MAX_STORED_BYTES = FRAME_BYTES + 1024
 const MAGIC = Buffer.from('cairnstore backup\n')
-const VERSION = 1
+/** An incremental backup has a version of its own, so that no older reader takes it for all of a store. */
+const Version = { full: 1, incremental: 2 } as const
 const HEADER_BYTES = MAGIC.length + 2
 const LENGTH_BYTES = 4
 const CHECKSUM_BYTES = 4
@@ -40,8 +41,12 @@ export function startsLikeBackup(start: Buffer): boolean {
 }
 
 /** The bytes of a backup whose frames hold these payloads. */
-export async function* writeFrames(payloads: AsyncIterable<Buffer>, compression: Compression): AsyncGenerator<Buffer> {
-  const header = Buffer.from([...MAGIC, VERSION, COMPRESSIONS.indexOf(compression)])
+export async function* writeFrames(
+  payloads: AsyncIterable<Buffer>,
+  compression: Compression,
+  extent: keyof typeof Version,
+): AsyncGenerator<Buffer> {
+  const header = Buffer.from([...MAGIC, Version[extent], COMPRESSIONS.indexOf(compression)])
   // Each checksum goes on from the one before, so a frame that is lost, repeated or moved is noticed.
   let checksum = crc32c(header)
   let lead = header
@@ -56,6 +61,8 @@ export async function* writeFrames(payloads: AsyncIterable<Buffer>, compression:
 
 /** Reads the frames of a backup, and gives out none that it has not verified. */
 export class FrameReader {
+  /** Known once a frame has been read. */
+  isIncremental = false
   readonly #name: string
   readonly #reader: ByteReader
   #compression: Compression | undefined
@@ -114,8 +121,10 @@ export class FrameReader {
     if (header.length < HEADER_BYTES) throw this.#cutShort()
     const [version, method = 0] = header.subarray(MAGIC.length)
     const compression = COMPRESSIONS[method]
-    if (version !== VERSION || !compression) {
-      const unknown = version === VERSION ? `compression method ${method}` : `format version ${version}`
+    this.isIncremental = version === Version.incremental
+    const isKnown = this.isIncremental || version === Version.full
+    if (!isKnown || !compression) {
+      const unknown = isKnown ? `compression method ${method}` : `format version ${version}`
       throw new UnsupportedError(`${this.#name} has ${unknown}, which this cairnstore does not know. Use a newer one.`)
     }
     this.#checksum = crc32c(header)

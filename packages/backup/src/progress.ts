@@ -1,15 +1,19 @@
 import type { CallOptions } from '#core'
 import { checkOptions, checkType, runOutsideContext } from '#kit'
 
-/** What a backup holds. */
+/** What a backup holds, or a chain of them. */
 export interface BackupSummary {
   /** The number of keys, without a wrapper's hidden records. */
   entries: number
   /** The size of the backup itself, after any compression. */
   bytes: number
+  /** From `backup` with a `base`, whose `entries` are the new and changed keys: how many keys are gone. */
+  deleted?: number | undefined
+  /** Likewise, how many are as they were. */
+  unchanged?: number | undefined
 }
 
-/** How far the work has come. A restore goes through its backup twice: to `verify` it, and to `restore` it. */
+/** How far the work has come. A restore first goes through its backup to `verify` it, and a backup through its base. */
 export interface BackupProgress extends BackupSummary {
   phase: 'backup' | 'verify' | 'restore'
   /** The size of the whole backup, where it is known. */

@@ -1,4 +1,3 @@
-import type { Readable } from 'node:stream'
 import {
   type CallOptions,
   type Datastore,
@@ -10,13 +9,14 @@ import {
   exclusive,
 } from '#core'
 import { checkStore, checkType, declarationsOf, lifecycleOf, preflight, quote, routesOf } from '#kit'
+import { type Chain, checkChain, withChain } from './chain.js'
 import { readContents } from './contents.js'
 import type { Item } from './items.js'
 import { type Keeper, type Position, fits, keepersOf } from './keepers.js'
 import { Marker, markerKeysOf } from './marker.js'
 import { type BackupSummary, type ProgressOptions, checkProgressOptions } from './progress.js'
 import { isCurrent, shownRoutesOf } from './reached.js'
-import { type Source, checkSource, withSource } from './source.js'
+import type { BackupSource } from './source.js'
 import { Target } from './target.js'
 
 /** Options of `restore`. */
@@ -33,13 +33,15 @@ export interface RestoreOptions extends ProgressOptions {
  *
  * If it fails or is killed after that, the store is refused with `CorruptError` until a restore is run again, which
  * then needs no `replace`.
+ *
+ * @param source - A full backup, or a chain: a full one and then the incremental ones, oldest first.
  */
 export async function restore(
-  source: string | Readable,
+  source: BackupSource | readonly BackupSource[],
   store: Datastore,
   options: RestoreOptions = {},
 ): Promise<BackupSummary> {
-  checkSource(source)
+  const links = checkChain('The source', source)
   checkStore('The store', store)
   checkProgressOptions(options)
   const { replace = false, ignoreDeadlines = false, onProgress, ...callOptions } = options
@@ -52,9 +54,9 @@ export async function restore(
       `A restore cannot go through ${standIn.path}. Restore into the stack itself, in its holder.`,
     )
   }
-  return withSource(source, { signal: options.signal, twice: true }, async (bytes) => {
+  return withChain(links, { signal: options.signal, twice: true }, async (chain) => {
     const target = new Target(store, markerKeysOf(store), ignoreDeadlines)
-    await verify(bytes, store, target, options)
+    await verify(chain, store, target, options)
 
     const apply = async (locked: CallOptions): Promise<BackupSummary> => {
       const marker = new Marker(store)
@@ -70,7 +72,7 @@ export async function restore(
         // A keeper's writes pass through those beneath it, which must not record them.
         for (const { records } of keepers.toReversed()) await records.beginRestore(locked)
         for await (const deletes of deletesOfAll(store, locked)) await store.batch(deletes, locked)
-        const summary = await readContents(bytes, 'restore', { ...locked, onProgress }, async (entries, saved) => {
+        const summary = await readContents(chain, 'restore', { ...locked, onProgress }, async (entries, saved) => {
           if (!saved) return target.write(entries, locked)
           for (const { records } of heirsOf(saved, keepers)) await records.write(entries, locked)
         })
@@ -87,10 +89,10 @@ export async function restore(
 }
 
 /** Reads the whole backup, and throws if it is bad or the store would refuse any of it. */
-async function verify(source: Source, store: Datastore, target: Target, options: ProgressOptions): Promise<void> {
+async function verify(chain: Chain, store: Datastore, target: Target, options: ProgressOptions): Promise<void> {
   preflight(store, [], {})
   const keepers = writableKeepersOf(store)
-  await readContents(source, 'verify', options, (entries, saved) => {
+  await readContents(chain, 'verify', options, (entries, saved) => {
     try {
       if (!saved) return target.check(entries)
       for (const { route } of heirsOf(saved, keepers)) {
@@ -98,7 +100,7 @@ async function verify(source: Source, store: Datastore, target: Target, options:
       }
     } catch (error) {
       if (error instanceof DatastoreError) {
-        error.message = `${source.name} does not fit the target, which is untouched. ${error.message}`
+        error.message = `${chain.name} does not fit the target, which is untouched. ${error.message}`
       }
       throw error
     }

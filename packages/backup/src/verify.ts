@@ -1,14 +1,17 @@
-import type { Readable } from 'node:stream'
+import { checkChain, withChain } from './chain.js'
 import { readContents } from './contents.js'
 import { type BackupSummary, type ProgressOptions, checkProgressOptions } from './progress.js'
-import { checkSource, withSource } from './source.js'
+import type { BackupSource } from './source.js'
 
 /**
- * Reads a whole backup, and needs no store. One that is cut or damaged is `CorruptError`, a foreign file is
- * `InvalidArgumentError`, and a newer version is `UnsupportedError`.
+ * Reads a whole backup or chain, and needs no store. One that is cut or damaged is `CorruptError`, a foreign file or a
+ * broken chain is `InvalidArgumentError`, and a newer version is `UnsupportedError`.
  */
-export async function verifyBackup(source: string | Readable, options: ProgressOptions = {}): Promise<BackupSummary> {
-  checkSource(source)
+export async function verifyBackup(
+  source: BackupSource | readonly BackupSource[],
+  options: ProgressOptions = {},
+): Promise<BackupSummary> {
+  const links = checkChain('The source', source)
   checkProgressOptions(options)
-  return withSource(source, { signal: options.signal, twice: false }, (bytes) => readContents(bytes, 'verify', options))
+  return withChain(links, { signal: options.signal, twice: false }, (chain) => readContents(chain, 'verify', options))
 }

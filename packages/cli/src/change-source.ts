@@ -21,7 +21,7 @@ export async function withChangeSource<T>(
   { journal, tokenFile }: SourceOptions,
   use: (source: ChangeSource) => Promise<T>,
 ): Promise<T> {
-  if (!isUrl(where)) return run.withStore(where, async ({ store }) => use(await changeSourceIn(store, where, journal)))
+  if (!isUrl(where)) return run.reading(where, async ({ store }) => use(await changeSourceIn(store, where, journal)))
   const onRetry = ({ message }: Error, delayMs: number): void => {
     // The first tries come quickly, and mostly succeed.
     if (delayMs >= 1000) run.warn(`${message} Trying again in ${Math.round(delayMs / 1000)} s.`)

@@ -1,7 +1,7 @@
 import { resolve } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { type OpenStack, type StackOptions, type StoreType, openStack } from '#config/internal'
-import { InvalidArgumentError, InvalidKeyError } from '#core'
+import { IOError, InvalidArgumentError, InvalidKeyError } from '#core'
 import { hasCode } from '#disk'
 import { abortable, messageOf, respellError } from '#kit'
 import { FAILURE, USAGE } from './exit-status.js'
@@ -12,7 +12,13 @@ import { ProgressDisplay } from './terminal/progress.js'
 export interface CommonOptions {
   json?: boolean
   dryRun?: boolean
+  readOnly?: boolean
   types?: string
+}
+
+interface UseOptions extends StackOptions {
+  /** If the store cannot be opened for writing, as on a read-only or full disk, it is opened read-only. */
+  onlyReads?: boolean
 }
 
 /** Whoever read standard output has had enough, as `head` does. */
@@ -24,6 +30,7 @@ const STOP_SIGNALS = ['SIGINT', 'SIGTERM'] as const
 export class Invocation {
   readonly json: boolean
   readonly dryRun: boolean
+  readonly readOnly: boolean
   readonly progress = new ProgressDisplay(process.stderr)
   /** Set by a verb that runs until it is stopped, for which Ctrl-C is success. */
   endless = false
@@ -33,9 +40,10 @@ export class Invocation {
   readonly #typesModule: string | undefined
   #stoppedBy: NodeJS.Signals | undefined
 
-  constructor({ json = false, dryRun = false, types }: CommonOptions) {
+  constructor({ json = false, dryRun = false, readOnly = false, types }: CommonOptions) {
     this.json = json
     this.dryRun = dryRun
+    this.readOnly = readOnly
     this.#typesModule = types
   }
 
@@ -62,8 +70,8 @@ export class Invocation {
   }
 
   /** Opens a store for as long as `use` runs. */
-  async withStore<T>(directory: string, use: (stack: OpenStack) => Promise<T>, options?: StackOptions): Promise<T> {
-    const stack = await openStack(directory, { ...(await this.stackOptions()), ...options })
+  async withStore<T>(directory: string, use: (stack: OpenStack) => Promise<T>, options: UseOptions = {}): Promise<T> {
+    const stack = await this.#open(directory, options)
     let result: T
     try {
       result = await use(stack)
@@ -74,6 +82,11 @@ export class Invocation {
     }
     await stack.opened.close()
     return result
+  }
+
+  /** The same, for a verb that changes nothing in the store. */
+  reading<T>(directory: string, use: (stack: OpenStack) => Promise<T>): Promise<T> {
+    return this.withStore(directory, use, { onlyReads: true })
   }
 
   /** Writes a part of the data that was asked for, once the reader has room. The verb ends if there is no reader. */
@@ -109,6 +122,17 @@ export class Invocation {
   warn(message: string): void {
     this.progress.end()
     process.stderr.write(`${harmless(message)}\n`)
+  }
+
+  /** An ordinary open comes first, since it finishes what a crash left, and lets an app join a store that is shared. */
+  async #open(directory: string, { onlyReads, ...given }: UseOptions): Promise<OpenStack> {
+    const options = { ...(await this.stackOptions()), readOnly: this.readOnly, ...given }
+    try {
+      return await openStack(directory, options)
+    } catch (error) {
+      if (!onlyReads || options.readOnly || !(error instanceof IOError) || error.transient) throw error
+      return openStack(directory, { ...options, readOnly: true })
+    }
   }
 
   #report(error: unknown): number {

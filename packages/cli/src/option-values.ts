@@ -19,3 +19,16 @@ export function duration(text: string): number {
   if (Number.isSafeInteger(ms) && ms > 0) return ms
   throw new InvalidArgumentError('It must be a time with a unit, such as 500ms, 30s, 15m, 12h or 7d.')
 }
+
+/** Bytes a second. The unit is required, and so is its capital B, since 20Mb/s would be bits. */
+export function rate(text: string): number {
+  const [, amount, unit = '', binary] = /^(\d+(?:\.\d+)?) ?(?:([kKMGT])(i)?)?B(?:\/s)?$/.exec(text) ?? []
+  const bytes = Number(amount) * (binary ? 1024 : 1000) ** (unit ? 'KMGT'.indexOf(unit.toUpperCase()) + 1 : 0)
+  if (bytes > 0) return bytes
+  throw new InvalidArgumentError('It must be a size above zero with a unit, such as 500kB, 20MB or 1GiB.')
+}
+
+/** For an option that may be given several times. */
+export function repeated(text: string, earlier: readonly string[] = []): string[] {
+  return [...earlier, text]
+}

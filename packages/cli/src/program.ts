@@ -1,7 +1,7 @@
 import { createRequire } from 'node:module'
 import { Command } from 'commander'
 import type { CommonOptions, Invocation } from './invocation.js'
-import { duration, wholeNumber } from './option-values.js'
+import { duration, rate, repeated, wholeNumber } from './option-values.js'
 import { harmless } from './terminal/harmless.js'
 
 /** A verb gets its options, then its arguments. It may resolve with an exit status. */
@@ -43,6 +43,11 @@ function addStoreVerbs(root: Command): void {
   verb(root, 'info <directory>', () => import('./verbs/info.js'), 'info').description(
     'show the stack, its capabilities and its disk use',
   )
+  verb(root, 'du <directory>', () => import('./verbs/du.js'), 'du')
+    .description('show where the bytes are, largest first')
+    .option(...PREFIX)
+    .option('--depth <levels>', 'how many levels beneath the prefix to tell apart', wholeNumber(0), 1)
+    .option('--limit <count>', 'how many rows to show', wholeNumber(1, 100_000), 50)
 }
 
 function addKeyVerbs(root: Command): void {
@@ -70,18 +75,26 @@ function addKeyVerbs(root: Command): void {
 }
 
 function addJobVerbs(root: Command): void {
-  verb(root, 'check <directory>', () => import('./verbs/jobs.js'), 'check')
+  jobVerb(root, 'check')
     .description('look quickly for what a crash leaves')
     .option(...SALVAGE)
     .option(...DRY_RUN)
-  verb(root, 'scrub <directory>', () => import('./verbs/jobs.js'), 'scrub')
+  jobVerb(root, 'scrub')
     .description('read everything, and repair what can be')
     .option(...SALVAGE)
     .option(...DRY_RUN)
-  verb(root, 'gc <directory>', () => import('./verbs/jobs.js'), 'gc')
+  jobVerb(root, 'gc')
     .description('give back the space of what was deleted')
     .option('--full', 'rewrite PostgreSQL, SQLite and LMDB stores, which shrinks them while calls wait')
     .option(...DRY_RUN)
+}
+
+function jobVerb(root: Command, name: 'check' | 'scrub' | 'gc'): Command {
+  return verb(root, `${name} <directory>`, () => import('./verbs/jobs.js'), name)
+    .option(...PREFIX)
+    .option('--rate <size>', 'at most this much a second, as in 500kB or 20MB', rate)
+    .option('--for <time>', 'stop after this long, as in 30s or 15m, and print a cursor', duration)
+    .option('--cursor <cursor>', 'go on where an earlier run stopped')
 }
 
 function addTransferVerbs(root: Command): void {
@@ -100,12 +113,17 @@ function addTransferVerbs(root: Command): void {
   verb(root, 'backup <directory> <file>', () => import('./verbs/backups.js'), 'backup')
     .description('save the store to a file; - for a pipe')
     .option('-z, --compress', 'compress the backup')
-  verb(root, 'restore <directory> <file>', () => import('./verbs/backups.js'), 'restore')
-    .description('fill the store from a backup; - for a pipe')
+    .option(
+      '--base <file>',
+      'save only what differs from this chain; give it once for each link, oldest first',
+      repeated,
+    )
+  verb(root, 'restore <directory> <file...>', () => import('./verbs/backups.js'), 'restore')
+    .description('fill the store from a backup, or a chain of them; - for a pipe')
     .option('--replace', 'delete all that the store holds')
     .option('--ignore-deadlines', 'keep expiring keys for ever where the store cannot expire them')
-  verb(root, 'verify <file>', () => import('./verbs/backups.js'), 'verify').description(
-    'read a whole backup; - for a pipe',
+  verb(root, 'verify <file...>', () => import('./verbs/backups.js'), 'verify').description(
+    'read a whole backup, or a chain of them; - for a pipe',
   )
 }
 
@@ -144,8 +162,9 @@ function verb<Name extends string>(
   load: () => Promise<Record<NoInfer<Name>, Verb>>,
   name: Name,
 ): Command {
-  return root
-    .command(usage)
+  const command = root.command(usage)
+  if (name !== 'init' && name !== 'verify') command.option('--read-only', 'change no file of the store that is read')
+  return command
     .option('--json', 'print the result as JSON')
     .option('--types <module>', 'a module whose default export holds your own spec types')
     .action(async function (this: Command) {

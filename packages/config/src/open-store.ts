@@ -9,6 +9,8 @@ export interface OpenStoreOptions extends CallOptions {
   types?: Readonly<Record<string, StoreType>> | undefined
   /** Open a damaged store by giving up what cannot be read. The damaged files are kept aside. */
   salvage?: boolean | undefined
+  /** Change no data file, and refuse writes. It works on a disk that is full or read-only. */
+  readOnly?: boolean | undefined
   /** Share the stack with other processes, as a `SharedDatastore`. Default: what the spec says, or else false. */
   shared?: boolean | SharedOptions | undefined
 }

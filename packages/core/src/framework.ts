@@ -17,6 +17,7 @@ export { type Page, type PageQuery, paginate } from './operations/pages/paginate
 export type { Transaction } from './operations/transactions/pending-writes.js'
 export { transaction } from './operations/values/transaction.js'
 export { type ClearOptions, clear } from './operations/values/clear.js'
+export { type UsageOptions, usage } from './operations/values/usage.js'
 export { type Codec, json, text } from './operations/values/codecs.js'
 export { type TypedDatastore, typed } from './operations/values/typed.js'
 

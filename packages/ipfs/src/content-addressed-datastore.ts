@@ -22,14 +22,18 @@ import {
   breathe,
   checkObject,
   checkType,
+  declare,
   drive,
   forwardWrite,
+  intersect,
   isUnder,
   normalizePrefix,
   passesOptionsOn,
   preflight,
   quote,
+  rangeOfSlice,
   respellError,
+  sliceOf,
   thrownBy,
 } from '#kit'
 import { BlockHashers } from './block-hashers.js'
@@ -73,6 +77,7 @@ export class ContentAddressedDatastore extends WrappingDatastore {
     this.#hashers = hashers
     this.#prefix = prefix
 
+    declare(this, { slices: { jobs: ['scrub'] } })
     drive(this, {
       has: (key, given) => this.child.has(key, given),
       preflight: (operations, given) => this.#preflight(operations, given),
@@ -99,11 +104,18 @@ export class ContentAddressedDatastore extends WrappingDatastore {
     const findings: Finding[] = []
     const unverified = new Map<string, { count: number; example: string }>()
     let done = 0
-    const range = { ...boundsOfPrefix(this.#prefix), keysOnly: true, ordered: false }
+    let bytes = 0
+    const slice = sliceOf(this, options)
+    const range = {
+      ...intersect(rangeOfSlice(slice), boundsOfPrefix(this.#prefix)),
+      keysOnly: true,
+      ordered: slice.isPaced,
+    }
+    const atOnce = slice.isPaced ? 1 : BLOCKS_AT_ONCE
 
     const examine = async ({ key }: Entry): Promise<Finding | undefined> => {
       const multihash = this.#multihashOf(key)
-      if (multihash && this.#hashers.knows(multihash)) return this.#examine(key, options)
+      if (multihash && this.#hashers.knows(multihash)) return this.#examine(key, options, (size) => (bytes += size))
       if (key.startsWith(this.#asideOf(`${this.#prefix}/`))) return undefined
       const why = multihash ? `unknown hash function 0x${multihash.code.toString(16)}` : 'not the key of a block'
       const tally = unverified.get(why) ?? { count: 0, example: key }
@@ -112,13 +124,15 @@ export class ContentAddressedDatastore extends WrappingDatastore {
       return undefined
     }
 
-    for await (const chunk of this.child.scan(range, options)) {
-      for (let start = 0; start < chunk.length; start += BLOCKS_AT_ONCE) {
+    scan: for await (const chunk of this.child.scan(range, options)) {
+      for (let start = 0; start < chunk.length; start += atOnce) {
         options.signal?.throwIfAborted()
-        const some = chunk.slice(start, start + BLOCKS_AT_ONCE)
+        const some = chunk.slice(start, start + atOnce)
         for (const finding of await allFinished(some.map(examine))) if (finding) findings.push(finding)
         done += some.length
         options.onProgress?.({ done })
+        if (await slice.step(bytes, (some.at(-1) as Entry).key)) break scan
+        bytes = 0
         await breathe()
       }
     }
@@ -168,7 +182,7 @@ export class ContentAddressedDatastore extends WrappingDatastore {
     }
   }
 
-  async #examine(key: string, options: JobOptions): Promise<Finding | undefined> {
+  async #examine(key: string, options: JobOptions, onRead: (bytes: number) => void): Promise<Finding | undefined> {
     let value: Uint8Array | undefined
     try {
       value = await this.child.get(key, options)
@@ -178,6 +192,7 @@ export class ContentAddressedDatastore extends WrappingDatastore {
       respellError(this, error)
       return { key, repaired: false, message: `The block cannot be read: ${error.message}` }
     }
+    onRead(value?.length ?? 0)
     if (!value || !(await this.#isWrong({ key, value }))) return undefined
     const damage = 'The block does not match the hash in its key.'
     if (!options.salvage || options.dryRun) return { key, repaired: false, message: `${damage} ${ADVICE}` }

@@ -1,25 +1,23 @@
 import { type CallOptions, CorruptError, type Finding, type JobOptions, type JobResult, type Operation } from '#core'
-import { boundsOfPrefix, quote } from '#kit'
+import { type Slice, boundsOfPrefix, quote } from '#kit'
 import type { Ledger } from './ledger.js'
 import { Log } from './log.js'
 import { deleteRange } from './prune.js'
 import { DAMAGED_HEAD_KEY, HEAD_KEY, LOG_PREFIX, MARK_PREFIX, numberOf, numberedKey } from './record-keys.js'
-import { putMark } from './records.js'
+import { type Mark, putMark } from './records.js'
 import { type Header, NONE, type State, damaged, newState, randomId } from './state.js'
 
 /**
  * Looks for records that disagree with the head. It stops at the first: history is of use only while it is whole.
  *
- * @param deep - Also read every record and all that belongs to it.
+ * @param slice - Of a scrub, which also reads every record and all that belongs to it.
  */
-export async function inspect(ledger: Ledger, deep: boolean, options: JobOptions): Promise<JobResult> {
+export async function inspect(ledger: Ledger, slice: Slice | undefined, options: JobOptions): Promise<JobResult> {
   const log = new Log(ledger.child, options)
   let { state } = ledger
-  const { rollbacks } = ledger
   try {
     await ledger.turn(options, async () => checkHead((state = await ledger.refresh(options)), log))
-    await (deep ? readRecords(log, state, options) : countRecords(ledger, state, options))
-    if (deep) await checkMarks(ledger, log, state, rollbacks, options)
+    await (slice ? readRecords(ledger, log, state, slice, options) : countRecords(ledger, state, options))
     return {}
   } catch (error) {
     if (!(error instanceof CorruptError)) throw error
@@ -79,9 +77,14 @@ async function checkHead({ head, floor }: State, log: Log): Promise<void> {
   if (head.watermark !== NONE) await checkMark(log, head)
 }
 
-async function checkMark(log: Log, { watermark, commit, id }: Header): Promise<void> {
+function isMarked({ commit, id }: Header, mark: Mark | undefined): boolean {
+  return mark?.position === commit && mark.id === id
+}
+
+async function checkMark(log: Log, header: Header): Promise<void> {
+  const { watermark } = header
   const mark = await log.mark(watermark)
-  if (mark?.position === commit && mark.id === id) return
+  if (isMarked(header, mark)) return
   throw damaged(numberedKey(MARK_PREFIX, watermark), mark ? 'does not name the commit in the log' : 'is missing')
 }
 
@@ -96,31 +99,50 @@ async function countRecords(ledger: Ledger, { floor, head }: State, options: Job
   if (position < head.position) throw damaged(numberedKey(LOG_PREFIX, position + 1), 'is missing')
 }
 
-async function readRecords(log: Log, { floor, head }: State, options: JobOptions): Promise<void> {
-  for await (const record of log.forward(floor.position, head.position)) {
+/** Where a scrub stands, which is its slice's position as JSON. */
+interface Reading {
+  history: string
+  /** The last record that was read, and the last that will be. */
+  after: number
+  end: number
+  /** The first commit that lacks its mark. That is damage, unless a later rewind turns out to have undone it. */
+  unmarked?: number | undefined
+}
+
+async function readRecords(ledger: Ledger, log: Log, state: State, slice: Slice, options: JobOptions): Promise<void> {
+  const { history, floor, head } = state
+  const earlier = slice.from === undefined ? undefined : (JSON.parse(slice.from) as Reading)
+  const at: Reading = earlier?.history === history ? earlier : { history, after: floor.position, end: head.position }
+  if ((at.unmarked ?? Infinity) <= floor.position) at.unmarked = undefined
+  // A power cut may have taken the end of the log since.
+  const end = Math.min(at.end, head.position)
+  const undoes = ({ backTo = Infinity }: Header): boolean => backTo < (at.unmarked ?? 0)
+
+  let previous: Header | undefined
+  for await (const record of log.forward(Math.max(at.after, floor.position), end)) {
+    const { header } = record
     for await (const changes of log.parts(record)) {
       for (const { value, old } of changes) {
         for (const stored of [value, old]) if (typeof stored === 'string') await log.value(stored)
       }
     }
-    options.onProgress?.({ done: record.header.position - floor.position, total: head.position - floor.position })
+    if (undoes(header)) at.unmarked = undefined
+    if (header.kind === 'commit' && !isMarked(header, await log.mark(header.watermark))) at.unmarked ??= header.position
+    options.onProgress?.({ done: header.position - floor.position, total: end - floor.position })
+    if (!slice.isPaced) continue
+    const bytes = header.bytes - (previous ?? (await log.header(header.position - 1, state))).bytes
+    previous = header
+    if (await slice.step(bytes, JSON.stringify({ ...at, after: header.position }))) return
   }
-}
 
-async function checkMarks(
-  ledger: Ledger,
-  log: Log,
-  { floor, head }: State,
-  rollbacks: number,
-  options: CallOptions,
-): Promise<void> {
-  for await (const { header } of log.standing(floor.position, head.position)) {
-    if (header.kind !== 'commit') continue
-    await ledger.turn(options, async () => {
-      // A rollback since the job began takes marks away, and rightly.
-      if (ledger.rollbacks === rollbacks) await checkMark(log, header)
-    })
-  }
+  const { unmarked } = at
+  if (unmarked === undefined) return
+  await ledger.turn(options, async () => {
+    for await (const { header } of log.forward(end, (await ledger.refresh(options)).head.position)) {
+      if (undoes(header)) return
+    }
+    await checkMark(log, (await log.record(unmarked)).header)
+  })
 }
 
 function sameRecord(a: Header, b: Header): boolean {

@@ -12,6 +12,7 @@ import {
   WrappingDatastore,
 } from '#core'
 import {
+  type Slice,
   abortable,
   asWrite,
   checkCount,
@@ -23,6 +24,7 @@ import {
   lifecycleOf,
   passesOptionsOn,
   pause,
+  sliceOf,
 } from '#kit'
 import { checkChild, checkId, checkWatermark } from './arguments.js'
 import { streamChanges } from './change-stream.js'
@@ -83,7 +85,11 @@ export class JournalDatastore extends WrappingDatastore {
     this.#keepBytes = options.keepBytes ?? DEFAULT_KEEP_BYTES
     this.#ledger = new Ledger(this, (given) => finishRollback(this.#ledger, given))
     drive(this, new JournalDriver(this.#ledger))
-    declare(this, { records: new JournalRecords(this.#ledger), capture: () => this.#ledger.checkNotTorn() })
+    declare(this, {
+      records: new JournalRecords(this.#ledger),
+      capture: () => this.#ledger.checkNotTorn(),
+      slices: { jobs: ['scrub'] },
+    })
   }
 
   /** Writes the operations, of which there may be none, at a higher watermark. Resolves with the new head. */
@@ -157,12 +163,12 @@ export class JournalDatastore extends WrappingDatastore {
 
   /** Finds records that are missing or disagree with the head. With `salvage`, it then gives up the history. */
   check(options: JobOptions = {}): Promise<JobResult> {
-    return this.#inspect(false, options)
+    return this.#inspect(undefined, options)
   }
 
   /** Like `check`, but reads every record whole. */
   scrub(options: JobOptions = {}): Promise<JobResult> {
-    return this.#inspect(true, options)
+    return this.#inspect(sliceOf(this, options), options)
   }
 
   /** Prunes the history that is final or at watermark -1, but for the newest `keepBytes` and what open streams need. */
@@ -196,19 +202,20 @@ export class JournalDatastore extends WrappingDatastore {
       () => undefined,
       () => ledger.load(options),
     )
-    const release = claim(this.child, ledger.state.name)
+    const release = options.readOnly ? undefined : claim(this.child, ledger.state.name)
     try {
       await salvaging(
         () => ledger.state,
         () => ledger.recover(options),
       )
     } catch (error) {
-      release()
+      release?.()
       await ledger.close()
       throw error
     }
     this.#release = release
-    this.#justOpened = true
+    // The hook stays owed to whoever next opens it for writing.
+    this.#justOpened = !options.readOnly
   }
 
   protected override async _close(): Promise<void> {
@@ -225,8 +232,8 @@ export class JournalDatastore extends WrappingDatastore {
     return this.#ledger.turn(options, () => this.#ledger.refresh(options))
   }
 
-  async #inspect(deep: boolean, options: JobOptions): Promise<JobResult> {
-    const result = await inspect(this.#ledger, deep, options)
+  async #inspect(slice: Slice | undefined, options: JobOptions): Promise<JobResult> {
+    const result = await inspect(this.#ledger, slice, options)
     return { ...result, findings: [...this.#salvaged.splice(0), ...(result.findings ?? [])] }
   }
 

@@ -12,7 +12,7 @@ import {
   type ReadOptions,
   UnsupportedError,
 } from '#core'
-import { type Driver, type Limits, markHonoured, preflight, quote } from '#kit'
+import { type Driver, type Limits, lacksRoom, markHonoured, preflight, quote } from '#kit'
 import type { Ledger } from './ledger.js'
 import { outside } from './listing.js'
 import { JOURNAL_PREFIX, isOwnKey } from './record-keys.js'
@@ -78,6 +78,8 @@ export class JournalDriver implements Driver {
   }
 
   splitsOn(error: unknown): boolean {
+    // A delete must not be refused for the puts that waited with it.
+    if (lacksRoom(error) && error.unapplied) return true
     return !(error instanceof IOError || error instanceof LockedError || this.#wasApplied)
   }
 

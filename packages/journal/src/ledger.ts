@@ -10,11 +10,12 @@ import {
   type Datastore,
   IOError,
   LockedError,
+  type OpenOptions,
   type Operation,
   ReadOnlyError,
   type WrappingDatastore,
 } from '#core'
-import { asWrite, boundsOfPrefix, sameValue, soleWriter } from '#kit'
+import { asWrite, boundsOfPrefix, lifecycleOf, sameValue, soleWriter } from '#kit'
 import { needsGuard } from './claim.js'
 import { Log } from './log.js'
 import { HEAD_KEY, LOG_PREFIX } from './record-keys.js'
@@ -33,8 +34,6 @@ export interface Reader {
 export class Ledger {
   readonly child: Datastore
   readonly readers = new Set<Reader>()
-  /** How many rollbacks were begun so far. */
-  rollbacks = 0
   /** A rollback failed part of the way, so the data must not be read until it is finished. */
   torn = false
 
@@ -74,15 +73,22 @@ export class Ledger {
   }
 
   /** Reads the head record, or writes the first one. */
-  async load(options: CallOptions): Promise<void> {
+  async load(options: OpenOptions): Promise<void> {
     this.#epoch = randomId()
     this.#tenure = new AbortController()
     this.#unsure = false
     const stored = await this.child.get(HEAD_KEY, options)
     this.#adopt(stored ? decodeState(stored) : newState(randomId(), randomId()), stored)
     this.torn = this.#state.rollback !== undefined
+    if (this.torn && options.readOnly) {
+      throw new ReadOnlyError(
+        'A rollback of the journal was cut short, so its data is a mix of two states. Open it for writing once, ' +
+          'or a copy of it, which finishes the rollback.',
+      )
+    }
     if (stored) return
     if (await new Log(this.child, options).firstKey(boundsOfPrefix(LOG_PREFIX))) throw damaged(HEAD_KEY, 'is missing')
+    if (options.readOnly) return
     try {
       // Not by `save`: whoever opens a journal first is not thereby its writer.
       const first = encodeJson(this.#state)
@@ -156,6 +162,7 @@ export class Ledger {
 
   /** Writes the operations and the new state in one batch, unless someone else has written the head record. */
   async save(next: State, operations: readonly Operation[], options: BatchOptions): Promise<void> {
+    this.#checkWritable()
     const state = { ...next, writer: this.#epoch }
     const stored = encodeJson(state)
     // With a signal, the child would reject while it is still writing, and the outcome could not be read back.
@@ -182,6 +189,7 @@ export class Ledger {
 
   /** Begins another history in place of whatever the head record holds, and ends the streams of the old one. */
   async overwrite(next: State, operations: readonly Operation[], options: CallOptions): Promise<void> {
+    this.#checkWritable()
     const state = { ...next, writer: this.#epoch }
     const stored = encodeJson(state)
     const synced = { ...options, signal: undefined, sync: true }
@@ -199,6 +207,12 @@ export class Ledger {
   async close(): Promise<void> {
     await this.#endReaders(new ClosedError('The journal was closed. Open it, and resume from a checkpoint.'))
     this.#tenure.abort()
+  }
+
+  /** The child may be open for writing, on another's behalf. */
+  #checkWritable(): void {
+    if (lifecycleOf(this.#journal)?.readOnly)
+      throw new ReadOnlyError('The journal was opened read-only. Nothing was changed.')
   }
 
   async #endReaders(reason: unknown): Promise<void> {

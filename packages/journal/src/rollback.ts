@@ -51,7 +51,6 @@ async function carryOut(ledger: Ledger, plan: Plan, { onProgress, sync, ...optio
   const untold = { watermark: Math.min(watermark, state.untold?.watermark ?? watermark), position: header.position }
   const finished: State = { ...state, head: header, rollback: undefined, untold }
 
-  ledger.rollbacks++
   try {
     for await (const step of undoSteps(log, { from, backTo }, STEP_BYTES)) {
       // A rollback of one step is one atomic batch, and never leaves a plan behind.

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { IOError, LockedError, type OpenOptions, UnsupportedError } from '#core'
+import { type FolderLock, hasCode } from '#disk'
 import { abortable } from '#kit'
 import { Connection } from './connection.js'
 import type { Holder, HolderSettings } from './holder.js'
@@ -21,7 +22,7 @@ export interface Bid extends HolderSettings {
 export async function elect(place: MeetingPlace, bid: Bid, options: OpenOptions): Promise<Connection | Holder> {
   if (process.platform === 'win32') throw new UnsupportedError('A store cannot be shared on Windows.')
   const { role, isTakeover } = bid
-  const { signal, createIfMissing = true } = options
+  const { signal } = options
   const patientUntil = performance.now() + (isTakeover || (await place.exists()) ? HANDOVER_MS : 0)
   // Loaded now, so that a takeover does not wait for it.
   const holding = role === 'guest' ? undefined : await import('./holder.js')
@@ -41,13 +42,30 @@ export async function elect(place: MeetingPlace, bid: Bid, options: OpenOptions)
       })
     }
     pauseMs = connection ? LOCKED_POLL_MS : POLL_MS
-    const lock = holding && !connection ? await place.lock(createIfMissing) : undefined
+    const seat = holding && !connection ? await takeSeat(place, bid, options) : undefined
     try {
-      if (holding && lock) return await holding.Holder.start(place, lock, bid, options)
+      if (holding && seat) return await holding.Holder.start(place, seat.lock, bid, options)
     } catch (error) {
       // A guest that was being served has no way to try again but this, so it waits for whoever got in between.
       if (!(error instanceof LockedError) || (!isTakeover && performance.now() >= patientUntil)) throw error
       pauseMs = LOCKED_POLL_MS
     }
+  }
+}
+
+/** `undefined` if another process has it. A reader takes no guests, since they could not write. */
+async function takeSeat(
+  place: MeetingPlace,
+  { isCommand }: Bid,
+  { readOnly, createIfMissing = true }: OpenOptions,
+): Promise<{ lock?: FolderLock } | undefined> {
+  if (readOnly) return {}
+  try {
+    const lock = await place.lock(createIfMissing)
+    return lock && { lock }
+  } catch (error) {
+    // With no room for a meeting place there is no holder, and the command is how room is made.
+    if (isCommand && hasCode(error, 'ENOSPC', 'EDQUOT')) return {}
+    throw error
   }
 }

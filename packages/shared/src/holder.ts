@@ -35,14 +35,14 @@ export class Holder implements Peer {
   readonly stack: Datastore
   readonly door = new Door()
   readonly #place: MeetingPlace
-  readonly #lock: FolderLock
+  readonly #lock: FolderLock | undefined
   readonly #server = createServer((socket) => this.#accept(socket)).unref()
   /** Those that come while the stack opens or closes only wait. */
   readonly #sockets = new Map<Socket, Guest | undefined>()
   #own: Session | undefined
   #checks: NodeJS.Timeout | undefined
 
-  private constructor(place: MeetingPlace, lock: FolderLock, stack: Datastore) {
+  private constructor(place: MeetingPlace, lock: FolderLock | undefined, stack: Datastore) {
     this.#place = place
     this.#lock = lock
     this.stack = stack
@@ -50,22 +50,25 @@ export class Holder implements Peer {
     this.#server.on('error', () => {})
   }
 
-  /** Takes the lock over. It listens before the stack opens, so that guests can tell a slow start from no holder. */
+  /**
+   * Takes the lock over. It listens before the stack opens, so that guests can tell a slow start from no holder.
+   * Without the lock it serves only its own process.
+   */
   static async start(
     place: MeetingPlace,
-    lock: FolderLock,
+    lock: FolderLock | undefined,
     settings: HolderSettings,
     options: OpenOptions,
   ): Promise<Holder> {
     let holder: Holder | undefined
     try {
       const { stack } = (holder = new Holder(place, lock, settings.build()))
-      await runOutsideContext(() => place.listen((holder as Holder).#server))
+      if (lock) await runOutsideContext(() => place.listen((holder as Holder).#server))
       await stack.open(options)
       holder.#serve(settings)
       return holder
     } catch (error) {
-      await (holder ? holder.#leave() : place.leave(lock))
+      await (holder ? holder.#leave() : lock && place.leave(lock))
       throw error
     }
   }
@@ -155,7 +158,7 @@ export class Holder implements Peer {
 
   async #leave(farewells: Promise<void>[] = []): Promise<void> {
     this.#server.close()
-    await this.#place.leave(this.#lock)
+    if (this.#lock) await this.#place.leave(this.#lock)
     for (const [socket, guest] of this.#sockets) if (!guest) socket.destroy()
     await Promise.all(farewells)
   }

@@ -5,6 +5,7 @@ import {
   InvalidArgumentError,
   type JobOptions,
   type JobResult,
+  MaintenanceError,
   type MaintenanceOptions,
   type OpenOptions,
   type Report,
@@ -23,6 +24,7 @@ import {
   onAbort,
   passesOptionsOn,
   runOutsideContext,
+  sliceOf,
 } from '#kit'
 import { type Asking, Caller } from './caller.js'
 import { Connection } from './connection.js'
@@ -50,6 +52,8 @@ type StackFacts = Pick<HolderFacts, 'traits' | 'expires' | 'keepsRecords'>
 export const asCommand = Symbol('cairnstore.asCommand')
 
 const JOBS = ['check', 'scrub', 'gc']
+/** A slow job is asked for in parts this long, since this process's other jobs wait for each. */
+const PART_MS = 2000
 const drivers = new WeakMap<Datastore, SharedDriver>()
 
 /**
@@ -111,6 +115,7 @@ export class SharedDatastore extends WrappingDatastore {
     declare(this, {
       shared: true,
       checksExpect: true,
+      slices: { jobs: JOBS },
       capture: async ({ maxBytes, spill, signal, onRelease }) => {
         const view = await driver.begin('snapshot', [{ maxBytes, spill: this.#seat.holder && spill }], { signal })
         onRelease(view.end)
@@ -165,12 +170,13 @@ export class SharedDatastore extends WrappingDatastore {
     signal,
     createIfMissing,
     salvage,
+    readOnly,
     dryRun,
   }: OpenOptions & JobOptions): Promise<void> {
     const stop = new AbortController()
     // A holder has had the data, so a takeover that finds none must not begin an empty store.
-    this.#reopening = { createIfMissing: false, signal: stop.signal }
-    await this.#reach(false, { createIfMissing, signal, salvage, ...(dryRun && { dryRun }) })
+    this.#reopening = { createIfMissing: false, readOnly, signal: stop.signal }
+    await this.#reach(false, { createIfMissing, signal, salvage, readOnly, ...(dryRun && { dryRun }) })
     this.#stop = stop
   }
 
@@ -191,7 +197,9 @@ export class SharedDatastore extends WrappingDatastore {
       this.#unopened = undefined
       return stack
     }
-    const bid = { ...this.#settings, role: isCommand && this.#stop ? 'guest' : role, isTakeover, build } as const
+    // A reader that took over would keep the next writer out.
+    const staysGuest = this.#stop && (isCommand || options.readOnly)
+    const bid = { ...this.#settings, role: staysGuest ? 'guest' : role, isTakeover, build } as const
     const peer = await runOutsideContext(() => elect(this.#place, bid, options)).catch((error: unknown) => {
       throw asDatastoreError(error, this.#place.directory, options.signal)
     })
@@ -220,11 +228,21 @@ export class SharedDatastore extends WrappingDatastore {
 
   async #job(name: string, options: JobOptions): Promise<JobResult> {
     const { dryRun, salvage, full, onProgress } = options
-    const report = await ask<Report>(this, 'job', [name, { dryRun, salvage, full }], options, {
+    const slice = sliceOf(this, options)
+    const { prefix, cursor, maxBytesPerSecond, maxMs = Infinity } = slice.handOn(slice.from)
+    const part = { prefix, cursor, maxBytesPerSecond, ...(slice.isPaced && { maxMs: Math.min(maxMs, PART_MS) }) }
+    const noteEnd = ({ cursor: end }: Report): void => {
+      if (end !== undefined) slice.stopAt(end)
+    }
+    const report = await ask<Report>(this, 'job', [name, { dryRun, salvage, full, ...part }], options, {
       writes: true,
       awaitsAbort: true,
       onProgress,
+    }).catch((error: unknown) => {
+      if (error instanceof MaintenanceError) noteEnd(error.report)
+      throw error
     })
+    noteEnd(report)
     return { findings: report.findings, freedBytes: report.freedBytes, report }
   }
 }

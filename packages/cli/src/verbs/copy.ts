@@ -1,3 +1,4 @@
+import type { OpenStack } from '#config/internal'
 import { CorruptError, type Datastore, type Entry } from '#core'
 import { keysOf, quote, sameValue } from '#kit'
 import { asPut, inBatches } from '../batches.js'
@@ -10,12 +11,14 @@ import { type Totals, showTotals } from '../terminal/amounts.js'
 /** `cairnstore copy` */
 export async function copy(run: Invocation, { prefix }: { prefix?: string }, from: string, to: string): Promise<void> {
   await checkDifferent(from, to)
-  const totals = await run.withStore(from, async ({ store }) => {
+  const withTarget = (use: (target: OpenStack) => Promise<Totals>): Promise<Totals> =>
+    run.withStore(to, use, { readOnly: false })
+  const totals = await run.reading(from, async ({ store }) => {
     const source = new Source(run, store, prefix)
-    if (run.dryRun) return run.withStore(to, (target) => source.checkEntries(target.store))
-    const { entries } = await run.withStore(to, (target) => source.copyTo(target.store))
+    if (run.dryRun) return withTarget((target) => source.checkEntries(target.store))
+    const { entries } = await withTarget((target) => source.copyTo(target.store))
     // Opened anew, so that no cache can answer for what was stored.
-    return run.withStore(to, (target) => source.verify(target.store, to, entries))
+    return withTarget((target) => source.verify(target.store, to, entries))
   })
   await run.result(totals, `${run.dryRun ? 'Would copy' : 'Copied and verified'} ${showTotals(totals)}.`)
 }

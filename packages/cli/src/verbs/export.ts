@@ -20,7 +20,7 @@ export async function exportFolder(
 ): Promise<number> {
   const prefix = normalizePrefix(options.prefix ?? '')
   await checkFolder(folder)
-  const result = await run.withStore(directory, async (stack) => {
+  const result = await run.reading(directory, async (stack) => {
     const real = await whereItLeads(folder)
     const avoid = await foldersToAvoid(stack, directory, folder, real)
     if (!run.dryRun) await mkdir(real, { recursive: true })

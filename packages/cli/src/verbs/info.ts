@@ -6,7 +6,7 @@ import { describeStack } from '../joined.js'
 
 /** `cairnstore info` */
 export async function info(run: Invocation, _options: unknown, directory: string): Promise<number> {
-  const top = await run.withStore(directory, (stack) =>
+  const top = await run.reading(directory, (stack) =>
     describeStack(stack, directory, { signal: run.signal, measure: true }),
   )
   const rows = drawTree(top, '', '')

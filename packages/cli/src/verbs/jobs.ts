@@ -10,6 +10,10 @@ import { asGuest, sharing } from '../joined.js'
 interface JobFlags {
   salvage?: boolean
   full?: boolean
+  prefix?: string
+  rate?: number
+  for?: number
+  cursor?: string
 }
 
 type JobName = 'check' | 'scrub' | 'gc'
@@ -27,16 +31,16 @@ function jobVerb(name: JobName): JobVerb {
     const { report, thrown } = await run.withStore(directory, ({ store }) => runJob(run, name, store, flags), {
       salvage: flags.salvage === true && !run.dryRun,
       halfRestored: true,
+      onlyReads: run.dryRun || (name !== 'gc' && !flags.salvage),
     })
     const repaired = report.findings.filter((finding) => finding.repaired)
     const left = report.findings.filter((finding) => !finding.repaired)
     const lines = [...showStores(report, run.dryRun), ...repaired.map(showFinding)]
-    if (thrown.length === 0 && left.length === 0) {
-      await run.result(report, [...lines, summary(name, report, run.dryRun)])
-      return 0
-    }
+    const isWell = thrown.length === 0 && left.length === 0
+    await run.result(report, isWell ? [...lines, summary(name, report, run.dryRun)] : lines)
+    if (report.cursor !== undefined && !run.json) run.warn(`Not finished. To go on: --cursor ${report.cursor}`)
+    if (isWell) return 0
 
-    await run.result(report, lines)
     if (!run.json) for (const finding of left) run.warn(showFinding(finding))
     for (const error of thrown) run.warn(`cairnstore: ${name} failed: ${messageOf(error)}`)
     if (left.length > 0) {
@@ -51,14 +55,15 @@ async function runJob(
   run: Invocation,
   name: JobName,
   store: core.Datastore,
-  { salvage, full }: JobFlags,
+  { salvage, full, prefix, rate, for: maxMs, cursor }: JobFlags,
 ): Promise<{ report: core.Report; thrown: readonly unknown[] }> {
   const { signal, dryRun } = run
   const onProgress = ({ path, done, total }: core.Progress): void => {
     run.progress.show({ label: `${name} ${path}`, done, total })
   }
-  const flags = { dryRun, salvage, full, required: true }
-  const guest = asGuest(store)
+  const flags = { dryRun, salvage, full, prefix, maxBytesPerSecond: rate, maxMs, cursor, required: true }
+  // The holder does not know that its guest is read-only.
+  const guest = run.readOnly ? undefined : asGuest(store)
   try {
     // The holder's own report, whose paths do not begin with `shared`.
     const report = await (guest
@@ -80,8 +85,9 @@ async function runJob(
   }
 }
 
-function summary(name: JobName, { ran, findings, freedBytes }: core.Report, dryRun: boolean): string {
+function summary(name: JobName, { ran, findings, freedBytes, cursor }: core.Report, dryRun: boolean): string {
   if (ran.length === 0) return `${name} ran on no store.`
   if (name === 'gc') return `gc ${dryRun ? 'would free' : 'freed'} ${prettyBytes(freedBytes)}.`
-  return findings.length === 0 ? `${name} found no damage.` : `${name} repaired ${count(findings.length, 'finding')}.`
+  if (findings.length > 0) return `${name} repaired ${count(findings.length, 'finding')}.`
+  return `${name} found no damage${cursor === undefined ? '' : ' in this slice'}.`
 }

@@ -28,7 +28,7 @@ export async function put(
 /** `cairnstore get` */
 export async function get(run: Invocation, _options: unknown, directory: string, given: string): Promise<number> {
   const key = normalizeKey(given)
-  const found = await run.withStore(directory, ({ store }) => store.get(key, { signal: run.signal }))
+  const found = await run.reading(directory, ({ store }) => store.get(key, { signal: run.signal }))
   if (!found) {
     run.warn(`cairnstore: ${directory} has no key ${quote(key)}.`)
     return FAILURE

@@ -15,10 +15,10 @@ export async function ls(run: Invocation, options: ListOptions, directory: strin
   const { prefix, reverse, limit, cursor } = options
   if (limit === undefined) {
     if (cursor !== undefined) throw new InvalidArgumentError('--cursor needs --limit, as the page before it had.')
-    return run.withStore(directory, ({ store }) => listAll(run, store, options))
+    return run.reading(directory, ({ store }) => listAll(run, store, options))
   }
   const query = { prefix, reverse, limit, cursor, signal: run.signal }
-  const page = await run.withStore(directory, ({ store }) => paginate(store, query))
+  const page = await run.reading(directory, ({ store }) => paginate(store, query))
   const keys = page.entries.map(({ key }) => key)
   await run.result({ keys, cursor: page.cursor }, keys.map(showKey))
   if (page.cursor !== undefined && !run.json) run.warn(`Next page: --cursor ${page.cursor}`)

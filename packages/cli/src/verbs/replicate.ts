@@ -27,11 +27,15 @@ export async function replicate(
     reached = cursor
   }
   await withChangeSource(run, from, options, (source) =>
-    run.withStore(to, async ({ store }) => {
-      if (!replace) await checkReplicaOrEmpty(store, to, run.signal)
-      await follow(withProgress(run, source), store, { live, restart: replace, onCheckpoint, signal: run.signal })
-      await store.sync()
-    }),
+    run.withStore(
+      to,
+      async ({ store }) => {
+        if (!replace) await checkReplicaOrEmpty(store, to, run.signal)
+        await follow(withProgress(run, source), store, { live, restart: replace, onCheckpoint, signal: run.signal })
+        await store.sync()
+      },
+      { readOnly: false },
+    ),
   ).catch((cause: unknown) => {
     if (!(cause instanceof CursorError)) throw cause
     throw new CursorError(`${cause.message} To copy everything anew, run again with --replace.`, { cause })

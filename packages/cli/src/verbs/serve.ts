@@ -18,7 +18,7 @@ export async function serve(run: Invocation, options: ServeOptions, directory: s
   const { host, port, maxConnections } = options
   const token = await bearerToken(options.tokenFile)
   run.endless = true
-  await run.withStore(directory, async ({ store }) => {
+  await run.reading(directory, async ({ store }) => {
     const journal = await changeSourceIn(store, directory, options.journal)
     const server = await serveChanges(journal, { host, port, token, maxConnections }).catch((cause: unknown) => {
       if (token !== undefined || !(cause instanceof InvalidArgumentError)) throw cause

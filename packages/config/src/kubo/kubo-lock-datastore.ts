@@ -1,4 +1,4 @@
-import { type Datastore, LockedError, WrappingDatastore } from '#core'
+import { type Datastore, LockedError, type OpenOptions, WrappingDatastore } from '#core'
 import { type FolderLock, lockFolder } from '#disk'
 import { asDatastoreError, drive } from '#kit'
 
@@ -15,7 +15,7 @@ export class KuboLockDatastore extends WrappingDatastore {
     this.#repo = repo
     drive(this, {
       open: async (options, openAll) => {
-        this.#lock ??= await this.#takeLock()
+        this.#lock ??= await this.#takeLock(options)
         await openAll(options)
       },
       close: (closeAll) =>
@@ -26,8 +26,8 @@ export class KuboLockDatastore extends WrappingDatastore {
     })
   }
 
-  async #takeLock(): Promise<FolderLock> {
-    const lock = await lockFolder(this.#repo, 'repo.lock').catch((error: unknown) => {
+  async #takeLock({ readOnly }: OpenOptions): Promise<FolderLock> {
+    const lock = await lockFolder(this.#repo, 'repo.lock', { readOnly }).catch((error: unknown) => {
       throw asDatastoreError(error, this.#repo)
     })
     if (lock) return lock

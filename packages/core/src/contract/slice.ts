@@ -21,6 +21,9 @@ export interface Slice {
 /** A job's option: its slice, and the store that this is for. It is a symbol, so that `clear` takes a job's options. */
 export const SLICE = Symbol('cairnstore.slice')
 
+/** The helpers' options, which reach a job only as its slice. */
+export const SLICE_OPTIONS = ['prefix', 'maxBytesPerSecond', 'maxMs', 'cursor'] as const
+
 /** How much a paced job takes on between two steps. */
 export const STEP_BYTES = 64 << 10
 
@@ -39,17 +42,16 @@ export function sliceOf(store: Datastore, options: JobOptions): Slice {
   return given?.store === store ? given.slice : WHOLE
 }
 
-/** Scans a slice's keys, with a step after each chunk that was dealt with. Its positions are keys. */
-export async function* scanSlice(
-  store: Datastore,
-  slice: Slice,
-  range: Pick<Range, 'keysOnly'>,
-  options: JobOptions,
-): AsyncGenerator<Entry[], void> {
-  const { prefix, from, isPaced } = slice
-  const all = { ...range, ...(prefix && boundsOfPrefix(prefix)), ordered: isPaced }
-  for await (const chunk of store.scan(from === undefined ? all : rangeAfter(all, from), options)) {
-    if (!isPaced) yield chunk
+/** What is left to scan, for a job whose positions are keys. */
+export function rangeOfSlice({ prefix, from, isPaced }: Slice): Range {
+  const all = { ...(prefix && boundsOfPrefix(prefix)), ordered: isPaced }
+  return from === undefined ? all : rangeAfter(all, from)
+}
+
+/** Scans that range, with a step after each chunk that was dealt with. It ends when the job is to stop. */
+export async function* scanSlice(store: Datastore, slice: Slice, options: JobOptions): AsyncGenerator<Entry[], void> {
+  for await (const chunk of store.scan(rangeOfSlice(slice), options)) {
+    if (!slice.isPaced) yield chunk
     else {
       let [start, bytes] = [0, 0]
       for (const [index, { key, value }] of chunk.entries()) {

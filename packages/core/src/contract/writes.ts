@@ -1,6 +1,6 @@
 import { areUint8ArraysEqual } from 'uint8array-extras'
 import type { BatchOptions, Datastore, Expectation, Operation, Traits } from './datastore.js'
-import { ConflictError, UnsupportedError } from './errors.js'
+import { ConflictError, IOError, UnsupportedError } from './errors.js'
 
 /** Which call a write came in by. */
 export type WriteMethod = 'put' | 'delete' | 'batch'
@@ -27,6 +27,12 @@ export function forwardWrite(
   const [only] = operations
   if (method === 'batch' || !only || operations.length > 1 || options.expect) return target.batch(operations, options)
   return only.type === 'put' ? target.put(only.key, only.value, options) : target.delete(only.key, options)
+}
+
+/** Whether a write failed for a full disk or quota, which a back end says by the `code` of its error's cause. */
+export function lacksRoom(error: unknown): error is IOError {
+  const code = error instanceof IOError && (error.cause as { code?: unknown } | undefined)?.code
+  return code === 'ENOSPC' || code === 'EDQUOT'
 }
 
 /** Refuses `atomic: true` on a store that cannot honour it. A single operation is atomic everywhere. */

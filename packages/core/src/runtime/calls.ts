@@ -218,10 +218,11 @@ export class Calls {
   }
 
   #startWrite<T>(operations: Operation[], options: BatchOptions, how: How<T>): Promise<T> {
-    this.#member.checkWritable()
     const keys = keysOf(options.expect ? [...operations, ...options.expect] : operations)
     this.#member.fence?.check(keys)
     const isOwn = typeof how === 'function'
+    // A store's own method may take a turn among the writes just to read.
+    if (!isOwn || operations.length > 0) this.#member.checkWritable()
     const run = (): Awaitable<T> => (isOwn ? how(operations, options) : (this.#toDriver(operations, options, how) as T))
     if (this.#series) {
       poolValues(operations)

@@ -16,8 +16,11 @@ import {
   declare,
   messageOf,
   passesOptionsOn,
+  rangeOfSlice,
   respellError,
+  scanSlice,
   seal,
+  sliceOf,
   unseal,
 } from '../kit.js'
 
@@ -32,7 +35,7 @@ export class ChecksumDatastore extends TransformingDatastore implements Scrubbed
   constructor(child: Datastore) {
     checkStore('A wrapped store', child)
     super(child, { type: 'checksum', maxValueBytes: Math.max(0, child.traits.maxValueBytes - SEAL_BYTES) })
-    declare(this, { verifiesReads: true })
+    declare(this, { verifiesReads: true, slices: { jobs: ['scrub'] } })
   }
 
   /** Reads every value and names each damaged key. It has no second copy, so it changes nothing. */
@@ -52,14 +55,19 @@ export class ChecksumDatastore extends TransformingDatastore implements Scrubbed
 
   async #verifyAll(keyByKey: boolean, options: JobOptions): Promise<{ findings: Findings; complete: boolean }> {
     const findings = new Findings()
+    const slice = sliceOf(this, options)
+    const chunks = keyByKey
+      ? this.child.scan({ ...rangeOfSlice(slice), keysOnly: true }, options)
+      : scanSlice(this.child, slice, options)
     let done = 0
     try {
-      for await (const chunk of this.child.scan({ ordered: false, keysOnly: keyByKey }, options)) {
+      for await (const chunk of chunks) {
         for (const { key, value } of chunk) {
           if (!keyByKey && isIntact(key, value)) continue
           // The key may have been put again since it was listed.
-          const message = await this.#damageOf(key, options)
+          const { message, bytes = 0 } = await this.#read(key, options)
           if (message !== undefined) findings.add({ message, key, repaired: false })
+          if (keyByKey && (await slice.step(key.length + bytes, key))) return { findings, complete: true }
           await breathe()
         }
         options.onProgress?.({ done: (done += chunk.length) })
@@ -72,14 +80,13 @@ export class ChecksumDatastore extends TransformingDatastore implements Scrubbed
     return { findings, complete: true }
   }
 
-  async #damageOf(key: string, options: JobOptions): Promise<string | undefined> {
+  async #read(key: string, options: JobOptions): Promise<{ message?: string; bytes?: number }> {
     try {
       const stored = await this.child.get(key, options)
-      if (stored) unseal(key, stored)
-      return undefined
+      return { bytes: stored ? unseal(key, stored).length : 0 }
     } catch (error) {
       respellError(this, error)
-      if (isDamage(error)) return messageOf(error)
+      if (isDamage(error)) return { message: messageOf(error) }
       throw error
     }
   }

@@ -10,15 +10,24 @@ import {
   isScrubbedDatastore,
 } from '../../contract/capabilities.js'
 import type { Datastore } from '../../contract/datastore.js'
-import { InvalidArgumentError, UnsupportedError } from '../../contract/errors.js'
+import { CursorError, InvalidArgumentError, UnsupportedError } from '../../contract/errors.js'
 import { quote } from '../../contract/messages.js'
-import { checkMaintenanceOptions, enclosingJobs, lists, openOptionsFor, runJob } from '../../runtime/lock/job.js'
+import {
+  checkMaintenanceOptions,
+  enclosingJobs,
+  lists,
+  openOptionsFor,
+  runJob,
+  takesSlices,
+} from '../../runtime/lock/job.js'
 import { JobPass, asMaintenance, behindCalls, checkNesting } from '../../runtime/lock/lock.js'
 import { type Member, memberOf } from '../../runtime/stack/member.js'
 import { type Routes, isReadOnly, walk, whyUnavailable } from '../../runtime/stack/routes.js'
 import { FenceSearch } from '../fenced.js'
 import { Course, withoutSlice } from './course.js'
 import { ReportBuilder } from './report.js'
+
+const RAN_WHOLE = 'It cannot run this job in slices, so it ran it in one go and at full speed.'
 
 /** Looks, quickly, for what a crash leaves, in every store of the stack that can. Rejects if damage is left. */
 export function check(store: Datastore, options?: MaintenanceOptions): Promise<Report> {
@@ -97,6 +106,11 @@ export async function runCapability<T extends Datastore>(
         const jobOptions = isReadOnly(routes) ? { ...passed, dryRun: true, salvage: false } : passed
         const runOnce = async (prepare: (given: JobOptions) => JobOptions): Promise<void> => {
           const outcome = await runJob({ name, member, path, perform: (given) => perform(prepare(given)) }, jobOptions)
+          // The stack that it stands for has refused the cursor, and run nothing.
+          if (member.declared.standIn && outcome.failure?.error instanceof CursorError) throw outcome.failure.error
+          if (course.isPaced && name !== 'check' && !takesSlices(member, name ?? '')) {
+            outcome.result = { ...outcome.result, notes: [...(outcome.result.notes ?? []), RAN_WHOLE] }
+          }
           if (!search?.reason) builder.add(path, outcome)
         }
         const reason = search?.reason ?? whyNot(member, routes)

@@ -2,12 +2,15 @@ import { runOutsideContext } from '#platform'
 import { attempt } from '../../async/promises.js'
 import { sleep } from '../../async/sleep.js'
 import { checkObject, checkOptions, checkType, invalid } from '../../contract/arguments.js'
-import type { Report } from '../../contract/capabilities.js'
+import type { Report, SliceOptions } from '../../contract/capabilities.js'
 import type { CallOptions, Datastore } from '../../contract/datastore.js'
-import { ClosedError, InvalidArgumentError, MaintenanceError } from '../../contract/errors.js'
+import { ClosedError, CursorError, InvalidArgumentError, MaintenanceError } from '../../contract/errors.js'
 import { quote } from '../../contract/messages.js'
+import { SLICE_OPTIONS } from '../../contract/slice.js'
 import { asMaintenance } from '../../runtime/lock/lock.js'
 import { type Member, memberOf } from '../../runtime/stack/member.js'
+import { checkSliceOptions } from './course.js'
+import { readJobCursor } from './job-cursor.js'
 import { check, gc, scrub } from './maintain.js'
 
 /** How one scheduled job ended. A `MaintenanceError`'s report is given beside it. */
@@ -15,8 +18,12 @@ export type ScheduledRun = { job: 'check' | 'scrub' | 'gc' } & (
   { ok: true; report: Report; error?: undefined } | { ok: false; report: Report | undefined; error: unknown }
 )
 
-/** Options of `scheduleMaintenance`. Each interval runs from the end of one run of that job to the start of the next. */
-export interface ScheduleOptions extends CallOptions {
+/**
+ * Options of `scheduleMaintenance`. Each interval runs from the end of one run of that job to the start of the next.
+ * `prefix`, `maxBytesPerSecond` and `maxMs` hold for each run, and a run that stopped early is gone on with by the next.
+ * `cursor` is for the first run of the job that it came from.
+ */
+export interface ScheduleOptions extends CallOptions, SliceOptions {
   checkEveryMs?: number | undefined
   scrubEveryMs?: number | undefined
   gcEveryMs?: number | undefined
@@ -35,7 +42,7 @@ export interface Schedule extends AsyncDisposable {
 /** Of jobs that are due together, `gc` comes last, so that damage is seen before files are rewritten. */
 const HELPERS = { check, scrub, gc }
 const JOBS = Object.keys(HELPERS) as ScheduledRun['job'][]
-const OPTIONS = [...JOBS.map((job) => `${job}EveryMs`), 'immediately', 'onResult', 'signal']
+const OPTIONS = [...JOBS.map((job) => `${job}EveryMs`), 'immediately', 'onResult', 'signal', ...SLICE_OPTIONS]
 
 /** A longer timer would fire at once. */
 const MAX_TIMER_MS = 2 ** 31 - 1
@@ -44,6 +51,7 @@ interface Slot {
   job: ScheduledRun['job']
   everyMs: number
   due: number
+  slice: SliceOptions
 }
 
 /**
@@ -54,9 +62,13 @@ export function scheduleMaintenance(store: Datastore, options: ScheduleOptions):
   const member = memberOf(store)
   const slots = slotsOf(options)
   const { onResult } = options
+  // A slow job gives way to another that asks for the lock, so that one must not wait its turn here.
+  const lines = options.maxBytesPerSecond === undefined ? [slots] : slots.map((slot) => [slot])
   const stopping = new AbortController()
   const ended = runOutsideContext(() =>
-    asMaintenance([store], [options.signal, stopping.signal], (signal) => follow(member, slots, onResult, signal)),
+    asMaintenance([store], [options.signal, stopping.signal], async (signal) => {
+      await Promise.all(lines.map((line) => follow(member, line, onResult, signal)))
+    }),
   )
   const stop = (): Promise<void> => {
     stopping.abort()
@@ -76,14 +88,22 @@ function slotsOf(options: ScheduleOptions): Slot[] {
   checkType('immediately', options.immediately, 'boolean')
   if (typeof options.onResult !== 'function') throw invalid('onResult', 'a function', options.onResult)
 
+  checkSliceOptions(options)
+  const { prefix, maxBytesPerSecond, maxMs, cursor } = options
+  const resumed = cursor === undefined ? undefined : readJobCursor(cursor).job
+
   const now = performance.now()
   const slots = JOBS.flatMap((job): Slot[] => {
     const everyMs = options[`${job}EveryMs`]
     if (everyMs === undefined) return []
     if (!Number.isFinite(everyMs) || everyMs < 1) throw invalid(`${job}EveryMs`, 'a finite number, 1 or more', everyMs)
-    return [{ job, everyMs, due: options.immediately ? now : now + everyMs }]
+    const slice = { prefix, maxBytesPerSecond, maxMs, cursor: job === resumed ? cursor : undefined }
+    return [{ job, everyMs, due: options.immediately ? now : now + everyMs, slice }]
   })
   if (slots.length === 0) throw new InvalidArgumentError('Give gcEveryMs, scrubEveryMs or checkEveryMs.')
+  if (resumed !== undefined && !slots.some(({ job }) => job === resumed)) {
+    throw new CursorError(`The cursor comes from another job: ${quote(resumed)}, which this schedule does not run.`)
+  }
   return slots
 }
 
@@ -98,9 +118,11 @@ async function follow(
     do await sleep(Math.min(Math.ceil(slot.due - performance.now()), MAX_TIMER_MS), signal, { idle: true })
     while (!signal.aborted && performance.now() < slot.due)
 
-    const run = await runOnce(member.store, slot.job, signal)
+    const run = await runOnce(member.store, slot, signal)
     // A job that was cut short on purpose has not failed.
     if (signal.aborted && !run.ok) return
+    // A run that could not even start leaves the cursor as it is, unless that was the reason.
+    if (run.report || run.error instanceof CursorError) slot.slice.cursor = run.report?.cursor
     slot.due = performance.now() + slot.everyMs
     // Not awaited, so that it may close the store, which waits for this loop.
     void attempt(() => onResult(run))
@@ -108,9 +130,9 @@ async function follow(
   }
 }
 
-async function runOnce(store: Datastore, job: ScheduledRun['job'], signal: AbortSignal): Promise<ScheduledRun> {
+async function runOnce(store: Datastore, { job, slice }: Slot, signal: AbortSignal): Promise<ScheduledRun> {
   try {
-    return { job, ok: true, report: await HELPERS[job](store, { signal }) }
+    return { job, ok: true, report: await HELPERS[job](store, { ...slice, signal }) }
   } catch (error) {
     return { job, ok: false, error, report: error instanceof MaintenanceError ? error.report : undefined }
   }

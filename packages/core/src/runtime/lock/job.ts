@@ -4,6 +4,7 @@ import { checkOptions, checkType } from '../../contract/arguments.js'
 import type { JobOptions, JobResult, MaintainedDatastore, MaintenanceOptions } from '../../contract/capabilities.js'
 import type { CallOptions, OpenOptions } from '../../contract/datastore.js'
 import { InvalidArgumentError, UnsupportedError } from '../../contract/errors.js'
+import { SLICE_OPTIONS } from '../../contract/slice.js'
 import type { Member } from '../stack/member.js'
 import { JobPass, withLock } from './lock.js'
 import type { Pass } from './pass.js'
@@ -144,7 +145,7 @@ export function lockedJob(member: Member, name: string, owner: object): (options
     if (options.dryRun && !lists(member, 'dryRuns', name)) {
       throw new UnsupportedError(`The ${path} store has no dry run of ${name}.`)
     }
-    const forHelper = ['prefix', 'maxBytesPerSecond', 'maxMs', 'cursor'].find((each) => Reflect.get(options, each))
+    const forHelper = SLICE_OPTIONS.find((each) => Reflect.get(options, each))
     if (forHelper && takesSlices(member, name)) {
       throw new InvalidArgumentError(`${forHelper} is an option of the helper. Call ${name}(store, options).`)
     }

@@ -42,7 +42,7 @@ export class ExpiringDatastore extends TransformingDatastore {
     super(child, { type: 'expiring', maxValueBytes: child.traits.maxValueBytes - HEADER_BYTES })
     this.#ttlMs = options.ttlMs ?? Infinity
     // Time stands still in a snapshot.
-    declare(this, { expires: true, capture: () => Date.now() })
+    declare(this, { expires: true, capture: () => Date.now(), slices: { jobs: ['gc'] } })
   }
 
   /** Deletes the expired keys. The stores beneath give their space back in their own `gc`, which comes after. */

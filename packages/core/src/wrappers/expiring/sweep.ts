@@ -8,7 +8,17 @@ import {
   UnsupportedError,
   type WrappingDatastore,
 } from '../../framework.js'
-import { Findings, allFinished, declarationsOf, messageOf, pause, routesOf, sameValue } from '../../kit.js'
+import {
+  Findings,
+  allFinished,
+  declarationsOf,
+  messageOf,
+  pause,
+  routesOf,
+  sameValue,
+  scanSlice,
+  sliceOf,
+} from '../../kit.js'
 import { deadlineOf } from './format.js'
 
 const CONCURRENT_DELETES = 64
@@ -28,7 +38,7 @@ export async function sweep(wrapper: WrappingDatastore, options: JobOptions): Pr
 
   let done = 0
   let swept = 0
-  for await (const chunk of wrapper.child.scan({ ordered: false }, options)) {
+  for await (const chunk of scanSlice(wrapper.child, sliceOf(wrapper, options), options)) {
     const deletes = chunk
       .filter(hasExpired)
       .map((entry) => options.dryRun === true || limit(() => deleteUnlessRenewed(wrapper, entry, options)))

@@ -17,6 +17,9 @@ export interface Step {
   keys: string[]
   /** How many keys have been seen. */
   done: number
+  /** The last of them, and the bytes that all sides gave, in this step. */
+  last: string | undefined
+  bytes: number
   /** The sides whose listing has broken off. */
   failed: ReadonlyMap<Side, Error>
 }
@@ -85,11 +88,13 @@ export async function* differences(
   compared: readonly Side[],
   options: CallOptions,
   range: Range = {},
+  stepBytes = Infinity,
 ): AsyncGenerator<Step, void> {
-  const listings = compared.map((side) => new Listing(side, range, options))
+  const listings = compared.map((side) => new Listing(side, { ...range, ordered: true }, options))
   const direction = range.reverse ? -1 : 1
   const failed = new Map<Side, Error>()
-  let keys: string[] = []
+  const emptyStep = (): Omit<Step, 'done'> => ({ keys: [], failed, last: undefined, bytes: 0 })
+  let step = emptyStep()
   let done = 0
   try {
     for (;;) {
@@ -111,14 +116,17 @@ export async function* differences(
         same &&= has && sameValue(listing.head?.value, value) && side.trusts(key)
         // It may have missed a write that changed only the deadline.
         same &&= !(side.expires && side.following)
-        if (has) listing.next()
+        if (!has) continue
+        step.bytes += key.length + (listing.head?.value?.length ?? 0)
+        listing.next()
       }
-      if (!same && !sides.isRecordKey(key)) keys.push(key)
-      if (++done % KEYS_PER_STEP > 0) continue
-      yield { keys, done, failed }
-      keys = []
+      if (!same && !sides.isRecordKey(key)) step.keys.push(key)
+      step.last = key
+      if (++done % KEYS_PER_STEP > 0 && step.bytes < stepBytes) continue
+      yield { ...step, done }
+      step = emptyStep()
     }
-    yield { keys, done, failed }
+    yield { ...step, done }
   } finally {
     await Promise.allSettled(listings.map((listing) => listing.close()))
   }

@@ -5,6 +5,7 @@ import {
   type JobOptions,
   MaintenanceError,
   type Report,
+  type SliceOptions,
   scrub,
 } from '../../framework.js'
 import { type Bounds, contains, declarationsOf, intersect, isEmpty, messageOf, routesOf, successor } from '../../kit.js'
@@ -20,6 +21,8 @@ export class Examination {
   readonly salvaged: Bounds[] = []
   /** A job could not even run. */
   broken = false
+  /** Where the scrub stopped early, if it was asked for a slice. */
+  cursor: string | undefined
 
   /** Whether an answer for this key may be wrong though it comes with no error. */
   suspects(key: string): boolean {
@@ -37,7 +40,7 @@ export function overlap(some: readonly Bounds[], others: readonly Bounds[]): boo
 }
 
 /** Runs `scrub` on the stores of one side. */
-export async function examine(side: Side, options: JobOptions): Promise<Examination> {
+export async function examine(side: Side, options: JobOptions & SliceOptions): Promise<Examination> {
   const examination = new Examination()
   let report: Report
   let thrown: readonly unknown[] = []
@@ -52,6 +55,7 @@ export async function examine(side: Side, options: JobOptions): Promise<Examinat
     thrown = options.dryRun ? errors : errors.slice(0, errors.length - damaged.size)
   }
 
+  examination.cursor = report.cursor
   for (const error of thrown) {
     if (!isFault(error, options)) throw error
     examination.findings.push({ message: messageOf(error), repaired: false })

@@ -1,5 +1,5 @@
 import type { Datastore, JobOptions } from '../../framework.js'
-import { type Findings, asRead, messageOf, quote, sameValue } from '../../kit.js'
+import { type Findings, asRead, lacksRoom, messageOf, quote, sameValue } from '../../kit.js'
 import { type Copy, SKEW_MS, copyTo, gave } from './copy.js'
 import { differences } from './differences.js'
 import { KEYS_PER_READ, readAcross } from './settle.js'
@@ -27,6 +27,8 @@ export class Healing {
   readonly #evidence: Evidence
   readonly #findings: Findings
   readonly #options: JobOptions
+  /** Sides that ran out of room as they were rebuilt. They still get the deletes, so that the next scrub may fit. */
+  readonly #full = new Set<Side>()
   #spared: readonly Side[] | undefined
 
   constructor(mirror: Datastore, sides: Sides, evidence: Evidence, findings: Findings, options: JobOptions) {
@@ -43,19 +45,19 @@ export class Healing {
   async rescueFrom(unsound: readonly Side[]): Promise<void> {
     this.#spared = unsound
     if (unsound.length === this.compared.length) return
-    for await (const { keys } of differences(this.#sides, this.compared, this.#options)) await this.#heal(keys)
+    for await (const { keys } of differences(this.#sides, this.compared, this.#options)) await this.heal(keys)
   }
 
   async run(): Promise<void> {
     for await (const { keys, done, failed } of differences(this.#sides, this.compared, this.#options)) {
-      await this.#heal(keys)
+      await this.heal(keys)
       this.#options.onProgress?.({ done })
       for (const [side, error] of failed) {
         this.unfinished.set(side, `Not all of its keys could be listed. ${messageOf(error)}`)
       }
     }
     // No side may list these, but each still has to be decided.
-    await this.#heal([...new Set(this.compared.flatMap(({ lost }) => [...lost]))].filter((key) => !this.named.has(key)))
+    await this.heal([...new Set(this.compared.flatMap(({ lost }) => [...lost]))].filter((key) => !this.named.has(key)))
 
     if (this.#sides.current.some((side) => side.doubts.length === 0 && !this.unfinished.has(side))) return
     if (this.unfinished.size === 0) return
@@ -64,7 +66,7 @@ export class Healing {
     }
   }
 
-  async #heal(keys: readonly string[]): Promise<void> {
+  async heal(keys: readonly string[]): Promise<void> {
     for (let start = 0; start < keys.length; start += KEYS_PER_READ) {
       this.#options.signal?.throwIfAborted()
       const some = keys.slice(start, start + KEYS_PER_READ)
@@ -98,6 +100,7 @@ export class Healing {
       }
     }
 
+    for (const side of this.#full) repairs.set(side, repairs.get(side)?.filter(({ copy }) => !copy.value) ?? [])
     const failures = await onEach(dryRun ? [] : sides, (side) =>
       copyTo(side, repairs.get(side)?.map(({ copy }) => copy) ?? [], this.#options),
     )
@@ -106,8 +109,9 @@ export class Healing {
       if (failures.has(side)) {
         const reason = `It failed a write. ${messageOf(failures.get(side))}`
         this.unfinished.set(side, reason)
-        if (side.following) this.#sides.drop(side, reason)
-        else side.damage ??= reason
+        if (!side.following) side.damage ??= reason
+        else if (lacksRoom(failures.get(side))) this.#full.add(side)
+        else this.#sides.drop(side, reason)
       }
       this.copied.set(side, (this.copied.get(side) ?? 0) + made.length)
       for (const { copy, problem } of made) {

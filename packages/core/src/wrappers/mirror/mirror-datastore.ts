@@ -19,13 +19,18 @@ import {
   lifecycleOf,
   passesOptionsOn,
   routesOf,
+  sliceOf,
 } from '../../kit.js'
 import { MirrorDriver } from './mirror-driver.js'
 import { MirrorScrub } from './mirror-scrub.js'
 import { openSides } from './opening.js'
 import { sourcesOf } from './reads.js'
+import { passOverLagging } from './settle.js'
 import { type MirrorStatus, Side } from './side.js'
 import { Sides } from './sides.js'
+import { survey } from './survey.js'
+
+const WENT_ON = 'Something was wrong with a side, so the scrub went over all keys, in one go and at full speed.'
 
 /** Options of `MirrorDatastore`. */
 export interface MirrorOptions {
@@ -59,6 +64,7 @@ export class MirrorDatastore extends WrappingDatastore implements CheckedDatasto
     this.#driver = new MirrorDriver(this, this.#sides, (given) => this.#open(given))
     drive(this, this.#driver)
     declare(this, {
+      slices: { jobs: ['scrub'] },
       capture: () => sourcesOf(this.#sides, true),
       link: (index) => ({ holds: (key) => !this.#sides.isRecordKey(key), replica: () => (all[index] as Side).status }),
     })
@@ -79,10 +85,14 @@ export class MirrorDatastore extends WrappingDatastore implements CheckedDatasto
 
   /** Scrubs each side, and rebuilds from the others what is damaged, stale, empty or cannot be opened. */
   async scrub(options: JobOptions = {}): Promise<JobResult> {
+    const slice = sliceOf(this, options)
+    const part = slice.isPaced || slice.prefix ? await survey(this, this.#sides, slice, options) : undefined
     // On a full disk there is still much to find out.
     const start = (): Promise<void> => this.#driver.start(options).catch(() => {})
-    const result = await new MirrorScrub(this, this.#sides, options).run(start)
-    return { ...result, findings: [...this.#takeSalvaged(options), ...(result.findings ?? [])] }
+    const whole = part?.isTroubled === false ? {} : await new MirrorScrub(this, this.#sides, options).run(start)
+    const notes = [...(part?.isTroubled ? [WENT_ON] : (part?.notes ?? [])), ...(whole.notes ?? [])]
+    const findings = [...this.#takeSalvaged(options), ...(part?.findings ?? []), ...(whole.findings ?? [])]
+    return { findings, ...(notes.length > 0 && { notes }) }
   }
 
   protected override _close(): Promise<void> {
@@ -94,9 +104,10 @@ export class MirrorDatastore extends WrappingDatastore implements CheckedDatasto
     if (lifecycleOf(this)?.isOpen) return
     const { intents, salvaged } = await openSides(this.#sides, options)
     this.#salvaged = salvaged === undefined ? [] : [{ message: salvaged, repaired: true }]
-    this.#driver.opened(intents)
+    if (options.readOnly) await passOverLagging(this.#sides, intents, options)
+    this.#driver.opened(options.readOnly ? [] : intents)
     // A mirror on full disks can still be read. Its next call tries again.
-    if (!(options as JobOptions).dryRun) await this.#driver.start(options).catch(() => {})
+    if (!options.readOnly && !(options as JobOptions).dryRun) await this.#driver.start(options).catch(() => {})
     this.#sides.tell()
   }
 

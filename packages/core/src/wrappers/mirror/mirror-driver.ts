@@ -18,6 +18,7 @@ import {
   checkExpectations,
   forwardWrite,
   keysOf,
+  lacksRoom,
   preflight,
   quote,
   writtenAt,
@@ -113,7 +114,10 @@ export class MirrorDriver implements Driver {
     sides.intents.add(intents)
     this.#started = true
     try {
-      await sides.advance(options)
+      await sides.advance(options).catch((error: unknown) => {
+        // Deletes are how room is made, so they go unannounced. If a kill parts the sides now, a scrub undoes them.
+        if (!lacksRoom(error) || operations.some(({ type }) => type === 'put')) throw error
+      })
       options.signal?.throwIfAborted()
       // From here on it cannot be aborted: that would leave the sides different.
       const passed = { [writtenAt]: Date.now(), ...options, signal: undefined, expect: undefined }

@@ -46,6 +46,7 @@ async function openAll(all: readonly Side[], options: OpenOptions): Promise<Erro
       side.wasCurrent = false
       side.doubts = []
       side.lost = new Set()
+      side.lagging = 0
       const error = await side.open(options)
       if (error) errors.push(error)
     }

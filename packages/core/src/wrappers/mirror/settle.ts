@@ -29,8 +29,24 @@ export async function* readAcross(
  * @param intents - Oldest first.
  */
 export async function finishWrites(sides: Sides, intents: readonly Intent[], options: CallOptions): Promise<void> {
+  const copies = await lagging(sides, intents, options)
+  const failures = await onEach([...copies.keys()], (side) => copyTo(side, copies.get(side) ?? [], options))
+  if (failures.size > 0 && !sides.goOnWithout(failures)) throw failures.values().next().value
+}
+
+/** For a mirror that may not write: reads give what `finishWrites` would leave, since they avoid the sides that lag. */
+export async function passOverLagging(sides: Sides, intents: readonly Intent[], options: CallOptions): Promise<void> {
+  for (const [side, copies] of await lagging(sides, intents, options)) {
+    const before = side.lost.size
+    for (const { key } of copies) side.lost.add(key)
+    side.lagging = side.lost.size - before
+  }
+}
+
+/** What each side has yet to get of those writes. */
+async function lagging(sides: Sides, intents: readonly Intent[], options: CallOptions): Promise<Map<Side, Copy[]>> {
   const { current } = sides
-  if (current.length < 2) return
+  if (current.length < 2) return new Map()
   const digests = new Map<string, Intent[1][]>()
   for (const [key, digest] of intents) digests.set(key, [digest, ...(digests.get(key) ?? [])])
 
@@ -46,8 +62,7 @@ export async function finishWrites(sides: Sides, intents: readonly Intent[], opt
     if (!winner) continue
     for (const side of current) if (!gave(readings.get(side), winner)) copies.get(side)?.push(winner)
   }
-  const failures = await onEach(current, (side) => copyTo(side, copies.get(side) ?? [], options))
-  if (!sides.goOnWithout(failures)) throw failures.values().next().value
+  return copies
 }
 
 /**

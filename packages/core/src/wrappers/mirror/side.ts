@@ -94,6 +94,8 @@ export class Side {
   refusal: string | undefined
   doubts: Bounds[] = []
   lost = new Set<string>()
+  /** How many of those are no damage, but unfinished writes that a read-only mirror leaves to its next writer. */
+  lagging = 0
 
   readonly #mirror: WrappingDatastore
 
@@ -115,7 +117,8 @@ export class Side {
   get status(): MirrorStatus['sides'][number] {
     if (this.state !== 'current') return { state: this.state, reason: this.reason }
     if (this.doubts.length > 0) return { state: 'damaged', reason: 'Its repair is not finished.' }
-    if (this.lost.size > 0) return { state: 'damaged', reason: `It has no good copy of ${this.lost.size} keys.` }
+    if (this.lost.size > this.lagging)
+      return { state: 'damaged', reason: `It has no good copy of ${this.lost.size} keys.` }
     const reason = this.damage ?? this.refusal
     return reason === undefined ? { state: 'current' } : { state: 'damaged', reason }
   }

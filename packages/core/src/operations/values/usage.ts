@@ -1,0 +1,28 @@
+import { checkOptions, checkStore } from '../../contract/arguments.js'
+import type { CallOptions, Datastore } from '../../contract/datastore.js'
+import { InvalidArgumentError } from '../../contract/errors.js'
+import { quote } from '../../contract/messages.js'
+import { rangeOfQuery } from '../../contract/query.js'
+
+/** Options of `usage`. */
+export interface UsageOptions extends CallOptions {
+  /** Only the keys beneath it, as in a query. Default: all. */
+  prefix?: string | undefined
+}
+
+/** Counts the live keys and the bytes of their values, as the store shows them. It reads them all. */
+export async function usage(store: Datastore, options: UsageOptions = {}): Promise<{ keys: number; bytes: number }> {
+  checkStore('The store', store)
+  checkOptions(options)
+  // To ignore a bound would count more than was meant.
+  const bound = ['gt', 'gte', 'lt', 'lte', 'filter'].find((name) => name in options)
+  if (bound) throw new InvalidArgumentError(`usage takes a prefix, but no ${quote(bound)}.`)
+
+  const { prefix, ...passed } = options
+  const total = { keys: 0, bytes: 0 }
+  for await (const chunk of store.scan(rangeOfQuery({ prefix, ordered: false }), passed)) {
+    total.keys += chunk.length
+    for (const { value } of chunk) total.bytes += value.length
+  }
+  return total
+}

@@ -1,9 +1,10 @@
 import { join } from 'node:path'
-import { MeasureDatastore, MountDatastore, scrub } from 'cairnstore'
+import { MeasureDatastore, MountDatastore, gc, scrub } from 'cairnstore'
 import { backup, restore } from 'cairnstore/backup'
 import { BlockFollower } from 'cairnstore/journal'
 import { LevelDatastore, MemoryDatastore } from 'cairnstore/level'
 import { expect, test } from 'vitest'
+import { backupOf, linkOn, restored } from '../../packages/backup/test/support.js'
 import { tempFolder } from '../support/folders.js'
 import { bytes, contents } from '../support/values.js'
 import { InterceptingDatastore, briefs, collect, commitRange, newJournal, put } from './support.js'
@@ -83,4 +84,52 @@ test('after a restore that was cut the journal has no head, until the restore is
   await expect(journal.head()).rejects.toMatchObject({ code: 'ERR_CORRUPT' })
   await restore(file, journal, { replace: true })
   expect((await journal.head()).id).toBe('5a')
+})
+
+test('a chain carries the history through commits, a rollback and pruning, and saves only the new records', async () => {
+  const source = newJournal()
+  await commitRange(source, 1, 200)
+  const chain = [await backupOf(source)]
+  for (const step of [
+    () => commitRange(source, 201, 203),
+    () => source.rollbackTo(202),
+    () => source.finalize(100).then(() => gc(source)),
+    () => commitRange(source, 203, 204),
+  ]) {
+    await step()
+    chain.push(await linkOn(chain, source))
+  }
+  expect(chain[1].length).toBeLessThan(chain[0].length / 20)
+
+  const copy = await restored(chain, newJournal())
+  await scrub(copy)
+  expect([(await copy.head()).watermark, await copy.finalized()]).toEqual([204, 100])
+  expect(await briefs(copy.changes())).toEqual(await briefs(source.changes()))
+  for (const journal of [source, copy]) await journal.rollbackTo(150)
+  expect(await contents(copy)).toEqual(await contents(source))
+})
+
+test('journals may join a stack, leave it and change places between the links of a chain', async () => {
+  const journals = { '/a': newJournal(), '/b': newJournal(), '/c': newJournal() }
+  const chain = []
+  for (const [index, prefixes] of ['/a /b', '/b /a /c', '/a /b /c', '/c', '/a /c'].entries()) {
+    const stackOf = (pick) => new MountDatastore(Object.fromEntries(prefixes.split(' ').map((at) => [at, pick(at)])))
+    for (const journal of Object.values(journals)) await commitRange(journal, index + 1, index + 1)
+    chain.push(
+      await linkOn(
+        chain,
+        stackOf((at) => journals[at]),
+      ),
+    )
+
+    const copies = {}
+    await restored(
+      chain,
+      stackOf((at) => (copies[at] = newJournal())),
+    )
+    for (const [at, copy] of Object.entries(copies)) {
+      await scrub(copy)
+      expect(await briefs(copy.changes())).toEqual(await briefs(journals[at].changes()))
+    }
+  }
 })

@@ -1,7 +1,7 @@
 import { Readable, Writable } from 'node:stream'
 import { crc32c } from '@node-rs/crc32'
 import { expect, onTestFinished, vi } from 'vitest'
-import { backup } from 'cairnstore/backup'
+import { backup, restore } from 'cairnstore/backup'
 import { MemoryDatastore } from 'cairnstore/level'
 import { tempFolder } from '../../../test/support/folders.js'
 import { bytes } from '../../../test/support/values.js'
@@ -24,6 +24,14 @@ export async function backupOf(store, options?) {
   const chunks = []
   await backup(store, new Writable({ write: (chunk, _, done) => (chunks.push(chunk), done()) }), options)
   return Buffer.concat(chunks)
+}
+
+/** The bytes of a backup that is built on these. */
+export const linkOn = (chain, store, options?) => backupOf(store, { ...options, base: chain.map(streamOf) })
+
+export async function restored(chain, store = new MemoryDatastore()) {
+  await restore(chain.map(streamOf), store)
+  return store
 }
 
 /** An empty folder that the system's temporary files go to from now on. */

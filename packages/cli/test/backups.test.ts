@@ -1,4 +1,4 @@
-import { readFileSync, truncateSync } from 'node:fs'
+import { readFileSync, truncateSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { restore } from 'cairnstore/backup'
 import { openStore } from 'cairnstore/config'
@@ -61,4 +61,27 @@ test('a store that was half restored is refused until restore runs again', async
   }
   await ok('restore', target, file)
   expect(await contentsOf(target)).toEqual(entries)
+})
+
+test('a chain is made, verified and restored, with a pipe for any one link, and is refused if it is broken', async () => {
+  const [full, monday, tuesday] = ['full', 'monday', 'tuesday'].map((name) => join(tempFolder(), name))
+  const last = { '/a': entries['/a'], '/c': 'new' }
+  await ok('backup', await storeWith(entries), full)
+  const store = await storeWith({ ...entries, '/c': 'new' })
+  const { output } = await cairnstore('backup', store, '-', '-z', '--base', '-', { input: readFileSync(full) })
+  writeFileSync(monday, output)
+  expect(await ok('backup', await storeWith(last), tuesday, '--base', full, '--base', monday)).toMatch(
+    /Backed up 0 keys \(\d+ B\); 2 deleted, 2 unchanged/,
+  )
+  expect(await ok('verify', full, monday, tuesday)).toContain('The chain is whole: 2 keys')
+
+  for (const [args, message] of [
+    [['restore', store, full, tuesday, '--replace'], 'is missing'],
+    [['backup', store, monday, '--base', full, monday], 'the destination'],
+    [['verify', '-', '-'], 'twice'],
+  ]) {
+    expect(await cairnstore(...args)).toMatchObject({ status: 2, stderr: expect.stringContaining(message) })
+  }
+  await ok('restore', store, full, '-', tuesday, '--replace', { input: output })
+  expect(await contentsOf(store)).toEqual(last)
 })

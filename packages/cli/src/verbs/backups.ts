@@ -1,4 +1,3 @@
-import type { Readable } from 'node:stream'
 import * as backups from '#backup'
 import { InvalidArgumentError } from '#core'
 import { type OpenStack, refuseUrl } from '#config/internal'
@@ -13,7 +12,7 @@ const PIPE = '-'
 /** `cairnstore backup` */
 export async function backup(
   run: Invocation,
-  { compress }: { compress?: boolean },
+  { compress, base = [] }: { compress?: boolean; base?: string[] },
   directory: string,
   file: string,
 ): Promise<void> {
@@ -21,12 +20,13 @@ export async function backup(
   if (file === PIPE && process.stdout.isTTY) {
     throw new InvalidArgumentError('A backup cannot go to a terminal. Name a file, or pipe it to a command.')
   }
-  const summary = await run.withStore(directory, async (stack) => {
+  const links = base.map(sourceOf)
+  const summary = await run.reading(directory, async (stack) => {
     if (file !== PIPE) await foldersToAvoid(stack, directory, file, await whereItLeads(file))
-    const options = { ...reporting(run), compression: compress ? 'deflate' : 'none' } as const
+    const options = { ...reporting(run), base: links, compression: compress ? 'deflate' : 'none' } as const
     return backups.backup(stack.store, file === PIPE ? process.stdout : file, options)
   })
-  const line = `Backed up ${showTotals(summary)}.`
+  const line = `Backed up ${showSummary(summary)}.`
   if (file === PIPE) run.warn(run.json ? toJson(summary) : line)
   else await run.result(summary, line)
 }
@@ -36,25 +36,29 @@ export async function restore(
   run: Invocation,
   { replace, ignoreDeadlines }: { replace?: boolean; ignoreDeadlines?: boolean },
   directory: string,
-  file: string,
+  files: string[],
 ): Promise<void> {
-  const source = sourceOf(file)
+  const chain = files.map(sourceOf)
   const options = { ...reporting(run), replace, ignoreDeadlines }
   const fill = ({ store }: OpenStack): Promise<backups.BackupSummary> => {
     refuseGuest(store, directory, 'restore')
-    return backups.restore(source, store, options)
+    return backups.restore(chain, store, options)
   }
   const summary = await run.withStore(directory, fill, { halfRestored: true })
   await run.result(summary, `Restored ${showTotals(summary)}.`)
 }
 
 /** `cairnstore verify` */
-export async function verify(run: Invocation, _options: unknown, file: string): Promise<void> {
-  const summary = await backups.verifyBackup(sourceOf(file), reporting(run))
-  await run.result(summary, `The backup is whole: ${showTotals(summary)}.`)
+export async function verify(run: Invocation, _options: unknown, files: string[]): Promise<void> {
+  const summary = await backups.verifyBackup(files.map(sourceOf), reporting(run))
+  await run.result(summary, `The ${files.length === 1 ? 'backup' : 'chain'} is whole: ${showTotals(summary)}.`)
 }
 
-function sourceOf(file: string): string | Readable {
+function showSummary({ deleted, unchanged, ...totals }: backups.BackupSummary): string {
+  return showTotals(totals) + (deleted === undefined ? '' : `; ${deleted} deleted, ${unchanged} unchanged`)
+}
+
+function sourceOf(file: string): backups.BackupSource {
   refuseUrl(file, 'a file', `Give ${PIPE}, and pipe the backup in from a command that downloads it.`)
   if (file !== PIPE) return file
   if (!process.stdin.isTTY) return process.stdin
@@ -65,7 +69,7 @@ function reporting(run: Invocation): backups.ProgressOptions {
   return {
     signal: run.signal,
     onProgress: ({ phase, totalBytes, ...totals }) => {
-      run.progress.show({ label: phase, done: totals.bytes, total: totalBytes, detail: () => showTotals(totals) })
+      run.progress.show({ label: phase, done: totals.bytes, total: totalBytes, detail: () => showSummary(totals) })
     },
   }
 }

@@ -1,15 +1,17 @@
 // The scenarios of level-full-disk.test.ts. Arguments: the folder of a small file system, and a scenario's name.
 
 import assert from 'node:assert/strict'
+import { execFileSync } from 'node:child_process'
 import { randomBytes } from 'node:crypto'
-import { rmSync, statfsSync, writeFileSync } from 'node:fs'
+import { cpSync, readdirSync, rmSync, statfsSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { diskUsage, gc, scrub } from 'cairnstore'
+import { diskUsage, gc, scrub, snapshot } from 'cairnstore'
 import { LevelDatastore } from 'cairnstore/level'
 
 const [disk, scenario] = process.argv.slice(2)
 const ballast = join(disk, 'ballast')
-const store = new LevelDatastore(join(disk, 'store'))
+// Without a margin, so that LevelDB itself meets the end of the disk.
+const store = new LevelDatastore(join(disk, 'store'), { minFreeBytes: 0 })
 const acknowledged = new Map()
 const FULL = { code: 'ERR_IO', transient: true, message: /Free some space/ }
 let count = 0
@@ -29,8 +31,8 @@ async function putUntilFull(size) {
   for (;;) await put(size)
 }
 
-async function verify() {
-  for (const [key, value] of acknowledged) assert.ok(value.equals(await store.get(key)), key)
+async function verify(from = store) {
+  for (const [key, value] of acknowledged) assert.ok(value.equals(await from.get(key)), key)
 }
 
 const scenarios = {
@@ -53,17 +55,62 @@ const scenarios = {
   async restart() {
     for (let i = 0; i < 200; i++) await put(50_000)
     await store.close()
-    fillDisk(0)
-    await assert.rejects(store.open(), FULL)
+    const tables = () => readdirSync(store.path).filter((name) => name.endsWith('.ldb'))
+    const before = tables()
+    for (const leave of [0, 4096, 100_000]) {
+      await store.close()
+      rmSync(ballast, { force: true })
+      fillDisk(leave)
+      await store.open()
+      await verify()
+      const view = await snapshot(store)
+      assert.equal((await view.queryKeys().toArray()).length, acknowledged.size)
+      await view.close()
+      assert.deepEqual((await scrub(store)).findings, [])
+      await assert.rejects(put(100), FULL)
+      await assert.rejects(store.delete('/0'), FULL)
+      assert.deepEqual(tables(), before)
+    }
     rmSync(ballast)
-    await store.open()
-    await verify()
     for (const key of [...acknowledged.keys()].slice(10)) {
       await store.delete(key)
       acknowledged.delete(key)
     }
     await gc(store)
     assert.ok((await diskUsage(store)) < 1e6)
+  },
+
+  async leftovers() {
+    for (let i = 0; i < 200; i++) await put(50_000)
+    await gc(store)
+    for (const key of [...acknowledged.keys()].slice(100)) {
+      await store.delete(key)
+      acknowledged.delete(key)
+    }
+    fillDisk(3e6)
+    await assert.rejects(gc(store), { code: 'ERR_MAINTENANCE' })
+    assert.equal(statfsSync(disk).bavail, 0)
+    for (const key of acknowledged.keys()) await store.delete(key)
+    acknowledged.clear()
+    await gc(store)
+    assert.ok((await diskUsage(store)) < 1e6)
+  },
+
+  async remounted() {
+    for (let i = 0; i < 200; i++) await put(50_000)
+    // The files of an open store are what a kill leaves.
+    await gc(store)
+    await put(1000)
+    const killed = new LevelDatastore(join(disk, 'killed'))
+    cpSync(store.path, killed.path, { recursive: true })
+    await store.close()
+    execFileSync('mount', ['-o', 'remount,ro,bind', disk])
+    await assert.rejects(killed.open(), { code: 'ERR_IO' })
+    await killed.open({ readOnly: true })
+    await verify(killed)
+    assert.deepEqual((await scrub(killed)).findings, [])
+    await killed.close()
+    execFileSync('mount', ['-o', 'remount,rw,bind', disk])
   },
 
   async compaction() {

@@ -5,6 +5,7 @@ import {
   type CallOptions,
   type CheckedDatastore,
   type Entry,
+  type Finding,
   type GCDatastore,
   type JobOptions,
   type JobResult,
@@ -18,13 +19,15 @@ import {
   type WriteOptions,
 } from '#core'
 import { Margin, folderSize } from '#disk'
-import { declare, despiteDamage, invalid, passesOptionsOn } from '#kit'
+import { declare, despiteDamage, invalid, passesOptionsOn, sliceOf } from '#kit'
 import { translate } from './engine/database.js'
 import { Engine, type Settings } from './engine/engine.js'
 import { scan } from './engine/scan.js'
 import type { Snapshot } from './engine/snapshot.js'
 import { compact } from './jobs/compact.js'
 import { examine } from './jobs/examine.js'
+import { decodePosition } from './jobs/position.js'
+import { scrub } from './jobs/scrub.js'
 
 /** Options of `LevelDatastore`. */
 export interface LevelOptions {
@@ -71,11 +74,6 @@ export class LevelDatastore
   /** @param path - The store's folder. Nothing is read or created until the store is opened. */
   constructor(path: string, options: LevelOptions = {}) {
     super({ type: 'level', atomicBatch: true, durable: true })
-    declare(this, {
-      shared: false,
-      loadsFence: true,
-      tuning: { copiesValues: true, readsAtOnce: true, syncsBatches: true },
-    })
     if (typeof path !== 'string' || path === '' || path.includes('\0'))
       throw invalid('path', 'the path of a folder', path)
     if (typeof options !== 'object' || options === null) throw invalid('options', 'an object', options)
@@ -84,27 +82,37 @@ export class LevelDatastore
       throw invalid('verifyBytes', 'a number, 0 or more', verifyBytes)
     this.path = path
     this.#location = resolve(path)
+    declare(this, {
+      shared: false,
+      loadsFence: true,
+      slices: { jobs: ['scrub', 'gc'], place: this.#location },
+      tuning: { copiesValues: true, readsAtOnce: true, syncsBatches: true },
+    })
     this.#settings = { path, verifyBytes, minFreeBytes: Margin.check(options.minFreeBytes), repairs: [] }
   }
 
   /** Verifies the manifest and the logs, and that each table is there at its size. Also reports what `open` repaired. */
   check(options: JobOptions = {}): Promise<JobResult> {
-    return this.#examine(0, options)
+    return this.#withRepairs(options, () => examine(this.#engine, 0, options))
   }
 
   /** Does what `check` does, and verifies every block of every table. */
   scrub(options: JobOptions = {}): Promise<JobResult> {
-    return this.#examine(Infinity, options)
+    return this.#withRepairs(options, async () => (await scrub(this.#engine, sliceOf(this, options), options)).findings)
   }
 
   /** Gives back the space of deleted and overwritten values. It scrubs first, and compacts nothing if damage is left. */
   gc(options: JobOptions = {}): Promise<JobResult> {
     return this.#translating(options, async () => {
-      const { signal } = options
+      const slice = sliceOf(this, options)
+      const position = decodePosition(slice.from)
+      // Whatever the prefix, since a compaction draws in other tables, and sets off more.
+      const { findings, isSound } = position?.compacts
+        ? { findings: [], isSound: true }
+        : await scrub(this.#engine, { ...slice, prefix: '' }, { signal: options.signal }, true)
+      if (!isSound) return { findings, freedBytes: 0 }
       const before = await this.diskUsage(options)
-      const findings = await examine(this.#engine, Infinity, { signal })
-      if (findings.some(({ repaired }) => !repaired)) return { findings, freedBytes: 0 }
-      await compact(this.#engine, options)
+      findings.push(...(await compact(this.#engine, slice, position?.compacts ? position : undefined, options)))
       return { findings, freedBytes: Math.max(0, before - (await this.diskUsage(options))) }
     })
   }
@@ -149,11 +157,12 @@ export class LevelDatastore
     return this.#engine.use((session) => session.snapshot())
   }
 
-  #examine(verifyBytes: number, options: JobOptions): Promise<JobResult> {
+  #withRepairs(options: JobOptions, look: () => Promise<Finding[]>): Promise<JobResult> {
     return this.#translating(options, async () => {
-      const findings = await examine(this.#engine, verifyBytes, options)
+      const findings = await look()
       const { repairs } = this.#settings
-      return { findings: [...(options.dryRun ? repairs : repairs.splice(0)), ...findings] }
+      if (!options.dryRun) return { findings: [...repairs.splice(0), ...findings] }
+      return { findings: sliceOf(this, options).from === undefined ? [...repairs, ...findings] : findings }
     })
   }
 

@@ -10,8 +10,17 @@ export type Database = ClassicLevel<Buffer, Buffer>
 /** Sorts before every key. No store holds it, and no table overlaps it. */
 const NO_KEY = Buffer.alloc(0)
 
-export async function openDatabase(folder: string, createIfMissing: boolean): Promise<Database> {
-  const db: Database = new ClassicLevel(folder, { keyEncoding: 'buffer', valueEncoding: 'buffer', createIfMissing })
+export async function openDatabase(
+  folder: string,
+  createIfMissing: boolean,
+  tuning: { writeBufferSize?: number } = {},
+): Promise<Database> {
+  const db: Database = new ClassicLevel(folder, {
+    keyEncoding: 'buffer',
+    valueEncoding: 'buffer',
+    createIfMissing,
+    ...tuning,
+  })
   await db.open().catch((error: unknown) => {
     throw (error as Error).cause ?? error
   })
@@ -24,14 +33,23 @@ export function flush(db: Database): Promise<void> {
 }
 
 /** The tables that LevelDB is using, whatever its manifest says. */
-export function liveTables(db: Database): LiveTable[] {
+export function liveTables(db: Database): (LiveTable & { size: number })[] {
   return db
     .getProperty('leveldb.sstables')
     .split(/^--- level \d+ ---$/m)
     .slice(1)
     .flatMap((lines, level) =>
-      [...lines.matchAll(/^ (\d+):/gm)].map(([, number]) => ({ level, number: Number(number) })),
+      [...lines.matchAll(/^ (\d+):(\d+)/gm)].map(([, number, size]) => ({
+        level,
+        number: Number(number),
+        size: Number(size),
+      })),
     )
+}
+
+/** Whether an error says that the disk is full. LevelDB gives the system's words, without their code. */
+export function isFull(error: unknown): boolean {
+  return /no space left|quota exceeded|file too large|not enough space/i.test(messageOf(error))
 }
 
 /** The error that a caller gets for one from LevelDB or the file system. */
@@ -42,8 +60,7 @@ export function translate(error: unknown, path: string): DatastoreError {
   if (hasCode(error, 'LEVEL_CORRUPTION')) {
     return new CorruptError(`${message} Run scrub to see which keys are affected.`, { cause: error })
   }
-  // LevelDB gives the system's words, without their code.
-  const full = /no space left|quota exceeded|file too large|not enough space/i.test(message)
+  const full = isFull(error)
   const advice = full ? ' No acknowledged write is lost. Free some space on the disk, and try again.' : ''
   return new IOError(message + advice, { cause: error, transient: full })
 }

@@ -1,15 +1,26 @@
 import { mkdir, realpath, rm } from 'node:fs/promises'
 import { join } from 'node:path'
-import type { Awaitable, Finding, JobOptions, OpenOptions, Operation } from '#core'
+import {
+  type Awaitable,
+  type DatastoreError,
+  type Finding,
+  IOError,
+  type JobOptions,
+  type OpenOptions,
+  type Operation,
+  ReadOnlyError,
+} from '#core'
+import { Margin, hasCode } from '#disk'
 import { Claim } from '../folder/claim.js'
 import { type Damage, corruptError, isLossy, toFinding } from '../folder/damage.js'
 import type { LiveTable } from '../folder/find-version.js'
 import { type Inspection, inspect, sizeOf } from '../folder/inspect.js'
 import { OWN, checkFolder, holdsNoStore, list } from '../folder/listing.js'
 import { keepAside, rebuild, takeLastBatch } from '../folder/rebuild.js'
-import { checkRoom, roomToOpen } from '../folder/room.js'
+import { checkRoom, removeLeftovers, roomToOpen } from '../folder/room.js'
 import { readState, writeState } from '../folder/state.js'
-import { flush, liveTables, openDatabase, translate } from './database.js'
+import { flush, isFull, liveTables, openDatabase, translate } from './database.js'
+import { headroom } from './headroom.js'
 import { Preview } from './preview.js'
 import { Session } from './session.js'
 import type { Confirm } from './writer.js'
@@ -42,6 +53,10 @@ export class Engine {
 
   readonly #settings: Settings
   readonly #claim: Claim
+  readonly #readOnly: boolean
+  #margin: Margin | undefined
+  /** As it was when LevelDB last ran. */
+  #headroom = 0
   #untouched = true
   /** Tables known to be damaged. */
   #suspects: number[] = []
@@ -53,20 +68,24 @@ export class Engine {
   /** Serves a dry run's reads for as long as nothing else has needed LevelDB. */
   #preview: Preview | undefined
 
-  private constructor(folder: string, claim: Claim, settings: Settings) {
+  private constructor(folder: string, claim: Claim, settings: Settings, readOnly: boolean) {
     this.folder = folder
     this.path = settings.path
     this.#claim = claim
     this.#settings = settings
+    this.#readOnly = readOnly
   }
 
   /** With `dryRun`, LevelDB is not started in the folder until another call needs it, since it rewrites files as it opens. */
   static async open(location: string, settings: Settings, options: OpenOptions & JobOptions): Promise<Engine> {
     await checkFolder(location, options.createIfMissing ?? true)
-    await mkdir(location, { recursive: true })
+    const { readOnly = false } = options
+    if (!readOnly) await mkdir(location, { recursive: true })
     const folder = await realpath(location)
-    const engine = new Engine(folder, await Claim.take(folder, settings.path), settings)
+    const engine = new Engine(folder, await Claim.take(folder, settings.path, { readOnly }), settings, readOnly)
     try {
+      const { minFreeBytes, path: shownAs } = settings
+      if (!readOnly) engine.#margin = new Margin(folder, { minFreeBytes, shownAs, needs: () => engine.#needs() })
       if (options.dryRun && !holdsNoStore(await list(folder))) {
         await engine.#claim.guard()
         engine.#preview = new Preview(folder, settings)
@@ -96,6 +115,17 @@ export class Engine {
 
   /** Done with the values by the time that it returns. */
   write(operations: readonly Operation[], sync: boolean): Promise<void> {
+    const write = (): Promise<void> => this.#write(operations, sync)
+    try {
+      return (this.#margin?.admit(operations, write) ?? write()) as Promise<void>
+    } catch (error) {
+      // The folder is gone. The writer sees that too, and stops LevelDB.
+      if (hasCode(error, 'ENOENT')) return write()
+      throw error
+    }
+  }
+
+  #write(operations: readonly Operation[], sync: boolean): Promise<void> {
     const writer = this.session?.writer
     if (writer && !writer.failure) return writer.write(operations, sync)
     const owned = operations.map((each) =>
@@ -107,7 +137,7 @@ export class Engine {
   /** A synced write that a store takes even while its damage makes it read-only. */
   writeDespiteDamage(operations: readonly Operation[]): Promise<void> {
     const { session } = this
-    if (!session?.damage.length || operations.length === 0) return this.write(operations, true)
+    if (!session?.damage.length || operations.length === 0) return this.#write(operations, true)
     const batch = session.db.batch()
     for (const each of operations) {
       if (each.type === 'put') batch.put(Buffer.from(each.key), Buffer.from(each.value))
@@ -123,7 +153,7 @@ export class Engine {
     })
   }
 
-  /** After a failed write, starts LevelDB anew if the disk has room for that. If not, the old one still serves reads. */
+  /** After a failed write, or an open without room, starts LevelDB anew if the disk has room for that. If not, the old one still serves reads. */
   async recover(): Promise<void> {
     const { session } = this
     if (!session?.writer.failure || session.damage.length > 0) return
@@ -165,14 +195,15 @@ export class Engine {
   }
 
   /** Looks at the files, and verifies the tables known to be damaged whatever `verifyBytes` is. */
-  async inspect(verifyBytes: number, options: JobOptions, known: readonly Damage[] = []): Promise<Inspection> {
+  async inspect(verifyBytes: number, options: JobOptions, known: readonly number[] = []): Promise<Inspection> {
     await this.session?.confirm()
     const { signal, onProgress } = options
-    const suspects = [...this.#suspects, ...tablesIn(known)]
+    const suspects = [...this.#suspects, ...known]
     return inspect(this.folder, { verifyBytes, signal, onProgress, suspects, sequence: this.session?.sequence })
   }
 
   async close(): Promise<void> {
+    this.#margin?.close()
     await this.#restarts
     await this.#endPreview()
     const { session } = this
@@ -184,6 +215,15 @@ export class Engine {
     }
   }
 
+  #needs(): number {
+    try {
+      if (this.session) this.#headroom = headroom(this.session.db, this.folder)
+    } catch {
+      // Other stores of the disk ask too, and a folder that was moved must not fail their writes.
+    }
+    return this.#headroom
+  }
+
   /** A running LevelDB still knows what a damaged log or manifest held. Returns its tables, if they may be needed. */
   async #stop(session: Session | undefined, damage: readonly Damage[]): Promise<LiveTable[] | undefined> {
     if (!session) return undefined
@@ -193,7 +233,7 @@ export class Engine {
       live = liveTables(session.db)
     }
     // A flush can set off a compaction, so not beside a damaged table.
-    const canSave = damage.length > 0 && session.damage.length === 0 && tablesIn(damage).length === 0
+    const canSave = damage.length > 0 && !session.isView && tablesIn(damage).length === 0
     // If the log cannot be synced, the next open writes it to a table, which is.
     await session.close(canSave ? saveMemory : undefined).catch(() => {})
     return live
@@ -218,24 +258,48 @@ export class Engine {
     this.#roomNeeded = undefined
     this.found = []
     await this.#claim.guard()
-    const create = first !== undefined && holdsNoStore(await list(folder))
-    if (create) {
+    if (first && !this.#readOnly && holdsNoStore(await list(folder))) {
       await rm(join(folder, OWN.state), { force: true })
-    } else {
-      const verifyBytes = salvage ? Infinity : this.#settings.verifyBytes
-      const inspection = await inspect(folder, { verifyBytes, suspects: this.#suspects, live, signal: first?.signal })
-      this.found = inspection.damage
-      if (!salvage && inspection.damage.some(isLossy)) return this.#startReadOnly(inspection, first !== undefined)
-      if (inspection.damage.length > 0) await this.#repair(inspection)
+      return this.#startInFolder(true)
     }
-    this.#untouched = false
-    this.#suspects = []
-    await rm(join(folder, OWN.temporary), { force: true })
-    const db = await this.#claim.lendTo(() => openDatabase(folder, create))
-    return Session.start(db, path, this.#confirm)
+    const verifyBytes = salvage ? Infinity : this.#settings.verifyBytes
+    const options = { verifyBytes, suspects: this.#suspects, live, signal: first?.signal }
+    const inspection = await inspect(folder, options)
+    this.found = inspection.damage
+    if (!salvage && inspection.damage.some(isLossy)) return this.#startDamaged(inspection, first !== undefined)
+    if (this.#readOnly) return this.#startView(inspection, readOnlyError(path))
+    try {
+      await removeLeftovers(inspection)
+      if (inspection.damage.length > 0) await this.#repair(inspection)
+      return await this.#startInFolder(false)
+    } catch (error) {
+      if (!isFull(error)) throw error
+      // Reads need no room, and the first write that finds some starts LevelDB in the folder.
+      await this.#claim.guard()
+      const left = await inspect(folder, { ...options, verifyBytes: 0, suspects: tablesIn(inspection.damage) })
+      if (left.damage.some(isLossy)) throw error
+      await removeLeftovers(left)
+      return this.#startView(left, translate(error, path))
+    }
   }
 
-  async #startReadOnly(inspection: Inspection, first: boolean): Promise<Session> {
+  async #startInFolder(create: boolean): Promise<Session> {
+    this.#untouched = false
+    this.#suspects = []
+    await rm(join(this.folder, OWN.temporary), { force: true })
+    const db = await this.#claim.lendTo(() => openDatabase(this.folder, create))
+    return Session.start(db, this.path, this.#confirm)
+  }
+
+  async #startView(inspection: Inspection, refusal: DatastoreError): Promise<Session> {
+    if (!inspection.listing.names.has(OWN.unmerged)) return Session.view(inspection, this.path, refusal)
+    throw new IOError(
+      `${this.path}: a salvage was cut off, and must be finished before the store is read. ` +
+        'Open it, or a copy of it, for writing on a disk with room.',
+    )
+  }
+
+  async #startDamaged(inspection: Inspection, first: boolean): Promise<Session> {
     const lossy = inspection.damage.filter(isLossy)
     const known = (await readState(this.folder))?.damaged ?? []
     const liesInside = (damage: Damage): boolean => failsChecksum(damage) || wasSalvaged(damage, known)
@@ -246,12 +310,14 @@ export class Engine {
     }
     const refusal = corruptError(this.path, lossy, 'Nothing was changed.')
     if (!lossy.every((damage) => (first ? liesInside(damage) : damage.kind === 'table'))) throw refusal
-    return Session.openReadOnly(inspection, this.path).catch((error: unknown) => {
+    if (this.#readOnly) return this.#startView(inspection, readOnlyError(this.path))
+    return Session.view(inspection, this.path).catch((error: unknown) => {
       throw Object.assign(refusal, { cause: error })
     })
   }
 
   async #remember(damaged: number[]): Promise<void> {
+    if (this.#readOnly) return
     const state = (await readState(this.folder)) ?? { manifest: 0, log: 0, logBytes: 0 }
     await writeState(this.folder, { ...state, damaged }).catch(() => {})
   }
@@ -281,7 +347,11 @@ function outcomeOfMending(damage: Damage, known: readonly number[]): string {
   return `A salvage that was cut off is now finished. Its report.txt, in ${OWN.aside}, says what was lost.`
 }
 
-function tablesIn(damage: readonly Damage[]): number[] {
+function readOnlyError(path: string): ReadOnlyError {
+  return new ReadOnlyError(`${path} was opened read-only. Nothing was changed.`)
+}
+
+export function tablesIn(damage: readonly Damage[]): number[] {
   return damage.flatMap((each) => (each.kind === 'table' ? [each.number] : []))
 }
 

@@ -1,4 +1,4 @@
-import type { Awaitable } from '#core'
+import { type Awaitable, ReadOnlyError } from '#core'
 import { corruptError, isLossy } from '../folder/damage.js'
 import { inspect } from '../folder/inspect.js'
 import { translate } from './database.js'
@@ -32,6 +32,6 @@ export class Preview {
     const inspection = await inspect(this.#folder, { verifyBytes })
     const lossy = inspection.damage.filter(isLossy)
     if (!lossy.every(({ kind }) => kind === 'table')) throw corruptError(path, lossy, 'Nothing was changed.')
-    return Session.openReadOnly(inspection, path)
+    return Session.view(inspection, path, new ReadOnlyError(`${path}: a dry run takes no writes.`))
   }
 }

@@ -1,23 +1,22 @@
 import { existsSync } from 'node:fs'
-import { mkdtemp, rm } from 'node:fs/promises'
-import { tmpdir } from 'node:os'
+import { rm } from 'node:fs/promises'
 import { join } from 'node:path'
-import { type Awaitable, type CorruptError, IOError } from '#core'
+import { type Awaitable, type CorruptError, type DatastoreError, IOError } from '#core'
 import { type Bounds, contains, intersect, isEmpty } from '#kit'
 import { Checkpoints } from '../folder/checkpoints.js'
 import { ALL_KEYS, type Damage, corruptError, isLossy } from '../folder/damage.js'
 import { type Inspection, logsAreWhole } from '../folder/inspect.js'
 import { OWN } from '../folder/listing.js'
-import { rebuild } from '../folder/rebuild.js'
-import { type Database, flush, liveTables, openDatabase } from './database.js'
+import { type Database, flush, liveTables } from './database.js'
 import { Gaps } from './gaps.js'
 import { Reader } from './reader.js'
 import { Snapshot } from './snapshot.js'
+import { openView, removeView } from './view.js'
 import { type Confirm, Writer } from './writer.js'
 
 const UNREADABLE = 'Those keys cannot be read.'
 
-/** A session in the store's folder has the first two, and a read-only one the last. */
+/** A session in the store's folder has the first two, and a view the last. */
 interface Parts {
   checkpoints?: Checkpoints
   confirm?: Confirm
@@ -32,6 +31,8 @@ export class Session {
   readonly damage: readonly Damage[]
   readonly confirm: Confirm
   readonly gaps: Gaps = new Gaps()
+  /** It runs in a temporary folder, and takes no writes. */
+  readonly isView: boolean
   closed = false
 
   readonly #path: string
@@ -44,10 +45,11 @@ export class Session {
     this.writer = new Writer(db, path, checkpoints, confirm, this.gaps)
     this.damage = damage
     this.confirm = confirm
+    this.isView = !checkpoints
     this.#path = path
     this.#reader = new Reader(db, path)
     this.#firstSequence = checkpoints?.firstSequence ?? 0
-    this.#finish = () => checkpoints?.finish() ?? removeFolder(db.location)
+    this.#finish = () => checkpoints?.finish() ?? removeView(db.location)
   }
 
   /**
@@ -65,22 +67,14 @@ export class Session {
   }
 
   /**
-   * Serves what is sound in a damaged store. LevelDB cannot be told not to compact, which would hide the damage or
-   * abort the process. So it runs in a temporary folder, on links to the sound tables and copies of the rest.
+   * Serves what is sound in a store, and changes nothing in its folder.
+   * @param refusal - Why writes fail. By default for the damage, and then `db` still takes a mirror's note of it.
    */
-  static async openReadOnly(inspection: Inspection, path: string): Promise<Session> {
-    const folder = await mkdtemp(join(tmpdir(), 'cairnstore-view-'))
-    try {
-      await rebuild(inspection, folder)
-      const session = new Session(await openDatabase(folder, false), path, {
-        damage: inspection.damage.filter(isLossy),
-      })
-      session.writer.failure = corruptError(path, session.damage, 'The store takes no writes.')
-      return session
-    } catch (error) {
-      await removeFolder(folder)
-      throw error
-    }
+  static async view(inspection: Inspection, path: string, refusal?: DatastoreError): Promise<Session> {
+    const damage = inspection.damage.filter(isLossy)
+    const session = new Session(await openView(inspection, path, !refusal), path, { damage })
+    session.writer.failure = refusal ?? corruptError(path, damage, 'The store takes no writes.')
+    return session
   }
 
   /** LevelDB's number for the last write that was acknowledged. */
@@ -163,8 +157,4 @@ async function merge(db: Database, path: string): Promise<void> {
     )
   }
   await rm(join(db.location, OWN.unmerged))
-}
-
-function removeFolder(folder: string): Promise<void> {
-  return rm(folder, { recursive: true, force: true })
 }

@@ -2,14 +2,17 @@ import pDefer, { type DeferredPromise } from 'p-defer'
 import type { DatastoreError } from '#core'
 import { type Group, GroupCommit } from '#kit'
 import type { Checkpoints } from '../folder/checkpoints.js'
-import { type Database, translate } from './database.js'
+import { type Database, flush, translate } from './database.js'
 import type { Gaps } from './gaps.js'
+import { logsCrowdDisk } from './headroom.js'
 
 const SPARE_BATCHES = 4
 /** A spare batch keeps its memory. */
 const SPARE_BATCH_BYTES = 16 << 20
 /** Less than any program takes to open the store. */
 const PAUSE_MS = 1
+/** How many bytes of deletes are written between two looks at the disk. */
+const LOOK_EVERY_BYTES = 128 << 10
 
 const SYNCED = { sync: true }
 const UNSYNCED = { sync: false }
@@ -75,6 +78,7 @@ export class Writer {
   /** How many callers were writing at once when the last group ended. */
   #crowd = 1
   #callers = 0
+  #deletedBytes = 0
 
   constructor(db: Database, path: string, checkpoints: Checkpoints | undefined, confirm: Confirm, gaps: Gaps) {
     this.#db = db
@@ -142,6 +146,7 @@ export class Writer {
   async #commit({ batch, calls, puts, operations, bytes, sync, done }: Filled): Promise<void> {
     try {
       if (this.failure) throw this.failure
+      if (operations > puts.length && (this.#deletedBytes += bytes) > LOOK_EVERY_BYTES) await this.#makeRoom()
       // After a pause, a write might land among the files of a program that has opened the store since.
       let doubt = performance.now() - this.#confirmedAt > PAUSE_MS ? this.#confirm() : undefined
       if (doubt) await doubt
@@ -164,6 +169,13 @@ export class Writer {
     } else {
       batch.close().catch(() => {})
     }
+  }
+
+  /** No margin holds deletes back, and their keys take far more room in a log than in a table. */
+  async #makeRoom(): Promise<void> {
+    this.#deletedBytes = 0
+    await this.#confirm()
+    if (logsCrowdDisk(this.#db.location)) await flush(this.#db)
   }
 
   async #writeSynced(batch: Batch): Promise<void> {

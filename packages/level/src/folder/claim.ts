@@ -2,11 +2,11 @@ import { closeSync, existsSync, openSync, statSync } from 'node:fs'
 import { type FileHandle, stat } from 'node:fs/promises'
 import { join } from 'node:path'
 import { IOError, LockedError } from '#core'
-import { type FolderLock, inUse, lockFolder, openToLock, tryLock, unlessGone } from '#disk'
+import { type FolderLock, type LockOptions, inUse, lockFolder, openToLock, tryLock, unlessGone } from '#disk'
 import { CURRENT, ENGINE_LOCK, OWN } from './listing.js'
 
 /**
- * LOCK files that were found held, by inode. Closing any handle on one drops the lock of a LevelDB in this process, so
+ * LOCK files that were found held, by inode and kind of lock. Closing any handle on one drops the lock of a LevelDB in this process, so
  * the handle stays open until a later try gets the lock.
  */
 const contested = new Map<string, FileHandle>()
@@ -21,7 +21,7 @@ export function lockedError(path: string, cause?: unknown): LockedError {
 /**
  * The sole use of a folder. LevelDB's own lock will not do: a process loses it by so much as reading the file, can
  * take it twice under two spellings of the path, and does not keep Kubo out. So we hold its LOCK file ourselves, and
- * lend that to LevelDB only while it opens.
+ * lend that to LevelDB only while it opens. Claims that are `readOnly` share the folder, and make no file in it.
  */
 export class Claim {
   readonly #folder: string
@@ -29,25 +29,27 @@ export class Claim {
   readonly #engineLock: string
   readonly #lock: FolderLock
   readonly #created: boolean
+  readonly #options: LockOptions
   #guard: { handle: FileHandle; inode: number } | undefined
   /** What CURRENT was when our LevelDB had opened. Every program replaces that file as it opens the store. */
   #current: string | undefined
   /** A renewal under way, or one that failed, which is final. */
   #renewal: Promise<void> | undefined
 
-  private constructor(folder: string, shownAs: string, lock: FolderLock, created: boolean) {
+  private constructor(folder: string, shownAs: string, lock: FolderLock, created: boolean, options: LockOptions) {
     this.#folder = folder
     this.#shownAs = shownAs
     this.#engineLock = join(folder, ENGINE_LOCK)
     this.#lock = lock
     this.#created = created
+    this.#options = options
   }
 
-  static async take(folder: string, shownAs: string): Promise<Claim> {
-    const created = !existsSync(join(folder, OWN.lock))
-    const lock = await lockFolder(folder, OWN.lock)
+  static async take(folder: string, shownAs: string, options: LockOptions): Promise<Claim> {
+    const created = !options.readOnly && !existsSync(join(folder, OWN.lock))
+    const lock = await lockFolder(folder, OWN.lock, options)
     if (!lock) throw await inUse(folder, shownAs)
-    return new Claim(folder, shownAs, lock, created)
+    return new Claim(folder, shownAs, lock, created, options)
   }
 
   /** Keeps other programs out before our LevelDB runs, and throws if one of them is in. It makes no file. */
@@ -112,13 +114,15 @@ export class Claim {
   async #lockEngine(justBefore?: () => void): Promise<boolean> {
     await this.#unguard()
     const named = await unlessGone(stat(this.#engineLock, { bigint: true }))
-    const handle = contested.get(`${named?.dev}:${named?.ino}`) ?? (await openToLock(this.#engineLock))
+    const kind = this.#options.readOnly ? 'shared' : 'sole'
+    const handle =
+      contested.get(`${named?.dev}:${named?.ino}:${kind}`) ?? (await openToLock(this.#engineLock, this.#options))
     if (!handle) return false
     const { dev, ino } = await handle.stat({ bigint: true })
-    contested.set(`${dev}:${ino}`, handle)
+    contested.set(`${dev}:${ino}:${kind}`, handle)
     justBefore?.()
-    if (!(await tryLock(handle))) return false
-    contested.delete(`${dev}:${ino}`)
+    if (!(await tryLock(handle, this.#options))) return false
+    contested.delete(`${dev}:${ino}:${kind}`)
     this.#guard = { handle, inode: Number(ino) }
     return true
   }

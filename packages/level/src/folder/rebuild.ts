@@ -1,5 +1,6 @@
 import {
   appendFile,
+  chmod,
   copyFile,
   mkdir,
   mkdtemp,
@@ -51,7 +52,11 @@ export async function rebuild(inspection: Inspection, target: string = inspectio
   const { folder } = listing
   const logs = liveLogs(listing, inspection.version)
   await mkdir(target, { recursive: true })
-  if (target !== folder) for (const name of logs.map(logName)) await copyFile(join(folder, name), join(target, name))
+  for (const name of target === folder ? [] : logs.map(logName)) {
+    await copyFile(join(folder, name), join(target, name))
+    // A copy has the mode of its source, which may be read-only.
+    await chmod(join(target, name), 0o600)
+  }
 
   for (const each of damage) {
     if (each.kind === 'tail') await truncate(join(target, each.file), each.end)

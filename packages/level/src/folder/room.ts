@@ -2,16 +2,22 @@ import { randomBytes } from 'node:crypto'
 import { open, rm, stat } from 'node:fs/promises'
 import { join } from 'node:path'
 import { unlessGone } from '#disk'
+import type { Version } from '../format/manifest.js'
 import { readRecords } from '../format/records.js'
-import { OWN, list, logName, manifestName } from './listing.js'
+import { findVersion } from './find-version.js'
+import type { Inspection } from './inspect.js'
+import { type Listing, OWN, logName, manifestName } from './listing.js'
 
 const MARGIN_BYTES = 64 << 10
 
 /** The free space that LevelDB needs to open the store: it turns the logs into a table, and writes a new manifest. */
 export async function roomToOpen(folder: string): Promise<number> {
-  const { logs, manifests } = await list(folder)
+  const { listing, version, damage } = await findVersion(folder, undefined)
+  const { logs, manifests } = listing
+  const sizeOf = async (name: string): Promise<number> => (await unlessGone(stat(join(folder, name))))?.size ?? 0
   let needed = MARGIN_BYTES
-  for (const name of manifests.map(manifestName)) needed += (await unlessGone(stat(join(folder, name))))?.size ?? 0
+  for (const name of manifests.map(manifestName)) needed += await sizeOf(name)
+  if (!damage) for (const name of leftovers(listing, version)) needed -= await sizeOf(name)
   for (const name of logs.map(logName)) {
     const read = await unlessGone(readRecords(join(folder, name), () => {}))
     // The remains of a failed write are cut off first, which frees their space.
@@ -31,4 +37,15 @@ export async function checkRoom(folder: string, bytes: number): Promise<void> {
     await file.close()
     await rm(path, { force: true })
   }
+}
+
+/** Deletes the tables that a failed compaction or open left. LevelDB does so too, but only after it has needed room. */
+export async function removeLeftovers({ listing, version, damage }: Inspection): Promise<void> {
+  if (damage.some(({ kind }) => kind !== 'tail')) return
+  for (const name of leftovers(listing, version)) await rm(join(listing.folder, name), { force: true })
+}
+
+function leftovers({ tables }: Listing, version: Version | undefined): string[] {
+  const live = new Set(version?.tables.map(({ number }) => number))
+  return version ? [...tables].flatMap(([number, name]) => (live.has(number) ? [] : [name])) : []
 }

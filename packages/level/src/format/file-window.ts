@@ -21,12 +21,17 @@ export class FileWindow {
     this.#buffer = buffer
   }
 
-  static async with<T>(path: string, use: (file: FileWindow) => Promise<T>): Promise<T> {
+  /** @param aheadBytes - How much a read takes in at least, where that is to be less than a window. */
+  static async with<T>(
+    path: string,
+    use: (file: FileWindow) => Promise<T>,
+    aheadBytes: number = WINDOW_BYTES,
+  ): Promise<T> {
     const handle = await open(path, 'r')
     const buffer = spare?.deref() ?? Buffer.allocUnsafeSlow(WINDOW_BYTES)
     spare = undefined
     try {
-      return await use(new FileWindow(handle, (await handle.stat()).size, buffer))
+      return await use(new FileWindow(handle, (await handle.stat()).size, buffer.subarray(0, aheadBytes)))
     } finally {
       spare = new WeakRef(buffer)
       await handle.close()
@@ -44,10 +49,11 @@ export class FileWindow {
     if (offset < 0 || offset + length > this.size) throw new FormatError('It points outside the file.')
     const held = this.peek(offset, length)
     if (held) return held
-    if (length > WINDOW_BYTES) return this.#fill(Buffer.allocUnsafe(length), offset)
-    const start = Math.max(0, Math.min(offset, this.size - WINDOW_BYTES))
+    const window = this.#buffer.length
+    if (length > window) return this.#fill(Buffer.allocUnsafe(length), offset)
+    const start = Math.max(0, Math.min(offset, this.size - window))
     this.#start = this.#end = start
-    this.#end += (await this.#fill(this.#buffer.subarray(0, Math.min(WINDOW_BYTES, this.size)), start)).length
+    this.#end += (await this.#fill(this.#buffer.subarray(0, Math.min(window, this.size)), start)).length
     return this.#buffer.subarray(offset - start, offset - start + length)
   }
 

@@ -44,19 +44,26 @@ export function handleAfter(index: BlockCursor, previous: Handle | undefined): H
   return handle
 }
 
+/** Whether these blocks pass their checksums. */
+export async function verifyBlocks(file: FileWindow, handles: Iterable<Handle>): Promise<boolean> {
+  let count = 0
+  for (const handle of handles) {
+    const held = file.peek(handle.offset, handle.size + TRAILER_BYTES)
+    if (!(held ? isSound(held) : await passes(file, handle))) return false
+    if (++count % 256 === 0) await breathe()
+  }
+  return true
+}
+
 /** Whether every block of the table passes its checksum. */
 export function verifyTable(path: string): Promise<boolean> {
-  const verify = async (file: FileWindow): Promise<boolean> => {
-    for (const which of ['data', 'filters'] as const) {
-      const index = await readIndex(file, which)
-      for (let handle: Handle | undefined, count = 1; index.next(); count++) {
-        handle = handleAfter(index, handle)
-        const held = file.peek(handle.offset, handle.size + TRAILER_BYTES)
-        if (!(held ? isSound(held) : await passes(file, handle))) return false
-        if (count % 256 === 0) await breathe()
-      }
-    }
-    return true
-  }
+  const verify = async (file: FileWindow): Promise<boolean> =>
+    (await verifyBlocks(file, handlesIn(await readIndex(file, 'data')))) &&
+    verifyBlocks(file, handlesIn(await readIndex(file, 'filters')))
   return FileWindow.with(path, async (file) => (await unlessMalformed(() => verify(file))) ?? false)
+}
+
+/** The handles of an index, which stands at each one's entry meanwhile. */
+export function* handlesIn(index: BlockCursor): Generator<Handle> {
+  for (let handle: Handle | undefined; index.next();) yield (handle = handleAfter(index, handle))
 }

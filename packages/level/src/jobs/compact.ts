@@ -1,70 +1,158 @@
-import { CorruptError, type JobOptions } from '#core'
+import { join } from 'node:path'
+import { CorruptError, type Finding, type JobOptions } from '#core'
+import { unlessGone } from '#disk'
+import type { Slice } from '#kit'
 import { flush, translate } from '../engine/database.js'
 import type { Engine } from '../engine/engine.js'
 import type { Session } from '../engine/session.js'
 import type { Change } from '../engine/writer.js'
 import { findVersion } from '../folder/find-version.js'
 import { sizeOf } from '../folder/inspect.js'
+import { type Listing, tableName } from '../folder/listing.js'
 import { compareInternalKeys, userKey } from '../format/internal-key.js'
 import type { Table } from '../format/manifest.js'
+import { verifyTable } from '../format/table.js'
+import { examine } from './examine.js'
+import { type Position, type Span, encodePosition, firstPosition, isDue, overlaps, spanOf } from './position.js'
 
 /** A compaction cannot be aborted, so each is kept to about this size. */
-const SLICE_BYTES = 16 << 20
+const PIECE_BYTES = 16 << 20
+/** About one table, which is the least that LevelDB rewrites. */
+const PACED_PIECE_BYTES = 1 << 20
 
 /** After a key, this makes one that sorts just behind it. It is not UTF-8, so no call can name it. */
 const JUST_AFTER = Buffer.of(0, 0xff)
 
-const AFTER_ALL_KEYS = Buffer.alloc(256, 0xff)
+/** A span of keys to compact at once, with the tables that start in it. */
+interface Piece extends Span {
+  starting: Table[]
+}
 
-/** Rewrites every table without its dead entries, a slice of the keys at a time, while traffic goes on. */
-export async function compact(engine: Engine, { signal, onProgress }: JobOptions): Promise<void> {
+/**
+ * Rewrites tables without their dead entries, a piece of the keys at a time, while traffic goes on. Returns the damage
+ * that it met, and stops at any that is left.
+ */
+export async function compact(
+  engine: Engine,
+  slice: Slice,
+  resumed: Position | undefined,
+  options: JobOptions,
+): Promise<Finding[]> {
+  const { signal } = options
   await engine.recover()
   const session = await engine.use((running) => running)
+  let suspects: number[] | undefined = []
   try {
-    const tables = await flushedTables(engine, session)
-    const total = sizeOf(tables)
-    let done = 0
-    // Before anything moves, since a slice also moves tables that reach into it from outside.
-    for (const key of splitKeys(tables)) await touch(session, [key])
-
-    for (const { from, to, starting } of slices(tables)) {
-      signal?.throwIfAborted()
-      await disturb(session, starting)
-      await session.db.compactRange(from, to)
-      onProgress?.({ done: (done += sizeOf(starting)), total })
-    }
-    await flush(session.db)
-    // A failed compaction shows only in that the next write fails.
-    await touch(session, [JUST_AFTER])
+    if (session.damage.length === 0) suspects = await compactPieces(engine, session, slice, resumed, options)
   } catch (error) {
     throw signal?.aborted ? error : (session.writer.failure ?? translate(error, engine.path))
   }
+  if (!suspects) return []
+  const findings = await examine(engine, 0, { signal }, suspects)
+  if (findings.some(({ repaired }) => !repaired)) return findings
+  return [...findings, ...(await compact(engine, slice, resumed, options))]
 }
 
-/** The tables once the logs are among them, by their first key. */
-async function flushedTables(engine: Engine, session: Session): Promise<Table[]> {
+/** Returns the tables that failed their checksums, if it stopped for that. */
+async function compactPieces(
+  engine: Engine,
+  session: Session,
+  slice: Slice,
+  resumed: Position | undefined,
+  { signal, onProgress }: JobOptions,
+): Promise<number[] | undefined> {
   if (session.writer.failure) throw session.writer.failure
+  const verified = new Set<number>()
+  let cost = 0
+  // A paced job's scrub may lie days back.
+  const verify = async (listing: Listing, tables: readonly Table[]): Promise<number[] | undefined> => {
+    for (const { number, size } of tables) {
+      signal?.throwIfAborted()
+      if (verified.has(number)) continue
+      const isSound = await unlessGone(verifyTable(join(engine.folder, tableName(listing, number))))
+      if (isSound === false) return [number]
+      if (isSound) cost += size
+      verified.add(number)
+    }
+    return undefined
+  }
+
+  if (slice.isPaced) {
+    const { listing, tables } = await tablesOf(engine)
+    // A flush can set off their compaction.
+    const suspects = await verify(
+      listing,
+      tables.filter(({ level }) => level <= 1),
+    )
+    if (suspects) return suspects
+  }
   await flush(session.db)
-  const { version } = await findVersion(engine.folder, undefined)
-  if (!version) throw new CorruptError(`${engine.path}: the manifest does not match the files. Run check.`)
-  return version.tables.sort((a, b) => compareInternalKeys(a.smallest, b.smallest))
+  const { listing, tables } = await tablesOf(engine)
+  const span = spanOf(slice.prefix)
+  const position = resumed ? { ...resumed } : { ...firstPosition(listing, tables, span), compacts: true }
+  const inside = tables.filter((table) => startsIn(table, span))
+  const due = inside.filter((table) => isDue(table, position) && startsIn(table, { ...span, from: position.key }))
+  const total = sizeOf(inside)
+  let done = total - sizeOf(due)
+  // Before anything moves, since a piece also moves tables that reach into it from outside.
+  for (const key of splitKeys(tables)) await touch(session, [key])
+
+  for (const piece of pieces(due, { ...span, from: position.key }, slice.isPaced ? PACED_PIECE_BYTES : PIECE_BYTES)) {
+    signal?.throwIfAborted()
+    const suspects = slice.isPaced && (await verify(listing, drawnIn(tables, piece)))
+    if (suspects) return suspects
+    await disturb(session, piece.starting)
+    await session.db.compactRange(piece.from, piece.to)
+    const bytes = sizeOf(piece.starting)
+    onProgress?.({ done: (done += bytes), total })
+    position.key = piece.to
+    position.budget -= bytes
+    if (piece.to === span.to || (await slice.step(cost + bytes, encodePosition(position)))) break
+    cost = 0
+  }
+  await flush(session.db)
+  // A failed compaction shows only in that the next write fails.
+  await touch(session, [JUST_AFTER])
+  return undefined
 }
 
-/** Spans that cover all keys between them, each with the tables that start in it. */
-function* slices(tables: readonly Table[]): Generator<{ from: Buffer; to: Buffer; starting: Table[] }> {
-  let from: Buffer = Buffer.alloc(0)
+/** The tables by their first key. */
+async function tablesOf(engine: Engine): Promise<{ listing: Listing; tables: Table[] }> {
+  const { listing, version } = await findVersion(engine.folder, undefined)
+  if (!version) throw new CorruptError(`${engine.path}: the manifest does not match the files. Run check.`)
+  return { listing, tables: version.tables.sort((a, b) => compareInternalKeys(a.smallest, b.smallest)) }
+}
+
+function startsIn({ smallest }: Table, { from, to }: Span): boolean {
+  return userKey(smallest).compare(from) >= 0 && userKey(smallest).compare(to) <= 0
+}
+
+/** Pieces that cover the span between them. */
+function* pieces(tables: readonly Table[], span: Span, pieceBytes: number): Generator<Piece> {
+  let { from } = span
   let starting: Table[] = []
   let bytes = 0
   for (const table of tables) {
-    if (bytes >= SLICE_BYTES) {
-      const to = userKey(table.smallest)
+    const to = userKey(table.smallest)
+    if (bytes >= pieceBytes && to.compare(from) > 0) {
       yield { from, to, starting }
       ;[from, starting, bytes] = [to, [], 0]
     }
     starting.push(table)
     bytes += table.size
   }
-  yield { from, to: AFTER_ALL_KEYS, starting }
+  yield { from, to: span.to, starting }
+}
+
+/** The tables that overlap the span, and those in the levels next to them that LevelDB merges them with. */
+function drawnIn(tables: readonly Table[], span: Span): Table[] {
+  const withNeighbours = (some: readonly Table[], step: number): Table[] => {
+    const reach = some.map(({ level, smallest, largest }) => ({ level, from: userKey(smallest), to: userKey(largest) }))
+    return tables.filter((table) => reach.some((each) => table.level === each.level + step && overlaps(table, each)))
+  }
+  const direct = tables.filter((table) => overlaps(table, span))
+  const merged = [...direct, ...withNeighbours(direct, 1)]
+  return [...merged, ...withNeighbours(merged, -1)]
 }
 
 /**

@@ -1,5 +1,5 @@
 import { CorruptError, type Finding, type JobOptions } from '#core'
-import { type Engine, failsChecksum } from '../engine/engine.js'
+import { type Engine, failsChecksum, tablesIn } from '../engine/engine.js'
 import { type Damage, isLossy, toFinding, unrepaired } from '../folder/damage.js'
 
 const LAUNDERED =
@@ -9,18 +9,24 @@ const LAUNDERED =
  * Looks for damage beside traffic, and repairs what the options allow. Returns the findings, bar the repairs that a
  * restart made, which the engine has on record.
  * @param verifyBytes - How many bytes of tables to verify.
+ * @param suspects - Tables to verify in any case.
  */
-export async function examine(engine: Engine, verifyBytes: number, options: JobOptions): Promise<Finding[]> {
+export async function examine(
+  engine: Engine,
+  verifyBytes: number,
+  options: JobOptions,
+  suspects: readonly number[] = [],
+): Promise<Finding[]> {
   const { path } = engine
   const { signal, dryRun, salvage = false } = options
-  const isWriting = engine.session?.damage.length === 0
+  const isWriting = engine.session?.isView === false
   // The end of a log that is being written is a write under way.
   const matters = (damage: Damage): boolean => !isWriting || damage.kind !== 'tail'
 
-  const inspection = await engine.inspect(verifyBytes, options)
+  const inspection = await engine.inspect(verifyBytes, options, suspects)
   const seen = inspection.damage.filter(matters)
   // A file that LevelDB had just replaced is not named a second time.
-  const again = seen.length > 0 && isWriting ? (await engine.inspect(0, { signal }, seen)).damage : seen
+  const again = seen.length > 0 && isWriting ? (await engine.inspect(0, { signal }, tablesIn(seen))).damage : seen
   const damage = again.filter((each) => matters(each) && seen.some(isSameAs(each)))
   const laundered = (left: readonly Damage[]): Finding[] =>
     seen
@@ -35,6 +41,8 @@ export async function examine(engine: Engine, verifyBytes: number, options: JobO
     if (!(error instanceof CorruptError) || salvage || !engine.found.some(isLossy)) throw error
   })
   const { found } = engine
+  // Without room, the restart may have repaired nothing.
+  if (engine.session?.isView) await engine.recover()
   const left = !salvage && found.some(isLossy) ? found : []
   const fromMemory = damage.filter((each) => each.kind !== 'table' && !found.some(({ kind }) => kind === each.kind))
   return [
@@ -44,13 +52,16 @@ export async function examine(engine: Engine, verifyBytes: number, options: JobO
     ),
     ...laundered(found),
     // Without a manifest, no table was looked at. A salvage verifies them all by itself.
-    ...(!inspection.version && !salvage && left.length === 0 ? await examine(engine, verifyBytes, options) : []),
+    ...(!inspection.version && !salvage && left.length === 0
+      ? await examine(engine, verifyBytes, options, suspects)
+      : []),
   ]
 }
 
-/** Whether the store is read-only already, and for just this damage. */
+/** Whether the store is read-only already, and for just this damage. One that only lacks room is, for none. */
 function isFenced({ session }: Engine, damage: readonly Damage[]): boolean {
   const lossy = damage.filter(isLossy)
+  if (lossy.length === 0 && damage.length > 0) return false
   return session?.damage.length === lossy.length && lossy.every((each) => session.damage.some(isSameAs(each)))
 }
 

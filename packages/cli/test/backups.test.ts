@@ -77,7 +77,7 @@ test('a chain is made, verified and restored, with a pipe for any one link, and 
 
   for (const [args, message] of [
     [['restore', store, full, tuesday, '--replace'], 'is missing'],
-    [['backup', store, monday, '--base', full, monday], 'the destination'],
+    [['backup', store, monday, '--base', full, '--base', monday], 'the destination'],
     [['verify', '-', '-'], 'twice'],
   ]) {
     expect(await cairnstore(...args)).toMatchObject({ status: 2, stderr: expect.stringContaining(message) })

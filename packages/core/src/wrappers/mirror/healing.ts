@@ -101,9 +101,20 @@ export class Healing {
     }
 
     for (const side of this.#full) repairs.set(side, repairs.get(side)?.filter(({ copy }) => !copy.value) ?? [])
-    const failures = await onEach(dryRun ? [] : sides, (side) =>
-      copyTo(side, repairs.get(side)?.map(({ copy }) => copy) ?? [], this.#options),
-    )
+    const failures = await onEach(dryRun ? [] : sides, async (side) => {
+      const copies = repairs.get(side)?.map(({ copy }) => copy) ?? []
+      // Deletes go first, since they need no room.
+      await copyTo(
+        side,
+        copies.filter(({ value }) => !value),
+        this.#options,
+      )
+      await copyTo(
+        side,
+        copies.filter(({ value }) => value),
+        this.#options,
+      )
+    })
     for (const [side, made] of repairs) {
       const repaired = !dryRun && !failures.has(side)
       if (failures.has(side)) {

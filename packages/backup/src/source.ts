@@ -89,7 +89,10 @@ function streamSource(name: string, stream: Readable, options: SourceOptions & {
     name,
     async *read() {
       signal?.throwIfAborted()
-      if (spooling) return yield* readFile(spoolName, await spooling, readBytes)
+      if (spooling) {
+        yield* readFile(spoolName, await spooling, readBytes)
+        return
+      }
       const chunks = stream[Symbol.asyncIterator]() as AsyncIterator<unknown>
       if (twice) spooling = named(spoolName, openNameless())
       const spool = await spooling

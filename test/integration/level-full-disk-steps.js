@@ -6,7 +6,7 @@ import { spawnSync } from 'node:child_process'
 import { createCipheriv, createHash } from 'node:crypto'
 import { statfsSync, writeSync } from 'node:fs'
 import { join } from 'node:path'
-import { MountDatastore, gc } from 'cairnstore'
+import { MountDatastore, clear, gc } from 'cairnstore'
 import { FlatfsDatastore } from 'cairnstore/flatfs'
 import { LevelDatastore } from 'cairnstore/level'
 
@@ -49,10 +49,10 @@ const steps = {
     if (end === 'kill') process.kill(process.pid, 'SIGKILL')
   },
   get: () => verify(() => true),
-  clearFew: () => store.clear({ prefix: '/few' }),
+  clearFew: () => clear(store, { prefix: '/few' }),
   getMany: () => verify((key) => !key.startsWith('/few/')),
-  clearMany: () => store.clear({ prefix: '/many' }),
-  clear: () => store.clear(),
+  clearMany: () => clear(store, { prefix: '/many' }),
+  clear: () => clear(store),
   getNone: () => verify(() => false),
   gc: () => gc(store),
   put: () => store.put('/new', entry(0).value),
@@ -74,7 +74,7 @@ if (step) {
   await store.close()
 } else {
   const count = run('fill')
-  // What is left of a block's room may be less than LevelDB's few keys gave back.
+  // In a mount, the few keys give back less than a block took. LevelDB's others go first, with no help from flatfs.
   const few = ['clearFew', 'gc', ...(stack === 'mount' ? [] : ['put']), 'getMany', 'clearMany']
   for (const name of ['get', ...few, 'clear', 'gc', 'getNone', 'putAgain']) run(name, count)
   console.log('passed')

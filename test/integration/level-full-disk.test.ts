@@ -7,7 +7,18 @@ import { tempFolder } from '../support/folders.js'
 function onSmallDisk(size, program, ...args) {
   const script = `mount -t tmpfs -o size=${size} none "$3" && exec "$@"`
   const path = fileURLToPath(new URL(program, import.meta.url))
-  const command = ['--map-root-user', '--mount', 'sh', '-c', script, 'sh', process.execPath, path, tempFolder(), ...args]
+  const command = [
+    '--map-root-user',
+    '--mount',
+    'sh',
+    '-c',
+    script,
+    'sh',
+    process.execPath,
+    path,
+    tempFolder(),
+    ...args,
+  ]
   return execFileSync('unshare', command, { encoding: 'utf8' }).trim()
 }
 
@@ -27,9 +38,13 @@ test.each([
   { stack: 'level', bytes: 1e6, end: 'kill' },
   { stack: 'mount', bytes: 0, keyBytes: 3000, end: 'close', minFreeBytes: 1e6, blockBytes: 100_000 },
   { stack: 'mount', bytes: 100, blockBytes: 20_000, end: 'kill' },
-])('a store that filled 24 MB gets out by itself, in a new process for each step: %j', (setting) => {
-  expect(onSmallDisk('24m', 'level-full-disk-steps.js', JSON.stringify(setting))).toBe('passed')
-}, 120_000)
+])(
+  'a store that filled 24 MB gets out by itself, in a new process for each step: %j',
+  (setting) => {
+    expect(onSmallDisk('24m', 'level-full-disk-steps.js', JSON.stringify(setting))).toBe('passed')
+  },
+  120_000,
+)
 
 test('a store that was killed is read and scrubbed on a read-only mount, where a normal open fails', () => {
   expect(onSmallDisk('48m', 'level-full-disk.js', 'remounted')).toBe('passed')

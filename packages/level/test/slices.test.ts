@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs'
-import { diskUsage, gc, scrub } from 'cairnstore'
+import { clear, diskUsage, gc, scrub } from 'cairnstore'
 import { expect, test } from 'vitest'
 import { tempFolder } from '../../../test/support/folders.js'
 import { copyOf, failure, flip, keyOf, level, noise, tables } from './stores.js'
@@ -48,16 +48,20 @@ async function inSlices(job, folder, options = {}, between = async (_count) => {
 
 const places = (findings) => findings.map(({ file, range }) => JSON.stringify({ file, range })).sort()
 
-test.each([true, false])('slices report each damaged table once, as a whole scrub does (dryRun: %s)', async (dryRun) => {
-  const folder = await storeOf(keys(0, 600, 2), keys(1, 601, 2), keys(600, 1000))
-  for (const index of [400, 999]) damage(folder, keyOf(index))
-  const whole = await once(scrub, folder, { dryRun: true })
-  const { count, findings } = await inSlices(scrub, folder, { dryRun })
-  expect(count).toBeGreaterThan(20)
-  expect(findings).toHaveLength(2)
-  expect(places(findings)).toEqual(places(whole.findings))
-  if (!dryRun) expect(await failure(level(folder, { verifyBytes: 0 }).get(keyOf(400)))).toMatchObject({ code: 'ERR_CORRUPT' })
-})
+test.each([true, false])(
+  'slices report each damaged table once, as a whole scrub does (dryRun: %s)',
+  async (dryRun) => {
+    const folder = await storeOf(keys(0, 300, 2), keys(1, 301, 2), keys(300, 400))
+    for (const index of [200, 399]) damage(folder, keyOf(index))
+    const whole = await once(scrub, folder, { dryRun: true })
+    const { count, findings } = await inSlices(scrub, folder, { dryRun })
+    expect(count).toBeGreaterThan(20)
+    expect(findings).toHaveLength(2)
+    expect(places(findings)).toEqual(places(whole.findings))
+    if (!dryRun)
+      expect(await failure(level(folder, { verifyBytes: 0 }).get(keyOf(200)))).toMatchObject({ code: 'ERR_CORRUPT' })
+  },
+)
 
 test('no block is passed over, wherever the slices end', async () => {
   const folder = await storeOf(keys(0, 40, 2), keys(1, 41, 2))
@@ -73,11 +77,11 @@ test('no block is passed over, wherever the slices end', async () => {
 })
 
 test('a cursor holds across a gc that rewrites every table', async () => {
-  const folder = await storeOf(keys(0, 600, 2), keys(1, 601, 2))
+  const folder = await storeOf(keys(0, 400, 2), keys(1, 401, 2))
   const { count, findings } = await inSlices(scrub, folder, {}, async (done) => {
     if (done !== 10) return
     await once(gc, folder)
-    damage(folder, keyOf(450))
+    damage(folder, keyOf(300))
   })
   expect(count).toBeGreaterThan(20)
   expect(findings).toHaveLength(1)
@@ -134,8 +138,10 @@ async function halfDeleted() {
 
 test('gc in slices frees what a whole one does', async () => {
   const folder = await halfDeleted()
-  await inSlices(gc, folder, { maxMs: 5 })
   const store = level(folder)
+  let cursor
+  do ({ cursor } = await gc(store, { ...BRIEF, cursor }))
+  while (cursor)
   expect(await diskUsage(store)).toBeLessThan(4.3e6)
   expect(await store.queryKeys().toArray()).toHaveLength(1000)
 })
@@ -144,7 +150,7 @@ test('gc with a prefix leaves the tables of other keys', async () => {
   const folder = await storeOf(beneath('/a', 100), beneath('/b', 100))
   const [, other] = tables(folder)
   const store = level(folder)
-  await store.clear({ prefix: '/a' })
+  await clear(store, { prefix: '/a' })
   expect((await gc(store, { prefix: '/a' })).freedBytes).toBeGreaterThan(100 * VALUE_BYTES)
   expect(tables(folder)).toEqual([other])
 })

@@ -46,6 +46,7 @@ interface StartOptions {
 export class Engine {
   readonly folder: string
   readonly path: string
+  readonly readOnly: boolean
   /** The running LevelDB. There is none during a restart, after one that failed, or until a dry run is followed by a call. */
   session: Session | undefined
   /** What the last start found, repaired or not. */
@@ -53,7 +54,6 @@ export class Engine {
 
   readonly #settings: Settings
   readonly #claim: Claim
-  readonly #readOnly: boolean
   #margin: Margin | undefined
   /** As it was when LevelDB last ran. */
   #headroom = 0
@@ -73,7 +73,7 @@ export class Engine {
     this.path = settings.path
     this.#claim = claim
     this.#settings = settings
-    this.#readOnly = readOnly
+    this.readOnly = readOnly
   }
 
   /** With `dryRun`, LevelDB is not started in the folder until another call needs it, since it rewrites files as it opens. */
@@ -258,7 +258,7 @@ export class Engine {
     this.#roomNeeded = undefined
     this.found = []
     await this.#claim.guard()
-    if (first && !this.#readOnly && holdsNoStore(await list(folder))) {
+    if (first && !this.readOnly && holdsNoStore(await list(folder))) {
       await rm(join(folder, OWN.state), { force: true })
       return this.#startInFolder(true)
     }
@@ -267,7 +267,7 @@ export class Engine {
     const inspection = await inspect(folder, options)
     this.found = inspection.damage
     if (!salvage && inspection.damage.some(isLossy)) return this.#startDamaged(inspection, first !== undefined)
-    if (this.#readOnly) return this.#startView(inspection, readOnlyError(path))
+    if (this.readOnly) return this.#startView(inspection, readOnlyError(path))
     try {
       await removeLeftovers(inspection)
       if (inspection.damage.length > 0) await this.#repair(inspection)
@@ -310,14 +310,14 @@ export class Engine {
     }
     const refusal = corruptError(this.path, lossy, 'Nothing was changed.')
     if (!lossy.every((damage) => (first ? liesInside(damage) : damage.kind === 'table'))) throw refusal
-    if (this.#readOnly) return this.#startView(inspection, readOnlyError(this.path))
+    if (this.readOnly) return this.#startView(inspection, readOnlyError(this.path))
     return Session.view(inspection, this.path).catch((error: unknown) => {
       throw Object.assign(refusal, { cause: error })
     })
   }
 
   async #remember(damaged: number[]): Promise<void> {
-    if (this.#readOnly) return
+    if (this.readOnly) return
     const state = (await readState(this.folder)) ?? { manifest: 0, log: 0, logBytes: 0 }
     await writeState(this.folder, { ...state, damaged }).catch(() => {})
   }

@@ -20,8 +20,8 @@ export async function examine(
   const { path } = engine
   const { signal, dryRun, salvage = false } = options
   const isWriting = engine.session?.isView === false
-  // The end of a log that is being written is a write under way.
-  const matters = (damage: Damage): boolean => !isWriting || damage.kind !== 'tail'
+  // The end of a log that is being written is a write under way. One that a crash cut off, a reader just passes over.
+  const matters = (damage: Damage): boolean => damage.kind !== 'tail' || !(isWriting || engine.readOnly)
 
   const inspection = await engine.inspect(verifyBytes, options, suspects)
   const seen = inspection.damage.filter(matters)

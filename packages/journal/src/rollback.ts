@@ -1,4 +1,5 @@
 import { type CallOptions, FinalityError, type Operation } from '#core'
+import { replays } from '#kit'
 import type { Ledger } from './ledger.js'
 import { Log } from './log.js'
 import { MARK_PREFIX, numberedKey } from './record-keys.js'
@@ -41,7 +42,8 @@ export async function finishRollback(ledger: Ledger, options: CallOptions): Prom
   if (rollback) await carryOut(ledger, rollback, options)
 }
 
-async function carryOut(ledger: Ledger, plan: Plan, { onProgress, sync, ...options }: RollbackOptions): Promise<void> {
+async function carryOut(ledger: Ledger, plan: Plan, { onProgress, sync, ...given }: RollbackOptions): Promise<void> {
+  const options = { ...given, [replays]: true }
   const log = new Log(ledger.child, options)
   const { state } = ledger
   const { watermark, backTo } = plan

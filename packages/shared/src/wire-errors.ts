@@ -39,7 +39,7 @@ export function decodeError(sent: unknown): Error {
   return Object.assign(
     new Class(
       Class === (core.ConflictError as unknown) ? String(fields['key']) : message,
-      cause && { cause: decodeError(cause) },
+      cause ? { cause: decodeError(cause) } : {},
     ),
     { name, message },
     fields,

@@ -60,8 +60,9 @@ export interface Expectation<T = Uint8Array> {
   value: T | undefined
 }
 
-/** One step of a batch. */
-export type Operation<T = Uint8Array> = { type: 'put'; key: string; value: T } | { type: 'delete'; key: string }
+/** One step of a batch. A put's `ttlMs` takes the place of the batch's. */
+export type Operation<T = Uint8Array> =
+  { type: 'put'; key: string; value: T; ttlMs?: number | undefined } | { type: 'delete'; key: string }
 
 /** A key with its value. */
 export interface Entry<T = Uint8Array> {

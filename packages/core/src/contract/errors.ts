@@ -119,3 +119,16 @@ export class ConflictError extends DatastoreError {
     this.key = key
   }
 }
+
+/** A write would give two records the same values in a unique index. Nothing was written. */
+export class UniqueError extends DatastoreError {
+  override readonly name = 'UniqueError'
+  readonly code = 'ERR_UNIQUE'
+  /** The index's name. */
+  readonly index: string
+
+  constructor(message: string, options: ErrorOptions & { index: string }) {
+    super(message, options)
+    this.index = options.index
+  }
+}

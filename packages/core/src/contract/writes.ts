@@ -17,6 +17,12 @@ export const soleWriter = Symbol('cairnstore.soleWriter')
  */
 export const despiteDamage = Symbol('cairnstore.despiteDamage')
 
+/**
+ * An option of a write that puts back an earlier state in several steps, as a rollback, a restore and a replica do. A
+ * wrapper must not refuse it for a rule of its own, which may not hold in between.
+ */
+export const replays = Symbol('cairnstore.replays')
+
 /** Sends a write on by the method that it came in by, if that can still carry it. */
 export function forwardWrite(
   target: Pick<Datastore, WriteMethod>,

@@ -1,0 +1,3 @@
+/** @module cairnstore/cbor */
+
+export {}

@@ -1,0 +1,3 @@
+/** @module cairnstore/indexes */
+
+export {}

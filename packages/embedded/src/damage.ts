@@ -1,5 +1,6 @@
 // Threads load this too, so it imports no code from core, which would double their time to start.
 
+import { constants } from 'node:os'
 import type { Range } from '#core'
 
 /** One piece of damage. It has no users' text but in `key` and `range`. */
@@ -11,10 +12,15 @@ export interface Fault {
   range?: Pick<Range, 'gte' | 'lt'>
   /** Only the key's value is damaged, so a put or a delete repairs it. */
   inValue?: boolean
+  /** It shows only when all pages are seen at one instant. */
+  isOverall?: boolean
 }
 
 /** What a long task tells as it goes. */
 export type Step = Fault | { done: number; total?: number }
+
+/** What a verification tells of each entry, after its faults. It has a `key` only if that can be trusted. */
+export type Verified = Fault | { done: number; total?: number; bytes: number; key: string | undefined }
 
 export function isFault(step: Step): step is Fault {
   return 'problem' in step
@@ -52,7 +58,7 @@ export interface Coded {
   format?: Unknown['format'] | undefined
 }
 
-const [SQLITE_BUSY, SQLITE_CORRUPT, SQLITE_NOTADB] = [5, 11, 26]
+const [SQLITE_BUSY, SQLITE_CORRUPT, SQLITE_FULL, SQLITE_NOTADB] = [5, 11, 13, 26]
 /** The last is what a transaction gives once it has met one of the others. */
 const [MDB_PAGE_NOTFOUND, MDB_CORRUPTED, MDB_BAD_TXN] = [-30797, -30796, -30782]
 
@@ -80,6 +86,12 @@ export function asFault(error: unknown): Fault {
 export function isBusy(error: unknown): boolean {
   const { code, errcode = 0 } = Object(error) as Coded
   return String(code).startsWith('SQLITE_BUSY') || (errcode & 0xff) === SQLITE_BUSY
+}
+
+/** Whether an engine has run out of disk. */
+export function isFull(error: unknown): boolean {
+  const { code, errcode } = Object(error) as Coded
+  return code === 'SQLITE_FULL' || errcode === SQLITE_FULL || code === constants.errno.ENOSPC
 }
 
 export function coded(error: unknown): Coded {

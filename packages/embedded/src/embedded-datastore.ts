@@ -25,6 +25,7 @@ import {
   passesOptionsOn,
   pause,
   rangeAfter,
+  sliceOf,
   soleWriter,
 } from '#kit'
 import { readChunk } from './chunks.js'
@@ -75,10 +76,10 @@ export abstract class EmbeddedDatastore extends BaseDatastore {
     if (typeof path !== 'string' || path === '' || path.includes('\0'))
       throw invalid('path', 'the path of a folder', path)
     checkObject('options', options)
-    Margin.check(options.minFreeBytes)
     this.path = path
     this.#wording = new Wording(this, engine, path)
-    this.#instance = new Instance(engine, this.#wording, fenceOf(this).key)
+    this.#instance = new Instance(engine, this.#wording, fenceOf(this).key, Margin.check(options.minFreeBytes))
+    declare(this, { slices: { jobs: ['scrub', 'gc'], place: this.#instance.folder.location } })
     this.#jobs = new Jobs(this.#instance, (options, work) => pause(this, options, work))
   }
 
@@ -193,8 +194,12 @@ export abstract class EmbeddedDatastore extends BaseDatastore {
   }
 
   #job(name: 'check' | 'scrub' | 'gc', options: JobOptions): Promise<JobResult> {
-    const result = this.#instance.locks.holding('jobs', options.signal, () => this.#jobs[name](options))
-    return this.#worded(result, options)
+    const { locks, readOnly } = this.#instance
+    const slice = sliceOf(this, options)
+    const run = (): Promise<JobResult> => this.#jobs[name](options, slice)
+    // A slow job must not keep those of other processes waiting. Its steps are transactions, so it need not.
+    const takesTurns = !readOnly && (!slice.isPaced || options.full)
+    return this.#worded(takesTurns ? locks.holding('jobs', options.signal, run) : run(), options)
   }
 
   #worded<T>(work: Promise<T>, { signal }: CallOptions): Promise<T> {

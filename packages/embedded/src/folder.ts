@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs'
-import { mkdir, open, readdir, rename, rm } from 'node:fs/promises'
+import { access, constants, mkdir, open, readdir, rename, rm } from 'node:fs/promises'
 import { dirname, join, resolve } from 'node:path'
-import { InvalidArgumentError } from '#core'
+import { CorruptError, InvalidArgumentError } from '#core'
 import { hasCode, isStray, syncFolder, unlessGone } from '#disk'
 import { quote } from '#kit'
 import type { Engine } from './engine.js'
@@ -34,8 +34,8 @@ export class Folder {
     return existsSync(this.file) || existsSync(join(this.location, LOCKS, FIRST_SEAT))
   }
 
-  /** Makes the folder of the locks. It throws first, unless this is a store's folder or may become one. */
-  async prepare(createIfMissing: boolean): Promise<void> {
+  /** Throws unless this is a store's folder or may become one. */
+  async check(createIfMissing: boolean): Promise<void> {
     const { fileName, title } = this.#engine
     const names = await unlessGone(readdir(this.location)).catch((cause: unknown) => {
       if (!hasCode(cause, 'ENOTDIR')) throw cause
@@ -56,10 +56,23 @@ export class Folder {
         `There is no store at ${this.#shownAs}. Check the path, and that its disk is mounted.`,
       )
     }
+  }
+
+  /** Makes the folder of the locks. It throws if it may not write here, where SQLite would quietly take weaker locks. */
+  async prepare(): Promise<void> {
     const first = await mkdir(join(this.location, LOCKS), { recursive: true })
     for (let made = this.location; first && made.length >= first.length; made = dirname(made)) {
       await syncFolder(dirname(made))
     }
+    await access(this.location, constants.W_OK)
+  }
+
+  /** For a reader, which cannot `recover`. */
+  checkSettled(): void {
+    if (!existsSync(this.#salvaged)) return
+    throw new CorruptError(
+      `${this.#shownAs} has a salvage that was cut short. Open it for writing once, to finish that.`,
+    )
   }
 
   /** Finishes or drops what a crash left half done. */

@@ -1,6 +1,4 @@
-import { type FileHandle, open } from 'node:fs/promises'
 import { IOError, LockedError, type OpenOptions } from '#core'
-import { syncFolder } from '#disk'
 import type { Fault } from './damage.js'
 import type { Engine, Reader, Session } from './engine.js'
 import { Folder } from './folder.js'
@@ -21,13 +19,16 @@ export class Instance {
   readonly locks: Locks
   readonly wording: Wording
   readonly firstKey: string
+  readOnly = false
   /** The damage to the structure that is known. While there is any, a write could spread it. */
   #damage: readonly Fault[] = []
-  #open: { session: Session; synced: FileHandle; writes: WriteQueue } | undefined
+  #open: { session: Session; writes: WriteQueue | undefined } | undefined
+  readonly #minFreeBytes: number
   readonly #snapshots = new Set<Snapshot>()
 
   /** @param firstKey - The key that is read as the store opens, before any job could find damage on its way. */
-  constructor(engine: Engine, wording: Wording, firstKey: string) {
+  constructor(engine: Engine, wording: Wording, firstKey: string, minFreeBytes: number) {
+    this.#minFreeBytes = minFreeBytes
     this.firstKey = firstKey
     this.engine = engine
     this.folder = new Folder(engine, wording.path)
@@ -48,18 +49,21 @@ export class Instance {
   }
 
   get writes(): WriteQueue {
-    return (this.#open ?? this.#stopped()).writes
+    return this.#open?.writes ?? this.#stopped()
   }
 
   /** @param ifDamaged - Called, with the door held, if the file cannot be opened for damage. */
   async enter(
-    { createIfMissing = true, signal }: OpenOptions,
+    { createIfMissing = true, readOnly = false, signal }: OpenOptions,
     ifDamaged: (error: unknown) => Promise<void>,
   ): Promise<void> {
     const { engine, folder, locks } = this
     await engine.load()
-    await folder.prepare(createIfMissing)
+    await folder.check(createIfMissing)
+    this.readOnly = readOnly
     try {
+      if (readOnly) return await locks.enteringToRead(signal, () => this.#connectToRead())
+      await folder.prepare()
       await locks.holding('door', signal, async () => {
         await folder.recover()
         if (!folder.wasMade) {
@@ -81,26 +85,14 @@ export class Instance {
 
   /** Starts a session. The caller holds the door. */
   async connect(): Promise<void> {
-    const { file, location } = this.folder
-    const session = await this.engine.open(file, await this.locks.isAlone())
-    try {
-      const faults = await session.check(this.firstKey)
-      // SQLite may have made its log just now, and leaves the name to its own first sync.
-      if (session.syncedFile !== file) await syncFolder(location)
-      const synced = await open(session.syncedFile, 'r+')
-      this.#open = { session, synced, writes: new WriteQueue(session, synced, this.wording) }
-      this.learn(faults)
-    } catch (error) {
-      await session.close()
-      throw error
-    }
+    await this.#start(await this.engine.open(this.folder.file, 'write', await this.locks.isAlone()))
   }
 
   async disconnect(): Promise<void> {
-    const { session, synced } = this.#open ?? {}
+    const { session, writes } = this.#open ?? {}
     this.#open = undefined
     for (const snapshot of this.#snapshots) await snapshot.close()
-    await synced?.close()
+    await writes?.close()
     await session?.close()
   }
 
@@ -130,6 +122,35 @@ export class Instance {
       `${this.wording.path}: ${what} replaces ${this.engine.fileName}, and another process or instance has it open. ` +
         'Nothing was changed. Close it there first, or share one stack with SharedDatastore.',
     )
+  }
+
+  async #connectToRead(): Promise<void> {
+    const { engine, folder, locks, wording } = this
+    folder.checkSettled()
+    const hasWriter = await locks.hasWriter()
+    if (engine.canJoin(folder.file, hasWriter)) return this.#start(await engine.open(folder.file, 'read', false))
+    if (hasWriter) {
+      throw new LockedError(
+        `${wording.path} is open for writing elsewhere, and a reader beside that needs the right to write to ` +
+          `${engine.title}'s files. Close it there first, or read a backup.`,
+      )
+    }
+    await locks.freeze()
+    return this.#start(await engine.open(folder.file, 'frozen', false))
+  }
+
+  async #start(session: Session): Promise<void> {
+    try {
+      const faults = await session.check(this.firstKey)
+      const writes = this.readOnly
+        ? undefined
+        : await WriteQueue.open(session, this.folder, this.wording, this.#minFreeBytes)
+      this.#open = { session, writes }
+      this.learn(faults)
+    } catch (error) {
+      await session.close()
+      throw error
+    }
   }
 
   #stopped(): never {

@@ -1,8 +1,9 @@
 import { type Finding, type JobOptions, type JobResult, LockedError } from '#core'
 import { folderSize } from '#disk'
-import { breathe } from '#kit'
+import { type Slice, breathe } from '#kit'
 import { type Fault, type Step, asFault, isFault } from './damage.js'
 import type { Instance } from './instance.js'
+import { scrubSlice, shrinkSlice } from './slices.js'
 import { stepsOf } from './thread/thread.js'
 
 const MOST_FAULTS = 10_000
@@ -17,7 +18,7 @@ interface Tasks {
 /** Runs `work` while this store's calls wait. */
 type Quiet = <T>(options: JobOptions, work: () => Promise<T>) => Promise<T>
 
-/** The jobs of one instance. The caller holds the lock that keeps those of all instances apart. */
+/** The jobs of one instance. The caller keeps those of all instances apart, where that matters. */
 export class Jobs {
   readonly #instance: Instance
   readonly #quiet: Quiet
@@ -43,30 +44,49 @@ export class Jobs {
     return options.salvage && instance.damage.length > 0 ? this.scrub(options) : this.#report(instance.damage, options)
   }
 
-  async scrub(options: JobOptions): Promise<JobResult> {
+  async scrub(options: JobOptions, slice?: Slice): Promise<JobResult> {
+    if (slice && (slice.isPaced || slice.prefix)) return this.#scrubSlice(options, slice)
     const faults = await this.#verify(options)
     if (faults.length === 0 || !options.salvage || options.dryRun) return this.#report(faults, options)
     const findings = await this.#replacing(options, () => this.#salvage(faults, options))
     return { findings: [...this.#unreported.splice(0), ...findings] }
   }
 
-  async gc(options: JobOptions): Promise<JobResult> {
+  async gc(options: JobOptions, slice: Slice): Promise<JobResult> {
     const { engine, folder, session, wording } = this.#instance
     const { dryRun, full, signal } = options
     if (dryRun) return { notes: [`${session.freeBytes()} bytes lie in pages that hold nothing.`] }
+    session.widen?.()
     const before = await folderSize(folder.location, signal)
     const faults = full ? await this.#verify({ signal }) : this.#instance.damage
     if (faults.length > 0) return { findings: faults.map((fault) => wording.unrepaired(fault)), freedBytes: 0 }
 
-    if (!full) await follow(session.shrink(), options)
+    // LMDB's file cannot shrink in place, so there is nothing to pace.
+    if (!full && slice.isPaced && !engine.rewritesAsCopy) await shrinkSlice(this.#instance, slice, options)
+    else if (!full) await follow(session.shrink(Infinity), options)
     else if (engine.rewritesAsCopy) await this.#replacing(options, () => this.#compact(options))
     else await follow(stepsOf<Tasks>(engine.type, 'rewrite', [folder.file]), options)
     const freedBytes = Math.max(0, before - (await folderSize(folder.location, signal)))
-    if (full) return { freedBytes }
+    if (full || slice.from !== undefined) return { freedBytes }
     return {
       freedBytes,
       notes: ['Some space in the file is kept for new keys. A gc with the option full gives it back.'],
     }
+  }
+
+  async #scrubSlice(options: JobOptions, slice: Slice): Promise<JobResult> {
+    const instance = this.#instance
+    const salvages = options.salvage && !options.dryRun
+    // A salvage has to know of all damage, and leaves nothing for later slices.
+    if (salvages && instance.damage.length > 0) return this.scrub(options)
+    const { faults, notes } = await scrubSlice(instance, slice, options)
+    if (salvages && faults.length > 0) return this.scrub(options)
+    if (faults.length > 0) {
+      const known = new Map([...instance.damage, ...faults].map((fault) => [JSON.stringify(fault), fault]))
+      instance.learn([...known.values()].slice(0, MOST_FAULTS))
+      await instance.session.dropCache?.()
+    }
+    return { ...this.#report(faults, options), ...(notes.length > 0 && { notes }) }
   }
 
   #report(faults: readonly Fault[], { dryRun }: JobOptions): JobResult {
@@ -75,8 +95,8 @@ export class Jobs {
   }
 
   async #verify(options: JobOptions): Promise<Fault[]> {
-    const { engine, folder } = this.#instance
-    const { faults } = await follow(engine.verify(folder.file, options.signal), options)
+    const { engine, folder, session } = this.#instance
+    const { faults } = await follow(engine.verify(folder.file, session.access, options.signal), options)
     this.#instance.learn(faults)
     // A good copy in memory would hide the damage from a mirror, and have a put of the same value write nothing.
     if (faults.length > 0) await this.#instance.session.dropCache?.()
@@ -118,7 +138,7 @@ export class Jobs {
     let result: T
     try {
       const copy = await follow(stepsOf<Tasks>(engine.type, 'copy', [folder.file, folder.draft, faults]), options)
-      const check = await follow(engine.verify(folder.draft, signal), { signal })
+      const check = await follow(engine.verify(folder.draft, 'read', signal), { signal })
       if (copy.faults.length + check.faults.length > 0 || check.done !== copy.done) {
         throw wording.corrupt([{ problem: 'got a copy that is not whole' }], 'Nothing was changed. Check the disk.')
       }

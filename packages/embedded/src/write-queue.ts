@@ -1,9 +1,12 @@
-import type { FileHandle } from 'node:fs/promises'
+import { type FileHandle, open } from 'node:fs/promises'
 import pDefer from 'p-defer'
 import { type BatchOptions, ConflictError, type Operation } from '#core'
+import { syncFolder } from '#disk'
 import { type Group, GroupCommit } from '#kit'
-import { isBusy } from './damage.js'
+import { isBusy, isFull } from './damage.js'
 import type { Session } from './engine.js'
+import type { Folder } from './folder.js'
+import { Room } from './room.js'
 import type { Wording } from './wording.js'
 import { pauseBeforeTry } from './locks.js'
 import { type Refusal, type Write, pack } from './writes.js'
@@ -21,26 +24,57 @@ interface Waiting {
 export class WriteQueue {
   readonly #commits: GroupCommit<Waiting>
   readonly #syncs: GroupCommit<void>
+  readonly #session: Session
+  readonly #folder: Folder
+  readonly #room: Room
+  #synced: FileHandle | undefined
 
-  /** @param synced - The session's `syncedFile`. */
-  constructor(session: Session, synced: FileHandle, wording: Wording) {
-    this.#commits = new GroupCommit(() => new Commit(session, wording))
+  private constructor(session: Session, folder: Folder, wording: Wording, minFreeBytes: number) {
+    this.#session = session
+    this.#folder = folder
+    this.#room = new Room(session, folder.location, { minFreeBytes, shownAs: wording.path })
+    this.#commits = new GroupCommit(() => new Commit(session, wording, this.#room))
     this.#syncs = new GroupCommit(() => {
       const { promise, resolve, reject } = pDefer<void>()
-      const commit = (): Promise<void> => synced.datasync().then(resolve, (error) => reject(wording.error(error)))
+      const commit = (): Promise<void> => this.#syncNow().then(resolve, (error) => reject(wording.error(error)))
       return { add: () => promise, commit }
     })
+  }
+
+  static async open(session: Session, folder: Folder, wording: Wording, minFreeBytes: number): Promise<WriteQueue> {
+    const queue = new WriteQueue(session, folder, wording, minFreeBytes)
+    await queue.#openSynced().catch((error: unknown) => queue.close().then(() => Promise.reject(error)))
+    return queue
   }
 
   /** It is done with the values when it returns. */
   write(operations: readonly Operation[], { expect, signal }: BatchOptions): Promise<void> {
     const write = pack(operations, expect)
     const weight = write.bytes.length + OPERATION_WEIGHT * (operations.length + (expect?.length ?? 0))
-    return this.#commits.add({ write, weight, signal }, weight)
+    return this.#room.admit(operations, write.bytes.length, () => this.#commits.add({ write, weight, signal }, weight))
   }
 
   sync(): Promise<void> {
     return this.#syncs.add(undefined, 0)
+  }
+
+  async close(): Promise<void> {
+    this.#room.close()
+    await this.#synced?.close()
+  }
+
+  async #syncNow(): Promise<void> {
+    if (!this.#synced) await this.#openSynced()
+    await this.#synced?.datasync()
+  }
+
+  /** A session that is cramped has written nothing, and may have another log by the time that it does. */
+  async #openSynced(): Promise<void> {
+    const { access, syncedFile } = this.#session
+    if (access === 'cramped') return
+    // SQLite may have made its log just now, and leaves the name to its own first sync.
+    if (syncedFile !== this.#folder.file) await syncFolder(this.#folder.location)
+    this.#synced = await open(syncedFile, 'r+')
   }
 }
 
@@ -50,10 +84,13 @@ class Commit implements Group<Waiting> {
   readonly #writes: Write[] = []
   readonly #signals: AbortSignal[] = []
   readonly #done = pDefer<void>()
+  readonly #room: Room
   #refusals: Refusal[] = []
   #weight = 0
+  #bytes = 0
 
-  constructor(session: Session, wording: Wording) {
+  constructor(session: Session, wording: Wording, room: Room) {
+    this.#room = room
     this.#session = session
     this.#wording = wording
   }
@@ -61,6 +98,8 @@ class Commit implements Group<Waiting> {
   add({ write, weight, signal }: Waiting): Promise<void> {
     const index = this.#writes.push(write) - 1
     this.#weight += weight
+    this.#bytes += write.bytes.length
+    this.#room.comingBytes += write.bytes.length
     if (signal) this.#signals.push(signal)
     if (!write.expect) return this.#done.promise
     return this.#done.promise.then(() => {
@@ -74,10 +113,15 @@ class Commit implements Group<Waiting> {
     for (let tries = 1; ; tries++) {
       try {
         this.#refusals = await this.#session.commit(this.#writes, this.#weight)
+        this.#room.comingBytes -= this.#bytes
         return this.#done.resolve()
       } catch (error) {
         const isWanted = this.#signals.filter(({ aborted }) => aborted).length < this.#writes.length
-        if (!isBusy(error) || !isWanted) return this.#done.reject(this.#wording.error(error))
+        if (!isBusy(error) || !isWanted) {
+          this.#room.comingBytes -= this.#bytes
+          if (isFull(error)) await this.#session.reclaim()
+          return this.#done.reject(this.#wording.error(error))
+        }
         await pauseBeforeTry(tries)
       }
     }

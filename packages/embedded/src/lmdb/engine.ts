@@ -1,7 +1,9 @@
+import { accessSync, constants } from 'node:fs'
 import { endianness } from 'node:os'
 import { UnsupportedError } from '#core'
 import { openToLock, tryLock } from '#disk'
-import type { Engine } from '../engine.js'
+import type { Step } from '../damage.js'
+import type { Access, Engine } from '../engine.js'
 import { callOnce, stepsOf } from '../thread/thread.js'
 import { MAX_KEY_BYTES, loadDriver } from './environment.js'
 import { LmdbSession } from './session.js'
@@ -29,11 +31,11 @@ export const LMDB: Engine = {
     }
   },
 
-  async tryLock(path) {
-    const handle = await openToLock(path)
+  async tryLock(path, readOnly) {
+    const handle = await openToLock(path, { readOnly })
     let held = false
     try {
-      held = handle !== undefined && (await tryLock(handle))
+      held = handle !== undefined && (await tryLock(handle, { readOnly }))
       return held ? () => handle?.close() : undefined
     } finally {
       if (!held) await handle?.close()
@@ -41,6 +43,22 @@ export const LMDB: Engine = {
   },
 
   create: (file) => callOnce<typeof tasks>('lmdb', 'create', [file]),
-  open: (file) => LmdbSession.open(file),
-  verify: (file) => stepsOf<typeof tasks>('lmdb', 'verify', [file]),
+
+  /** A reader writes to the lock file. It opens the data as a writer does, which may come to share its environment. */
+  canJoin(file) {
+    try {
+      for (const each of [file, `${file}-lock`]) accessSync(each, constants.W_OK)
+      return true
+    } catch {
+      return false
+    }
+  },
+
+  open: (file, access) => LmdbSession.open(file, access),
+  verify,
+  verifyOverall: verify,
+}
+
+function verify(file: string, access: Access): AsyncIterable<Step> {
+  return stepsOf<typeof tasks>('lmdb', 'verify', [file, access])
 }

@@ -1,9 +1,11 @@
 import { damagedKey, damagedValue } from '../checksums.js'
-import { type Fault, type Step, Unknown, VERSION } from '../damage.js'
+import { type Fault, Unknown, type Verified, VERSION } from '../damage.js'
 import { HEADER_BYTES } from '../writes.js'
 import { type Meta, type Node, commitOf, readMetas, valueOf, wordAt } from './pages.js'
 import { FORMAT_KEY, damagedPart } from './values.js'
-import { DAMAGED_FREE_LIST, type Visit, faultIn, spanOf, walk } from './walk.js'
+import { DAMAGED_FREE_LIST, type Span, type Visit, faultIn, isWithin, spanOf, walk } from './walk.js'
+
+type Keep = (key: Buffer, stored: Buffer) => void
 
 /** A bit for each page of a file. */
 export class PageSet {
@@ -42,7 +44,7 @@ export class Inspection {
    * Verifies every page and entry.
    * @param keep - Gets each entry whose value is whole, in key order.
    */
-  *all(keep?: (key: Buffer, stored: Buffer) => void): Generator<Step, void> {
+  *all(keep?: Keep): Generator<Verified, void> {
     const total = this.#meta.data.entries
     let done = 0
     let isComplete = true
@@ -52,19 +54,27 @@ export class Inspection {
       if (fault) yield fault
       isComplete &&= !fault
       for (const node of visit.fault ? [] : visit.entries) {
-        const stored = valueOf(this.#fd, node, this.#meta)
-        const part = stored && damagedPart(node.key, stored)
-        const key = node.key.toString()
-        if (!stored)
-          yield { problem: `has a damaged page, number ${node.page}`, key, range: { gte: key, lt: `${key}\0` } }
-        else if (part === 'key') yield faultIn(visit.span, damagedKey().message)
-        else if (part) yield key === FORMAT_KEY ? DAMAGED_FORMAT : damagedValue(key).fault
-        if (stored && (!part || part === 'mark')) keep?.(node.key, stored)
-        yield { done: ++done, total }
+        const { fault, key, bytes } = this.#verify(node, visit.span, keep)
+        if (fault) yield fault
+        yield { done: ++done, total, bytes, key }
       }
     }
     if (isComplete && done !== total)
-      yield { problem: `has ${done} entries, where its header says ${total}`, range: {} }
+      yield { problem: `has ${done} entries, where its header says ${total}`, range: {}, isOverall: true }
+  }
+
+  /** Verifies the entries of a span, and the pages on the way to them, each by itself. */
+  *within(wanted: Span): Generator<Verified, void> {
+    let done = 0
+    for (const visit of walk(this.#fd, this.#meta, this.#meta.data, wanted)) {
+      if (visit.fault) yield visit.fault
+      for (const node of visit.fault ? [] : visit.entries) {
+        if (!isWithin(wanted, node.key)) continue
+        const { fault, key, bytes } = this.#verify(node, visit.span)
+        if (fault) yield fault
+        yield { done: ++done, bytes, key }
+      }
+    }
   }
 
   /**
@@ -94,12 +104,25 @@ export class Inspection {
     return faults
   }
 
+  #verify(node: Node, span: Span, keep?: Keep): { fault: Fault | undefined; key: string | undefined; bytes: number } {
+    const stored = valueOf(this.#fd, node, this.#meta)
+    const part = stored && damagedPart(node.key, stored)
+    const key = node.key.toString()
+    let fault: Fault | undefined
+    if (!stored)
+      fault = { problem: `has a damaged page, number ${node.page}`, key, range: { gte: key, lt: `${key}\0` } }
+    else if (part === 'key') fault = faultIn(span, damagedKey().message)
+    else if (part) fault = key === FORMAT_KEY ? DAMAGED_FORMAT : damagedValue(key).fault
+    if (stored && (!part || part === 'mark')) keep?.(node.key, stored)
+    return { fault, key: stored && part !== 'key' ? key : undefined, bytes: node.key.length + node.size }
+  }
+
   /** A link that damage has turned to an old copy of a page shows only in that the page is free. */
   #faultOf(visit: Visit): Fault | undefined {
     if (visit.fault) return visit.fault
     const claims = [{ page: visit.number, pages: 1 }, ...visit.entries.filter(({ inline }) => !inline)]
     const [taken] = claims.filter(({ page, pages }) => !this.accounted.add(page, pages))
-    return taken && faultIn(visit.span, `has two uses for page ${taken.page}`)
+    return taken && { ...faultIn(visit.span, `has two uses for page ${taken.page}`), isOverall: true }
   }
 
   *#freeList(): Generator<Fault, void> {
@@ -107,7 +130,7 @@ export class Inspection {
     // A header whose number damage has lowered passes for the earlier one, and the last commit is gone.
     const [latest, earlier] = readMetas(fd)
     if (commitOf(fd, earlier.data.root) > earlier.commit && latest.commit === meta.commit) {
-      yield { problem: 'has a damaged header', range: {} }
+      yield { problem: 'has a damaged header', range: {}, isOverall: true }
     }
     const own = new PageSet()
     const claims: { page: number; pages: number }[] = []

@@ -1,39 +1,46 @@
 import { closeSync, fstatSync } from 'node:fs'
-import type { NativeSnapshot, ReadOptions } from '#core'
-import { isWithinJob } from '#kit'
-import type { Fault, Step } from '../damage.js'
-import type { Reader, Session } from '../engine.js'
+import type { Entry, NativeSnapshot, ReadOptions } from '#core'
+import { isWithinJob, successor } from '#kit'
+import { type Fault, type Step, asFault } from '../damage.js'
+import type { Access, Reader, Session } from '../engine.js'
+import { type Bounds, type Part, takePart } from '../parts.js'
 import { Thread } from '../thread/thread.js'
 import { type Refusal, type Write, buffersOf } from '../writes.js'
 import { type Environment, PAGE_BYTES, openEnvironment, pin } from './environment.js'
-import { currentMeta, openPages } from './pages.js'
+import { Inspection } from './inspection.js'
+import { type Meta, currentMeta, openPages } from './pages.js'
 import { CarefulReader, NativeReader } from './readers.js'
 import type * as tasks from './tasks.js'
+import { spanOf } from './walk.js'
 
-/** Reads run on the event loop, and commits on a thread. */
+/** Reads run on the event loop, and commits on a thread. A frozen one reads the pages itself, and has no use for LMDB. */
 export class LmdbSession implements Session {
+  readonly access: Access
   readonly syncedFile: string
   readonly #thread: Thread<typeof tasks>
-  readonly #environment: Environment
+  readonly #environment: Environment | undefined
   readonly #fd: number
-  readonly #native: Reader
+  readonly #native: Reader | undefined
   #damage: readonly Fault[] = []
   /** When the reads' transaction began, or 0 if they have none. */
   #readingSince = 0
+  /** The last commit may have freed many pages. */
+  #hasDeleted = true
 
-  private constructor(file: string, thread: Thread<typeof tasks>) {
+  private constructor(file: string, access: Access, thread: Thread<typeof tasks>) {
+    this.access = access
     this.syncedFile = file
     this.#thread = thread
-    this.#environment = openEnvironment(file, 'read')
+    this.#environment = access === 'frozen' ? undefined : openEnvironment(file, 'read')
     this.#fd = openPages(file)
-    this.#native = new NativeReader(this.#environment)
+    this.#native = this.#environment && new NativeReader(this.#environment)
   }
 
-  static async open(file: string): Promise<LmdbSession> {
+  static async open(file: string, access: Access): Promise<LmdbSession> {
     const thread = new Thread<typeof tasks>('lmdb')
     try {
-      await thread.call('open', [file])
-      return new LmdbSession(file, thread)
+      await thread.call('open', [file, access])
+      return new LmdbSession(file, access, thread)
     } catch (error) {
       await thread.call('close', []).finally(() => thread.giveBack())
       throw error
@@ -42,12 +49,13 @@ export class LmdbSession implements Session {
 
   /** The scrubs of wrappers read before this store's own has looked for damage, and must survive it too. */
   readerFor(options: ReadOptions): Reader {
-    if (this.#damage.length > 0 || isWithinJob('scrub', options)) return this.#careful()
+    if (!this.#native || this.#damage.length > 0 || isWithinJob('scrub', options)) return this.#careful()
     this.#keepFresh()
     return this.#native
   }
 
   snapshot(): Reader & NativeSnapshot {
+    if (!this.#environment) return Object.assign(this.#careful(), { close: () => {} })
     const pinned = pin(this.#environment)
     try {
       const meta = this.#damage.length > 0 && currentMeta(this.#fd)
@@ -62,11 +70,27 @@ export class LmdbSession implements Session {
   }
 
   commit(writes: Write[]): Promise<Refusal[]> {
+    this.#hasDeleted = writes.some(({ sizes }) => sizes.includes(-1))
     return this.#thread.call('commit', [writes], buffersOf(writes))
   }
 
   check(key: string): Promise<Fault[]> {
-    return this.#thread.call('check', [this.syncedFile, key])
+    return this.#thread.call('check', [this.syncedFile, this.access, key])
+  }
+
+  verifyPart(bounds: Bounds, after: string | undefined): Part {
+    const wanted = spanOf(after === undefined ? bounds : { ...bounds, gte: successor(after) })
+    try {
+      return this.#withMeta((meta) => takePart(new Inspection(this.#fd, meta).within(wanted)))
+    } catch (error) {
+      return takePart([asFault(error)])
+    }
+  }
+
+  lastKey(bounds: Bounds): string | undefined {
+    const chunk: Entry[] = []
+    this.#careful().fill(chunk, { ...bounds, reverse: true, keysOnly: true, limit: 1 })
+    return chunk[0]?.key
   }
 
   learn(faults: readonly Fault[]): void {
@@ -77,29 +101,46 @@ export class LmdbSession implements Session {
     return Math.max(0, fstatSync(this.#fd).size - PAGE_BYTES * (2 + currentMeta(this.#fd).data.pages))
   }
 
+  needs(): number {
+    return 0
+  }
+
+  spare(): number {
+    return this.freeBytes()
+  }
+
+  /** What keeps it from committing fails the write that needs the room. */
+  async reclaim(): Promise<void> {
+    if (!this.#hasDeleted) return
+    this.#hasDeleted = false
+    await this.#thread.call('commitNothing', []).catch(() => {})
+  }
+
   /** The file cannot shrink in place. The readers of dead processes can be cleared, so that pages are reused. */
   shrink(): Step[] {
-    this.#environment.readerCheck()
+    this.#environment?.readerCheck()
     return [{ done: 1, total: 1 }]
   }
 
   async close(): Promise<void> {
     closeSync(this.#fd)
-    await this.#environment.close()
+    await this.#environment?.close()
     await this.#thread.call('close', []).finally(() => this.#thread.giveBack())
   }
 
   #careful(): Reader {
-    const withMeta: ConstructorParameters<typeof CarefulReader>[1] = (read) => {
-      currentMeta(this.#fd)
-      const pinned = pin(this.#environment)
-      try {
-        return read(currentMeta(this.#fd))
-      } finally {
-        pinned.done()
-      }
+    return new CarefulReader(this.#fd, this.#withMeta, this.#damage)
+  }
+
+  readonly #withMeta = <T>(read: (meta: Meta) => T): T => {
+    const meta = currentMeta(this.#fd)
+    if (!this.#environment) return read(meta)
+    const pinned = pin(this.#environment)
+    try {
+      return read(currentMeta(this.#fd))
+    } finally {
+      pinned.done()
     }
-    return new CarefulReader(this.#fd, withMeta, this.#damage)
   }
 
   /**
@@ -110,12 +151,12 @@ export class LmdbSession implements Session {
     const now = Date.now()
     if (now === this.#readingSince) return
     if (this.#readingSince === 0) process.nextTick(this.#stopReading)
-    else this.#environment.resetReadTxn()
+    else this.#environment?.resetReadTxn()
     this.#readingSince = now
   }
 
   readonly #stopReading = (): void => {
     this.#readingSince = 0
-    this.#environment.resetReadTxn()
+    this.#environment?.resetReadTxn()
   }
 }

@@ -2,6 +2,7 @@
 
 import { closeSync, fstatSync } from 'node:fs'
 import { type Fault, type Step, Unknown, VERSION, asFault, isFault } from '../damage.js'
+import type { Access } from '../engine.js'
 import { openToRead } from '../reading.js'
 import { HEADER_BYTES, type Refusal, type Target, type Write, apply } from '../writes.js'
 import { type Environment, PAGE_BYTES, openEnvironment, pin } from './environment.js'
@@ -39,12 +40,12 @@ export async function create(file: string): Promise<void> {
   }
 }
 
-export function open(file: string): void {
+export function open(file: string, access: Access): void {
   withPages(file, (fd) => {
     if (readMetas(fd).every((meta) => isForeign(fd, meta))) throw new Unknown()
     currentMeta(fd)
   })
-  environment = openEnvironment(file, 'write')
+  if (access !== 'frozen') environment = openEnvironment(file, 'write')
 }
 
 export async function close(): Promise<void> {
@@ -60,23 +61,28 @@ export function commit(writes: Write[]): Refusal[] {
   return environment.transactionSync(() => apply(writes, target))
 }
 
-export function check(file: string, key: string): Fault[] {
+/** The pages that a commit frees can be used only once there has been another. */
+export function commitNothing(): void {
+  environment.transactionSync(() => environment.putSync(FORMAT_KEY, formatEntry()))
+}
+
+export function check(file: string, access: Access, key: string): Fault[] {
   return withPages(file, (fd) => {
     currentMeta(fd)
-    const pinned = pin(environment)
+    const pinned = access === 'frozen' ? undefined : pin(environment)
     try {
       return new Inspection(fd, currentMeta(fd)).some(CHECKED_PAGES, key)
     } finally {
-      pinned.done()
+      pinned?.done()
     }
   })
 }
 
-export function* verify(file: string): Generator<Step, void> {
+export function* verify(file: string, access: Access): Generator<Step, void> {
   let fd, reader, pinned
   try {
     currentMeta((fd = openPages(file)))
-    pinned = pin((reader = openEnvironment(file, 'read')))
+    if (access !== 'frozen') pinned = pin((reader = openEnvironment(file, 'read')))
     yield* new Inspection(fd, currentMeta(fd)).all()
   } catch (error) {
     yield asFault(error)
@@ -164,9 +170,12 @@ function lostPages(fd: number, { accounted }: Inspection, end: number): number[]
 
 /** Twice, so that each header leads to a copy, and no single fault makes an empty store look like another program's. */
 function putFormat(draft: Environment): void {
+  for (let copies = 0; copies < 2; copies++) draft.transactionSync(() => draft.putSync(FORMAT_KEY, formatEntry()))
+}
+
+function formatEntry(): Uint8Array {
   const bytes = Buffer.from(' '.repeat(HEADER_BYTES) + JSON.stringify({ version: VERSION }))
-  const stored = seal(FORMAT_KEY, bytes, HEADER_BYTES, bytes.length)
-  for (let copies = 0; copies < 2; copies++) draft.transactionSync(() => draft.putSync(FORMAT_KEY, stored))
+  return seal(FORMAT_KEY, bytes, HEADER_BYTES, bytes.length)
 }
 
 function withPages<T>(file: string, use: (fd: number) => T): T {

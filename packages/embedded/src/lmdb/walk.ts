@@ -63,7 +63,7 @@ export function isForeign(fd: number, meta: Meta): boolean {
 }
 
 /** It harms no key yet, but a write could. */
-export const DAMAGED_FREE_LIST: Fault = { problem: 'has a damaged list of free pages' }
+export const DAMAGED_FREE_LIST: Fault = { problem: 'has a damaged list of free pages', isOverall: true }
 
 export function faultIn({ gte, lt }: Span, problem: string): Fault {
   return { problem, range: { ...(gte && { gte: gte.toString() }), ...(lt && { lt: lt.toString() }) } }

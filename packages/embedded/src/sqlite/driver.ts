@@ -16,12 +16,35 @@ export interface Statement<Row = never> {
 type Driver = new (file: string, options: object) => Database
 
 const require = createRequire(import.meta.url)
+let hasConnected = false
 
 /** Opens a connection that never waits for a lock. */
 export function connect(file: string, readOnly = false): Database {
   const builtIn = process.getBuiltinModule?.('node:sqlite') as { DatabaseSync: Driver } | undefined
   if (builtIn) return new builtIn.DatabaseSync(file, { readOnly })
-  return new (require('better-sqlite3') as Driver)(file, { readonly: readOnly, timeout: 0 })
+  return withUris(() => new (require('better-sqlite3') as Driver)(file, { readonly: readOnly, timeout: 0 }))
+}
+
+/** Whether a file's name may be a URI, which is the only way to some of SQLite's modes. */
+export function takesUris(): boolean {
+  try {
+    connect('file:none?mode=memory', true).close()
+    return true
+  } catch {
+    return false
+  }
+}
+
+/** better-sqlite3 has no option for them. It looks at this variable as the process makes its first connection. */
+function withUris(open: () => Database): Database {
+  if (hasConnected || process.env['SQLITE_USE_URI'] !== undefined) return open()
+  process.env['SQLITE_USE_URI'] = '1'
+  try {
+    return open()
+  } finally {
+    hasConnected = true
+    delete process.env['SQLITE_USE_URI']
+  }
 }
 
 /** Gives `use` a new connection, which is closed if that throws. */

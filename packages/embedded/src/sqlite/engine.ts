@@ -1,19 +1,20 @@
 import { fork } from 'node:child_process'
 import { once } from 'node:events'
-import { statSync } from 'node:fs'
 import { UnsupportedError } from '#core'
 import { DEFAULT_LIMITS, onAbort } from '#kit'
 import { type Fault, type Step, isBusy } from '../damage.js'
-import type { Engine, Release } from '../engine.js'
+import type { Access, Engine, Release } from '../engine.js'
 import { pauseBeforeTry } from '../locks.js'
 import { type Reply, callOnce, resultOf, stepsOf } from '../thread/thread.js'
 import { connect, setUp } from './driver.js'
-import { beginDraft, finishDraft, openStore } from './format.js'
+import { sizeOf } from './files.js'
+import { beginDraft, finishDraft } from './format.js'
+import { lacksSharedMemory, openSession } from './opening.js'
 import { SqliteSession } from './session.js'
 import type * as tasks from './tasks.js'
 
 // By way of `dist`, so that the path also holds for tests that load this file from `src`.
-const INTEGRITY_CHECK = new URL('../../dist/sqlite/integrity-check.js', import.meta.url)
+const CHILD = new URL('../../dist/sqlite/child.js', import.meta.url)
 const QUICK_BYTES = 8 << 20
 
 export const SQLITE: Engine = {
@@ -36,10 +37,10 @@ export const SQLITE: Engine = {
   },
 
   /** SQLite's own lock on an empty file, so that no addon is needed. */
-  tryLock(path): Release | undefined {
+  tryLock(path, shared): Release | undefined {
     try {
-      return setUp(connect(path), (db) => {
-        db.exec('PRAGMA journal_mode = MEMORY; BEGIN IMMEDIATE')
+      return setUp(connect(path, shared), (db) => {
+        db.exec(shared ? 'BEGIN; PRAGMA user_version' : 'PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE')
         return () => void db.close()
       })
     } catch (error) {
@@ -54,12 +55,20 @@ export const SQLITE: Engine = {
     db.close()
   },
 
-  async open(file, alone) {
-    const logBytes = sizeOf(`${file}-wal`)
-    if (alone && logBytes > 0) await callOnce<typeof tasks>('sqlite', 'recover', [file])
+  /** The first to connect would make the log and its index, or write the index anew. */
+  canJoin: (_, hasWriter) => hasWriter,
+
+  async open(file, access, alone) {
+    if (alone && sizeOf(`${file}-wal`) > 0) {
+      await callOnce<typeof tasks>('sqlite', 'recover', [file]).catch((error: unknown) => {
+        if (!lacksSharedMemory(error)) throw error
+      })
+    }
+    // In this process, it would drop the locks of other readers.
+    if (access === 'frozen' && sizeOf(`${file}-wal`) > 0) await checkInChild('log', file, access)
     for (let tries = 1; ; tries++) {
       try {
-        return new SqliteSession(file, openStore(file), alone ? 0 : logBytes)
+        return new SqliteSession(file, openSession(file, access))
       } catch (error) {
         // The last process to close has the file to itself for a moment.
         if (!isBusy(error)) throw error
@@ -68,26 +77,34 @@ export const SQLITE: Engine = {
     }
   },
 
-  async *verify(file, signal): AsyncGenerator<Step, void> {
-    yield* await checkIntegrity(file, signal)
-    yield* stepsOf<typeof tasks>('sqlite', 'verify', [file])
+  async *verify(file, access, signal): AsyncGenerator<Step, void> {
+    yield* checkIntegrity(file, access, signal)
+    yield* stepsOf<typeof tasks>('sqlite', 'verify', [file, access])
   },
+
+  verifyOverall: checkIntegrity,
 }
 
 /** It is one statement, which neither driver can interrupt. Where it takes long, it gets a process that can be ended. */
-async function checkIntegrity(file: string, signal: AbortSignal | undefined): Promise<Fault[]> {
-  if (sizeOf(file) + sizeOf(`${file}-wal`) < QUICK_BYTES) {
-    return (await callOnce<typeof tasks>('sqlite', 'checkIntegrity', [file])) as Fault[]
-  }
-  const child = fork(INTEGRITY_CHECK, [file], { execArgv: [], stdio: ['ignore', 'ignore', 'ignore', 'ipc'] })
+async function* checkIntegrity(file: string, access: Access, signal?: AbortSignal): AsyncGenerator<Fault, void> {
+  const isQuick = sizeOf(file) + sizeOf(`${file}-wal`) < QUICK_BYTES
+  const faults = isQuick
+    ? await callOnce<typeof tasks>('sqlite', 'checkIntegrity', [file, access])
+    : await checkInChild('integrity', file, access, signal)
+  for (const fault of faults as Fault[]) yield { ...fault, isOverall: true }
+}
+
+async function checkInChild(
+  check: 'integrity' | 'log',
+  file: string,
+  access: Access,
+  signal?: AbortSignal,
+): Promise<unknown> {
+  const child = fork(CHILD, [check, file, access], { execArgv: [], stdio: ['ignore', 'ignore', 'ignore', 'ipc'] })
   let reply: Reply | undefined
   child.on('message', (message: Reply) => (reply = message))
   const stopListening = onAbort(signal, () => child.kill('SIGKILL'))
   const [code, diedOf] = (await once(child, 'close').finally(stopListening)) as [number | null, string | null]
-  if (!reply) throw new Error(`The process for SQLite's integrity check ended with ${diedOf ?? `code ${code}`}.`)
-  return resultOf(reply) as Fault[]
-}
-
-function sizeOf(file: string): number {
-  return statSync(file, { throwIfNoEntry: false })?.size ?? 0
+  if (!reply) throw new Error(`The process for SQLite's ${check} check ended with ${diedOf ?? `code ${code}`}.`)
+  return resultOf(reply)
 }

@@ -1,6 +1,8 @@
 import { existsSync } from 'node:fs'
 import { type Coded, Damaged, Unknown, VERSION } from '../damage.js'
+import type { Access } from '../engine.js'
 import { type Database, connect, setUp, valueOf } from './driver.js'
+import { connectFor } from './files.js'
 
 export const PAGE_BYTES = 4096
 /** "Cair" */
@@ -35,13 +37,14 @@ export function finishDraft(db: Database): void {
  * A connection to a file that is a store of this version.
  * @param waitMs - How long it waits for a lock, blocking its thread.
  */
-export function openStore(file: string, { readOnly = false, waitMs = 0 } = {}): Database {
+export function openStore(file: string, access: Access, waitMs = 0): Database {
   if (!existsSync(file)) throw new Damaged({ problem: 'is missing', range: {} })
-  return setUp(connect(file, readOnly), (db) => {
+  return setUp(connectFor(file, access), (db) => {
     db.exec(`PRAGMA busy_timeout = ${waitMs}`)
     checkFormat(db)
     // On macOS, a plain sync leaves the drive's cache.
-    if (!readOnly) db.exec('PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA checkpoint_fullfsync = ON')
+    if (access === 'write')
+      db.exec('PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA checkpoint_fullfsync = ON')
     return db
   })
 }

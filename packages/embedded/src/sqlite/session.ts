@@ -1,10 +1,14 @@
-import type { Awaitable, NativeSnapshot } from '#core'
+import { type Awaitable, type Entry, IOError, type NativeSnapshot } from '#core'
 import { type Fault, type Step, asFault } from '../damage.js'
-import type { Reader, Session } from '../engine.js'
+import type { Access, Reader, Session } from '../engine.js'
+import { type Bounds, type Part, takePart } from '../parts.js'
 import { Thread, stepsOf } from '../thread/thread.js'
 import { type Refusal, type Write, buffersOf } from '../writes.js'
-import { type Database, connect, setUp, valueOf } from './driver.js'
+import { connect, setUp, valueOf } from './driver.js'
+import { freeOnDisk, roomForLog, sizeOf } from './files.js'
 import { PAGE_BYTES, checkFormat } from './format.js'
+import { type Connection, openSession } from './opening.js'
+import { readRows } from './rows.js'
 import { Table } from './table.js'
 import type * as tasks from './tasks.js'
 
@@ -14,25 +18,38 @@ const INLINE_WEIGHT = 1 << 20
 const LOG_PAGES = 8192
 /** What they add is copied in turn, until so little is left that they can wait for it. */
 const [MOST_ROUNDS, FEW_PAGES] = [3, 512]
+/** A commit logs about this many pages, and as many more for each key, besides its values. */
+const [COMMIT_PAGES, KEY_PAGES] = [3, 2]
+/** The disk is asked for its room at least once for so much of the log. */
+const ASK_EVERY_BYTES = 16 << 20
+/** Free pages spare a write the file's growth, and not the log's. For that it may borrow so much of the margin. */
+const BORROWED_BYTES = 1 << 20
+/** The shared memory takes 32 KB, and as much again for each 16 MB of log. */
+const WIDEN_BYTES = 64 << 10
+/** The last process to close has the file to itself for a moment. */
+const WIDEN_WAIT_MS = 1000
 
 /** Reads and small commits run on the event loop. Large commits, and all that waits for the disk, run on a thread. */
 export class SqliteSession implements Session {
+  access: Access
   readonly syncedFile: string
   readonly #file: string
-  readonly #table: Table
+  #table: Table
   #thread: Thread<typeof tasks> | undefined
   /** At most this many pages were logged since the last checkpoint began. SQLite has no cheap way to ask. */
   #logged: number
   #checkpoint: Promise<void> | undefined
   #isFinishing = false
+  /** How much may be logged before the disk is asked again. */
+  #logRoom = 0
+  #reclaiming: Promise<void> | undefined
 
-  constructor(file: string, db: Database, logBytes: number) {
-    // The drivers' own caches differ.
-    db.exec('PRAGMA wal_autocheckpoint = 0; PRAGMA cache_size = -16000')
+  constructor(file: string, { db, access }: Connection) {
+    this.access = access
     this.syncedFile = `${file}-wal`
     this.#file = file
     this.#table = new Table(db)
-    this.#logged = logBytes / PAGE_BYTES
+    this.#logged = sizeOf(this.syncedFile) / PAGE_BYTES
   }
 
   readerFor(): Reader {
@@ -41,6 +58,7 @@ export class SqliteSession implements Session {
 
   /** SQLite fixes a transaction's instant at its first read. */
   snapshot(): Reader & NativeSnapshot {
+    if (this.access === 'frozen') return Object.assign(new Table(this.#table.db), { close: () => {} })
     return setUp(connect(this.#file, true), (db) => {
       db.exec('BEGIN; PRAGMA user_version')
       return Object.assign(new Table(db), { close: () => void db.close() })
@@ -48,8 +66,20 @@ export class SqliteSession implements Session {
   }
 
   commit(writes: Write[], weight: number): Awaitable<Refusal[]> {
+    this.widen()
+    let logBytes = COMMIT_PAGES * PAGE_BYTES
+    for (const { keys, bytes } of writes) logBytes += KEY_PAGES * PAGE_BYTES * keys.length + bytes.length
+    if ((this.#logRoom -= logBytes) < 0) {
+      const room = roomForLog(this.#file) - logBytes
+      this.#logRoom = Math.min(room, ASK_EVERY_BYTES)
+      if (room < 0) return this.reclaim().then(() => this.#commit(writes, weight))
+    }
+    return this.#commit(writes, weight)
+  }
+
+  #commit(writes: Write[], weight: number): Awaitable<Refusal[]> {
     if (this.#checkpoint && (this.#isFinishing || this.#logged > LOG_PAGES)) {
-      return this.#checkpoint.then(() => this.commit(writes, weight))
+      return this.#checkpoint.then(() => this.#commit(writes, weight))
     }
     let pages = 0
     for (const { keys, bytes } of writes) pages += keys.length + bytes.length / PAGE_BYTES
@@ -72,8 +102,26 @@ export class SqliteSession implements Session {
       }
       return []
     } catch (error) {
-      return [asFault(error)]
+      return [{ ...asFault(error), isOverall: true }]
     }
+  }
+
+  verifyPart(bounds: Bounds, after: string | undefined): Part {
+    const { db } = this.#table
+    const canFind = (key: string): boolean => {
+      try {
+        return db.prepare('SELECT 1 FROM entries WHERE key = ?').get(key) !== undefined
+      } catch (error) {
+        return !asFault(error)
+      }
+    }
+    return takePart(readRows(db, { bounds, after }), canFind)
+  }
+
+  lastKey(bounds: Bounds): string | undefined {
+    const chunk: Entry[] = []
+    this.#table.fill(chunk, { ...bounds, reverse: true, keysOnly: true, limit: 1 })
+    return chunk[0]?.key
   }
 
   /** The thread connects anew when it is next needed. */
@@ -86,8 +134,41 @@ export class SqliteSession implements Session {
     return PAGE_BYTES * (valueOf(this.#table.db, 'PRAGMA freelist_count') as number)
   }
 
-  shrink(): AsyncIterable<Step> {
-    return stepsOf<typeof tasks>('sqlite', 'shrink', [this.#file])
+  /** All that is logged may have to be added to the file. */
+  needs(comingBytes: number): number {
+    return sizeOf(this.syncedFile) + comingBytes
+  }
+
+  spare(comingBytes: number): number {
+    return Math.min(this.freeBytes(), comingBytes + BORROWED_BYTES)
+  }
+
+  /** What keeps it from emptying the log fails the write that needs the room. */
+  reclaim(): Promise<void> {
+    return (this.#reclaiming ??= this.#emptyLog()
+      .catch(() => {})
+      .finally(() => (this.#reclaiming = undefined)))
+  }
+
+  widen(): void {
+    if (this.access !== 'cramped') return
+    const hasRoom = freeOnDisk(this.#file) >= WIDEN_BYTES
+    if (hasRoom) {
+      this.#table.db.close()
+      const { db, access } = openSession(this.#file, 'write', WIDEN_WAIT_MS)
+      this.#table = new Table(db)
+      this.access = access
+      if (access === 'write') return
+    }
+    const advice = hasRoom
+      ? 'was opened on a full disk. Close its snapshots, and its other instances in this process.'
+      : 'lies on a full disk, and even a delete needs a little room. Make some.'
+    const cause = Object.assign(new Error('ENOSPC: no space left on device'), { code: 'ENOSPC' })
+    throw new IOError(`Nothing was written: ${this.#file} ${advice}`, { unapplied: true, cause })
+  }
+
+  shrink(mostBytes: number): AsyncIterable<Step> {
+    return stepsOf<typeof tasks>('sqlite', 'shrink', [this.#file, mostBytes])
   }
 
   /** The last connection to close copies the log to the file, so that is the thread's where there is one. */
@@ -99,6 +180,12 @@ export class SqliteSession implements Session {
 
   get #borrowed(): Thread<typeof tasks> {
     return (this.#thread ??= new Thread('sqlite'))
+  }
+
+  async #emptyLog(): Promise<void> {
+    this.#logRoom = 0
+    this.widen()
+    if (sizeOf(this.syncedFile) > 0) await this.#borrowed.call('emptyLog', [this.#file])
   }
 
   /** The log starts anew only once all of it has been copied, so writes wait while the last of it is. */

@@ -1,9 +1,11 @@
 // What a store on SQLite does on a thread.
 
 import { type Fault, type Step, Damaged, VERSION, asFault, faultOf, isBusy, isFault } from '../damage.js'
+import type { Access } from '../engine.js'
 import type { Refusal, Write } from '../writes.js'
 import { type Database, valueOf } from './driver.js'
-import { beginDraft, finishDraft, openStore } from './format.js'
+import { roomForLog } from './files.js'
+import { PAGE_BYTES, beginDraft, finishDraft, openStore } from './format.js'
 import { checkLog } from './log.js'
 import { rowsInPages } from './pages.js'
 import { readRows } from './rows.js'
@@ -25,7 +27,7 @@ let table: Table | undefined
 
 function tableOf(file: string): Table {
   if (table) return table
-  table = new Table(openStore(file, { waitMs: FOR_EVER_MS }))
+  table = new Table(openStore(file, 'write', FOR_EVER_MS))
   table.db.exec('PRAGMA wal_autocheckpoint = 0')
   return table
 }
@@ -54,6 +56,16 @@ export function restartLog(file: string): void {
   }
 }
 
+/** Copies the log to the file, and gives its room back. */
+export function emptyLog(file: string): void {
+  const { db } = tableOf(file)
+  try {
+    dropLog(db)
+  } finally {
+    db.exec(`PRAGMA busy_timeout = ${FOR_EVER_MS}`)
+  }
+}
+
 export function close(): void {
   table?.db.close()
   table = undefined
@@ -63,14 +75,14 @@ export function close(): void {
 export function recover(file: string): void {
   checkLog(file)
   // A connection that may write copies the log to the file as it closes, whatever the file's version.
-  openStore(file, { readOnly: true, waitMs: WAIT_MS }).close()
-  openStore(file, { waitMs: WAIT_MS }).close()
+  openStore(file, 'read', WAIT_MS).close()
+  openStore(file, 'write', WAIT_MS).close()
 }
 
-export function checkIntegrity(file: string): Fault[] {
+export function checkIntegrity(file: string, access: Access): Fault[] {
   let db
   try {
-    db = openStore(file, { readOnly: true, waitMs: WAIT_MS })
+    db = openToVerify(file, access)
     const result = String(valueOf(db, 'PRAGMA integrity_check(1)'))
     const problem = `fails SQLite's integrity check: ${result.replace(/^\*.*\n/, '').replace(/[^ -~]+/g, ' ')}`
     return result === 'ok' ? [] : [{ problem }]
@@ -82,10 +94,10 @@ export function checkIntegrity(file: string): Fault[] {
   }
 }
 
-export function* verify(file: string): Generator<Step, void> {
+export function* verify(file: string, access: Access): Generator<Step, void> {
   let db
   try {
-    db = openStore(file, { readOnly: true, waitMs: WAIT_MS })
+    db = openToVerify(file, access)
     yield* readRows(db)
   } catch (error) {
     yield { range: {}, ...asFault(error) }
@@ -95,13 +107,15 @@ export function* verify(file: string): Generator<Step, void> {
 }
 
 /** Moves pages from the end of the file into the free ones, and cuts it. */
-export function* shrink(file: string): Generator<Step, void> {
-  const db = openStore(file, { waitMs: WAIT_MS })
+export function* shrink(file: string, mostBytes: number): Generator<Step, void> {
+  const db = openStore(file, 'write', WAIT_MS)
   try {
-    const total = valueOf(db, 'PRAGMA freelist_count') as number
+    const total = Math.min(valueOf(db, 'PRAGMA freelist_count') as number, mostBytes / PAGE_BYTES)
     for (let done = 0; done < total; done += PAGES_PER_STEP) {
+      // The page that points to one that moves is written too.
+      if (roomForLog(file) < 2 * PAGES_PER_STEP * PAGE_BYTES) dropLog(db)
       yield* beginWriting(db, { done, total })
-      db.exec(`PRAGMA incremental_vacuum(${PAGES_PER_STEP}); COMMIT`)
+      db.exec(`PRAGMA incremental_vacuum(${Math.min(PAGES_PER_STEP, total - done)}); COMMIT`)
       Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, REST_MS)
     }
     dropLog(db)
@@ -116,7 +130,7 @@ export function* shrink(file: string): Generator<Step, void> {
  * would allow neither that, nor progress, nor an abort.
  */
 export function* rewrite(file: string): Generator<Step, void> {
-  const db = openStore(file, { waitMs: WAIT_MS })
+  const db = openStore(file, 'write', WAIT_MS)
   try {
     yield* beginWriting(db, { done: 0 })
     const rows = valueOf(db, 'SELECT count(*) FROM entries') as number
@@ -162,8 +176,8 @@ export function* copy(from: string, to: string, faults: readonly Fault[]): Gener
     let source
     try {
       checkLog(from)
-      source = openStore(from, { readOnly: true, waitMs: WAIT_MS })
-      for (const step of readRows(source, keep)) if (!isFault(step)) yield { done }
+      source = openStore(from, 'read', WAIT_MS)
+      for (const step of readRows(source, { keep })) if (!isFault(step)) yield { done }
     } catch (error) {
       if (!faultOf(error)) throw error
     } finally {
@@ -178,6 +192,10 @@ export function* copy(from: string, to: string, faults: readonly Fault[]): Gener
   } finally {
     draft.close()
   }
+}
+
+function openToVerify(file: string, access: Access): Database {
+  return openStore(file, access === 'write' ? 'read' : access, WAIT_MS)
 }
 
 /** Yields while it waits for the lock, so that the job can be aborted. */

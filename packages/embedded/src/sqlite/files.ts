@@ -1,0 +1,34 @@
+import { existsSync, statSync, statfsSync } from 'node:fs'
+import { dirname } from 'node:path'
+import { pathToFileURL } from 'node:url'
+import type { Access } from '../engine.js'
+import { type Database, connect, setUp } from './driver.js'
+
+/** The log leaves this much of the disk to others. */
+const LEFT_BYTES = 2 << 20
+
+export function sizeOf(file: string): number {
+  return statSync(file, { throwIfNoEntry: false })?.size ?? 0
+}
+
+export function freeOnDisk(file: string): number {
+  const { bavail, bsize, blocks } = statfsSync(dirname(file))
+  return blocks === 0 ? Infinity : bavail * bsize
+}
+
+/** How far the log may grow. It can be emptied only while the file has room for all that is in it. */
+export function roomForLog(file: string): number {
+  return (freeOnDisk(file) - sizeOf(`${file}-wal`) - LEFT_BYTES) / 2
+}
+
+/** A connection that creates and writes only what the access allows. */
+export function connectFor(file: string, access: Access): Database {
+  if (access === 'write' || access === 'read') return connect(file, access === 'read')
+  const withMode = (mode: string): Database => connect(`${pathToFileURL(file).href}?${mode}`, true)
+  // While no writer keeps the log's index up, SQLite builds one in its own memory.
+  if (access === 'cramped' || (existsSync(`${file}-shm`) && existsSync(`${file}-wal`)))
+    return withMode('readonly_shm=1')
+  if (sizeOf(`${file}-wal`) === 0) return withMode('immutable=1')
+  // A log that was copied without its index. To do without one takes a lock that a reader gets only where none is real.
+  return setUp(withMode('vfs=unix-none'), (db) => (db.exec('PRAGMA locking_mode = EXCLUSIVE'), db))
+}

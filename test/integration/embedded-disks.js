@@ -32,7 +32,7 @@ function step(...words) {
 
 /** Writes from `first` on until the margin refuses even one put. Gives the first index that was not written. */
 async function fill(store, first, size, perBatch) {
-  for (let next = first; ; ) {
+  for (let next = first; ;) {
     const indexes = Array.from({ length: perBatch }, (_, at) => next + at)
     try {
       await store.batch(indexes.map((index) => ({ type: 'put', key: keyOf(index), value: valueOf(index, size) })))

@@ -1,6 +1,5 @@
 // Threads load this too, so it imports no code from core, which would double their time to start.
 
-import { constants } from 'node:os'
 import type { Range } from '#core'
 
 /** One piece of damage. It has no users' text but in `key` and `range`. */
@@ -91,7 +90,12 @@ export function isBusy(error: unknown): boolean {
 /** Whether an engine has run out of disk. */
 export function isFull(error: unknown): boolean {
   const { code, errcode } = Object(error) as Coded
-  return code === 'SQLITE_FULL' || errcode === SQLITE_FULL || code === constants.errno.ENOSPC
+  return code === 'SQLITE_FULL' || errcode === SQLITE_FULL || code === 'ENOSPC'
+}
+
+/** The system's error for that. */
+export function noSpace(): Error {
+  return Object.assign(new Error('ENOSPC: no space left on device'), { code: 'ENOSPC' })
 }
 
 export function coded(error: unknown): Coded {

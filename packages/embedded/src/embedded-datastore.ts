@@ -34,6 +34,7 @@ import type { Engine, Reader } from './engine.js'
 import { Instance, type Snapshot } from './instance.js'
 import { Jobs } from './jobs.js'
 import { pauseBeforeTry } from './locks.js'
+import { freeOnDisk } from './reading.js'
 import { Wording } from './wording.js'
 import { packedSize } from './writes.js'
 
@@ -41,6 +42,8 @@ type Value = Uint8Array | undefined
 
 /** A batch is copied into one buffer. */
 const MAX_BATCH_BYTES = 2 ** 30
+/** `clear` deletes a chunk of keys at a time, and each may have three pages copied. On a tight disk, they must fit in the margin. */
+const [FEW_KEYS, TIGHT_BYTES] = [128, 64 << 20]
 
 /** Options of `SqliteDatastore` and `LmdbDatastore`. */
 export interface EmbeddedOptions {
@@ -142,7 +145,10 @@ export abstract class EmbeddedDatastore extends BaseDatastore {
       const chunk: Entry[] = []
       let failure: unknown
       try {
-        more = this.#readerFor(options).fill(chunk, rest)
+        // The disk is asked only once a scan has proved to be long.
+        const isShort = range.keysOnly && (rest === range || freeOnDisk(this.#instance.folder.file) < TIGHT_BYTES)
+        const limit = isShort ? Math.min(rest.limit || Infinity, FEW_KEYS) : rest.limit
+        more = this.#readerFor(options).fill(chunk, isShort ? { ...rest, limit } : rest)
       } catch (error) {
         failure = error
       }

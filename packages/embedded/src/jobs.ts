@@ -76,10 +76,10 @@ export class Jobs {
 
   async #scrubSlice(options: JobOptions, slice: Slice): Promise<JobResult> {
     const instance = this.#instance
-    const salvages = options.salvage && !options.dryRun
+    const salvages = options.salvage === true && !options.dryRun
     // A salvage has to know of all damage, and leaves nothing for later slices.
     if (salvages && instance.damage.length > 0) return this.scrub(options)
-    const { faults, notes } = await scrubSlice(instance, slice, options)
+    const { faults, notes } = await scrubSlice(instance, slice, options, salvages)
     if (salvages && faults.length > 0) return this.scrub(options)
     if (faults.length > 0) {
       const known = new Map([...instance.damage, ...faults].map((fault) => [JSON.stringify(fault), fault]))

@@ -21,6 +21,7 @@ export async function scrubSlice(
   instance: Instance,
   slice: Slice,
   { signal, onProgress }: JobOptions,
+  stopsAtFault: boolean,
 ): Promise<{ faults: Fault[]; notes: string[] }> {
   const { session } = instance
   const bounds = slice.prefix ? boundsOfPrefix(slice.prefix) : {}
@@ -40,6 +41,7 @@ export async function scrubSlice(
       else faults[MOST_FAULTS] = { problem: 'has more damage than is listed', range: {} }
     }
     onProgress?.({ done: (done += part.entries) })
+    if (stopsAtFault && faults.length > 0) return result
     after = part.last
     if (after === undefined || (end !== undefined && Buffer.from(after).compare(Buffer.from(end)) > 0)) return result
     if (await slice.step(part.bytes, JSON.stringify([after, end ?? '']))) return result

@@ -9,6 +9,7 @@ import { bytes } from '../../../test/support/values.js'
 import {
   ENGINES,
   STAY,
+  damagePage,
   dataFiles,
   deletes,
   edit,
@@ -32,16 +33,6 @@ const findingsOf = (job) =>
     () => expect.unreachable('The job found nothing.'),
     (error) => (expect(error).toMatchObject(jobFailure('ERR_CORRUPT')), error.report.findings),
   )
-
-/** Overwrites a part of the page that holds this key's value. */
-function damagePage(engine, folder, index, from, to) {
-  edit(engine.fileIn(folder), (content) => {
-    for (const at of placesOf(content, index)) {
-      const page = at - (at % engine.pageBytes)
-      content.fill(0xee, page + from, page + to)
-    }
-  })
-}
 
 describe.each(ENGINES)('$type', (engine) => {
   test.each([200, 30_000])('no read gives a value of %i bytes with a flipped bit', async (size) => {

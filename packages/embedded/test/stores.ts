@@ -104,6 +104,16 @@ export function flipValue(file, index) {
   edit(file, (content) => placesOf(content, index).forEach((at) => (content[at + 20] ^= 1)))
 }
 
+/** Overwrites a part of the page that holds this key's value. */
+export function damagePage(engine, folder, index, from, to) {
+  edit(engine.fileIn(folder), (content) => {
+    for (const at of placesOf(content, index)) {
+      const page = at - (at % engine.pageBytes)
+      content.fill(0xee, page + from, page + to)
+    }
+  })
+}
+
 /** The files that hold data, with their hashes. Lock files, and an empty log, come of opening a folder. */
 export function dataFiles(folder) {
   return Object.entries(fingerprint(folder)).filter(

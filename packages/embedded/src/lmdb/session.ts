@@ -1,9 +1,10 @@
 import { closeSync, fstatSync } from 'node:fs'
 import type { Entry, NativeSnapshot, ReadOptions } from '#core'
 import { isWithinJob, successor } from '#kit'
-import { type Fault, type Step, asFault } from '../damage.js'
+import { type Coded, type Fault, type Step, asFault, faultOf, noSpace } from '../damage.js'
 import type { Access, Reader, Session } from '../engine.js'
 import { type Bounds, type Part, takePart } from '../parts.js'
+import { freeOnDisk } from '../reading.js'
 import { Thread } from '../thread/thread.js'
 import { type Refusal, type Write, buffersOf } from '../writes.js'
 import { type Environment, PAGE_BYTES, openEnvironment, pin } from './environment.js'
@@ -24,8 +25,12 @@ export class LmdbSession implements Session {
   #damage: readonly Fault[] = []
   /** When the reads' transaction began, or 0 if they have none. */
   #readingSince = 0
-  /** The last commit may have freed many pages. */
-  #hasDeleted = true
+  /** The last commit may have freed pages. */
+  #hasFreed = true
+  /** Puts have counted on the free pages. */
+  #isSparing = false
+  /** Free bytes that a put did without: their pages lie apart, a reader holds them, or each commit needs as many. */
+  #useless = 0
 
   private constructor(file: string, access: Access, thread: Thread<typeof tasks>) {
     this.access = access
@@ -62,16 +67,32 @@ export class LmdbSession implements Session {
       const reader = meta
         ? new CarefulReader(this.#fd, (read) => read(meta), this.#damage)
         : new NativeReader(this.#environment, pinned)
-      return Object.assign(reader, { close: () => pinned.done() })
+      const close = (): void => {
+        pinned.done()
+        this.#useless = 0
+      }
+      return Object.assign(reader, { close })
     } catch (error) {
       pinned.done()
       throw error
     }
   }
 
-  commit(writes: Write[]): Promise<Refusal[]> {
-    this.#hasDeleted = writes.some(({ sizes }) => sizes.includes(-1))
-    return this.#thread.call('commit', [writes], buffersOf(writes))
+  async commit(writes: Write[]): Promise<Refusal[]> {
+    const deletes = writes.some(({ sizes }) => sizes.includes(-1))
+    const sizeBefore = this.#isSparing && !deletes ? fstatSync(this.#fd).size : Infinity
+    if (deletes) this.#useless = 0
+    this.#hasFreed = true
+    try {
+      return await this.#thread.call('commit', [writes], buffersOf(writes))
+    } catch (error) {
+      // LMDB calls a write that was cut short an I/O error.
+      throw typeof (error as Coded).code === 'number' && !faultOf(error) && freeOnDisk(this.syncedFile) < PAGE_BYTES
+        ? noSpace()
+        : error
+    } finally {
+      if (sizeBefore < Infinity && fstatSync(this.#fd).size > sizeBefore) this.#useless = this.freeBytes()
+    }
   }
 
   check(key: string): Promise<Fault[]> {
@@ -106,19 +127,21 @@ export class LmdbSession implements Session {
   }
 
   spare(): number {
-    return this.freeBytes()
+    this.#isSparing = true
+    return Math.max(0, this.freeBytes() - this.#useless)
   }
 
   /** What keeps it from committing fails the write that needs the room. */
   async reclaim(): Promise<void> {
-    if (!this.#hasDeleted) return
-    this.#hasDeleted = false
+    if (!this.#hasFreed) return
+    this.#hasFreed = false
     await this.#thread.call('commitNothing', []).catch(() => {})
   }
 
   /** The file cannot shrink in place. The readers of dead processes can be cleared, so that pages are reused. */
   shrink(): Step[] {
     this.#environment?.readerCheck()
+    this.#useless = 0
     return [{ done: 1, total: 1 }]
   }
 

@@ -1,7 +1,7 @@
-import { existsSync, statSync, statfsSync } from 'node:fs'
-import { dirname } from 'node:path'
+import { existsSync, statSync } from 'node:fs'
 import { pathToFileURL } from 'node:url'
 import type { Access } from '../engine.js'
+import { freeOnDisk } from '../reading.js'
 import { type Database, connect, setUp } from './driver.js'
 
 /** The log leaves this much of the disk to others. */
@@ -9,11 +9,6 @@ const LEFT_BYTES = 2 << 20
 
 export function sizeOf(file: string): number {
   return statSync(file, { throwIfNoEntry: false })?.size ?? 0
-}
-
-export function freeOnDisk(file: string): number {
-  const { bavail, bsize, blocks } = statfsSync(dirname(file))
-  return blocks === 0 ? Infinity : bavail * bsize
 }
 
 /** How far the log may grow. It can be emptied only while the file has room for all that is in it. */

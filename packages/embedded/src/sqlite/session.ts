@@ -1,11 +1,12 @@
 import { type Awaitable, type Entry, IOError, type NativeSnapshot } from '#core'
-import { type Fault, type Step, asFault } from '../damage.js'
+import { type Fault, type Step, asFault, noSpace } from '../damage.js'
 import type { Access, Reader, Session } from '../engine.js'
 import { type Bounds, type Part, takePart } from '../parts.js'
+import { freeOnDisk } from '../reading.js'
 import { Thread, stepsOf } from '../thread/thread.js'
 import { type Refusal, type Write, buffersOf } from '../writes.js'
 import { connect, setUp, valueOf } from './driver.js'
-import { freeOnDisk, roomForLog, sizeOf } from './files.js'
+import { roomForLog, sizeOf } from './files.js'
 import { PAGE_BYTES, checkFormat } from './format.js'
 import { type Connection, openSession } from './opening.js'
 import { readRows } from './rows.js'
@@ -163,8 +164,7 @@ export class SqliteSession implements Session {
     const advice = hasRoom
       ? 'was opened on a full disk. Close its snapshots, and its other instances in this process.'
       : 'lies on a full disk, and even a delete needs a little room. Make some.'
-    const cause = Object.assign(new Error('ENOSPC: no space left on device'), { code: 'ENOSPC' })
-    throw new IOError(`Nothing was written: ${this.#file} ${advice}`, { unapplied: true, cause })
+    throw new IOError(`Nothing was written: ${this.#file} ${advice}`, { unapplied: true, cause: noSpace() })
   }
 
   shrink(mostBytes: number): AsyncIterable<Step> {

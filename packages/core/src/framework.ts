@@ -18,6 +18,7 @@ export type { Transaction } from './operations/transactions/pending-writes.js'
 export { transaction } from './operations/values/transaction.js'
 export { type ClearOptions, clear } from './operations/values/clear.js'
 export { type UsageOptions, usage } from './operations/values/usage.js'
+export { type KeyPart, key, parseKey } from './operations/keys/tuple-keys.js'
 export { type Codec, json, text } from './operations/values/codecs.js'
 export { type TypedDatastore, typed } from './operations/values/typed.js'
 

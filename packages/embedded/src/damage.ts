@@ -25,6 +25,15 @@ export function isFault(step: Step): step is Fault {
   return 'problem' in step
 }
 
+export const MOST_FAULTS = 10_000
+
+/** Adds a fault to a list of bounded length. Says whether there was room. */
+export function note(faults: Fault[], fault: Fault): boolean {
+  if (faults.length < MOST_FAULTS) return faults.push(fault) > 0
+  faults[MOST_FAULTS] = { problem: 'has more damage than is listed', range: {} }
+  return false
+}
+
 /** What is thrown for damage, until it is worded for the caller. */
 export class Damaged extends Error {
   readonly fault: Fault

@@ -1,12 +1,10 @@
 import { type Finding, type JobOptions, type JobResult, LockedError } from '#core'
 import { folderSize } from '#disk'
 import { type Slice, breathe } from '#kit'
-import { type Fault, type Step, asFault, isFault } from './damage.js'
+import { type Fault, MOST_FAULTS, type Step, asFault, isFault, note } from './damage.js'
 import type { Instance } from './instance.js'
 import { scrubSlice, shrinkSlice } from './slices.js'
 import { stepsOf } from './thread/thread.js'
-
-const MOST_FAULTS = 10_000
 
 /** What each engine's tasks.ts has. */
 interface Tasks {
@@ -167,8 +165,7 @@ async function follow(
     if (!isFault(step)) {
       done = step.done
       onProgress?.(step)
-    } else if (faults.length < MOST_FAULTS) faults.push(step)
-    else faults[MOST_FAULTS] = { problem: 'has more damage than is listed', range: {} }
+    } else note(faults, step)
   }
   return { faults, done }
 }

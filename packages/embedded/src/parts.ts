@@ -1,9 +1,6 @@
 import type { Range } from '#core'
 import { STEP_BYTES } from '#kit'
-import { type Fault, type Verified, isFault } from './damage.js'
-
-/** A part has to end at a key that can be trusted. After so many faults without one, the rest is given up. */
-const MOST_FAULTS = 10_000
+import { type Fault, type Verified, isFault, note } from './damage.js'
 
 export type Bounds = Pick<Range, 'gte' | 'lt'>
 
@@ -16,13 +13,15 @@ export interface Part {
   last?: string
 }
 
-/** @param canFind - Whether a search leads to this key. From one that damage hides, it could lead past the damage. */
+/**
+ * A part ends at a key that can be trusted. After more faults than are listed without one, the rest is given up.
+ * @param canFind - Whether a search leads to this key. From one that damage hides, it could lead past the damage.
+ */
 export function takePart(steps: Iterable<Verified>, canFind: (key: string) => boolean = () => true): Part {
   const part: Part = { faults: [], entries: 0, bytes: 0 }
   for (const step of steps) {
     if (isFault(step)) {
-      if (part.faults.push(step) < MOST_FAULTS) continue
-      part.faults.push({ problem: 'has more damage than is listed', range: {} })
+      if (note(part.faults, step)) continue
       break
     }
     part.entries++

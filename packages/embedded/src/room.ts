@@ -2,6 +2,9 @@ import type { Operation } from '#core'
 import { Margin } from '#disk'
 import type { Session } from './engine.js'
 
+/** Writes that count on free pages in the file may take about so much of the margin. */
+export const BORROWED_BYTES = 1 << 20
+
 /** The margin of a store whose engine has room of its own: a log that can be emptied, and free pages in its file. */
 export class Room {
   /** The bytes of the writes that have been admitted, and are not yet committed. */

@@ -3,7 +3,7 @@
 import { statSync } from 'node:fs'
 import { CursorError, type JobOptions } from '#core'
 import { type Slice, boundsOfPrefix, breathe } from '#kit'
-import { type Fault, asFault, isBusy, isFault } from './damage.js'
+import { type Fault, asFault, isBusy, isFault, note } from './damage.js'
 import type { Instance } from './instance.js'
 import { pauseBeforeTry } from './locks.js'
 
@@ -11,7 +11,6 @@ import { pauseBeforeTry } from './locks.js'
 const OVERALL_BYTES = 64 << 20
 /** Each step of a `gc` waits for the disk. */
 const SHRINK_BYTES = 256 << 10
-const MOST_FAULTS = 10_000
 
 /** The last key that was verified, and the last that there was at the start, past which only new ones lie. */
 type Position = [after: string | undefined, end: string | undefined]
@@ -36,10 +35,7 @@ export async function scrubSlice(
 
   for (let after = from, done = 0; ;) {
     const part = await whenFree(() => session.verifyPart(bounds, after), signal)
-    for (const fault of part.faults) {
-      if (faults.length < MOST_FAULTS) faults.push(fault)
-      else faults[MOST_FAULTS] = { problem: 'has more damage than is listed', range: {} }
-    }
+    for (const fault of part.faults) note(faults, fault)
     onProgress?.({ done: (done += part.entries) })
     if (stopsAtFault && faults.length > 0) return result
     after = part.last
@@ -55,7 +51,7 @@ export async function shrinkSlice({ session }: Instance, slice: Slice, options: 
   if (!(total >= 0)) throw strangeCursor()
   for (let done = 0; ;) {
     const before = session.freeBytes()
-    for await (const step of session.shrink(SHRINK_BYTES)) if (step) options.signal?.throwIfAborted()
+    for await (const _ of session.shrink(SHRINK_BYTES)) options.signal?.throwIfAborted()
     done = Math.min(done + SHRINK_BYTES, total)
     options.onProgress?.({ done, total })
     if (done === total || before <= SHRINK_BYTES || (await slice.step(SHRINK_BYTES, String(total - done)))) return

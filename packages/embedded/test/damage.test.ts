@@ -246,6 +246,18 @@ describe('a salvage of LMDB takes nothing from a commit that a kill cut short', 
   })
 })
 
+test('a salvage of LMDB whose tree is whole brings no deleted key back from pages that nothing lists', async () => {
+  const folder = await lmdb.folderWith(puts(ALL), deletes(ALL.slice(100)))
+  edit(lmdb.fileIn(folder), (content) => {
+    // A header's mark puts all keys in doubt, and without the root of their list the free pages seem lost.
+    content[24] ^= 1
+    for (const header of [0, lmdb.pageBytes]) content[header + 92] ^= 1
+  })
+  await using store = lmdb.create(folder)
+  expect((await scrub(store, { salvage: true })).findings).toMatchObject([{ repaired: true, range: {} }])
+  await expectToHold(store, numbers(100))
+})
+
 test("a page that LMDB's list of free pages names twice is found before a write gives it two uses", async () => {
   const folder = await lmdb.folderWith(puts(ALL), deletes(ALL.slice(100)))
   edit(lmdb.fileIn(folder), (content) => {

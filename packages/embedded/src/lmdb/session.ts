@@ -5,6 +5,7 @@ import { type Coded, type Fault, type Step, asFault, faultOf, noSpace } from '..
 import type { Access, Reader, Session } from '../engine.js'
 import { type Bounds, type Part, takePart } from '../parts.js'
 import { freeOnDisk } from '../reading.js'
+import { BORROWED_BYTES } from '../room.js'
 import { Thread } from '../thread/thread.js'
 import { type Refusal, type Write, buffersOf } from '../writes.js'
 import { type Environment, PAGE_BYTES, openEnvironment, pin } from './environment.js'
@@ -29,8 +30,8 @@ export class LmdbSession implements Session {
   #hasFreed = true
   /** Puts have counted on the free pages. */
   #isSparing = false
-  /** Free bytes that a put did without: their pages lie apart, a reader holds them, or each commit needs as many. */
-  #useless = 0
+  /** How far puts have grown the file all the same: the pages lie apart, a reader holds them, or each commit needs as many. */
+  #grown = 0
 
   private constructor(file: string, access: Access, thread: Thread<typeof tasks>) {
     this.access = access
@@ -69,7 +70,7 @@ export class LmdbSession implements Session {
         : new NativeReader(this.#environment, pinned)
       const close = (): void => {
         pinned.done()
-        this.#useless = 0
+        this.#grown = 0
       }
       return Object.assign(reader, { close })
     } catch (error) {
@@ -80,8 +81,8 @@ export class LmdbSession implements Session {
 
   async commit(writes: Write[]): Promise<Refusal[]> {
     const deletes = writes.some(({ sizes }) => sizes.includes(-1))
-    const sizeBefore = this.#isSparing && !deletes ? fstatSync(this.#fd).size : Infinity
-    if (deletes) this.#useless = 0
+    const sizeBefore = this.#isSparing && !deletes ? fstatSync(this.#fd).size : undefined
+    if (deletes) this.#grown = 0
     this.#hasFreed = true
     try {
       return await this.#thread.call('commit', [writes], buffersOf(writes))
@@ -91,7 +92,7 @@ export class LmdbSession implements Session {
         ? noSpace()
         : error
     } finally {
-      if (sizeBefore < Infinity && fstatSync(this.#fd).size > sizeBefore) this.#useless = this.freeBytes()
+      if (sizeBefore !== undefined) this.#grown += fstatSync(this.#fd).size - sizeBefore
     }
   }
 
@@ -128,7 +129,7 @@ export class LmdbSession implements Session {
 
   spare(): number {
     this.#isSparing = true
-    return Math.max(0, this.freeBytes() - this.#useless)
+    return this.#grown < BORROWED_BYTES ? this.freeBytes() : 0
   }
 
   /** What keeps it from committing fails the write that needs the room. */
@@ -141,7 +142,7 @@ export class LmdbSession implements Session {
   /** The file cannot shrink in place. The readers of dead processes can be cleared, so that pages are reused. */
   shrink(): Step[] {
     this.#environment?.readerCheck()
-    this.#useless = 0
+    this.#grown = 0
     return [{ done: 1, total: 1 }]
   }
 

@@ -3,6 +3,7 @@ import { type Fault, type Step, asFault, noSpace } from '../damage.js'
 import type { Access, Reader, Session } from '../engine.js'
 import { type Bounds, type Part, takePart } from '../parts.js'
 import { freeOnDisk } from '../reading.js'
+import { BORROWED_BYTES } from '../room.js'
 import { Thread, stepsOf } from '../thread/thread.js'
 import { type Refusal, type Write, buffersOf } from '../writes.js'
 import { connect, setUp, valueOf } from './driver.js'
@@ -23,8 +24,6 @@ const [MOST_ROUNDS, FEW_PAGES] = [3, 512]
 const [COMMIT_PAGES, KEY_PAGES] = [3, 2]
 /** The disk is asked for its room at least once for so much of the log. */
 const ASK_EVERY_BYTES = 16 << 20
-/** Free pages spare a write the file's growth, and not the log's. For that it may borrow so much of the margin. */
-const BORROWED_BYTES = 1 << 20
 /** The shared memory takes 32 KB, and as much again for each 16 MB of log. */
 const WIDEN_BYTES = 64 << 10
 /** The last process to close has the file to itself for a moment. */
@@ -140,6 +139,7 @@ export class SqliteSession implements Session {
     return sizeOf(this.syncedFile) + comingBytes
   }
 
+  /** Free pages spare a write the file's growth, and not the log's. */
   spare(comingBytes: number): number {
     return Math.min(this.freeBytes(), comingBytes + BORROWED_BYTES)
   }

@@ -20,11 +20,14 @@ export interface Ahead {
 export interface ReplicaRecord {
   /** `undefined` until the first listing is complete. */
   token?: string | undefined
+  /** Of the token, for `restore` to give a journal. A record with `ahead` has neither, and an older one may not. */
+  watermark?: number | undefined
+  id?: string | undefined
   ahead?: Ahead | undefined
 }
 
-export function putRecord({ token, ahead }: ReplicaRecord): Operation {
-  const record = { version: VERSIONS[ahead ? 1 : 0], token, ahead }
+export function putRecord({ token, watermark, id, ahead }: ReplicaRecord): Operation {
+  const record = { version: VERSIONS[ahead ? 1 : 0], token, watermark, id, ahead }
   return { type: 'put', key: RECORD_KEY, value: stringToUint8Array(JSON.stringify(record)) }
 }
 
@@ -40,7 +43,7 @@ export async function readRecord(store: Datastore, options: CallOptions): Promis
     throw damaged(error)
   }
   if (typeof record?.version !== 'number') throw damaged()
-  const { version, token, ahead } = record
+  const { version, token, watermark, ahead } = record
   if (!VERSIONS.includes(version)) {
     throw new UnsupportedError(
       `The replica's record ${quote(RECORD_KEY)} has version ${version}, and this cairnstore reads versions ` +
@@ -48,7 +51,7 @@ export async function readRecord(store: Datastore, options: CallOptions): Promis
     )
   }
   if (token !== undefined && typeof token !== 'string') throw damaged()
-  if (version === 1) return { token }
+  if (version === 1) return { token, watermark }
   if (token === undefined || ![ahead?.written, ahead?.begun].every(Number.isSafeInteger)) throw damaged()
   return { token, ahead }
 }

@@ -47,7 +47,7 @@ export async function replicate(source: ChangeSource, store: Datastore, options:
         // Not before the source has answered: a wrong address or bearer token must cost nothing.
         if (token === undefined && message.count === 0) await target.empty()
         if (message.kind !== 'checkpoint') await target.apply(message.changes)
-        else if (await target.reach(message.cursor.token)) onCheckpoint?.(message.cursor)
+        else if (await target.reach(message.cursor)) onCheckpoint?.(message.cursor)
       }
       target.end()
       if (!catchesUp) return

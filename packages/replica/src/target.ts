@@ -1,7 +1,7 @@
 import { type Hash, createHash } from 'node:crypto'
 import { type CallOptions, CursorError, type Datastore, type Operation } from '#core'
-import type { Change } from '#journal'
-import { RECORDS_PREFIX, isUnder } from '#kit'
+import type { Change, Cursor } from '#journal'
+import { RECORDS_PREFIX, isUnder, replays } from '#kit'
 import { type Ahead, type ReplicaRecord, putRecord } from './record.js'
 import { hashChange } from './resumption.js'
 
@@ -18,6 +18,7 @@ export class Target {
   readonly #store: Datastore
   readonly #options: CallOptions
   #token: string | undefined
+  #hasWatermark: boolean
   /** What an earlier run left ahead, until the source has sent it again. Nothing is written meanwhile. */
   #owed: Ahead | undefined
   #waiting: Write[] = []
@@ -27,11 +28,13 @@ export class Target {
   /** Of the written ones. */
   #hash = createHash('sha256')
 
-  constructor(store: Datastore, { token, ahead }: ReplicaRecord, options: CallOptions) {
+  constructor(store: Datastore, { token, watermark, ahead }: ReplicaRecord, options: CallOptions) {
     this.#store = store
     this.#token = token
+    this.#hasWatermark = watermark !== undefined
     this.#owed = ahead
-    this.#options = options
+    const replaying = { ...options, [replays]: true }
+    this.#options = replaying
   }
 
   async empty(): Promise<void> {
@@ -52,13 +55,14 @@ export class Target {
     if (!this.#owed && this.#received - this.#written > BATCH_WEIGHT) await this.#writeAhead()
   }
 
-  /** Says whether the store now equals the source as of this token. It does not while it holds later changes. */
-  async reach(token: string): Promise<boolean> {
+  /** Says whether the store now equals the source as of this cursor. It does not while it holds later changes. */
+  async reach({ token, watermark, id }: Cursor): Promise<boolean> {
     if (this.#owed) return false
-    if (token === this.#token) return true
+    if (token === this.#token && this.#hasWatermark) return true
     if (!this.#store.traits.atomicBatch) await this.#writeAhead()
-    await this.#save(this.#take(), { token }, this.#options)
+    await this.#save(this.#take(), { token, watermark, id }, this.#options)
     this.#token = token
+    this.#hasWatermark = true
     if (this.#written > 0) this.#hash = createHash('sha256')
     this.#received = this.#written = 0
     return true

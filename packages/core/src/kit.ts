@@ -7,6 +7,7 @@
 export type { Driver } from './contract/driver.js'
 export { asRead, asWrite, closeChild, drive, lifecycleOf, openChild, preflight } from './base/drive.js'
 export * from './contract/writes.js'
+export { passesOperationsOn } from './runtime/rebuilt-operations.js'
 export { type Group, GroupCommit, SplittingGroup } from './runtime/order/group-commit.js'
 
 // Declarations, and the stack that they describe
@@ -17,9 +18,18 @@ export { type Route, keyAtTop, routesOf } from './runtime/stack/routes.js'
 // Snapshots, deadlines, restores and transactions
 export { capturedBy, markHonoured } from './contract/instant.js'
 export { sourceOfSnapshot } from './operations/snapshots/snapshot.js'
-export { type DeadlineListener, checkTtl, listenForDeadlines, tellDeadline, writtenAt } from './contract/deadlines.js'
+export {
+  type DeadlineListener,
+  hasOwnTtl,
+  listenForDeadlines,
+  tellDeadline,
+  uncached,
+  writtenAt,
+} from './contract/deadlines.js'
 export { type Fence, type Mark, fenceOf } from './base/fence.js'
 export { checkWhole } from './operations/fenced.js'
+export { type ExpectedRange, expectRanges, rangesIn } from './contract/witness.js'
+export { guardRanges } from './operations/transactions/guard-ranges.js'
 export { PendingWrites } from './operations/transactions/pending-writes.js'
 
 // Jobs, and waiting
@@ -49,6 +59,7 @@ export {
   checkObject,
   checkOptions,
   checkStore,
+  checkTtl,
   checkType,
   checkValue,
   invalid,

@@ -1,5 +1,5 @@
 import pLimit from 'p-limit'
-import { type CallOptions, ConflictError, FinalityError, type Transaction } from '#core'
+import { type CallOptions, ConflictError, FinalityError, type FullTransaction, type Transaction } from '#core'
 import { PendingWrites, checkCount, checkObject, checkOptions, invalid, quote } from '#kit'
 import { checkId, checkWatermark } from './arguments.js'
 import { JournalDatastore, blockDetails, readLog } from './journal-datastore.js'
@@ -13,10 +13,10 @@ export interface Block {
   parentHash: string
 }
 
-/** Options of `BlockFollower`. */
-export interface BlockFollowerOptions<B extends Block> {
+/** Options of `BlockFollower`. `Tx` is as much of a `FullTransaction` as `apply` needs. */
+export interface BlockFollowerOptions<B extends Block, Tx extends Transaction = Transaction> {
   /** Says what a block does to the store. It runs again if another write changes what it read. */
-  apply(block: B, tx: Transaction): void | Promise<void>
+  apply(block: B, tx: Tx): void | Promise<void>
   /** Finalizes the block that is this many behind the head. Default: nothing is finalized. */
   confirmations?: number | undefined
 }
@@ -29,10 +29,10 @@ const MAX_CONFLICTS = 16
 /** Keeps a journal on a chain that may fork. All that it knows is in the journal, so it goes on after a restart. */
 export class BlockFollower<B extends Block = Block> {
   readonly #journal: JournalDatastore
-  readonly #options: BlockFollowerOptions<B>
+  readonly #options: BlockFollowerOptions<B, FullTransaction>
   readonly #inOrder = pLimit(1)
 
-  constructor(journal: JournalDatastore, options: BlockFollowerOptions<B>) {
+  constructor(journal: JournalDatastore, options: BlockFollowerOptions<B, FullTransaction>) {
     if (!(journal instanceof JournalDatastore)) throw invalid('journal', 'a JournalDatastore', journal)
     checkObject('options', options)
     if (typeof options.apply !== 'function') throw invalid('apply', 'a function', Reflect.get(options, 'apply'))
@@ -90,7 +90,7 @@ export class BlockFollower<B extends Block = Block> {
     })
   }
 
-  /** Resolves with the conflict, if the head or a key that was read changed meanwhile. */
+  /** Resolves with the conflict, if the head or anything that was read changed meanwhile. */
   async #apply(block: B, options: CallOptions): Promise<ConflictError | undefined> {
     const { number, hash, parentHash } = block
     const { confirmations = Infinity } = this.#options
@@ -102,7 +102,7 @@ export class BlockFollower<B extends Block = Block> {
     }
     const at = { watermark: number, id: hash, [blockDetails]: { parent: parentHash, finalize: number - confirmations } }
     try {
-      await this.#journal.commit(pending.operations(), at, { ...options, expect: await pending.expectations() })
+      await this.#journal.commit(pending.operations(), at, await pending.guard(options))
       return undefined
     } catch (error) {
       if (error instanceof ConflictError) return error

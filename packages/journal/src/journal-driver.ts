@@ -12,7 +12,7 @@ import {
   type ReadOptions,
   UnsupportedError,
 } from '#core'
-import { type Driver, type Limits, lacksRoom, markHonoured, preflight, quote } from '#kit'
+import { type Driver, type Limits, hasOwnTtl, lacksRoom, markHonoured, preflight, quote } from '#kit'
 import type { Ledger } from './ledger.js'
 import { outside } from './listing.js'
 import { JOURNAL_PREFIX, isOwnKey } from './record-keys.js'
@@ -102,7 +102,7 @@ export class JournalDriver implements Driver {
 export function checkWrite(operations: readonly Operation[], options: BatchOptions): void {
   const own = operations.find(({ key }) => isOwnKey(key)) ?? options.expect?.find(({ key }) => isOwnKey(key))
   if (own) throw new InvalidKeyError(`Key ${quote(own.key)} is reserved for the journal's records.`)
-  if (options.ttlMs !== undefined) {
+  if (options.ttlMs !== undefined || operations.some(hasOwnTtl)) {
     throw new UnsupportedError(
       'ttlMs reached the journal, which cannot expire keys. Put an ExpiringDatastore above it.',
     )

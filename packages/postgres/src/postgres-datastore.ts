@@ -12,7 +12,7 @@ import {
   type Range,
   type ReadOptions,
 } from '#core'
-import { type GroupCommit, asRead, declare, passesOptionsOn, soleWriter } from '#kit'
+import { type GroupCommit, asRead, declare, passesOptionsOn, rangesIn, soleWriter } from '#kit'
 import { asOnlyJob, sizeOfTable, vacuum } from './jobs.js'
 import { type JoinedWrite, joinedWrites } from './joined-writes.js'
 import { type PostgresOptions, normalizeOptions } from './options.js'
@@ -60,6 +60,7 @@ export class PostgresDatastore extends BaseDatastore {
     declare(this, {
       shared: true,
       checksExpect: true,
+      checksRanges: true,
       checkOperations: checkBatchSize,
       loadsFence: true,
       tuning: { syncsBatches: true },
@@ -135,7 +136,7 @@ export class PostgresDatastore extends BaseDatastore {
     const { writes, joined, soleWriters } = this.#parts
     const { expect, signal, [soleWriter]: writer } = options as BatchOptions & { [soleWriter]?: AbortSignal }
     if (!expect?.[0]) return joined.add({ operations, signal }, sizeOf(operations))
-    const write = (run: Run): Promise<void> => writes.write(run, operations, expect)
+    const write = (run: Run): Promise<void> => writes.write(run, operations, expect, rangesIn(options))
     return writer ? soleWriters.write(expect[0].key, writer, write) : write(this.#runFor(options))
   }
 

@@ -1,9 +1,10 @@
 import { ConflictError, type Expectation, LimitError, type Operation, compareKeys } from '#core'
-import { keysOf } from '#kit'
+import { type ExpectedRange, keysOf } from '#kit'
 import { byteaArray, sizeInArray } from './bytea.js'
 import { stateOf } from './failures.js'
 import { USE_INDEX } from './reads.js'
 import { BEGIN, COMMIT, type Run, type Statement, type Step, statement } from './round-trip.js'
+import { lockNumber } from './session.js'
 
 /** A message to the server holds under 1 GiB. */
 const MAX_BATCH_BYTES = 768 * 1024 * 1024
@@ -11,6 +12,9 @@ const MAX_BATCH_BYTES = 768 * 1024 * 1024
 const LOST_RACE = /^(40001|40P01)$/
 const RACE_ATTEMPTS = 10
 
+const SEPARATOR = Buffer.of(0xff)
+
+const TAKE_TURN = statement('SELECT pg_advisory_xact_lock($1::bigint)')
 const BE_DURABLE = statement(
   `SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'`,
 )
@@ -34,6 +38,9 @@ export function checkBatchSize(items: Parameters<typeof sizeOf>[0]): void {
  *
  * Only a row can be locked, so a key that is absent or being deleted gets a row with a null value, which is swept away
  * before the commit. A batch locks all of its rows in one pass, in key order, so batches never deadlock.
+ *
+ * A range cannot be locked. Batches that expect ranges take turns instead, and look once they have their rows. Any other
+ * batch that changes such a range meanwhile has no row in common with that one, and so counts as coming after it.
  */
 export class Writes {
   readonly #put: Statement
@@ -42,6 +49,7 @@ export class Writes {
   readonly #lock: Statement
   readonly #upsertIfExpected: Statement
   readonly #sweep: Statement
+  readonly #turn: string
 
   constructor(table: string) {
     const upsert = (rows: string): string =>
@@ -56,30 +64,44 @@ export class Writes {
       WITH unmet AS (
         SELECT place FROM unnest($3::bytea[], $4::bytea[]) WITH ORDINALITY AS expected (key, value, place)
         WHERE value IS DISTINCT FROM (SELECT value FROM ${table} AS stored WHERE stored.key = expected.key)
+        UNION ALL
+        SELECT -place FROM unnest($5::bytea[], $6::bytea[], $7::bytea[], $8::int[])
+          WITH ORDINALITY AS expected (first, past, keys, most, place)
+        WHERE keys IS DISTINCT FROM (
+          SELECT string_agg(key, decode('ff', 'hex') ORDER BY key) FROM (
+            SELECT key FROM ${table} WHERE key >= first AND key < past AND value IS NOT NULL ORDER BY key LIMIT most
+          ) listed
+        )
         LIMIT 1
       ), written AS (${upsert(`${given} WHERE NOT EXISTS (SELECT FROM unmet)`)})
       SELECT place FROM unmet`)
     this.#sweep = statement(`DELETE FROM ${table} WHERE key = ANY ($1::bytea[]) AND value IS NULL`)
+    this.#turn = lockNumber('ranges', table)
   }
 
-  async write(run: Run, operations: readonly Operation[], expect?: readonly Expectation[]): Promise<void> {
+  async write(
+    run: Run,
+    operations: readonly Operation[],
+    expect?: readonly Expectation[],
+    ranges: readonly ExpectedRange[] = [],
+  ): Promise<void> {
     if (!expect) {
       await commit(run, this.#plainSteps(operations))
       return
     }
     checkBatchSize([...operations, ...expect])
     const locked = byteaArray([...new Set(keysOf([...operations, ...expect]))].sort(compareKeys))
-    const [unmet] = await commit(
-      run,
-      [
-        [USE_INDEX],
-        [this.#lock, locked],
-        [this.#upsertIfExpected, ...columnsOf(outcomeOf(operations)), ...columnsOf(expect)],
-        [this.#sweep, locked],
-      ],
-      2,
-    )
-    if (unmet) throw new ConflictError(expect[Number(unmet[0]) - 1]?.key ?? '')
+    const steps: Step[] = [
+      ...(ranges.length > 0 ? [[TAKE_TURN, this.#turn] as const] : []),
+      [USE_INDEX],
+      [this.#lock, locked],
+      [this.#upsertIfExpected, ...columnsOf(outcomeOf(operations)), ...columnsOf(expect), ...columnsOfRanges(ranges)],
+      [this.#sweep, locked],
+    ]
+    const [unmet] = await commit(run, steps, steps.length - 2)
+    if (!unmet) return
+    const place = Number(unmet[0])
+    throw new ConflictError((place > 0 ? expect[place - 1]?.key : ranges[-place - 1]?.gte) ?? '/')
   }
 
   #plainSteps(operations: readonly Operation[]): Step[] {
@@ -104,6 +126,18 @@ function outcomeOf(operations: readonly Operation[]): Expectation[] {
 
 function columnsOf(rows: readonly Expectation[]): [keys: Buffer, values: Buffer] {
   return [byteaArray(keysOf(rows)), byteaArray(rows.map(({ value }) => value))]
+}
+
+/** A range's keys are joined by a byte that UTF-8 never has. */
+function columnsOfRanges(ranges: readonly ExpectedRange[]): (Buffer | string)[] {
+  const joined = (keys: readonly string[]): Buffer =>
+    Buffer.concat(keys.flatMap((key) => [SEPARATOR, Buffer.from(key)])).subarray(1)
+  return [
+    byteaArray(ranges.map(({ gte = '/' }) => gte)),
+    byteaArray(ranges.map(({ lt = '0' }) => lt)),
+    byteaArray(ranges.map(({ keys }) => (keys.length > 0 ? joined(keys) : undefined))),
+    `{${ranges.map(({ keys }) => keys.length + 1).join()}}`,
+  ]
 }
 
 /**

@@ -21,11 +21,13 @@ import {
   type Route,
   type WriteMethod,
   forwardWrite,
+  guardRanges,
   keyAtTop,
   listenForDeadlines,
   onAbort,
   preflight,
   routesOf,
+  uncached,
   writtenAt,
 } from '#kit'
 import type { Holder } from './holder.js'
@@ -51,13 +53,19 @@ const short = <Run>(run: Run): { lasts: false; run: Run } => ({ lasts: false, ru
 /** It may take long or stay open, so the holder's end aborts it. */
 const lasting = <Run>(run: Run): { lasts: true; run: Run } => ({ lasts: true, run })
 
-/** What a guest may ask of the stack. Each reaches the stack before it awaits, which keeps the guest's call order. */
+/** What a guest may ask of the stack. Each but a transaction's commit reaches the stack before it awaits, which keeps the guest's call order. */
 export const METHODS = {
-  get: short((call: Call, key: string, view?: number) => storeOf(call, view).get(key, reading(call))),
+  get: short((call: Call, key: string, view?: number, fresh?: boolean) =>
+    storeOf(call, view).get(key, fresh ? ({ ...reading(call), [uncached]: true } as ReadOptions) : reading(call)),
+  ),
   getMany: short((call: Call, keys: string[], view?: number) => storeOf(call, view).getMany(keys, reading(call))),
   has: short((call: Call, key: string, view?: number) => storeOf(call, view).has(key, reading(call))),
   write: short((call: Call, operations: Operation[], sent: SentOptions | undefined, method: WriteMethod) =>
-    forwardWrite(call.holder.stack, operations, writing(call, sent), method),
+    sent?.ranges
+      ? guardRanges(call.holder.stack, sent.ranges, writing(call, sent)).then((guarded) =>
+          call.holder.stack.batch(operations, guarded),
+        )
+      : forwardWrite(call.holder.stack, operations, writing(call, sent), method),
   ),
   sync: short(({ holder, options }: Call) => holder.stack.sync(options)),
   findJournal: short(
@@ -113,7 +121,7 @@ function reading({ holder, options, note }: Call): ReadOptions {
 
 function writing({ options }: Call, sent: SentOptions | undefined): BatchOptions {
   if (!sent) return options
-  const { writtenAt: time, ...rest } = sent
+  const { writtenAt: time, ranges: _ranges, ...rest } = sent
   return { ...options, ...rest, ...(time !== undefined && { [writtenAt]: time }) }
 }
 

@@ -1,4 +1,5 @@
 import type { BatchOptions, Progress, Traits } from '#core'
+import type { ExpectedRange } from '#kit'
 
 /** What a guest learns as it connects. */
 export interface HolderFacts {
@@ -26,7 +27,10 @@ export type Reply = [id: number, kind: 'result' | 'error' | 'note', value: unkno
 export type Note = { progress: Progress } | { deadline: number; key?: string | undefined }
 
 /** The options of a write that travel. */
-export type SentOptions = Omit<BatchOptions, 'signal'> & { writtenAt?: number | undefined }
+export type SentOptions = Omit<BatchOptions, 'signal'> & {
+  writtenAt?: number | undefined
+  ranges?: readonly ExpectedRange[] | undefined
+}
 
 /** The holder has answered all that it began, and ends. The guest may send the rest to the next. */
 export const GOODBYE = 'goodbye'

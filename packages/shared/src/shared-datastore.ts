@@ -115,6 +115,7 @@ export class SharedDatastore extends WrappingDatastore {
     declare(this, {
       shared: true,
       checksExpect: true,
+      checksRanges: true,
       slices: { jobs: JOBS },
       capture: async ({ maxBytes, spill, signal, onRelease }) => {
         const view = await driver.begin('snapshot', [{ maxBytes, spill: this.#seat.holder && spill }], { signal })

@@ -11,7 +11,9 @@ import {
   onDrop,
   preflight,
   rangeAfter,
+  rangesIn,
   tellDeadline,
+  uncached,
   writtenAt,
 } from '#kit'
 import { type Asking, type Caller, type Handle, HandleLost, type Opened } from './caller.js'
@@ -55,7 +57,7 @@ export class SharedDriver implements Driver {
   }
 
   write(given: readonly Operation[], options: BatchOptions, method: WriteMethod): Promise<void> {
-    const stack = this.#direct(options)
+    const stack = rangesIn(options) ? undefined : this.#direct(options)
     if (stack) return forwardWrite(stack, given, options, method)
     let bytes = 0
     const operations = given.map((each) => {
@@ -205,7 +207,13 @@ export class SharedDriver implements Driver {
     const view = this.#viewOf(options)
     const { signal, onNote } = this.#reading(options, view)
     // Spelt out: a spread that then gains fields costs a third of a guest's time in a get.
-    return this.ask(method, [keys, view?.id], { signal, within: view, onNote, bytes: 0, hold: undefined })
+    return this.ask(method, uncached in options ? [keys, view?.id, true] : [keys, view?.id], {
+      signal,
+      within: view,
+      onNote,
+      bytes: 0,
+      hold: undefined,
+    })
   }
 
   #reading(options: ReadOptions, within: Handle | undefined): Asking {
@@ -228,7 +236,7 @@ export function sentOptions(options: BatchOptions): SentOptions | undefined {
   const { sync, atomic, expect, ttlMs, [writtenAt]: time } = options as BatchOptions & { [writtenAt]?: number }
   if (sync === undefined && atomic === undefined && !expect && ttlMs === undefined && time === undefined)
     return undefined
-  const sent = Object.entries({ sync, atomic, expect, ttlMs, writtenAt: time }).filter(
+  const sent = Object.entries({ sync, atomic, expect, ttlMs, writtenAt: time, ranges: rangesIn(options) }).filter(
     ([, value]) => value !== undefined,
   )
   return Object.fromEntries(sent)

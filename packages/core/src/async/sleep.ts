@@ -2,7 +2,7 @@ import { onAbort } from './abort.js'
 import { ignore } from './promises.js'
 
 /** Resolves after the time, or when the signal aborts. With `idle`, it does not keep the process alive. */
-export function sleep(ms: number, signal: AbortSignal, { idle = false } = {}): Promise<void> {
+export function sleep(ms: number, signal: AbortSignal | undefined, { idle = false } = {}): Promise<void> {
   return new Promise((resolve) => {
     let stopListening = ignore
     const wake = (): void => {

@@ -1,7 +1,7 @@
 import { type Awaitable, attempt, mapSoon, onValue } from '../async/promises.js'
-import type { Limits } from '../contract/arguments.js'
+import { type Limits, checkTtl } from '../contract/arguments.js'
 import type { BatchOptions, CallOptions, Entry, Operation, Range, ReadOptions } from '../contract/datastore.js'
-import { checkTtl } from '../contract/deadlines.js'
+import { hasOwnTtl } from '../contract/deadlines.js'
 import { DatastoreError, IOError, UnsupportedError } from '../contract/errors.js'
 import { type Instant, capturedBy, markHonoured } from '../contract/instant.js'
 import { messageOf } from '../contract/messages.js'
@@ -63,7 +63,7 @@ export class BackEndDriver implements OwnDriver {
     if (options.expect?.length && declared.shared && !declared.checksExpect) {
       throw this.#cannot('has other writers and no compare-and-set', 'honour expect. Nothing was written')
     }
-    if (options.ttlMs === undefined) return
+    if (options.ttlMs === undefined && !operations.some(hasOwnTtl)) return
     if (declared.expires) return checkTtl(options.ttlMs)
     throw new UnsupportedError(
       `ttlMs reached the ${store.traits.type} store, which cannot expire keys. Put an ExpiringDatastore above it.`,

@@ -16,8 +16,9 @@ export function watchDirectCalls(member: Member): void {
   const prototype = Object.getPrototypeOf(store) as object
   for (const [name, optionsAt] of Object.entries(OPTIONS_AT)) {
     if (Reflect.get(prototype, name) === Reflect.get(AbstractDatastore.prototype, name)) continue
+    const own = Object.getOwnPropertyDescriptor(store, name)?.value as Method | undefined
     const value: Method = (...args) => {
-      const call = (): Promise<unknown> => (Reflect.get(prototype, name) as Method).apply(store, args)
+      const call = (): Promise<unknown> => (own ?? (Reflect.get(prototype, name) as Method)).apply(store, args)
       return member.gate.clear ? call() : callAtGate(member, args[optionsAt] as CallOptions | undefined, call)
     }
     Object.defineProperty(store, name, { value, writable: true, configurable: true })

@@ -1,5 +1,5 @@
 import { type Awaitable, ignore, isPromise, mapSoon, onValue } from '../async/promises.js'
-import { normalizeOperations, ownValues } from '../contract/arguments.js'
+import { checkTtl, normalizeOperations, ownValues } from '../contract/arguments.js'
 import type {
   BatchOptions,
   CallOptions,
@@ -9,7 +9,6 @@ import type {
   Range,
   ReadOptions,
 } from '../contract/datastore.js'
-import { checkTtl } from '../contract/deadlines.js'
 import type { Link } from '../contract/declarations.js'
 import { ConflictError, InvalidArgumentError } from '../contract/errors.js'
 import { quote, reword } from '../contract/messages.js'
@@ -84,9 +83,12 @@ export class TransformDriver implements OwnDriver {
     if (encoded && !isPromise(encoded)) return preflight(this.#child, encoded, passed)
     // Values that come later cannot be waited for, so the limits that the wrapper states stand in for them.
     encoded?.then(ignore, ignore)
-    const keys = keysOf(normalizeOperations(operations, this.#transform.traits))
-    const deletes = keys.map((key): Operation => ({ type: 'delete', key: this.#encodeKey(key) }))
-    preflight(this.#child, deletes, passed)
+    const standIns = normalizeOperations(operations, this.#transform.traits).map((each): Operation => {
+      const key = this.#encodeKey(each.key)
+      const passesTtl = each.type === 'put' && each.ttlMs !== undefined && !this.#member.declared.expires
+      return passesTtl ? { ...each, key, value: new Uint8Array() } : { type: 'delete', key }
+    })
+    preflight(this.#child, standIns, passed)
   }
 
   scan(range: Range, options: ReadOptions): AsyncIterable<Entry[]> {
@@ -120,8 +122,14 @@ export class TransformDriver implements OwnDriver {
     const encoded = mapSoon(operations, (operation): Awaitable<Operation> => {
       const key = this.#encodeKey(operation.key)
       if (operation.type === 'delete') return { type: 'delete', key }
-      const value = this.#transform['encodeValue'] && this.#mapValue(true, operation.value, operation.key, options)
-      return onValue(value, (stored) => ({ type: 'put', key, value: stored ?? operation.value }))
+      const { ttlMs } = operation
+      const own = ttlMs === undefined ? options : { ...options, ttlMs }
+      const value = this.#transform['encodeValue'] && this.#mapValue(true, operation.value, operation.key, own)
+      return onValue(value, (stored = operation.value) =>
+        ttlMs === undefined || this.#member.declared.expires
+          ? { type: 'put', key, value: stored }
+          : { type: 'put', key, value: stored, ttlMs },
+      )
     })
     if (!lent || !isPromise(encoded)) return encoded
     // This is its first promise, so it is asked again, with copies.

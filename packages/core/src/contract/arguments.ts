@@ -38,6 +38,13 @@ export function checkCount(name: string, value: number | undefined, least = 0): 
   throw invalid(name, `a whole number, ${least} or more`, value)
 }
 
+/** Checks an optional time to live. `Infinity` is one. */
+export function checkTtl(ttlMs: number | undefined): void {
+  if (ttlMs !== undefined && !(typeof ttlMs === 'number' && ttlMs >= 0)) {
+    throw invalid('ttlMs', 'a number of milliseconds, 0 or more', ttlMs)
+  }
+}
+
 /** Checks an optional bound of a range. */
 export function checkBound(name: string, bound: string | undefined): void {
   checkType(name, bound, 'string')
@@ -110,11 +117,14 @@ export function normalizeOperations(operations: readonly Operation[], limits: Li
       throw new InvalidArgumentError(`The type of operation ${normal.length} must be "put" or "delete", not ${found}.`)
     }
     const key = normalizeKey(operation.key, limits.maxKeyBytes)
-    normal.push(
-      operation.type === 'put'
-        ? { type: 'put', key, value: checkValue(key, operation.value, limits) }
-        : { type: 'delete', key },
-    )
+    if (operation.type === 'delete') {
+      normal.push({ type: 'delete', key })
+      continue
+    }
+    const { ttlMs } = operation
+    const value = checkValue(key, operation.value, limits)
+    checkTtl(ttlMs)
+    normal.push(ttlMs === undefined ? { type: 'put', key, value } : { type: 'put', key, value, ttlMs })
   }
   return normal
 }

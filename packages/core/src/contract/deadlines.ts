@@ -1,10 +1,12 @@
-import { invalid } from './arguments.js'
-import type { Datastore, ReadOptions } from './datastore.js'
+import type { Datastore, Operation, ReadOptions } from './datastore.js'
 
 const LISTENER = Symbol('cairnstore.onDeadline')
 
 /** An option of a write: the time from which its `ttlMs` counts, so that several stores give a key one deadline. */
 export const writtenAt = Symbol('cairnstore.writtenAt')
+
+/** An option of a `get`: a cache, which may know a deadline only roughly, is to ask its child. */
+export const uncached = Symbol('cairnstore.uncached')
 
 /**
  * @param deadline - In `Date.now()`'s time.
@@ -31,9 +33,7 @@ export function listenForDeadlines(options: ReadOptions | undefined, listener: D
   return { ...options, [LISTENER]: both } as ReadOptions
 }
 
-/** Checks an optional time to live. `Infinity` is one. */
-export function checkTtl(ttlMs: number | undefined): void {
-  if (ttlMs !== undefined && !(typeof ttlMs === 'number' && ttlMs >= 0)) {
-    throw invalid('ttlMs', 'a number of milliseconds, 0 or more', ttlMs)
-  }
+/** Whether it is a put with a `ttlMs` of its own. It need not have been validated. */
+export function hasOwnTtl(operation: Operation | undefined): boolean {
+  return operation?.type === 'put' && operation.ttlMs !== undefined
 }

@@ -6,6 +6,11 @@ export interface Declarations {
   /** A back end's `_batch` checks `options.expect` and writes in one step. It may then get no operations. */
   checksExpect?: boolean
   /**
+   * True: its write checks `rangesIn(options)` too, in the same step. False, for a wrapper that checks `expect` itself: a
+   * transaction's ranges are checked by scanning it, as a back end's are, and go no further down.
+   */
+  checksRanges?: boolean
+  /**
    * True: others write to a back end's data too, so `expect` is refused without `checksExpect`, and snapshots without
    * `_snapshot`. False: its lock keeps all others out.
    */
@@ -23,7 +28,7 @@ export interface Declarations {
     /** `_batch` honours `options.sync`, so no `_sync` follows. */
     syncsBatches?: boolean
   }
-  /** It honours `ttlMs`, hides what has expired, and calls `tellDeadline` for each value read that has one. */
+  /** It honours `ttlMs`, also an operation's, hides what has expired, and calls `tellDeadline` for each value read that has one. */
   expires?: boolean
   /** The damage that its `scrub` names makes reads fail. It never gives a wrong answer. */
   verifiesReads?: boolean

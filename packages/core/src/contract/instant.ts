@@ -1,6 +1,7 @@
 import { type Awaitable, allFinished, attempt } from '../async/promises.js'
 import type { Datastore, ReadOptions } from './datastore.js'
 import { UnsupportedError } from './errors.js'
+import { witnessOf } from './witness.js'
 
 /** One snapshot, as the stores in its stack share it. */
 export class Instant {
@@ -62,7 +63,9 @@ export function capturedBy(store: Datastore, { snapshot }: ReadOptions): unknown
   )
 }
 
-/** For a store that answers a read without asking a child: says that the answer holds for the snapshot, if any. */
+/** For a store that answers a read without asking a child: says that the answer holds for the snapshot or the transaction, if any. */
 export function markHonoured(options: ReadOptions | undefined): void {
   if (options?.snapshot instanceof SnapshotRead) options.snapshot.honoured = true
+  const witness = witnessOf(options)
+  if (witness) witness.scans++
 }

@@ -1,5 +1,6 @@
 import { areUint8ArraysEqual } from 'uint8array-extras'
 import type { BatchOptions, Datastore, Expectation, Operation, Traits } from './datastore.js'
+import { hasOwnTtl } from './deadlines.js'
 import { ConflictError, IOError, UnsupportedError } from './errors.js'
 
 /** Which call a write came in by. */
@@ -31,7 +32,8 @@ export function forwardWrite(
   method: WriteMethod,
 ): Promise<void> {
   const [only] = operations
-  if (method === 'batch' || !only || operations.length > 1 || options.expect) return target.batch(operations, options)
+  if (method === 'batch' || !only || operations.length > 1 || options.expect || hasOwnTtl(only))
+    return target.batch(operations, options)
   return only.type === 'put' ? target.put(only.key, only.value, options) : target.delete(only.key, options)
 }
 

@@ -26,11 +26,13 @@ import type { Driver } from '../contract/driver.js'
 import { InvalidArgumentError } from '../contract/errors.js'
 import type { Instant } from '../contract/instant.js'
 import { normalizeKey } from '../contract/keys.js'
+import { WITNESS, type Witness, witnessOf } from '../contract/witness.js'
 import { type WriteMethod, forwardWrite, keysOf } from '../contract/writes.js'
 import { guardedScan } from './guarded-scan.js'
 import type { Gate } from './lock/gate.js'
 import { CallOrder } from './order/call-order.js'
 import { Series, poolValues } from './order/series.js'
+import { endsRanges, startRangedWrite } from './ranged-write.js'
 import type { Member } from './stack/member.js'
 
 type Value = Uint8Array | undefined
@@ -161,8 +163,15 @@ export class Calls {
   }
 
   scan(range: Range, options?: ReadOptions): AsyncIterable<Entry[]> {
-    const scan = (part: Range): AsyncIterable<Entry[]> =>
-      this.#driver.scan?.(part, options ?? NO_OPTIONS) ?? this.#child.scan(part, options)
+    const witness = witnessOf(options)
+    if (witness && endsRanges(this.#member)) {
+      return witness.watch(
+        this.#member.store,
+        range,
+        this.scan(range, { ...options, [WITNESS]: undefined } as ReadOptions),
+      )
+    }
+    const scan = (part: Range): AsyncIterable<Entry[]> => this.#scan(part, options)
     return guardedScan(this.#member, () => this.#member.fence?.scan(range, scan) ?? scan(range), range, options)
   }
 
@@ -194,6 +203,9 @@ export class Calls {
       ? this.#driver.write(operations, options, method)
       : forwardWrite(this.#child, operations, options, method)
 
+  readonly #scan: DataCalls['scan'] = (range, options) =>
+    this.#driver.scan?.(range, options ?? NO_OPTIONS) ?? this.#child.scan(range, options)
+
   #read<T>(keys: readonly string[], options: ReadOptions = NO_OPTIONS, run: Run<T>): Promise<T> {
     checkOptions(options)
     if (this.#gate.clear) return this.#startRead(keys, options, run)
@@ -218,6 +230,8 @@ export class Calls {
   }
 
   #startWrite<T>(operations: Operation[], options: BatchOptions, how: How<T>): Promise<T> {
+    const witness = options.expect && witnessOf(options)
+    if (witness && endsRanges(this.#member)) return this.#startRangedWrite(witness, operations, options, how)
     const keys = keysOf(options.expect ? [...operations, ...options.expect] : operations)
     this.#member.fence?.check(keys)
     const isOwn = typeof how === 'function'
@@ -239,6 +253,15 @@ export class Calls {
     if (!isPromise(result)) return Promise.resolve(paced(result))
     if (handsOn && !this.#driver.takeSteps?.has(result)) return this.#counted(Promise.resolve(result))
     return this.#track(result, this.#order.addWrite(keys), options)
+  }
+
+  #startRangedWrite<T>(witness: Witness, operations: Operation[], options: BatchOptions, how: How<T>): Promise<T> {
+    return startRangedWrite(this.#member, witness, options, {
+      order: this.#order,
+      scan: this.#scan,
+      write: typeof how === 'function' ? how : (all, own) => this.#toDriver(all, own, how) as T,
+      start: (own, instead) => this.#startWrite(operations, own, instead ?? how),
+    })
   }
 
   #start<T>(run: Run<T>, options: CallOptions, keys: readonly string[]): Awaitable<T> {

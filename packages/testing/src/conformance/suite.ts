@@ -11,6 +11,7 @@ import { modelChecks } from './cases/model.js'
 import { optionChecks } from './cases/options.js'
 import { queryChecks } from './cases/queries.js'
 import { snapshotChecks } from './cases/snapshots.js'
+import { transactionChecks } from './cases/transactions.js'
 import { valueChecks } from './cases/values.js'
 import { wrapperChecks } from './cases/wrapper.js'
 import type { ConformanceCase, ConformanceSubject, Locate, TestFunction } from './subject.js'
@@ -25,6 +26,7 @@ const TOPICS: Record<string, Check[]> = {
   options: optionChecks,
   lifecycle: lifecycleChecks,
   expect: expectChecks,
+  transactions: transactionChecks,
   snapshots: snapshotChecks,
   'two instances': instanceChecks,
   jobs: jobChecks,

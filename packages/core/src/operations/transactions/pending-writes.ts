@@ -1,38 +1,71 @@
-import { DEFAULT_LIMITS, checkValue } from '../../contract/arguments.js'
-import type { CallOptions, Datastore, Expectation, Operation } from '../../contract/datastore.js'
+import { ignore } from '../../async/promises.js'
+import { DEFAULT_LIMITS, checkObject, checkTtl, checkValue, normalizeKeys } from '../../contract/arguments.js'
+import type {
+  BatchOptions,
+  CallOptions,
+  Datastore,
+  Entry,
+  Expectation,
+  Operation,
+  Range,
+} from '../../contract/datastore.js'
 import { InvalidArgumentError } from '../../contract/errors.js'
-import { normalizeKey } from '../../contract/keys.js'
+import { compareKeys, normalizeKey } from '../../contract/keys.js'
+import { queryEntries, queryKeys } from '../../contract/query.js'
+import { type Bounds, contains, isEmpty, successor } from '../../contract/ranges.js'
+import { type ExpectedRange, checkEntriesRead } from '../../contract/witness.js'
+import { typedTransaction } from '../values/coding.js'
+import { guardRanges } from './guard-ranges.js'
+import type { FullTransaction } from './transaction-types.js'
 
-/** Reads and writes that take effect together, or not at all. It reads its own writes. */
-export interface Transaction<T = Uint8Array> {
-  get(key: string): Promise<T | undefined>
-  /** Nothing reaches the store before the end, so there is nothing to await. */
-  put(key: string, value: T): void
-  delete(key: string): void
+type Value = Uint8Array | undefined
+
+/** One scan: what was asked for, and how far into that the function has looked. */
+interface Listing {
+  asked: Bounds
+  seen: Bounds | undefined
+  /** The store's keys there, also those that the transaction's own writes hide. */
+  keys: string[]
 }
 
 /** Collects the reads and writes of one `tx`, for whoever commits it. */
 export class PendingWrites {
   /** What the app's function is given. */
-  readonly tx: Transaction = {
-    get: (key) => this.#get(key),
-    put: (key, value) => {
-      const normal = this.#use(key)
-      this.#writes.set(normal, new Uint8Array(checkValue(normal, value, DEFAULT_LIMITS)))
+  readonly tx: FullTransaction = {
+    get: async (key) => copyOf(await this.#get(this.#use(key))),
+    getMany: (keys) => this.#getMany(keys),
+    query: (query) => queryEntries(this.#scanner, query),
+    queryKeys: (query) => queryKeys(this.#scanner, query),
+    put: (given, value, options = {}) => {
+      const key = this.#use(given)
+      checkObject('options', options)
+      const { ttlMs } = options
+      checkTtl(ttlMs)
+      const own = new Uint8Array(checkValue(key, value, DEFAULT_LIMITS))
+      this.#writes.set(key, { type: 'put', key, value: own, ...(ttlMs !== undefined && { ttlMs }) })
     },
-    delete: (key) => {
-      this.#writes.set(this.#use(key), undefined)
+    delete: (given) => {
+      const key = this.#use(given)
+      this.#writes.set(key, { type: 'delete', key })
     },
+    as: (codec) => typedTransaction(this.tx, codec),
   }
 
-  readonly #store: Pick<Datastore, 'get'>
+  readonly #store: Datastore
   readonly #options: CallOptions | undefined
   /** Each key is read once, so that it does not change under the function. */
-  readonly #reads = new Map<string, Promise<Uint8Array | undefined>>()
-  readonly #writes = new Map<string, Uint8Array | undefined>()
+  readonly #reads = new Map<string, Promise<Value>>()
+  readonly #writes = new Map<string, Operation>()
+  readonly #listings: Listing[] = []
+  /** The store's, which end with the transaction. */
+  readonly #scans: AsyncIterator<Entry[]>[] = []
+  readonly #scanner = {
+    scan: (range: Range): AsyncIterable<Entry[]> => this.#scan(range),
+  }
+  #listed = 0
   #ended = false
 
-  constructor(store: Pick<Datastore, 'get'>, options?: CallOptions) {
+  constructor(store: Datastore, options?: CallOptions) {
     this.#store = store
     this.#options = options
   }
@@ -40,11 +73,12 @@ export class PendingWrites {
   /** From now on, any use of `tx` is refused. */
   end(): void {
     this.#ended = true
+    for (const scan of this.#scans) scan.return?.().catch(ignore)
   }
 
   /** The last write of each key. */
   operations(): Operation[] {
-    return Array.from(this.#writes, ([key, value]) => (value ? { type: 'put', key, value } : { type: 'delete', key }))
+    return [...this.#writes.values()]
   }
 
   /** What was read from the store. A read that failed told the function nothing, and is left out. */
@@ -53,21 +87,98 @@ export class PendingWrites {
     return reads.flatMap((read) => (read.status === 'fulfilled' ? [read.value] : []))
   }
 
-  async #get(given: string): Promise<Uint8Array | undefined> {
-    const key = this.#use(given)
-    const value = this.#writes.has(key) ? this.#writes.get(key) : await this.#read(key)
-    return value && new Uint8Array(value)
+  /** The parts of ranges that were read, each with what was asked for. */
+  ranges(): (ExpectedRange & { asked: Bounds })[] {
+    return this.#listings.flatMap(({ asked, seen, keys }) => (seen ? [{ ...seen, keys, asked }] : []))
   }
 
-  #read(key: string): Promise<Uint8Array | undefined> {
+  /** These options, for the batch that commits, with all that was read as its conditions. It may find a conflict itself. */
+  async guard(options: BatchOptions): Promise<BatchOptions> {
+    const ranges = this.ranges()
+    const expect = await this.expectations()
+    if (ranges.length === 0) return { ...options, expect }
+    // Ranges travel with `expect`, so there has to be one.
+    if (expect.length === 0) {
+      const [key = `${ranges[0]?.gte ?? '/'}0`] = [...this.#writes.keys(), ...ranges.flatMap(({ keys }) => keys)]
+      expect.push({ key, value: await this.#store.get(key, this.#options) })
+    }
+    return guardRanges(this.#store, ranges, { ...options, expect })
+  }
+
+  #get(key: string): Promise<Value> | Value {
+    const written = this.#writes.get(key)
+    if (written) return written.type === 'put' ? written.value : undefined
     const read = this.#reads.get(key) ?? this.#store.get(key, this.#options)
     this.#reads.set(key, read)
     return read
   }
 
+  async #getMany(given: readonly string[]): Promise<Value[]> {
+    if (this.#ended) throw hasEnded()
+    const keys = normalizeKeys(given, DEFAULT_LIMITS)
+    const unread = [...new Set(keys)].filter((key) => !this.#writes.has(key) && !this.#reads.has(key))
+    const found = this.#store.getMany(unread, this.#options)
+    unread.forEach((key, index) =>
+      this.#reads.set(
+        key,
+        found.then((values) => values[index]),
+      ),
+    )
+    const [values] = await Promise.all([Promise.all(keys.map(async (key) => this.#get(key))), found])
+    return values.map(copyOf)
+  }
+
+  /** Merges the store's entries with the writes so far. It gives them one by one, to know how far the function looked. */
+  async *#scan(range: Range): AsyncGenerator<Entry[], void> {
+    if (this.#ended) throw hasEnded()
+    const { gte, lt, reverse, keysOnly } = range
+    if (range.limit === 0 || isEmpty(range)) return
+    const listing: Listing = { asked: { gte, lt }, seen: undefined, keys: [] }
+    this.#listings.push(listing)
+    const compare = (a: string, b: string): number => (reverse ? compareKeys(b, a) : compareKeys(a, b))
+    const reach = (key: string): Bounds => (listing.seen = reverse ? { gte: key, lt } : { gte, lt: successor(key) })
+    // The next one is the last.
+    const own = this.operations().filter(({ key }) => contains(range, key))
+    own.sort((a, b) => compare(b.key, a.key))
+    function* ownUpTo(end: string | undefined): Generator<Entry[]> {
+      for (let next; (next = own.at(-1)) && (end === undefined || compare(next.key, end) <= 0); own.pop()) {
+        reach(next.key)
+        if (next.key === end) listing.keys.push(end)
+        if (next.type === 'put') yield [{ key: next.key, value: new Uint8Array(next.value) }]
+      }
+    }
+
+    const limit = range.limit && range.limit + own.length
+    const chunks = this.#store.scan({ ...range, ordered: true, limit }, this.#options)[Symbol.asyncIterator]()
+    this.#scans.push(chunks)
+    for await (const chunk of { [Symbol.asyncIterator]: () => chunks }) {
+      for (const { key, value: stored } of chunk) {
+        if (this.#ended) break
+        checkEntriesRead(++this.#listed)
+        yield* ownUpTo(key)
+        if (listing.keys.at(-1) === key) continue
+        if (!keysOnly && !this.#reads.has(key)) this.#reads.set(key, Promise.resolve(stored))
+        const value = keysOnly ? stored : copyOf(await this.#reads.get(key))
+        reach(key)
+        listing.keys.push(key)
+        if (value) yield [{ key, value }]
+      }
+    }
+    if (this.#ended) throw hasEnded()
+    yield* ownUpTo(undefined)
+    listing.seen = listing.asked
+  }
+
   #use(key: string): string {
-    if (this.#ended)
-      throw new InvalidArgumentError('This tx has ended. Await all work on it before its function returns.')
+    if (this.#ended) throw hasEnded()
     return normalizeKey(key)
   }
+}
+
+function copyOf(value: Value): Value {
+  return value && new Uint8Array(value)
+}
+
+function hasEnded(): InvalidArgumentError {
+  return new InvalidArgumentError('This tx has ended. Await all work on it before its function returns.')
 }

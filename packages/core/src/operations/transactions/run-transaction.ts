@@ -1,17 +1,21 @@
 import { runInContext } from '#platform'
 import { abortable } from '../../async/abort.js'
 import { type Awaitable, ignore } from '../../async/promises.js'
+import { sleep } from '../../async/sleep.js'
 import { checkOptions, invalid } from '../../contract/arguments.js'
-import type { CallOptions, Datastore, Expectation, WriteOptions } from '../../contract/datastore.js'
-import { ConflictError } from '../../contract/errors.js'
-import { keysOf, sameValue } from '../../contract/writes.js'
+import type { Datastore, Expectation, WriteOptions } from '../../contract/datastore.js'
+import { ConflictError, IOError, ReadOnlyError, UnsupportedError } from '../../contract/errors.js'
+import { checkExpectations, keysOf } from '../../contract/writes.js'
 import { checkHonoured } from '../../runtime/hand-written.js'
 import { holdGates, holdStandIns } from '../../runtime/lock/lock.js'
 import { Pass, passOf } from '../../runtime/lock/pass.js'
 import { CallOrder } from '../../runtime/order/call-order.js'
-import { memberOf } from '../../runtime/stack/member.js'
+import { refusalOfTtls } from '../../runtime/rebuilt-operations.js'
+import { type Member, memberOf } from '../../runtime/stack/member.js'
 import { keyAtBottom } from '../../runtime/stack/routes.js'
-import { PendingWrites, type Transaction } from './pending-writes.js'
+import { checkRangeNow } from './guard-ranges.js'
+import { PendingWrites } from './pending-writes.js'
+import type { FullTransaction } from './transaction-types.js'
 
 /** After this many conflicts, plain writes are at fault, which take no turns. They then have to wait. */
 const CONFLICTS_BEFORE_QUIET = 16
@@ -25,13 +29,17 @@ const retries = new CallOrder()
 /** Those under a lock take turns among themselves, since the others may be waiting for that lock. */
 const retriesUnderLock = new WeakMap<Pass, CallOrder>()
 
-/** What one run of the function came to: its result, or the keys that it must try again for. */
-type Attempt<T> = { result: T } | { contested: string[]; conflict?: ConflictError }
+/** After a conflict that another process may have caused, it waits up to this many times as long as its run took. */
+const MAX_BACKOFF_RUNS = 32
+const MAX_BACKOFF_MS = 250
+
+/** What one run of the function came to: its result, or the keys that it must try again for, and how long it took. */
+type Attempt<T> = { result: T } | { contested: string[]; ms: number; conflict?: ConflictError }
 
 /** `transaction` on bytes. */
 export async function runTransaction<T>(
   store: Datastore,
-  fn: (tx: Transaction) => Awaitable<T>,
+  fn: (tx: FullTransaction) => Awaitable<T>,
   options: WriteOptions = {},
 ): Promise<T> {
   const member = memberOf(store)
@@ -42,14 +50,19 @@ export async function runTransaction<T>(
   if (pass) retriesUnderLock.set(pass, turns)
 
   // A newcomer must not overtake those that wait for the same keys, or they might never finish.
-  let attempt = await tryOnce(store, fn, options, (key) => !turns.idle && turns.isWriting(keyAtBottom(member, key)))
+  let attempt = await tryOnce(store, fn, options, (key) => !turns.idle && turns.isWriting(turnOf(member, key)))
   for (let conflicts = 1; 'contested' in attempt; conflicts++) {
     if (conflicts > MAX_CONFLICTS) throw attempt.conflict ?? new ConflictError(attempt.contested[0] as string)
-    const keys = attempt.contested.map((key) => keyAtBottom(member, key))
+    const keys = attempt.contested.map((key) => turnOf(member, key))
     const turn = Promise.resolve(turns.beforeWrite(keys))
     const endTurn = turns.addWrite(keys)
     try {
       await abortable(turn, options.signal)
+      // Other processes take no turns with ours, so only chance can part them.
+      if (attempt.conflict && member.subtree().some(({ declared }) => declared.shared)) {
+        const longest = Math.min(attempt.ms * Math.min(4 ** conflicts, MAX_BACKOFF_RUNS), MAX_BACKOFF_MS)
+        await sleep(longest * Math.random(), options.signal)
+      }
       attempt = await (conflicts < CONFLICTS_BEFORE_QUIET
         ? tryOnce(store, fn, options)
         : tryInQuiet(store, fn, options))
@@ -62,11 +75,12 @@ export async function runTransaction<T>(
 
 async function tryOnce<T>(
   store: Datastore,
-  fn: (tx: Transaction) => Awaitable<T>,
+  fn: (tx: FullTransaction) => Awaitable<T>,
   options: WriteOptions,
   isSpokenFor: (key: string) => boolean = () => false,
 ): Promise<Attempt<T>> {
   options.signal?.throwIfAborted()
+  const start = performance.now()
   const readOptions = { ...options, ttlMs: undefined }
   const pending = new PendingWrites(store, readOptions)
   const [outcome] = await Promise.allSettled([abortable((async () => fn(pending.tx))(), options.signal)])
@@ -74,21 +88,20 @@ async function tryOnce<T>(
   options.signal?.throwIfAborted()
   const expect = await pending.expectations()
   const operations = outcome.status === 'fulfilled' ? pending.operations() : []
-  const again = { contested: keysOf([...operations, ...expect]) }
+  // Those that query from the same place, as a queue's consumers do, take turns whatever keys they found there.
+  const starts = pending.ranges().map(({ asked }) => `${asked.gte ?? '/'}*`)
+  const again = (): Attempt<T> => ({
+    contested: [...keysOf([...operations, ...expect]), ...starts],
+    ms: performance.now() - start,
+  })
 
-  if (operations.length === 0) {
+  if (operations.length > 0 && [...keysOf(operations), ...starts].some(isSpokenFor)) return again()
+  try {
     // A result, or an error, that rests on reads which never held together is none.
-    if (!(await stillHold(store, expect, readOptions))) return again
-  } else {
-    if (keysOf(operations).some(isSpokenFor)) return again
-    const commit = { ...options, expect, atomic: operations.length > 1 }
-    checkHonoured(store, commit)
-    try {
-      await store.batch(operations, commit)
-    } catch (error) {
-      if (error instanceof ConflictError && expect.length > 0) return { ...again, conflict: error }
-      throw error
-    }
+    await (operations.length > 0 ? commit(store, pending, options) : confirm(store, pending, expect, readOptions))
+  } catch (error) {
+    if (error instanceof ConflictError && expect.length + starts.length > 0) return { ...again(), conflict: error }
+    throw error
   }
   if (outcome.status === 'rejected') throw outcome.reason
   return { result: outcome.value }
@@ -96,7 +109,7 @@ async function tryOnce<T>(
 
 function tryInQuiet<T>(
   store: Datastore,
-  fn: (tx: Transaction) => Awaitable<T>,
+  fn: (tx: FullTransaction) => Awaitable<T>,
   options: WriteOptions,
 ): Promise<Attempt<T>> {
   const pass = new Pass(passOf(options))
@@ -105,8 +118,39 @@ function tryInQuiet<T>(
   return holdGates(members, pass, options.signal, () => holdStandIns(members, 'traffic', options, run))
 }
 
-async function stillHold(store: Datastore, reads: readonly Expectation[], options: CallOptions): Promise<boolean> {
-  if (reads.length < 2) return true
-  const values = await store.getMany(keysOf(reads), options)
-  return reads.every(({ value }, index) => sameValue(value, values[index]))
+async function commit(store: Datastore, pending: PendingWrites, options: WriteOptions): Promise<void> {
+  const operations = pending.operations()
+  const guarded = await pending.guard({ ...options, atomic: operations.length > 1 })
+  checkHonoured(store, guarded)
+  const refusal = refusalOfTtls(memberOf(store), operations)
+  if (refusal) throw refusal
+  await store.batch(operations, guarded)
+}
+
+/** `ConflictError` unless all that was read holds together now. */
+async function confirm(
+  store: Datastore,
+  pending: PendingWrites,
+  reads: readonly Expectation[],
+  options: WriteOptions,
+): Promise<void> {
+  const ranges = pending.ranges()
+  if (reads.length + ranges.length < 2 && !ranges[0]?.keys.length) return
+  try {
+    if (ranges.length > 0) return await store.batch([], await pending.guard({ ...options, sync: undefined }))
+  } catch (error) {
+    // Where no batch can say so in one step, as across mounts, all is read a second time.
+    if (![UnsupportedError, ReadOnlyError, IOError].some((kind) => error instanceof kind)) throw error
+  }
+  for (const range of ranges) await checkRangeNow(store, range, options)
+  checkExpectations(reads, await store.getMany(keysOf(reads), options))
+}
+
+/** The same name through every stack. The start of a range is no key, and a wrapper may refuse to spell it. */
+function turnOf(member: Member, key: string): string {
+  try {
+    return keyAtBottom(member, key)
+  } catch {
+    return `${member.number}${key}`
+  }
 }

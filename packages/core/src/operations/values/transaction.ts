@@ -1,7 +1,7 @@
 import type { Awaitable } from '../../async/promises.js'
 import type { Datastore, WriteOptions } from '../../contract/datastore.js'
-import type { Transaction } from '../transactions/pending-writes.js'
 import { runTransaction } from '../transactions/run-transaction.js'
+import type { FullTransaction } from '../transactions/transaction-types.js'
 import { Typed, type TypedDatastore } from './typed.js'
 
 /**
@@ -12,19 +12,21 @@ import { Typed, type TypedDatastore } from './typed.js'
  */
 export function transaction<T>(
   store: Datastore,
-  fn: (tx: Transaction) => Awaitable<T>,
+  fn: (tx: FullTransaction) => Awaitable<T>,
   options?: WriteOptions,
 ): Promise<T>
 /** The same on typed values. */
 export function transaction<V, T>(
   store: TypedDatastore<V>,
-  fn: (tx: Transaction<V>) => Awaitable<T>,
+  fn: (tx: FullTransaction<V>) => Awaitable<T>,
   options?: WriteOptions,
 ): Promise<T>
 export function transaction<T>(
   store: Datastore | TypedDatastore<Uint8Array>,
-  fn: (tx: Transaction) => Awaitable<T>,
+  fn: (tx: FullTransaction) => Awaitable<T>,
   options?: WriteOptions,
 ): Promise<T> {
-  return store instanceof Typed ? store.transaction(fn, options) : runTransaction(store as Datastore, fn, options)
+  return store instanceof Typed
+    ? (store as Typed<Uint8Array>).transaction(fn, options)
+    : runTransaction(store as Datastore, fn, options)
 }

@@ -1,5 +1,5 @@
 import type { Awaitable } from '../../async/promises.js'
-import { checkArray, checkObject, checkStore, checkType, invalid } from '../../contract/arguments.js'
+import { checkArray, checkObject, checkStore, invalid } from '../../contract/arguments.js'
 import type {
   BatchOptions,
   CallOptions,
@@ -13,16 +13,14 @@ import type {
   Results,
   WriteOptions,
 } from '../../contract/datastore.js'
-import { CorruptError, InvalidArgumentError } from '../../contract/errors.js'
-import { normalizeKey } from '../../contract/keys.js'
-import { messageOf, quote } from '../../contract/messages.js'
 import { queryMapped } from '../../contract/query.js'
-import type { Transaction } from '../transactions/pending-writes.js'
 import { runTransaction } from '../transactions/run-transaction.js'
+import type { FullTransaction, Transaction } from '../transactions/transaction-types.js'
 import type { Codec } from './codecs.js'
+import { Coding } from './coding.js'
 
-/** A store's calls, on values of `T`. */
-export interface TypedDatastore<T> extends AsyncDisposable {
+/** A store's calls, on values of `T`. `Tx` is what its transactions give; `typed` gives a `FullTransaction`. */
+export interface TypedDatastore<T, Tx extends Transaction<T> = Transaction<T>> extends AsyncDisposable {
   /** The store of bytes, for helpers such as `gc` and `backup`. */
   readonly store: Datastore
   open(options?: OpenOptions): Promise<void>
@@ -40,29 +38,27 @@ export interface TypedDatastore<T> extends AsyncDisposable {
   sync(options?: CallOptions): Promise<void>
   query(query?: Query<T>, options?: ReadOptions): Results<Entry<T>>
   queryKeys(query?: Query<T>, options?: ReadOptions): Results<string>
-  transaction<R>(fn: (tx: Transaction<T>) => Awaitable<R>, options?: WriteOptions): Promise<R>
+  transaction<R>(fn: (tx: Tx) => Awaitable<R>, options?: WriteOptions): Promise<R>
 }
 
 /**
  * The store's calls on values of `T`. A value that the codec cannot write is `InvalidArgumentError`, and stored bytes
  * that it cannot read are `CorruptError`. Both name the key.
  */
-export function typed<T>(store: Datastore, codec: Codec<T>): TypedDatastore<T> {
+export function typed<T>(store: Datastore, codec: Codec<T>): TypedDatastore<T, FullTransaction<T>> {
   checkStore('The store', store)
-  checkObject('codec', codec)
-  if (typeof codec.encode !== 'function' || typeof codec.decode !== 'function') {
-    throw new InvalidArgumentError('A codec needs the functions encode and decode.')
-  }
   return new Typed(store, codec)
 }
 
-export class Typed<T> implements TypedDatastore<T> {
+export class Typed<T> implements TypedDatastore<T, FullTransaction<T>> {
   readonly store: Datastore
   readonly #codec: Codec<T>
+  readonly #coding: Coding<T>
 
   constructor(store: Datastore, codec: Codec<T>) {
     this.store = store
     this.#codec = codec
+    this.#coding = new Coding(codec)
   }
 
   open(options?: OpenOptions): Promise<void> {
@@ -78,12 +74,11 @@ export class Typed<T> implements TypedDatastore<T> {
   }
 
   async get(key: string, options?: ReadOptions): Promise<T | undefined> {
-    return this.#decodeFound(key, await this.store.get(key, options))
+    return this.#coding.decodeFound(key, await this.store.get(key, options))
   }
 
   async getMany(keys: readonly string[], options?: ReadOptions): Promise<(T | undefined)[]> {
-    const found = await this.store.getMany(keys, options)
-    return found.map((bytes, index) => this.#decodeFound(keys[index] as string, bytes))
+    return this.#coding.decodeAll(keys, await this.store.getMany(keys, options))
   }
 
   has(key: string, options?: ReadOptions): Promise<boolean> {
@@ -91,7 +86,7 @@ export class Typed<T> implements TypedDatastore<T> {
   }
 
   async put(key: string, value: T, options?: WriteOptions): Promise<void> {
-    return this.store.put(key, this.#encode(key, value), options)
+    return this.store.put(key, this.#coding.encode(key, value), options)
   }
 
   delete(key: string, options?: WriteOptions): Promise<void> {
@@ -105,13 +100,13 @@ export class Typed<T> implements TypedDatastore<T> {
     const encoded = operations.map((operation): Operation => {
       checkObject('An operation', operation)
       return operation.type === 'put'
-        ? { ...operation, value: this.#encode(operation.key, operation.value) }
+        ? { ...operation, value: this.#coding.encode(operation.key, operation.value) }
         : operation
     })
     const expect = options.expect?.map((expectation): Expectation => {
       checkObject('An expectation', expectation)
       const { key, value } = expectation
-      return { key, value: value === undefined ? undefined : this.#encode(key, value) }
+      return { key, value: value === undefined ? undefined : this.#coding.encode(key, value) }
     })
     return this.store.batch(encoded, { ...options, expect })
   }
@@ -121,50 +116,15 @@ export class Typed<T> implements TypedDatastore<T> {
   }
 
   query(query: Query<T> = {}, options?: ReadOptions): Results<Entry<T>> {
-    return queryMapped(this.store, this.#onBytes(query), options, (entry) => this.#decodeEntry(entry))
+    return queryMapped(this.store, this.#coding.onBytes(query), options, (entry) => this.#coding.decodeEntry(entry))
   }
 
   queryKeys(query: Query<T> = {}, options?: ReadOptions): Results<string> {
-    return this.store.queryKeys(this.#onBytes(query), options)
+    return this.store.queryKeys(this.#coding.onBytes(query), options)
   }
 
-  async transaction<R>(fn: (tx: Transaction<T>) => Awaitable<R>, options?: WriteOptions): Promise<R> {
+  async transaction<R>(fn: (tx: FullTransaction<T>) => Awaitable<R>, options?: WriteOptions): Promise<R> {
     if (typeof fn !== 'function') throw invalid('fn', 'a function', fn)
-    const typedTx = (tx: Transaction): Transaction<T> => ({
-      get: async (key) => this.#decodeFound(key, await tx.get(key)),
-      put: (key, value) => tx.put(key, this.#encode(key, value)),
-      delete: (key) => tx.delete(key),
-    })
-    return runTransaction(this.store, (tx) => fn(typedTx(tx)), options)
-  }
-
-  #onBytes(query: Query<T>): Query {
-    checkObject('query', query)
-    const { filter } = query
-    checkType('filter', filter, 'function')
-    return { ...query, filter: filter && ((entry) => filter(this.#decodeEntry(entry))) }
-  }
-
-  #encode(given: string, value: T): Uint8Array {
-    const key = normalizeKey(given)
-    try {
-      // It could not be told from an absent key.
-      if (value === undefined) throw new TypeError('it is undefined. To remove a key, delete it')
-      return this.#codec.encode(value)
-    } catch (error) {
-      throw new InvalidArgumentError(`Cannot write the value of ${quote(key)}: ${messageOf(error)}`, { cause: error })
-    }
-  }
-
-  #decodeFound(key: string, bytes: Uint8Array | undefined): T | undefined {
-    return bytes && this.#decodeEntry({ key, value: bytes }).value
-  }
-
-  #decodeEntry({ key, value }: Entry): Entry<T> {
-    try {
-      return { key, value: this.#codec.decode(value) }
-    } catch (error) {
-      throw new CorruptError(`Cannot read the value of ${quote(key)}: ${messageOf(error)}`, { cause: error })
-    }
+    return runTransaction(this.store, (tx) => fn(tx.as(this.#codec)), options)
   }
 }

@@ -1,3 +1,4 @@
+import { type Bounds, contains } from '../../contract/ranges.js'
 import { InFlight } from '../lock/in-flight.js'
 
 /** Unfinished work on a key: one write, or the reads since the last write. */
@@ -15,6 +16,7 @@ export class CallOrder {
   readonly #reads = new Map<string, Latch>()
   /** The writes since the last `afterWrites`. Each of those waits for its own share and for the one before it. */
   #recent = new InFlight()
+  readonly #ranges = new Map<Latch, readonly Bounds[]>()
   #earlier: Promise<void> | undefined
 
   get idle(): boolean {
@@ -33,7 +35,22 @@ export class CallOrder {
 
   /** Resolves when a write of these keys may start; `undefined` if it may now. */
   beforeWrite(keys: readonly string[]): Promise<void> | undefined {
-    return whenReleased(collect(this.#reads, keys, collect(this.#writes, keys, undefined)))
+    let found = collect(this.#reads, keys, collect(this.#writes, keys, undefined))
+    if (this.#ranges.size === 0) return whenReleased(found)
+    for (const [latch, ranges] of this.#ranges) {
+      if (ranges.some((range) => keys.some((key) => contains(range, key)))) (found ??= new Set()).add(latch)
+    }
+    return whenReleased(found)
+  }
+
+  /** Later writes within these ranges wait until then. */
+  holdRanges(ranges: readonly Bounds[], until: Promise<void>): void {
+    const latch: Latch = { pending: 1, waiters: undefined }
+    this.#ranges.set(latch, ranges)
+    void until.then(() => {
+      this.#ranges.delete(latch)
+      release(latch)
+    })
   }
 
   /** Resolves when the reads of these keys so far have finished; `undefined` if they have. */

@@ -14,7 +14,7 @@ const OF_BACK_ENDS = {
 }
 const TYPES: Record<string, string> = {
   ...OF_BACK_ENDS,
-  ...{ expires: 'boolean', verifiesReads: 'boolean', records: 'object', backupName: 'string' },
+  ...{ checksRanges: 'boolean', expires: 'boolean', verifiesReads: 'boolean', records: 'object', backupName: 'string' },
   ...{ link: 'function', capture: 'function', afterJobs: 'function', standIn: 'object', slices: 'object' },
 }
 

@@ -37,6 +37,8 @@ export class Member {
   declared: Readonly<Declarations> = NO_DECLARATIONS
   /** It was last opened with `readOnly`. */
   readOnly = false
+  /** It overrides `batch`, and has not said that it keeps an operation's `ttlMs`. */
+  mayDropTtls = false
   /** Set only while part of the store is fenced off, so that a whole one pays nothing. */
   fence:
     | { check(keys: readonly string[]): void; scan(range: Range, scan: DataCalls['scan']): AsyncIterable<Entry[]> }

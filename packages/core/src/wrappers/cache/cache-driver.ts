@@ -1,6 +1,6 @@
 import { LRUCache } from 'lru-cache'
 import type { Awaitable, BatchOptions, Datastore, Operation, ReadOptions } from '../../framework.js'
-import { type Driver, type WriteMethod, forwardWrite, listenForDeadlines, tellDeadline } from '../../kit.js'
+import { type Driver, type WriteMethod, forwardWrite, listenForDeadlines, tellDeadline, uncached } from '../../kit.js'
 import type { CacheStats } from './cache-datastore.js'
 
 type Value = Uint8Array | undefined
@@ -39,7 +39,7 @@ export class CacheDriver implements Driver {
   }
 
   get(key: string, options: ReadOptions): Awaitable<Value> {
-    if (options.snapshot !== undefined) return this.#child.get(key, options)
+    if (options.snapshot !== undefined || uncached in options) return this.#child.get(key, options)
     const cached = this.#lookUp(key, options)
     if (cached) return new Uint8Array(cached)
     return this.#fill([key], options, async (listening) => [await this.#child.get(key, listening)]).then(

@@ -64,6 +64,7 @@ export class MirrorDatastore extends WrappingDatastore implements CheckedDatasto
     this.#driver = new MirrorDriver(this, this.#sides, (given) => this.#open(given))
     drive(this, this.#driver)
     declare(this, {
+      checksRanges: false,
       slices: { jobs: ['scrub'] },
       capture: () => sourcesOf(this.#sides, true),
       link: (index) => ({ holds: (key) => !this.#sides.isRecordKey(key), replica: () => (all[index] as Side).status }),

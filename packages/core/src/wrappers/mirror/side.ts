@@ -21,7 +21,7 @@ import {
   messageOf,
   openChild,
   routesOf,
-  successor,
+  uncached,
 } from '../../kit.js'
 import { type Intent, type Position, type SideRecord, decodeRecord, encodeRecord } from './record.js'
 
@@ -220,18 +220,11 @@ export class Side {
   }
 
   async #readExpiring(key: string, options: CallOptions): Promise<Reading> {
-    const told: { deadline?: number; cached?: boolean } = {}
-    const noting = listenForDeadlines(options, (deadline, source) => {
-      told.deadline = Math.min(deadline, told.deadline ?? Infinity)
-      told.cached ||= !source
-    })
+    let deadline: number | undefined
+    const noting = listenForDeadlines(options, (told) => (deadline = Math.min(told, deadline ?? Infinity)))
     try {
-      const value = await this.store.get(key, noting)
-      if (!told.cached) return { value, deadline: told.deadline }
-      // A cache may tell the deadline of another key that was read with this one. A scan passes it by.
-      delete told.deadline
-      const [entry] = await this.store.query({ gte: key, lt: successor(key) }, noting).toArray()
-      return { value: entry?.value, deadline: told.deadline }
+      const value = await this.store.get(key, { ...noting, [uncached]: true } as CallOptions)
+      return { value, deadline }
     } catch (error) {
       if (!isFault(error, options)) throw error
       return { error }

@@ -59,11 +59,17 @@ export const optionChecks: Check[] = [
     name: 'ttlMs is honoured or refused, never ignored',
     needs: needsBaseClass,
     async run({ store }) {
-      if (await succeedsUnless('ERR_UNSUPPORTED', store.put('/k', bytes('brief'), { ttlMs: 1 }))) {
-        const deadline = performance.now() + EXPIRY_PATIENCE_MS
-        while (performance.now() < deadline && (await store.has('/k'))) continue
+      const value = bytes('brief')
+      for (const [name, write] of [
+        ['a put', () => store.put('/k', value, { ttlMs: 1 })],
+        ['an operation', () => store.batch([{ type: 'put', key: '/k', value, ttlMs: 1 }])],
+      ] as const) {
+        if (await succeedsUnless('ERR_UNSUPPORTED', write())) {
+          const deadline = performance.now() + EXPIRY_PATIENCE_MS
+          while (performance.now() < deadline && (await store.has('/k'))) continue
+        }
+        await reads(store, '/k', undefined, `after ${name} with ttlMs: 1`)
       }
-      await reads(store, '/k', undefined, 'after a put with ttlMs: 1')
     },
   },
   {

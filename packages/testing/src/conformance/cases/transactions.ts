@@ -1,0 +1,53 @@
+import { transaction } from '#core'
+import { boundsOfPrefix, guardRanges } from '#kit'
+import { refuses, same, succeedsUnless } from '../assertions.js'
+import { bytes, holds, put, remove } from '../data.js'
+import { type Need, needsExpect } from '../needs.js'
+import type { Check } from '../trial.js'
+
+const needsQueries: Need = async (trial) => {
+  const probe = (): Promise<void> =>
+    transaction(trial.store, async (tx) => {
+      await tx.queryKeys({ prefix: '/q' }).toArray()
+      tx.delete('/q/0')
+    })
+  const refusal = await needsExpect(trial)
+  return (
+    refusal ?? ((await succeedsUnless('ERR_UNSUPPORTED', probe())) ? undefined : 'it refuses queries in transactions')
+  )
+}
+
+export const transactionChecks: Check[] = [
+  {
+    name: 'a key that enters or leaves a range just before the commit is a conflict',
+    needs: needsQueries,
+    async run(trial) {
+      const { store } = trial
+      const entries = await trial.fill(['/q/1', '/q/3'])
+      const range = { ...boundsOfPrefix('/q'), keys: ['/q/1', '/q/3'] }
+      for (const change of [put('/q/2', 'new'), remove('/q/3')]) {
+        const guarded = await guardRanges(store, [range], { expect: [{ key: '/q/9', value: undefined }] })
+        await store.batch([change])
+        await refuses(
+          () => store.batch([put('/q/9', 'no')], guarded),
+          'ERR_CONFLICT',
+          `A commit after a ${change.type}`,
+        )
+        await store.delete('/q/2')
+      }
+      await holds(store, entries.slice(0, 1), 'after refused commits')
+    },
+  },
+  {
+    name: 'racing inserts keep to a count',
+    needs: needsQueries,
+    async run({ store }) {
+      const insert = (name: number): Promise<void> =>
+        transaction(store, async (tx) => {
+          if ((await tx.queryKeys({ prefix: '/q' }).toArray()).length < 2) tx.put(`/q/${name}`, bytes(''))
+        })
+      await Promise.all([1, 2, 3, 4, 5].map(insert))
+      same((await store.queryKeys().toArray()).length, 2, 'The number of keys')
+    },
+  },
+]

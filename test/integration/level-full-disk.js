@@ -5,7 +5,7 @@ import { execFileSync } from 'node:child_process'
 import { randomBytes } from 'node:crypto'
 import { cpSync, readdirSync, rmSync, statfsSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { diskUsage, gc, scrub, snapshot } from 'cairnstore'
+import { clear, diskUsage, gc, scrub, snapshot } from 'cairnstore'
 import { LevelDatastore } from 'cairnstore/level'
 
 const [disk, scenario] = process.argv.slice(2)
@@ -94,6 +94,22 @@ const scenarios = {
     acknowledged.clear()
     await gc(store)
     assert.ok((await diskUsage(store)) < 1e6)
+  },
+
+  async tombstones() {
+    const tiny = new LevelDatastore(join(disk, 'tiny'))
+    fillDisk(24 << 20)
+    const value = new Uint8Array()
+    const entry = () => ({ type: 'put', key: `/${randomBytes(8).toString('hex')}`, value })
+    const fill = async () => {
+      for (;;) await tiny.batch(Array.from({ length: 500 }, entry))
+    }
+    await assert.rejects(fill(), { message: /kept free/ })
+    await gc(tiny)
+    await clear(tiny)
+    await gc(tiny)
+    assert.ok((await diskUsage(tiny)) < 1e6)
+    await tiny.close()
   },
 
   async remounted() {

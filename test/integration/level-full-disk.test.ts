@@ -27,6 +27,7 @@ test.each([
   ['a value too large for the disk does not block smaller ones', 'oversize'],
   ['a store opens and reads without a free byte, and takes deletes and gc once there is room', 'restart'],
   ['what a failed compaction wrote is given back, so that deletes go on', 'leftovers'],
+  ['clear gets through a store whose deletes take as much room as its entries', 'tombstones'],
   ['gc without room to compact fails, and loses nothing', 'compaction'],
 ])('%s', (_, scenario) => {
   expect(onSmallDisk('48m', 'level-full-disk.js', scenario)).toBe('passed')

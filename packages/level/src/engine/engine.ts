@@ -12,13 +12,14 @@ import {
 } from '#core'
 import { Margin, hasCode } from '#disk'
 import { Claim } from '../folder/claim.js'
-import { type Damage, corruptError, isLossy, toFinding } from '../folder/damage.js'
+import { type Damage, corruptError, failsChecksum, isLossy, tablesIn } from '../folder/damage.js'
 import type { LiveTable } from '../folder/find-version.js'
 import { type Inspection, inspect, sizeOf } from '../folder/inspect.js'
 import { OWN, checkFolder, holdsNoStore, list } from '../folder/listing.js'
-import { keepAside, rebuild, takeLastBatch } from '../folder/rebuild.js'
+import { takeLastBatch } from '../folder/rebuild.js'
+import { remember, repair, wasSalvaged } from '../folder/repair.js'
 import { checkRoom, removeLeftovers, roomToOpen } from '../folder/room.js'
-import { readState, writeState } from '../folder/state.js'
+import { readState } from '../folder/state.js'
 import { flush, isFull, liveTables, openDatabase, translate } from './database.js'
 import { headroom } from './headroom.js'
 import { Preview } from './preview.js'
@@ -116,6 +117,10 @@ export class Engine {
   /** Done with the values by the time that it returns. */
   write(operations: readonly Operation[], sync: boolean): Promise<void> {
     const write = (): Promise<void> => this.#write(operations, sync)
+    if (!operations.some(isPut)) {
+      // A failed compaction, or tables that a scan keeps, may be what fills the disk. The second try's restart frees both.
+      return write().catch((error: unknown) => (isFull(error) ? write() : Promise.reject(error as Error)))
+    }
     try {
       return (this.#margin?.admit(operations, write) ?? write()) as Promise<void>
     } catch (error) {
@@ -269,8 +274,9 @@ export class Engine {
     if (!salvage && inspection.damage.some(isLossy)) return this.#startDamaged(inspection, first !== undefined)
     if (this.readOnly) return this.#startView(inspection, readOnlyError(path))
     try {
+      this.#untouched = false
       await removeLeftovers(inspection)
-      if (inspection.damage.length > 0) await this.#repair(inspection)
+      if (inspection.damage.length > 0) this.#settings.repairs.push(...(await repair(inspection, path)))
       return await this.#startInFolder(false)
     } catch (error) {
       if (!isFull(error)) throw error
@@ -306,7 +312,7 @@ export class Engine {
     this.#suspects = tablesIn(inspection.damage)
     if (sizeOf(inspection.version?.tables ?? []) > this.#settings.verifyBytes && lossy.some(failsChecksum)) {
       // The next open might not get as far as these tables.
-      await this.#remember(this.#suspects)
+      if (!this.readOnly) await remember(this.folder, this.#suspects)
     }
     const refusal = corruptError(this.path, lossy, 'Nothing was changed.')
     if (!lossy.every((damage) => (first ? liesInside(damage) : damage.kind === 'table'))) throw refusal
@@ -315,46 +321,12 @@ export class Engine {
       throw Object.assign(refusal, { cause: error })
     })
   }
-
-  async #remember(damaged: number[]): Promise<void> {
-    if (this.readOnly) return
-    const state = (await readState(this.folder)) ?? { manifest: 0, log: 0, logBytes: 0 }
-    await writeState(this.folder, { ...state, damaged }).catch(() => {})
-  }
-
-  async #repair(inspection: Inspection): Promise<void> {
-    this.#untouched = false
-    const known = (await readState(this.folder))?.damaged ?? []
-    const aside = inspection.damage.some(isLossy) ? join(this.path, await keepAside(inspection)) : undefined
-    if (aside) await this.#remember(tablesIn(inspection.damage))
-    await rebuild(inspection)
-    const salvaged = `Salvaged: those keys may be lost or stale, and deleted ones may be back. The damaged files are in ${aside}.`
-    for (const damage of inspection.damage) {
-      const outcome = isLossy(damage) ? salvaged : outcomeOfMending(damage, known)
-      this.#settings.repairs.push(toFinding(this.path, damage, true, outcome))
-    }
-  }
 }
 
-/** A salvage that was cut off leaves a table that is `known` to be damaged at another size. */
-function wasSalvaged(damage: Damage, known: readonly number[]): boolean {
-  return damage.kind === 'table' && damage.fault === 'size' && known.includes(damage.number)
-}
-
-function outcomeOfMending(damage: Damage, known: readonly number[]): string {
-  if (damage.kind === 'tail') return 'A crash or a full disk leaves that. The whole writes were kept.'
-  if (!wasSalvaged(damage, known)) return 'Repaired without loss.'
-  return `A salvage that was cut off is now finished. Its report.txt, in ${OWN.aside}, says what was lost.`
+function isPut({ type }: Operation): boolean {
+  return type === 'put'
 }
 
 function readOnlyError(path: string): ReadOnlyError {
   return new ReadOnlyError(`${path} was opened read-only. Nothing was changed.`)
-}
-
-export function tablesIn(damage: readonly Damage[]): number[] {
-  return damage.flatMap((each) => (each.kind === 'table' ? [each.number] : []))
-}
-
-export function failsChecksum(damage: Damage): boolean {
-  return damage.kind === 'table' && damage.fault === 'checksum'
 }

@@ -1,11 +1,11 @@
-import { readdirSync, statSync, statfsSync } from 'node:fs'
+import { readdirSync, statSync } from 'node:fs'
 import { join } from 'node:path'
 import { type Database, liveTables } from './database.js'
 
 const MIB = 1 << 20
-const TABLE_BYTES = 2 * MIB
-/** LevelDB keeps a compaction below level 0 to about this many tables. */
-const TABLES_AT_ONCE = 25
+/** Below level 0, LevelDB keeps a compaction to about this size, or to a few tables if large values make those larger. */
+const COMPACTION_BYTES = 50 * MIB
+const FEW_TABLES = 4
 /** The log that is filling, and the one that is becoming a table. */
 const LOGS_BYTES = 8 * MIB
 /** A table has an index, a filter and a number for each write, which its log has not. */
@@ -22,8 +22,8 @@ export function headroom(db: Database, folder: string): number {
     bytes: Number(row[3]) * MIB,
   }))
   const top = sum(levels.map(({ level, bytes }) => (level <= 1 ? bytes : 0)))
-  const tableBytes = Math.max(TABLE_BYTES, ...levels.map(({ level, tables, bytes }) => level && bytes / (tables || 1)))
-  const most = Math.max(top, TABLES_AT_ONCE * tableBytes) + LOGS_BYTES
+  const tableBytes = Math.max(0, ...levels.map(({ tables, bytes }) => bytes / (tables || 1)))
+  const most = Math.max(top, COMPACTION_BYTES, FEW_TABLES * tableBytes) + LOGS_BYTES
   // Listing a large store would take too long.
   if (sum(levels.map(({ bytes }) => bytes)) >= most) return most
 
@@ -33,14 +33,7 @@ export function headroom(db: Database, folder: string): number {
   return Math.max(0, Math.min(most, sum(live.map(({ size }) => size)) + LOG_GROWTH * sizeOfLogs(folder)) - begun)
 }
 
-/** Whether the logs could outgrow the room that it takes to turn them into a table. */
-export function logsCrowdDisk(folder: string): boolean {
-  const { bavail, bsize, blocks } = statfsSync(folder)
-  const free = bavail * bsize
-  return blocks > 0 && free < 2 * LOGS_BYTES && free < 2 * sizeOfLogs(folder)
-}
-
-function sizeOfLogs(folder: string): number {
+export function sizeOfLogs(folder: string): number {
   return sizeOfFiles(folder, (name) => /^\d+\.log$/.test(name))
 }
 

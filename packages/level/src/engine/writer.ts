@@ -2,17 +2,15 @@ import pDefer, { type DeferredPromise } from 'p-defer'
 import type { DatastoreError } from '#core'
 import { type Group, GroupCommit } from '#kit'
 import type { Checkpoints } from '../folder/checkpoints.js'
-import { type Database, flush, translate } from './database.js'
+import { type Database, translate } from './database.js'
 import type { Gaps } from './gaps.js'
-import { logsCrowdDisk } from './headroom.js'
+import { Tombstones } from './tombstones.js'
 
 const SPARE_BATCHES = 4
 /** A spare batch keeps its memory. */
 const SPARE_BATCH_BYTES = 16 << 20
 /** Less than any program takes to open the store. */
 const PAUSE_MS = 1
-/** How many bytes of deletes are written between two looks at the disk. */
-const LOOK_EVERY_BYTES = 128 << 10
 
 const SYNCED = { sync: true }
 const UNSYNCED = { sync: false }
@@ -69,6 +67,7 @@ export class Writer {
   readonly #checkpoints: Checkpoints | undefined
   readonly #confirm: Confirm
   readonly #gaps: Gaps
+  readonly #tombstones: Tombstones
   readonly #queue = new GroupCommit(() => this.#newGroup())
   readonly #spares: Batch[] = []
   #unsynced = false
@@ -78,7 +77,6 @@ export class Writer {
   /** How many callers were writing at once when the last group ended. */
   #crowd = 1
   #callers = 0
-  #deletedBytes = 0
 
   constructor(db: Database, path: string, checkpoints: Checkpoints | undefined, confirm: Confirm, gaps: Gaps) {
     this.#db = db
@@ -86,6 +84,7 @@ export class Writer {
     this.#checkpoints = checkpoints
     this.#confirm = confirm
     this.#gaps = gaps
+    this.#tombstones = new Tombstones(db)
   }
 
   /** Done with the values by the time that it returns. */
@@ -135,7 +134,7 @@ export class Writer {
     return {
       add: (write) => {
         this.#callers++
-        return add(filled, write)
+        return add(filled, write, this.#tombstones)
       },
       commit: () => this.#commit(filled),
       // Half of the callers will do, so that the others fill the next meanwhile. A sync costs the same for any number.
@@ -146,7 +145,10 @@ export class Writer {
   async #commit({ batch, calls, puts, operations, bytes, sync, done }: Filled): Promise<void> {
     try {
       if (this.failure) throw this.failure
-      if (operations > puts.length && (this.#deletedBytes += bytes) > LOOK_EVERY_BYTES) await this.#makeRoom()
+      if (this.#tombstones.isDue) {
+        await this.#confirm()
+        await this.#tombstones.makeRoom()
+      }
       // After a pause, a write might land among the files of a program that has opened the store since.
       let doubt = performance.now() - this.#confirmedAt > PAUSE_MS ? this.#confirm() : undefined
       if (doubt) await doubt
@@ -171,13 +173,6 @@ export class Writer {
     }
   }
 
-  /** No margin holds deletes back, and their keys take far more room in a log than in a table. */
-  async #makeRoom(): Promise<void> {
-    this.#deletedBytes = 0
-    await this.#confirm()
-    if (logsCrowdDisk(this.#db.location)) await flush(this.#db)
-  }
-
   async #writeSynced(batch: Batch): Promise<void> {
     const before = this.#checkpoints?.logSize() ?? 0
     await batch._write(SYNCED)
@@ -188,12 +183,14 @@ export class Writer {
   }
 }
 
-function add(filled: Filled, { changes, sync, bytes }: Write): Promise<void> {
+function add(filled: Filled, { changes, sync, bytes }: Write, tombstones: Tombstones): Promise<void> {
   for (const change of changes) {
     if (change.type === 'put') filled.batch._put(change.key, change.value)
     else filled.batch._del(change.key)
     // A key comes as bytes only to be written again as it is.
-    if (change.type === 'put' && typeof change.key === 'string') filled.puts.push(change.key)
+    if (typeof change.key !== 'string') continue
+    if (change.type === 'put') filled.puts.push(change.key)
+    else tombstones.add(change.key)
   }
   filled.bytes += bytes
   filled.operations += changes.length

@@ -29,6 +29,14 @@ export function isLossy(damage: Damage): boolean {
   return damage.lost !== undefined
 }
 
+export function failsChecksum(damage: Damage): boolean {
+  return damage.kind === 'table' && damage.fault === 'checksum'
+}
+
+export function tablesIn(damage: readonly Damage[]): number[] {
+  return damage.flatMap((each) => (each.kind === 'table' ? [each.number] : []))
+}
+
 /** An end that is not text is left open. */
 export function boundsOfGap({ from, to }: Gap): Bounds {
   const bounds: Bounds = {}

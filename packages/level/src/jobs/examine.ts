@@ -1,6 +1,6 @@
 import { CorruptError, type Finding, type JobOptions } from '#core'
-import { type Engine, failsChecksum, tablesIn } from '../engine/engine.js'
-import { type Damage, isLossy, toFinding, unrepaired } from '../folder/damage.js'
+import type { Engine } from '../engine/engine.js'
+import { type Damage, failsChecksum, isLossy, tablesIn, toFinding, unrepaired } from '../folder/damage.js'
 
 const LAUNDERED =
   'LevelDB has since compacted it, so those keys may be wrong though no checksum shows it. Compare them with a backup.'
@@ -58,7 +58,7 @@ export async function examine(
   ]
 }
 
-/** Whether the store is read-only already, and for just this damage. One that only lacks room is, for none. */
+/** Whether the store is read-only already, and for just this damage. One that only lacks room must still repair. */
 function isFenced({ session }: Engine, damage: readonly Damage[]): boolean {
   const lossy = damage.filter(isLossy)
   if (lossy.length === 0 && damage.length > 0) return false

@@ -89,7 +89,9 @@ async function advance(
   const { budget } = position
   for (let paid = 0; ;) {
     signal?.throwIfAborted()
-    const failure = await sweep.advance(slice.isPaced ? STEP_BYTES : WINDOW_BYTES)
+    // Steps grow with the slice, which makes a long one fast, and keeps each a small part of it.
+    const step = slice.isPaced ? Math.max(STEP_BYTES, sweep.bytes / 16) : Infinity
+    const failure = await sweep.advance(Math.min(step, WINDOW_BYTES))
     if (failure) return failure
     const { key, bytes, newBytes } = sweep
     onProgress(key ? bytes : Infinity)

@@ -48,7 +48,7 @@ function prepare(db: Database, access: Access): Database {
 function checkUris(): void {
   if (takesUris()) return
   throw new UnsupportedError(
-    'To open read-only, SQLite must take URIs for file names. Use Node 22.15 or later. With better-sqlite3, set ' +
+    'To open read-only, SQLite must take URIs for file names. Upgrade Node, to 22.22 or later. With better-sqlite3, set ' +
       'SQLITE_USE_URI=1 in the environment, or open this store before any database of your own.',
   )
 }

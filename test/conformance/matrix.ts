@@ -14,6 +14,7 @@ import {
   TransformingDatastore,
   WrappingDatastore,
 } from 'cairnstore'
+import { IndexingDatastore } from 'cairnstore/indexes'
 import { JournalDatastore } from 'cairnstore/journal'
 import { FaultyDatastore } from 'cairnstore/testing'
 import { conform } from '../support/conformance.js'
@@ -66,6 +67,9 @@ const WRAPPERS = {
   retry: (child) => new RetryDatastore(child),
   journal: (child) => new JournalDatastore(child),
   faulty: (child) => new FaultyDatastore(child),
+  // The suite's values are any bytes, so the index covers none of its keys.
+  indexing: (child) =>
+    new IndexingDatastore(child, { byName: { prefix: '/indexed', codec: 'json', fields: ['name'], unique: true } }),
 }
 
 /** Runs the suite on a back end, bare and then, smaller, under each wrapper with a seed of its own. */
@@ -80,7 +84,9 @@ export function testMatrix(create, { scale = 1, without = [] } = {}) {
     const wrapped = { create, scale: scale / 10 }
     Object.entries(WRAPPERS).forEach(([name, wrapper], index) => {
       const wrap = (child, place) => wrapper(child, () => create(place))
-      if (!without.includes(name)) describe(name, () => conform({ ...wrapped, wrap, seed: index + 2 }))
+      // Both need atomic batches.
+      if (without.includes(name === 'indexing' ? 'journal' : name)) return
+      describe(name, () => conform({ ...wrapped, wrap, seed: index + 2 }))
     })
     describe('read-only', () => conform({ ...wrapped, wrap: (child) => new ReadOnlyDatastore(child), readOnly: true }))
   })

@@ -1,4 +1,5 @@
 import { InvalidArgumentError } from 'commander'
+import type { KeyPart } from '#core'
 
 const UNIT_MS: Partial<Record<string, number>> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 }
 
@@ -26,6 +27,31 @@ export function rate(text: string): number {
   const bytes = Number(amount) * (binary ? 1024 : 1000) ** (unit ? 'KMGT'.indexOf(unit.toUpperCase()) + 1 : 0)
   if (bytes > 0) return bytes
   throw new InvalidArgumentError('It must be a size above zero with a unit, such as 500kB, 20MB or 1GiB.')
+}
+
+/** The value of an indexed field. It is text unless it is spelled as another type, and quotes make it text again. */
+export function fieldValue(text: string): KeyPart {
+  if (/^(-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d+)?|true|false)$/.test(text)) return JSON.parse(text) as number | boolean
+  if (/^-?\d+n$/.test(text)) return BigInt(text.slice(0, -1))
+  if (text.startsWith('hex:')) {
+    if (/^hex:([\da-f]{2})*$/i.test(text)) return Buffer.from(text.slice(4), 'hex')
+    throw new InvalidArgumentError('Bytes must be pairs of hexadecimal digits, as in hex:00ff.')
+  }
+  if (text.startsWith('date:')) {
+    // A time without a zone would mean another moment on another machine.
+    const date = /^date:\d{4}-\d\d-\d\d(T[\d:.]+(Z|[+-]\d\d:\d\d))?$/.test(text) ? new Date(text.slice(5)) : undefined
+    if (date && !Number.isNaN(date.getTime())) return date
+    throw new InvalidArgumentError('A date must be as in date:2026-01-31 or date:2026-01-31T12:00:00Z.')
+  }
+  try {
+    return text.startsWith('"') ? (JSON.parse(text) as string) : text
+  } catch {
+    throw new InvalidArgumentError('Text that starts with a quote must be a JSON string.')
+  }
+}
+
+export function fieldValues(text: string, earlier: readonly KeyPart[] = []): KeyPart[] {
+  return [...earlier, fieldValue(text)]
 }
 
 /** For an option that may be given several times. */

@@ -1,7 +1,7 @@
 import { createRequire } from 'node:module'
 import { Command } from 'commander'
 import type { CommonOptions, Invocation } from './invocation.js'
-import { duration, rate, repeated, wholeNumber } from './option-values.js'
+import { duration, fieldValue, fieldValues, rate, repeated, wholeNumber } from './option-values.js'
 import { harmless } from './terminal/harmless.js'
 
 /** A verb gets its options, then its arguments. It may resolve with an exit status. */
@@ -65,6 +65,20 @@ function addKeyVerbs(root: Command): void {
   verb(root, 'ls <directory>', () => import('./verbs/ls.js'), 'ls')
     .description('list keys')
     .option(...PREFIX)
+    .option('-r, --reverse', 'last key first')
+    .option('--limit <count>', 'one page of this many keys, with a cursor for the next', wholeNumber(1))
+    .option('--cursor <cursor>', 'go on after an earlier page')
+  verb(root, 'lookup <directory> <index>', () => import('./verbs/lookup.js'), 'lookup')
+    .description('list the keys that an index finds')
+    .argument(
+      '[value...]',
+      'of its first fields: text, or 12, 12n, true, "12", date:2026-01-31 or hex:00ff',
+      fieldValues,
+    )
+    .option('--gt <value>', 'the next field is above this', fieldValue)
+    .option('--gte <value>', 'it is this or above', fieldValue)
+    .option('--lt <value>', 'it is below this', fieldValue)
+    .option('--lte <value>', 'it is this or below', fieldValue)
     .option('-r, --reverse', 'last key first')
     .option('--limit <count>', 'one page of this many keys, with a cursor for the next', wholeNumber(1))
     .option('--cursor <cursor>', 'go on after an earlier page')

@@ -13,6 +13,7 @@ export { type Group, GroupCommit, SplittingGroup } from './runtime/order/group-c
 // Declarations, and the stack that they describe
 export type { Capturing, Declarations, Link, RecordKeeper, StandIn } from './contract/declarations.js'
 export { declarationsOf, declare } from './runtime/stack/declare.js'
+export { openedThrough } from './contract/opened-through.js'
 export { type Route, keyAtTop, routesOf } from './runtime/stack/routes.js'
 
 // Snapshots, deadlines, restores and transactions

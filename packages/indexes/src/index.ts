@@ -1,3 +1,11 @@
-/** @module cairnstore/indexes */
+/**
+ * Indexes that keep themselves up to date. Runs in Node and in a browser.
+ * @module cairnstore/indexes
+ */
 
-export {}
+export type { IndexDefinition } from './definitions.js'
+export { IndexingDatastore } from './indexing-datastore.js'
+export { lookup, lookupPage } from './lookups/lookup.js'
+export type { Lookup, PageLookup } from './lookups/question.js'
+export { readIndex } from './lookups/read-index.js'
+export type { IndexRequest, IndexRun } from './lookups/run.js'

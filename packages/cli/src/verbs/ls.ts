@@ -1,35 +1,19 @@
-import { type Datastore, InvalidArgumentError, paginate } from '#core'
-import { inBatches } from '../batches.js'
+import { paginate } from '#core'
 import type { Invocation } from '../invocation.js'
-import { showKey, toJson } from '../terminal/harmless.js'
-
-interface ListOptions {
-  prefix?: string
-  reverse?: boolean
-  limit?: number
-  cursor?: string
-}
+import { type PageOptions, checkPageOptions, printAll, printPage } from '../listing.js'
 
 /** `cairnstore ls` */
-export async function ls(run: Invocation, options: ListOptions, directory: string): Promise<void> {
+export async function ls(
+  run: Invocation,
+  options: PageOptions & { prefix?: string; reverse?: boolean },
+  directory: string,
+): Promise<void> {
+  checkPageOptions(options)
   const { prefix, reverse, limit, cursor } = options
+  const { signal } = run
   if (limit === undefined) {
-    if (cursor !== undefined) throw new InvalidArgumentError('--cursor needs --limit, as the page before it had.')
-    return run.reading(directory, ({ store }) => listAll(run, store, options))
+    return run.reading(directory, ({ store }) => printAll(run, store.queryKeys({ prefix, reverse }, { signal })))
   }
-  const query = { prefix, reverse, limit, cursor, signal: run.signal }
-  const page = await run.reading(directory, ({ store }) => paginate(store, query))
-  const keys = page.entries.map(({ key }) => key)
-  await run.result({ keys, cursor: page.cursor }, keys.map(showKey))
-  if (page.cursor !== undefined && !run.json) run.warn(`Next page: --cursor ${page.cursor}`)
-}
-
-async function listAll(run: Invocation, store: Datastore, { prefix, reverse }: ListOptions): Promise<void> {
-  const keys = store.queryKeys({ prefix, reverse }, { signal: run.signal })
-  let before = '{"keys":['
-  for await (const batch of inBatches(keys, (key) => key.length)) {
-    await run.write(run.json ? before + batch.map(toJson).join(',') : `${batch.map(showKey).join('\n')}\n`)
-    before = ','
-  }
-  if (run.json) await run.write(before === ',' ? ']}\n' : '{"keys":[]}\n')
+  const query = { prefix, reverse, limit, cursor, signal }
+  await printPage(run, await run.reading(directory, ({ store }) => paginate(store, query)))
 }

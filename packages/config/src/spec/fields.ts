@@ -62,6 +62,19 @@ export class Fields {
     return children.map((node, index) => new Fields(this.#file, node, `${this.#nameOf(field)}[${index}]`))
   }
 
+  /** The strings in an array. */
+  strings(field: string): string[] {
+    const { children = [] } = this.#take(field, 'array')
+    const other = children.find(({ type }) => type !== 'string')
+    if (other) throw this.refuse(field, `must hold only strings, not ${KIND_NAMES[other.type]}.`)
+    return children.map(({ value }) => value as string)
+  }
+
+  /** For an object whose fields the user names. */
+  names(): string[] {
+    return [...this.#values.keys()]
+  }
+
   /** Refuses the first field that nobody asked for. */
   refuseOthers(owner: string): void {
     const [other] = this.#others()

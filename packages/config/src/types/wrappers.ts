@@ -10,6 +10,7 @@ import {
   ReadOnlyDatastore,
   RetryDatastore,
 } from '#core'
+import type { IndexDefinition } from '#indexes'
 import { messageOf, normalizePrefix, quote } from '#kit'
 import type { Fields } from '../spec/fields.js'
 import type { BuiltInType, SpecReader } from '../spec/stack-builder.js'
@@ -34,6 +35,8 @@ export const WRAPPERS = {
     new (await import('#journal')).JournalDatastore(await spec.child(), {
       keepBytes: spec.optional('keepBytes', 'number'),
     }),
+  indexing: async (spec) =>
+    new (await import('#indexes')).IndexingDatastore(await spec.child(), indexesOf(spec.fields.object('indexes'))),
   'content-addressed': async (spec) =>
     new (await import('#ipfs/blocks')).ContentAddressedDatastore(await spec.child(), {
       prefix: spec.optional('prefix', 'string'),
@@ -53,6 +56,20 @@ export async function mountFrom(
     mounts.set(point, await builder.build(mount))
   }
   return new MountDatastore(Object.fromEntries(mounts))
+}
+
+function indexesOf(indexes: Fields): Record<string, IndexDefinition> {
+  const definitionOf = (index: Fields): IndexDefinition => {
+    const definition = {
+      prefix: index.required('prefix', 'string'),
+      codec: index.required('codec', 'string') as IndexDefinition['codec'],
+      fields: index.strings('fields'),
+      unique: index.optional('unique', 'boolean'),
+    }
+    index.refuseOthers('an index')
+    return definition
+  }
+  return Object.fromEntries(indexes.names().map((name) => [name, definitionOf(indexes.object(name))]))
 }
 
 function mountPointOf(mount: Fields, clean: (point: string) => string): string {

@@ -1,6 +1,7 @@
 import { type Awaitable, allFinished, attempt, ignore } from '../async/promises.js'
 import { checkStore } from '../contract/arguments.js'
 import type { CallOptions, Datastore, OpenOptions, Traits } from '../contract/datastore.js'
+import { throughWrapper } from '../contract/opened-through.js'
 import { commonTraits, completeTraits } from '../contract/traits.js'
 import { underLock } from '../runtime/hand-written.js'
 import { declarationsOf } from '../runtime/stack/declare.js'
@@ -58,7 +59,8 @@ export class WrappingDatastore<Child extends Datastore = Datastore> extends Abst
         await openChild(this, store, declared.link?.(index).readOnly ? { ...given, salvage: false } : given)
       }
     }
-    await (callsOf(this).driver.open?.(options, openAll) ?? openAll(options))
+    const passed = throughWrapper(this, options)
+    await (callsOf(this).driver.open?.(passed, openAll) ?? openAll(passed))
   }
 
   async #closeChildren(options: CallOptions | undefined): Promise<void> {

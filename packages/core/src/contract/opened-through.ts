@@ -1,0 +1,13 @@
+import type { Datastore, OpenOptions } from './datastore.js'
+
+const TOP = Symbol('cairnstore.openedThrough')
+
+/** The outermost wrapper that this `open` came through, if any. `routesOf` that one shows what lies above a store. */
+export function openedThrough(options: OpenOptions): Datastore | undefined {
+  return (options as { [TOP]?: Datastore })[TOP]
+}
+
+/** The options that a wrapper opens its children with. */
+export function throughWrapper(wrapper: Datastore, options: OpenOptions): OpenOptions {
+  return { [TOP]: wrapper, ...options } as OpenOptions
+}

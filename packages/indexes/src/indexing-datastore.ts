@@ -1,0 +1,99 @@
+import {
+  type Datastore,
+  type JobOptions,
+  type JobResult,
+  type OpenOptions,
+  type ReadOptions,
+  WrappingDatastore,
+} from '#core'
+import { asRead, asWrite, breathe, declare, drive, passesOptionsOn, sliceOf } from '#kit'
+import { Catalog } from './catalog.js'
+import { type IndexDefinition, checkDefinitions } from './definitions.js'
+import { IndexingDriver } from './indexing-driver.js'
+import { build } from './jobs/build.js'
+import { Scrub } from './jobs/scrub.js'
+import type { Turn } from './jobs/steps.js'
+import { sweep } from './jobs/sweep.js'
+import { Reader } from './lookups/reader.js'
+import type { IndexRequest, IndexRun } from './lookups/run.js'
+import { Writer } from './upkeep/writer.js'
+
+/**
+ * Keeps indexes on the fields of records, in the same atomic batch as each write that passes it. `lookup` reads them.
+ *
+ * `open` builds those that are new or changed. It belongs beneath a journal, and above a mirror and whatever encodes values.
+ */
+export class IndexingDatastore extends WrappingDatastore {
+  readonly online: readonly string[] = ['scrub', 'gc']
+  readonly dryRuns: readonly string[] = ['scrub', 'gc']
+
+  readonly #writer: Writer
+  readonly #reader: Reader
+
+  static {
+    passesOptionsOn(this.prototype, 'scrub', 'gc')
+  }
+
+  /**
+   * @param child - A store with `atomicBatch`. It may hold data already. From now on, write to it only through this.
+   * @param indexes - By their names.
+   */
+  constructor(child: Datastore, indexes: Readonly<Record<string, IndexDefinition>>) {
+    super(child, { type: 'indexing' })
+    const catalog = new Catalog(this.child, checkDefinitions(indexes))
+    this.#writer = new Writer(this.child, catalog)
+    this.#reader = new Reader(this.child, catalog)
+    drive(this, new IndexingDriver(this, this.#writer))
+    declare(this, { slices: { jobs: ['scrub', 'gc'] } })
+  }
+
+  /** Compares each index with its records and repairs it. A duplicate, or a value that does not fit, is left to the app. */
+  scrub(options: JobOptions = {}): Promise<JobResult> {
+    return new Scrub(this.#writer, this.#turn(options), sliceOf(this, options), options).run()
+  }
+
+  /** Deletes the entries of indexes that were removed or changed. */
+  gc(options: JobOptions = {}): Promise<JobResult> {
+    return sweep(this.#writer, this.#turn(options), sliceOf(this, options), options)
+  }
+
+  /** This store's part in `readIndex`. Apps call `lookup`. */
+  readIndex(request: IndexRequest, options: ReadOptions): Promise<IndexRun | string[]> {
+    return asRead(this, [], options, () => this.#reader.read(request, options))
+  }
+
+  protected override async _open(options: OpenOptions & JobOptions): Promise<void> {
+    const writer = this.#writer
+    const { catalog } = writer
+    catalog.setbacks.clear()
+    try {
+      await writer.open()
+      await catalog.load(options)
+      if (options.readOnly || options.dryRun) return
+      // Whatever keeps an index from being built, the data must stay within reach.
+      const noting = (names: string[]) => (error: unknown) => {
+        options.signal?.throwIfAborted()
+        for (const name of names) catalog.setbacks.set(name, error)
+      }
+      await writer.register(options).catch(noting(catalog.wanted.map(({ name }) => name)))
+      for (const definition of catalog.isPending ? [] : catalog.wanted) {
+        await finish(build(writer, definition, (fn) => fn(), options)).catch(noting([definition.name]))
+      }
+    } catch (error) {
+      writer.close()
+      throw error
+    }
+  }
+
+  protected override _close(): void {
+    this.#writer.close()
+  }
+
+  #turn(options: JobOptions): Turn {
+    return (fn) => asWrite(this, [], options, fn)
+  }
+}
+
+async function finish(steps: AsyncIterator<unknown>): Promise<void> {
+  while (!(await steps.next()).done) await breathe()
+}

@@ -1,0 +1,61 @@
+import type { CallOptions } from '#core'
+import { RECORDS_PREFIX, boundsOfPrefix, rangeAfter } from '#kit'
+import { find } from '../catalog.js'
+import { type Definition, isCovered } from '../definitions.js'
+import { type Index, type Standing, decodeStanding, isComplete } from '../format.js'
+import { completeEntries } from '../upkeep/compare.js'
+import type { Draft } from '../upkeep/draft.js'
+import type { Writer } from '../upkeep/writer.js'
+import { Stride } from '../stride.js'
+import { type Turn, firstRecords } from './steps.js'
+
+/**
+ * Builds an index, going on from its stored standing, which each step saves with its entries. Writers keep all entries
+ * up from the moment that the definition is stored, so one sweep is enough. Yields each step's bytes.
+ */
+export async function* build(
+  writer: Writer,
+  definition: Definition,
+  turn: Turn,
+  options: CallOptions,
+  stride = new Stride(1000),
+): AsyncGenerator<number, void> {
+  const step = async (draft: Draft, conflicts: number): Promise<number | undefined> => {
+    const index = find(writer.catalog.indexes, definition) as Index
+    await draft.load([index.root])
+    const standing = decodeStanding(draft.read(index.root))
+    if (isComplete(standing)) return undefined
+    let next: Standing = {}
+    if (standing.swept) {
+      // Another sweep is worth its cost only once the record that was in the way has been seen to.
+      if (await firstUnfit(draft, index, [standing.unfit?.key as string])) return undefined
+    } else {
+      const all = boundsOfPrefix(definition.prefix)
+      const rest = standing.after === undefined ? all : rangeAfter(all, standing.after)
+      const keys = await firstRecords(writer.child, rest, stride.keys(conflicts), options)
+      const unfit = await firstUnfit(draft, index, keys)
+      next = { after: keys.at(-1), swept: keys.length === 0, unfit: standing.unfit ?? unfit }
+      stride.learn(keys.length, draft.bytes)
+    }
+    draft.setStanding(index, next)
+    if (next.after !== undefined) chargeAsData(draft, index)
+    return draft.bytes
+  }
+  for (let bytes; (bytes = await turn(() => writer.run(options, step))) !== undefined;) yield bytes
+}
+
+async function firstUnfit(draft: Draft, index: Index, keys: string[]): Promise<Standing['unfit']> {
+  const flaw = (await completeEntries(draft, index, keys)).find(({ repaired }) => !repaired)
+  if (flaw) return { key: flaw.key, message: flaw.message }
+  const key = keys.find((each) => draft.damage.has(each) && isCovered(each, index.definition))
+  return key === undefined ? undefined : { key, message: (draft.damage.get(key) as Error).message }
+}
+
+/**
+ * A full disk lets small batches of wrappers' records into its margin, and a build's would use that up. A key that is no
+ * such record, and is gone again by the end of the batch, has it refused as the app's writes are.
+ */
+function chargeAsData(draft: Draft, { id }: Index): void {
+  const key = `${RECORDS_PREFIX}-${id}`
+  draft.operations.push({ type: 'put', key, value: new Uint8Array() }, { type: 'delete', key })
+}

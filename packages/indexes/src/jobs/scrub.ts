@@ -1,0 +1,128 @@
+import { CorruptError, type JobOptions, type JobResult } from '#core'
+import {
+  Findings,
+  STEP_BYTES,
+  type Slice,
+  boundsOfPrefix,
+  intersect,
+  isEmpty,
+  messageOf,
+  quote,
+  rangeAfter,
+} from '#kit'
+import { find } from '../catalog.js'
+import type { Definition } from '../definitions.js'
+import { type Index, decodeStanding } from '../format.js'
+import { Stride } from '../stride.js'
+import { completeEntries, weedEntries } from '../upkeep/compare.js'
+import type { Writer } from '../upkeep/writer.js'
+import { build } from './build.js'
+import { type Turn, firstKeys, firstRecords } from './steps.js'
+
+const PHASES = ['build', 'records', 'entries'] as const
+/** Writes wait for a step, so it is short. */
+const KEYS_PER_STEP = 256
+
+/** The index's name, the phase, and the last key that was done, less the index's root. */
+type Position = [name: string, phase: number, after?: string]
+
+/** One run of `scrub`. For each index it finishes the build, and then goes over the records and over the entries. */
+export class Scrub {
+  readonly #writer: Writer
+  readonly #turn: Turn
+  readonly #slice: Slice
+  readonly #options: JobOptions
+  readonly #findings = new Findings()
+  readonly #notes: string[] = []
+  #done = 0
+
+  constructor(writer: Writer, turn: Turn, slice: Slice, options: JobOptions) {
+    this.#writer = writer
+    this.#turn = turn
+    this.#slice = slice
+    this.#options = options
+  }
+
+  async run(): Promise<JobResult> {
+    const { catalog } = this.#writer
+    const options = this.#options
+    await this.#turn(async () => {
+      await catalog.load(options, true)
+      if (catalog.damage) this.#findings.add({ message: catalog.damage.message, repaired: !options.dryRun })
+      if (!options.dryRun) await this.#writer.register(options)
+    })
+    const { from, prefix } = this.#slice
+    const start = from === undefined ? undefined : (JSON.parse(from) as Position)
+    for (const definition of catalog.wanted) {
+      const { name } = definition
+      if (start && name < start[0]) continue
+      if (isEmpty(intersect(boundsOfPrefix(prefix), boundsOfPrefix(definition.prefix)))) continue
+      if (await this.#scrub(definition, start?.[0] === name ? start : [name, 0])) break
+    }
+    return { findings: this.#findings.toArray(), ...(this.#notes.length > 0 && { notes: this.#notes }) }
+  }
+
+  /** True if the slice is over. */
+  async #scrub(definition: Definition, [name, first, from]: Position): Promise<boolean> {
+    try {
+      for (let phase = first; phase < PHASES.length; phase++) {
+        if (PHASES[phase] === 'records' && !(await this.#isSwept(definition))) {
+          this.#notes.push(`The index ${quote(name)} is not built yet, so it was not compared with its records.`)
+          return false
+        }
+        for await (const { bytes, after } of this.#steps(definition, phase, phase === first ? from : undefined)) {
+          if (await this.#slice.step(bytes, JSON.stringify([name, phase, ...(after ? [after] : [])]))) return true
+        }
+      }
+    } catch (error) {
+      // That damage is a finding of the store beneath, whose turn comes next.
+      if (!(error instanceof CorruptError)) throw error
+      this.#notes.push(
+        `The index ${quote(name)} was not compared whole. Scrub again after the repair. ${messageOf(error)}`,
+      )
+    }
+    return false
+  }
+
+  async #isSwept(definition: Definition): Promise<boolean | undefined> {
+    const { catalog, child } = this.#writer
+    const index = find(catalog.indexes, definition)
+    return index && decodeStanding(await child.get(index.root, this.#options)).swept
+  }
+
+  async *#steps(
+    definition: Definition,
+    phase: number,
+    from?: string,
+  ): AsyncGenerator<{ bytes: number; after?: string }> {
+    const [writer, options] = [this.#writer, this.#options]
+    const stride = new Stride(KEYS_PER_STEP, this.#slice.isPaced ? STEP_BYTES : undefined)
+    if (PHASES[phase] === 'build') {
+      if (options.dryRun) return
+      for await (const bytes of build(writer, definition, this.#turn, options, stride)) yield { bytes }
+      return void writer.catalog.setbacks.delete(definition.name)
+    }
+    const [list, compare] = PHASES[phase] === 'records' ? [firstRecords, completeEntries] : [firstKeys, weedEntries]
+    for (let after = from; ;) {
+      const step = await this.#turn(() =>
+        writer.run(options, async (draft, conflicts) => {
+          const index = find(writer.catalog.indexes, definition) as Index
+          const root = compare === weedEntries ? index.root : ''
+          const all = root
+            ? boundsOfPrefix(root)
+            : intersect(boundsOfPrefix(definition.prefix), boundsOfPrefix(this.#slice.prefix))
+          const rest = after === undefined ? all : intersect(all, rangeAfter({}, root + after))
+          const keys = await list(writer.child, rest, stride.keys(conflicts), options)
+          const flaws = await compare(draft, index, keys)
+          draft.hasFindings = flaws.length > 0
+          stride.learn(keys.length, draft.bytes)
+          return { flaws, count: keys.length, bytes: draft.bytes, after: keys.at(-1)?.slice(root.length) }
+        }),
+      )
+      if ((after = step.after) === undefined) return
+      for (const flaw of step.flaws) this.#findings.add({ ...flaw, repaired: flaw.repaired && !options.dryRun })
+      options.onProgress?.({ done: (this.#done += step.count) })
+      yield { bytes: step.bytes, after }
+    }
+  }
+}

@@ -1,0 +1,29 @@
+import type { CallOptions, Datastore } from '#core'
+import { type Bounds, RECORDS_PREFIX, keysOf } from '#kit'
+import { around } from '../around.js'
+
+/** Runs `fn` between the wrapper's writes. */
+export type Turn = <T>(fn: () => Promise<T>) => Promise<T>
+
+/** The first keys within the bounds. Their values are not read, so damage in one stops nothing. */
+export async function firstKeys(
+  store: Datastore,
+  bounds: Bounds,
+  limit: number,
+  options: CallOptions,
+): Promise<string[]> {
+  const keys: string[] = []
+  for await (const chunk of store.scan({ ...bounds, keysOnly: true, limit }, options)) keys.push(...keysOf(chunk))
+  return keys
+}
+
+/** The same without wrappers' records. There are none only at the end. */
+export async function firstRecords(
+  ...[store, bounds, limit, options]: Parameters<typeof firstKeys>
+): Promise<string[]> {
+  for (const part of around(bounds, [RECORDS_PREFIX])) {
+    const keys = await firstKeys(store, part, limit, options)
+    if (keys.length > 0) return keys
+  }
+  return []
+}

@@ -1,0 +1,131 @@
+import { base64ToUint8Array, uint8ArrayToBase64 } from 'uint8array-extras'
+import { type CallOptions, CursorError, InvalidArgumentError, type KeyPart, UnsupportedError, json, key } from '#core'
+import {
+  type Bounds,
+  checkArray,
+  checkCount,
+  checkObject,
+  checkType,
+  intersect,
+  invalid,
+  kindOf,
+  messageOf,
+  quote,
+  seal,
+  unseal,
+} from '#kit'
+import type { IndexDefinition } from '../definitions.js'
+import type { IndexRequest, Position } from './run.js'
+
+/** Which records to find. They come in the order of the index's fields, and then of their keys. */
+export interface Lookup extends CallOptions {
+  /** The values of the first fields. */
+  equals?: readonly KeyPart[] | undefined
+  /** The bounds apply to the field after those. */
+  gt?: KeyPart | undefined
+  gte?: KeyPart | undefined
+  lt?: KeyPart | undefined
+  lte?: KeyPart | undefined
+  reverse?: boolean | undefined
+  limit?: number | undefined
+}
+
+/** Which page to read. All but `limit` and `cursor` stay the same from page to page. */
+export interface PageLookup extends Lookup {
+  /** The most entries on the page: 1 or more. */
+  limit: number
+  /** The cursor of the page before. Leave it out for the first page. */
+  cursor?: string | undefined
+}
+
+const SETTINGS = ['equals', 'gt', 'gte', 'lt', 'lte', 'reverse', 'limit', 'signal']
+const CURSOR_VERSION = 1
+const MAX_CURSOR_LENGTH = 1 << 16
+
+/** A lookup, checked, as bounds on the paths of entries. */
+export class Question {
+  readonly request: Omit<IndexRequest, 'after' | 'limit'>
+  /** How many fields it speaks of. */
+  readonly #fields: number
+
+  constructor(name: string, query: Lookup, isPage: boolean) {
+    if (typeof name !== 'string') throw invalid("The index's name", 'a string', name)
+    checkObject('query', query)
+    // To ignore a misspelt one would find more than was meant.
+    const known = isPage ? [...SETTINGS, 'cursor'] : SETTINGS
+    const unknown = Object.keys(query).find((setting) => !known.includes(setting))
+    if (unknown !== undefined) {
+      throw new InvalidArgumentError(`A lookup takes ${known.join(', ')}, but no ${quote(unknown)}.`)
+    }
+    const { equals = [], gt, gte, lt, lte, reverse = false, limit } = query
+    checkArray('equals', equals)
+    checkType('reverse', reverse, 'boolean')
+    checkCount('limit', limit)
+
+    const spell = (what: string, part: KeyPart): string => {
+      try {
+        return key(part)
+      } catch (cause) {
+        const why = messageOf(cause).replace(/^Part 1 of a key/, 'It')
+        throw new InvalidArgumentError(`${what} is no value of the index ${quote(name)}. ${why}`, { cause })
+      }
+    }
+    const fixed = Array.from(equals, (part, at) => spell(`equals[${at}]`, part)).join('')
+    // `0` follows `/`, so it ends all that begins with a part.
+    const edge = (what: string, part: KeyPart | undefined, end = ''): string | undefined =>
+      part === undefined ? undefined : fixed + spell(what, part) + end
+    const bounds = [
+      { gte: edge('gte', gte), lt: edge('lt', lt) },
+      { gte: edge('gt', gt, '0'), lt: edge('lte', lte, '0') },
+    ].reduce<Bounds>(intersect, { gte: fixed || '/', lt: `${fixed}0` })
+    this.request = { name, gte: bounds.gte as string, lt: bounds.lt as string, reverse }
+    this.#fields = equals.length + Number([gt, gte, lt, lte].some((bound) => bound !== undefined))
+  }
+
+  checkFits({ fields }: IndexDefinition): void {
+    if (this.#fields <= fields.length) return
+    throw new InvalidArgumentError(
+      `The index ${quote(this.request.name)} has only the fields ${fields.map(quote).join(', ')}, and this lookup ` +
+        `speaks of ${this.#fields}. equals fixes the first fields, and the bounds apply to the next.`,
+    )
+  }
+
+  /** The position, behind a checksum that also covers this question. */
+  cursorAt(position: Position, definition: IndexDefinition): string {
+    const sealed = seal(JSON.stringify(this.request), json.encode([...position, shapeOf(definition)]))
+    return `ix${CURSOR_VERSION}.${uint8ArrayToBase64(sealed, { urlSafe: true })}`
+  }
+
+  /** Throws unless the cursor was made for this question. `check` throws if the index has changed since. */
+  read(cursor: string): { after: Position; check: (definition: IndexDefinition) => void } {
+    if (typeof cursor !== 'string') throw new CursorError(`A cursor must be a string, not ${kindOf(cursor)}.`)
+    const [, version, body = ''] = (cursor.length <= MAX_CURSOR_LENGTH && /^ix(\d+)\.([\w-]+)$/.exec(cursor)) || []
+    if (version !== undefined && version !== String(CURSOR_VERSION)) {
+      throw new UnsupportedError(
+        `The cursor has version ${quote(version)}, and this cairnstore reads version ${CURSOR_VERSION}. Start from the first page.`,
+      )
+    }
+    const index = `the index ${quote(this.request.name)}`
+    try {
+      const [entry, record, shape] = json.decode<string[]>(
+        unseal(JSON.stringify(this.request), base64ToUint8Array(body)),
+      )
+      if (!entry?.isWellFormed() || typeof record !== 'string') throw new TypeError('no position')
+      const check = (definition: IndexDefinition): void => {
+        if (shapeOf(definition) === shape) return
+        throw new CursorError(`The cursor is older than the definition of ${index}. Start from the first page.`)
+      }
+      return { after: [entry, record], check }
+    } catch {
+      throw new CursorError(
+        `${quote(cursor)} is not a cursor of this lookup in ${index}. Pass it on exactly as it came, and keep the ` +
+          'query the same from page to page.',
+      )
+    }
+  }
+}
+
+/** A checksum of the definition. */
+function shapeOf({ prefix, codec, fields, unique }: IndexDefinition): string {
+  return uint8ArrayToBase64(seal(JSON.stringify([prefix, codec, fields, unique]), new Uint8Array()))
+}

@@ -1,0 +1,41 @@
+import { type Datastore, type OpenOptions, UnsupportedError } from '#core'
+import { type Route, declarationsOf, openedThrough, routesOf } from '#kit'
+
+const MIN_KEY_BYTES = 64
+
+/** Refuses a stack in which the wrapper would not see every write as the app made it, or could not add to its batch. */
+export function checkPlacement(wrapper: Datastore, child: Datastore, options: OpenOptions): void {
+  const { type, atomicBatch, maxKeyBytes } = child.traits
+  if (!atomicBatch) {
+    throw new UnsupportedError(
+      `Indexes need atomic batches, which the ${type} store does not have. Put the IndexingDatastore over one that ` +
+        'does, such as one of the stores of a mount.',
+    )
+  }
+  if (maxKeyBytes < MIN_KEY_BYTES) {
+    throw new UnsupportedError(`Indexes need keys of ${MIN_KEY_BYTES} bytes, more than the ${type} store takes.`)
+  }
+  for (const { store } of routesOf(child)) {
+    const { records, standIn } = declarationsOf(store)
+    if (store.traits.type === wrapper.traits.type) {
+      throw new UnsupportedError('An IndexingDatastore cannot lie over another. Give all the definitions to one.')
+    }
+    if (!records && !standIn?.keepsRecords()) continue
+    throw new UnsupportedError(
+      `The ${store.traits.type} store beneath the indexes keeps a history, and a rollback would pass them by. ` +
+        'Put the IndexingDatastore beneath the journal.',
+    )
+  }
+  for (const route of routesOf(openedThrough(options) ?? wrapper)) if (route.store === wrapper) checkRoute(route)
+}
+
+/** Refuses a way down to the indexes on which values change, or which is one of several to copies. */
+export function checkRoute({ steps }: Route): void {
+  const step = steps.find(({ link }) => link.transformsValues || link.replica)
+  if (!step) return
+  const { type } = step.parent.traits
+  const why = step.link.replica ? 'heals its sides key by key' : 'encodes the values'
+  throw new UnsupportedError(
+    `Indexes cannot lie beneath the ${type} wrapper, which ${why}. Put the IndexingDatastore above it.`,
+  )
+}

@@ -1,0 +1,81 @@
+// Both ways of holding an index against its records. Each adds the repairs to a draft, and says what it found.
+
+import type { Finding } from '#core'
+import { allFinished, quote } from '#kit'
+import { Misfit } from '../fields.js'
+import type { Index } from '../format.js'
+import type { Draft } from './draft.js'
+import { clashMessage, misfitMessage } from './messages.js'
+
+/** `repaired` says whether the draft repairs it. */
+export type Flaw = Finding & { key: string }
+
+/** Stores that read the clock for themselves give one write's keys deadlines that differ a little. */
+const SLACK_MS = 1000
+
+/** Sees that these records have their entries. */
+export async function completeEntries(draft: Draft, index: Index, keys: readonly string[]): Promise<Flaw[]> {
+  const flaws: Flaw[] = []
+  const name = quote(index.definition.name)
+  await draft.load(keys)
+  const records = keys.flatMap((key) => {
+    const paths = draft.pathsOf(index, key)
+    if (!(paths instanceof Misfit)) return paths.length > 0 ? [{ key, paths }] : []
+    flaws.push({ key, message: misfitMessage(index, key, paths), repaired: false })
+    return []
+  })
+  await draft.load(records.flatMap(({ key, paths }) => paths.map((path) => index.entryKey(path, key))))
+  // Deadlines are read last. A write that renews a record after that also changes its entries, which are expected.
+  const lives = draft.expires ? await allFinished(records.map(({ key }) => draft.lifeOf(key))) : undefined
+
+  for (const [at, { key, paths }] of records.entries()) {
+    const life = lives ? lives[at] : Infinity
+    if (life === undefined) continue
+    for (const path of paths) {
+      const entry = index.entryKey(path, key)
+      const named = draft.namedBy(index, entry)
+      const isNamed = named.includes(key)
+      const own: number = isNamed && lives ? ((await draft.lifeOf(entry)) ?? 0) : life
+      if (!isNamed || own !== life || named.length > 1) draft.add(index, path, key, life)
+      const fault = isNamed ? 'expires too early' : 'is missing'
+      if (isNamed && (own + SLACK_MS >= life || life + draft.now <= Date.now())) continue
+      flaws.push({ key, message: `An entry of the index ${name} for ${quote(key)} ${fault}.`, repaired: true })
+    }
+  }
+  for (const clash of await draft.settle()) {
+    flaws.push({ key: clash.keys[0] as string, message: clashMessage(clash), repaired: false })
+  }
+  return flaws
+}
+
+/** Sees that each record which these entries name has their values. */
+export async function weedEntries(draft: Draft, index: Index, entries: readonly string[]): Promise<Flaw[]> {
+  const flaws: Flaw[] = []
+  const flaw = (key: string, says: string): void => {
+    flaws.push({ key, message: `The index ${quote(index.definition.name)} has a ${says}.`, repaired: true })
+  }
+  await draft.load(entries)
+  const parsed = entries.flatMap((entry) => {
+    const value = draft.read(entry)
+    // A damaged entry of a record that exists was put anew when that record was looked at.
+    const said = draft.damage.has(entry) ? { path: '', keys: [] } : value && index.parse({ key: entry, value })
+    return said ? [{ entry, ...said }] : []
+  })
+  await draft.load(parsed.flatMap(({ keys }) => keys))
+  for (const { entry, path, keys } of parsed) {
+    if (keys.length === 0) {
+      draft.operations.push({ type: 'delete', key: entry })
+      flaw(entry, 'stray entry that names no record')
+    }
+    for (const key of keys) {
+      if (draft.mayHave(index, path, key)) continue
+      // Both may have expired between the two reads.
+      if ((await draft.lifeOf(entry)) === undefined) continue
+      draft.remove(index, path, key)
+      if (draft.read(key)) flaw(key, `stale entry for ${quote(key)}, which has other values now`)
+      else flaw(key, `stray entry for ${quote(key)}, which does not exist`)
+    }
+  }
+  await draft.settle()
+  return flaws
+}

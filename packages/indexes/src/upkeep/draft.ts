@@ -1,0 +1,178 @@
+import { type BatchOptions, CorruptError, type Datastore, type Expectation, type Operation, json } from '#core'
+import { allFinished, listenForDeadlines, sameValue, writtenAt } from '#kit'
+import { isCovered } from '../definitions.js'
+import { Fields, type Misfit } from '../fields.js'
+import { type Index, type Standing, encodeEntry } from '../format.js'
+
+/** What a batch changes in one entry of a unique index. */
+interface Claim {
+  index: Index
+  path: string
+  /** The records that it is to name, with their time to live. */
+  added: Map<string, number>
+  removed: Set<string>
+  /** The first of them that did not have these values before. */
+  newcomer?: string
+}
+
+/** Records that have the same values in a unique index. */
+export interface Clash {
+  index: Index
+  keys: string[]
+  newcomer: string | undefined
+  /** They are more than an entry can name. */
+  overflows: boolean
+}
+
+/** An entry is rewritten whole, so this keeps a restore of many duplicates from taking quadratic time. */
+const MAX_OWNERS = 64
+
+/** One try at a batch: what it read, which must still hold when it is written, and what it writes. */
+export class Draft {
+  operations: Operation[] = []
+  /** It found something, which is believed only if the reads hold together. */
+  hasFindings = false
+  /** The size of what it read. */
+  bytes = 0
+  /** The keys that could not be read. */
+  readonly damage = new Map<string, CorruptError>()
+  readonly expires: boolean
+  /** From when its times to live count. */
+  readonly now: number
+  readonly #child: Datastore
+  readonly #options: BatchOptions
+  readonly #seen = new Map<string, Uint8Array | undefined>()
+  readonly #claims = new Map<string, Claim>()
+  #last: { key: string; fields: Fields } | undefined
+
+  constructor(child: Datastore, expires: boolean, options: BatchOptions & { [writtenAt]?: number }) {
+    this.#child = child
+    this.expires = expires
+    this.#options = options
+    this.now = options[writtenAt] ?? Date.now()
+  }
+
+  /** Reads the keys that it has not read yet. */
+  async load(all: Iterable<string>): Promise<void> {
+    const keys: string[] = []
+    for (const key of all) if (!this.#seen.has(key) && !this.damage.has(key)) keys.push(key)
+    if (keys.length === 0) return
+    try {
+      const values = await this.#child.getMany(keys, this.#options)
+      keys.forEach((key, at) => {
+        this.#seen.set(key, values[at])
+        this.bytes += key.length + (values[at]?.length ?? 0)
+      })
+    } catch (error) {
+      if (!(error instanceof CorruptError)) throw error
+      if (keys.length === 1) return void this.damage.set(keys[0] as string, error)
+      await this.load(keys.slice(0, keys.length >> 1))
+      await this.load(keys.slice(keys.length >> 1))
+    }
+  }
+
+  hasRead(key: string): boolean {
+    return this.#seen.has(key)
+  }
+
+  read(key: string): Uint8Array | undefined {
+    return this.#seen.get(key)
+  }
+
+  /** Where a record that was loaded should have entries. */
+  pathsOf(index: Index, key: string): string[] | Misfit {
+    const value = this.#seen.get(key)
+    if (!value || !isCovered(key, index.definition)) return []
+    if (this.#last?.key !== key) this.#last = { key, fields: new Fields(value) }
+    return index.pathsOf(key, this.#last.fields, this.#child.traits.maxKeyBytes)
+  }
+
+  /** Whether an entry for this record is right, or may be, since the record cannot be read. */
+  mayHave(index: Index, path: string, key: string): boolean {
+    const paths = this.pathsOf(index, key)
+    return this.damage.has(key) || (Array.isArray(paths) && paths.includes(path))
+  }
+
+  /** The records that an entry which was loaded names. */
+  namedBy(index: Index, key: string): string[] {
+    const value = this.#seen.get(key)
+    return value ? index.parse({ key, value }).keys : []
+  }
+
+  /** How long the key lives from `now` on, or `undefined` if it has gone. It is read anew. */
+  async lifeOf(key: string): Promise<number | undefined> {
+    if (!this.expires || this.damage.has(key)) return Infinity
+    let deadline = Infinity
+    const listening = listenForDeadlines(this.#options, (told) => (deadline = Math.min(deadline, told)))
+    return (await this.#child.get(key, listening)) && Math.max(0, deadline - this.now)
+  }
+
+  add(index: Index, path: string, key: string, ttlMs: number, isNew = false): void {
+    if (!index.definition.unique)
+      return this.#put(index.entryKey(path, key), encodeEntry(undefined, this.expires), ttlMs)
+    const claim = this.#claimOn(index, path)
+    claim.added.set(key, ttlMs)
+    if (isNew) claim.newcomer ??= key
+  }
+
+  remove(index: Index, path: string, key: string): void {
+    if (index.definition.unique) this.#claimOn(index, path).removed.add(key)
+    else this.operations.push({ type: 'delete', key: index.entryKey(path, key) })
+  }
+
+  setStanding({ root }: Index, standing: Standing): void {
+    this.#put(root, json.encode(standing), Infinity)
+  }
+
+  /** Works out the unique entries so far from the end state. A record that an entry names is believed only if it agrees. */
+  async settle(): Promise<Clash[]> {
+    if (this.#claims.size === 0) return []
+    await this.load(this.#claims.keys())
+    const claims = Array.from(this.#claims, ([entry, claim]) => {
+      const named = this.namedBy(claim.index, entry)
+      return { entry, claim, named, others: named.filter((key) => !claim.added.has(key) && !claim.removed.has(key)) }
+    })
+    this.#claims.clear()
+    await this.load(claims.flatMap(({ others }) => others))
+    const clashes: Clash[] = []
+    for (const { entry, claim, named, others } of claims) {
+      const { index, path, added, newcomer } = claim
+      for (const key of others) {
+        const life = this.mayHave(index, path, key) ? await this.lifeOf(key) : undefined
+        if (life !== undefined) added.set(key, life)
+      }
+      const keys = [...added.keys()]
+      const overflows = keys.length > MAX_OWNERS
+      if (keys.length > 1) clashes.push({ index, keys, newcomer, overflows })
+      if (overflows) keys.length = MAX_OWNERS
+      if (keys.length === 0) this.operations.push({ type: 'delete', key: entry })
+      else if (this.expires || keys.length !== named.length || keys.some((key) => !named.includes(key))) {
+        const longest = keys.reduce((most, key) => Math.max(most, added.get(key) as number), 0)
+        this.#put(entry, encodeEntry(keys, this.expires), longest)
+      }
+    }
+    return clashes
+  }
+
+  expectations(): Expectation[] {
+    return Array.from(this.#seen, ([key, value]) => ({ key, value }))
+  }
+
+  /** The first key that has changed since it was read, for a draft that is not written. */
+  async firstChanged(): Promise<string | undefined> {
+    const read = this.expectations()
+    const values = await allFinished(read.map(({ key }) => this.#child.get(key, this.#options)))
+    return read.find(({ value }, at) => !sameValue(value, values[at]))?.key
+  }
+
+  #put(key: string, value: Uint8Array, ttlMs: number): void {
+    this.operations.push(this.expires ? { type: 'put', key, value, ttlMs } : { type: 'put', key, value })
+  }
+
+  #claimOn(index: Index, path: string): Claim {
+    const entry = index.entryKey(path, '')
+    let claim = this.#claims.get(entry)
+    if (!claim) this.#claims.set(entry, (claim = { index, path, added: new Map(), removed: new Set() }))
+    return claim
+  }
+}

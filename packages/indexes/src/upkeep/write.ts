@@ -1,0 +1,125 @@
+import { type BatchOptions, InvalidArgumentError, LimitError, type Operation, UniqueError } from '#core'
+import { replays } from '#kit'
+import { isCovered } from '../definitions.js'
+import { Fields, Misfit } from '../fields.js'
+import { type Index, type Standing, decodeStanding } from '../format.js'
+import { completeEntries } from './compare.js'
+import type { Draft } from './draft.js'
+import { clashMessage, misfitMessage } from './messages.js'
+import type { Writer } from './writer.js'
+
+/** What a batch leaves of one record. */
+interface Change {
+  /** `undefined`: whatever the store beneath gives it. */
+  ttlMs: number | undefined
+  paths: Map<Index, string[]>
+}
+
+/** What a batch means for the indexes. */
+interface Changes {
+  records: Map<string, Change>
+  /** The indexes that a replay leaves incomplete. */
+  unfit: Map<Index, NonNullable<Standing['unfit']>>
+}
+
+/** Throws for a value that does not fit an index, unless the write replays. */
+export function changesOf(
+  { catalog, child }: Writer,
+  operations: readonly Operation[],
+  options: BatchOptions,
+): Changes {
+  const changes: Changes = { records: new Map(), unfit: new Map() }
+  for (const operation of operations) {
+    const { key } = operation
+    let change: Change | undefined
+    let fields: Fields | undefined
+    for (const index of catalog.indexes) {
+      if (!isCovered(key, index.definition)) continue
+      change ??= { ttlMs: operation.type === 'put' ? (operation.ttlMs ?? options.ttlMs) : 0, paths: new Map() }
+      if (operation.type === 'put') fields ??= new Fields(operation.value)
+      const paths = fields ? index.pathsOf(key, fields, child.traits.maxKeyBytes) : []
+      change.paths.set(index, paths instanceof Misfit ? [] : paths)
+      if (!(paths instanceof Misfit)) continue
+      const message = misfitMessage(index, key, paths)
+      if (isReplay(options)) changes.unfit.set(index, { key, message })
+      else throw new (paths.isOverLimit ? LimitError : InvalidArgumentError)(`${message} Nothing was written.`)
+    }
+    if (change) changes.records.set(key, change)
+  }
+  return changes
+}
+
+/** Writes the operations and their entries in one batch. The caller has the turn. */
+export async function writeIndexed(
+  writer: Writer,
+  operations: readonly Operation[],
+  options: BatchOptions,
+): Promise<void> {
+  const { records, refusal } = await writer.run(options, async (draft) => {
+    // Anew for each try, since a conflict may have brought other ids.
+    const changes = changesOf(writer, operations, options)
+    draft.operations = [...operations]
+    const refusal = await plan(draft, changes, isReplay(options))
+    // A duplicate counts only if all that was read still holds, the caller's reads too.
+    if (refusal) Object.assign(draft, { operations: [], hasFindings: true })
+    return { records: changes.records, refusal }
+  })
+  if (refusal) throw refusal
+  if (writer.expires) await learnDeadlines(writer, records, options)
+}
+
+async function plan(draft: Draft, { records, unfit }: Changes, isReplay: boolean): Promise<Error | undefined> {
+  const claimed: string[] = []
+  for (const [key, { paths }] of records) {
+    for (const [index, own] of paths) {
+      if (index.definition.unique) for (const path of own) claimed.push(index.entryKey(path, key))
+    }
+  }
+  await draft.load([...records.keys(), ...claimed])
+  // Whose values those were is not known, so they cannot be given away.
+  const damage = isReplay ? undefined : claimed.map((entry) => draft.damage.get(entry)).find(Boolean)
+  if (damage) return damage
+
+  for (const [key, { ttlMs = Infinity, paths }] of records) {
+    for (const [index, after] of paths) {
+      const old = draft.pathsOf(index, key)
+      const gone = new Set(old instanceof Misfit ? [] : old)
+      for (const path of after) {
+        const isNew = !gone.delete(path)
+        if (isNew || draft.expires) draft.add(index, path, key, ttlMs, isNew)
+      }
+      for (const path of gone) draft.remove(index, path, key)
+    }
+  }
+  for (const clash of await draft.settle()) {
+    const { index, newcomer, overflows } = clash
+    if (newcomer === undefined) continue
+    const message = clashMessage(clash)
+    if (!isReplay) return new UniqueError(`${message} Nothing was written.`, { index: index.definition.name })
+    if (overflows) unfit.set(index, { key: newcomer, message })
+  }
+  for (const [index, first] of unfit) {
+    await draft.load([index.root])
+    const standing = decodeStanding(draft.read(index.root))
+    if (!standing.unfit) draft.setStanding(index, { ...standing, unfit: first })
+  }
+  return undefined
+}
+
+/** A store's default shows only when the key is read back. Until then its entries live for ever, which is safe. */
+async function learnDeadlines(writer: Writer, records: Changes['records'], given: BatchOptions): Promise<void> {
+  const keys = [...records].flatMap(([key, { ttlMs }]) => (ttlMs === undefined ? [key] : []))
+  if (keys.length === 0) return
+  const options = { ...given, expect: undefined, ttlMs: undefined, sync: undefined }
+  const shorten = async (draft: Draft): Promise<void> => {
+    const lives = await Promise.all(keys.map((key) => draft.lifeOf(key)))
+    const mortal = keys.filter((_, at) => lives[at] !== Infinity)
+    for (const index of writer.catalog.indexes) await completeEntries(draft, index, mortal)
+  }
+  // The write has been applied, so it must not fail for this. What is left is for scrub.
+  await writer.run(options, shorten).catch(() => {})
+}
+
+function isReplay(options: BatchOptions): boolean {
+  return (options as { [replays]?: boolean })[replays] === true
+}

@@ -72,6 +72,7 @@ export abstract class EmbeddedDatastore extends BaseDatastore {
     declare(this, {
       shared: true,
       checksExpect: true,
+      checksRanges: true,
       checkOperations,
       loadsFence: true,
       tuning: { copiesValues: true },

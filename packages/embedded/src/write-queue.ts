@@ -2,7 +2,7 @@ import { type FileHandle, open } from 'node:fs/promises'
 import pDefer from 'p-defer'
 import { type BatchOptions, ConflictError, type Operation } from '#core'
 import { syncFolder } from '#disk'
-import { type Group, GroupCommit } from '#kit'
+import { type Group, GroupCommit, rangesIn } from '#kit'
 import { isBusy, isFull } from './damage.js'
 import type { Session } from './engine.js'
 import type { Folder } from './folder.js'
@@ -48,9 +48,12 @@ export class WriteQueue {
   }
 
   /** It is done with the values when it returns. */
-  write(operations: readonly Operation[], { expect, signal }: BatchOptions): Promise<void> {
-    const write = pack(operations, expect)
-    const weight = write.bytes.length + OPERATION_WEIGHT * (operations.length + (expect?.length ?? 0))
+  write(operations: readonly Operation[], options: BatchOptions): Promise<void> {
+    const { expect, signal } = options
+    const write = pack(operations, expect, expect && rangesIn(options))
+    let count = operations.length + (expect?.length ?? 0)
+    if (write.ranges) for (const { keys } of write.ranges) count += 1 + keys.length
+    const weight = write.bytes.length + OPERATION_WEIGHT * count
     return this.#room.admit(operations, write.bytes.length, () => this.#commits.add({ write, weight, signal }, weight))
   }
 

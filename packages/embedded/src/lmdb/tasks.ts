@@ -7,6 +7,7 @@ import { openToRead } from '../reading.js'
 import { HEADER_BYTES, type Refusal, type Target, type Write, apply } from '../writes.js'
 import { type Environment, PAGE_BYTES, openEnvironment, pin } from './environment.js'
 import { Inspection } from './inspection.js'
+import { NativeReader } from './native-reader.js'
 import { type Meta, commitOf, currentMeta, nodesIn, openPages, readMetas, readPage, valueOf } from './pages.js'
 import { FORMAT_KEY, damagedPart, seal, unseal } from './values.js'
 import { isForeign, isWithin, spanOf } from './walk.js'
@@ -27,6 +28,7 @@ const target: Target = {
     const stored = environment.getBinaryFast(key)
     return stored && unseal(key, stored)
   },
+  fill: (chunk, range) => new NativeReader(environment).fill(chunk, range),
   put: (key, bytes, start, end) => environment.putSync(key, seal(key, bytes, start, end)),
   delete: (key) => environment.removeSync(key),
 }

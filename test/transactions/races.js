@@ -1,0 +1,29 @@
+export const ROUNDS = 15
+
+/** Each is given a function that runs a transaction, and a name that no other racer has. */
+export const TASKS = {
+  /** In each round, inserts keys of its own while there are fewer than ten. */
+  async fillSeats(transact, name) {
+    for (let round = 0; round < ROUNDS; round++) {
+      const insert = async (tx) => {
+        const { length } = await tx.queryKeys({ prefix: `/seats/${round}` }).toArray()
+        if (length < 10) tx.put(`/seats/${round}/${name}-${length}`, new Uint8Array())
+        return length < 10
+      }
+      while (await transact(insert));
+    }
+    return []
+  },
+
+  /** Takes the oldest job until there is none, and gives their keys. */
+  async consume(transact) {
+    const taken = []
+    const take = async (tx) => {
+      const [job] = await tx.query({ prefix: '/jobs', limit: 1 }).toArray()
+      if (job) tx.delete(job.key)
+      return job?.key
+    }
+    for (let key; (key = await transact(take));) taken.push(key)
+    return taken
+  },
+}

@@ -1,9 +1,9 @@
 import { randomBytes } from 'node:crypto'
-import { mkdirSync, renameSync, unlinkSync, writeFileSync } from 'node:fs'
-import { mkdir, rename, rm, unlink } from 'node:fs/promises'
+import { existsSync, mkdirSync, renameSync, unlinkSync, writeFileSync } from 'node:fs'
+import { lstat, mkdir, rename, rm, unlink } from 'node:fs/promises'
 import type { Awaitable, Operation } from '#core'
 import { hasCode, unlessGone } from '#disk'
-import { allFinished } from '#kit'
+import { RECORDS_PREFIX, allFinished } from '#kit'
 import { MAX_INLINE_BYTES, Pace, WIDTH, close, flush, open, writeAll } from './file-calls.js'
 import { foldersOf } from './file-names.js'
 import { type Folder, TEMP_FOLDER } from './folder.js'
@@ -16,7 +16,10 @@ const MAX_RENAMES = 4
 /** A value that waits has to be copied first, which holds the event loop about as long as writing it does. */
 const GRACE_MS = 16
 
-/** Writes each value to a temporary file and renames that, so a key holds its old value or its new one, whole. */
+/**
+ * Writes each value to a temporary file and renames that, so a key holds its old value or its new one, whole. A rename
+ * can reach the disk before the file's bytes do, so a file that replaces a value is synced first.
+ */
 export class Writer {
   readonly unsynced: Unsynced
   readonly #folder: Folder
@@ -71,8 +74,9 @@ export class Writer {
     if (start === undefined) return false
     const file = this.#folder.fileOf(operation.key)
     try {
-      if (operation.type === 'put') this.#putNow(file, operation.value)
-      else unlinkSync(this.#folder.pathOf(file))
+      if (operation.type === 'delete') unlinkSync(this.#folder.pathOf(file))
+      else if (isGuarded(operation.key) && existsSync(this.#folder.pathOf(file))) return false
+      else this.#putNow(file, operation.value)
     } catch (error) {
       if (operation.type === 'put' || !hasCode(error, 'ENOENT')) return false
       this.#folder.checkStillThere()
@@ -118,7 +122,7 @@ export class Writer {
     try {
       await allFinished(
         steps.flatMap(({ operation, temp }) =>
-          operation.type === 'put' ? this.#stage(temp, operation.value, sync) : [],
+          operation.type === 'put' ? this.#stage(temp, operation.key, operation.value, sync) : [],
         ),
       )
       for (const { operation, temp } of steps) {
@@ -138,9 +142,10 @@ export class Writer {
     }
   }
 
-  #stage(temp: string, value: Uint8Array, sync: boolean): Promise<void> {
+  #stage(temp: string, key: string, value: Uint8Array, sync: boolean): Promise<void> {
     this.#staged.add(temp)
     const path = this.#folder.pathOf(temp)
+    const home = this.#folder.pathOf(this.#folder.fileOf(key))
     return this.#folder.descriptors.withOne(async () => {
       let fd = await unlessGone(open(path, 'wx'))
       if (fd === undefined) {
@@ -149,7 +154,7 @@ export class Writer {
       }
       try {
         await writeAll(fd, value)
-        if (sync) await flush(fd)
+        if (sync || (isGuarded(key) && (await unlessGone(lstat(home))))) await flush(fd)
       } finally {
         await close(fd)
       }
@@ -187,4 +192,9 @@ export class Writer {
     }
     this.unsynced.madeShard()
   }
+}
+
+/** A wrapper syncs those of its records that must last. A mirror replaces another one before each write. */
+function isGuarded(key: string): boolean {
+  return !key.includes(`${RECORDS_PREFIX}/`)
 }

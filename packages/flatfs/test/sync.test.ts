@@ -5,7 +5,7 @@ import { beforeEach, expect, test, vi } from 'vitest'
 import { tempFolder } from '../../../test/support/folders.js'
 import { bytes } from '../../../test/support/values.js'
 
-// No test can cut the power, so these watch which files and folders are synced.
+// A power cut cannot show which files and folders are synced, since ext4 commits all names together. So these watch.
 const seen = vi.hoisted(() => ({ inodes: new Set(), failing: false }))
 
 vi.mock('node:fs', async (original) => {
@@ -57,6 +57,19 @@ test('a synced write covers its file and a shard that an unsynced write made, an
   await store.put('/ABD', bytes('1'))
   await store.put('/ABC', bytes('1'), { sync: true })
   expect(unsynced(store)).toEqual(['AB/ABD.data'])
+})
+
+test('a file that replaces another is synced before it does, unless it is a record', async () => {
+  await using store = await opened()
+  await store.put('/ABC', bytes('1'))
+  await store.put('/.cairnstore/a', bytes('1'))
+  seen.failing = true
+  for (const size of [1, 600_000]) {
+    await expect(store.put('/ABC', new Uint8Array(size))).rejects.toMatchObject({ code: 'ERR_IO' })
+    await store.put('/.cairnstore/a', new Uint8Array(size))
+  }
+  seen.failing = false
+  expect(await store.get('/ABC')).toEqual(bytes('1'))
 })
 
 test('the sync option syncs every write', async () => {

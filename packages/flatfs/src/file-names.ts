@@ -66,8 +66,9 @@ function escape(name: string): string {
   )
 }
 
-function hashOf(key: string): string {
-  const crc = CRC32.str(key)
+/** Six base32 letters. */
+export function hashOf(text: string): string {
+  const crc = CRC32.str(text)
   let hash = ''
   for (let shift = 25; shift >= 0; shift -= 5) hash += BASE32.charAt((crc >>> shift) & 31)
   return hash

@@ -29,6 +29,7 @@ import {
   invalid,
   passesOptionsOn,
   quote,
+  sliceOf,
 } from '#kit'
 import { WIDTH } from './file-calls.js'
 import { MAX_KEY_BYTES } from './file-names.js'
@@ -88,6 +89,7 @@ export class FlatfsDatastore
     checkType('sharding', options.sharding, 'string')
     checkType('sync', options.sync, 'boolean')
     this.path = resolve(path)
+    declare(this, { slices: { jobs: JOBS, place: this.path } })
     const { sharding: id = DEFAULT_SHARDING } = options
     const sharding = parseSharding(id, this.path)
     if (!sharding) throw new InvalidArgumentError(`sharding must look like ${DEFAULT_SHARDING}, not ${quote(id)}.`)
@@ -108,7 +110,7 @@ export class FlatfsDatastore
 
   /** Removes what unfinished writes left, and empty shards. A deleted value's own space is free at once. */
   gc(options: JobOptions = {}): Promise<JobResult> {
-    return this.#job(options, (parts) => collectGarbage(parts, options))
+    return this.#job(options, (parts) => collectGarbage(parts, sliceOf(this, options), options))
   }
 
   /** The sizes of all files in the store's folder. */

@@ -21,6 +21,9 @@ export interface Listing {
   files: string[]
 }
 
+/** Told of a shard that cannot be listed, which otherwise ends a walk. */
+export type OnUnlisted = (shard: string, error: unknown) => void
+
 /** A store's folder: where things lie in it, and what lies there. */
 export class Folder {
   readonly descriptors = new Descriptors()
@@ -65,30 +68,25 @@ export class Folder {
     yield keys
   }
 
-  /**
-   * All that lies in the shards. Every folder is given at least once, and last after the folders inside it.
-   *
-   * @param onError - Told of a shard that cannot be listed, which otherwise ends the walk.
-   */
-  async *walk(
-    signal: AbortSignal | undefined,
-    onError?: (shard: string, error: unknown) => void,
-  ): AsyncGenerator<Listing, void> {
-    let shardsDone = 0
+  /** The shards' names, in no order. */
+  async *shards(): AsyncGenerator<string[], void> {
     for await (const entries of this.entries('')) {
-      const shards = entries
+      yield entries
         .filter((entry) => entry.name.length === this.sharding.length && isShardName(entry.name) && !entry.isFile())
-        .map(({ name }) => ({ name, reader: this.#readerOf(name) }))
+        .map(({ name }) => name)
+    }
+  }
+
+  /** All that lies in the shards. Every folder is given at least once, and last after the folders inside it. */
+  async *walk(signal: AbortSignal | undefined, onUnlisted?: OnUnlisted): AsyncGenerator<Listing, void> {
+    let shardsDone = 0
+    for await (const names of this.shards()) {
+      const shards = names.map((name) => ({ name, reader: this.#readerOf(name) }))
       try {
         for (const [index, { name, reader }] of shards.entries()) {
           // Most shards are small, so a walk through the thread pool would spend its time on the round trips.
           for (const next of shards.slice(index, index + SHARDS_AHEAD)) next.reader.readAhead()
-          try {
-            yield* this.#walkShard(name, reader, shardsDone++, signal)
-          } catch (error) {
-            if (!onError || signal?.aborted) throw error
-            onError(name, error)
-          }
+          yield* this.#walkShard(name, reader, shardsDone++, signal, onUnlisted)
           await breathe()
         }
       } finally {
@@ -96,6 +94,16 @@ export class Folder {
       }
     }
     this.checkStillThere()
+  }
+
+  /** The part of a walk that is one shard. */
+  async *walkShard(
+    shard: string,
+    signal: AbortSignal | undefined,
+    onUnlisted?: OnUnlisted,
+  ): AsyncGenerator<Listing, void> {
+    yield* this.#walkShard(shard, this.#readerOf(shard), 0, signal, onUnlisted)
+    await breathe()
   }
 
   /** What one folder holds. One that does not exist holds nothing. */
@@ -117,6 +125,7 @@ export class Folder {
     reader: FolderReader,
     shardsDone: number,
     signal: AbortSignal | undefined,
+    onUnlisted?: OnUnlisted,
   ): AsyncGenerator<Listing, void> {
     try {
       while (!reader.done) {
@@ -129,6 +138,9 @@ export class Folder {
         signal?.throwIfAborted()
         yield { shardsDone, folder, files }
       }
+    } catch (error) {
+      if (!onUnlisted || signal?.aborted) throw error
+      onUnlisted(folder, error)
     } finally {
       await reader.close()
     }

@@ -3,11 +3,12 @@ import { lstat, mkdir, readFile, rename, rm, rmdir } from 'node:fs/promises'
 import { basename } from 'node:path'
 import { type Datastore, type Finding, IOError, type JobOptions, type JobResult, exclusive } from '#core'
 import { folderSize, hasCode, unlessGone } from '#disk'
-import { Findings, breathe, messageOf, quote, sameValue } from '#kit'
+import { Findings, type Slice, breathe, isUnder, messageOf, quote, sameValue, sliceOf } from '#kit'
 import { keyOf } from './file-names.js'
 import { type Folder, SHARDING_FILE, TEMP_FOLDER } from './folder.js'
 import type { Reader } from './reader.js'
 import { parseSharding } from './sharding.js'
+import { shardsOf, visitFiles } from './slices.js'
 import type { Writer } from './writer.js'
 
 /** Where salvage keeps what it gives up. Kubo skips folders whose names start with a dot. */
@@ -45,23 +46,41 @@ export async function* sweepLeftovers(
 }
 
 /** A deleted value's space is free at once, so this is left with leftovers and empty folders. */
-export async function collectGarbage(parts: Parts, options: JobOptions): Promise<JobResult> {
+export async function collectGarbage(parts: Parts, slice: Slice, options: JobOptions): Promise<JobResult> {
+  const { folder } = parts
+  const { signal, dryRun, onProgress } = options
   let freedBytes = 0
-  for await (const { bytes } of sweepLeftovers(parts, options)) freedBytes += bytes
-  if (options.dryRun) return { freedBytes }
-  for await (const { folder, files, shardsDone } of parts.folder.walk(options.signal)) {
-    options.onProgress?.({ done: shardsDone })
-    if (files.length > 0) continue
-    try {
-      await rmdir(parts.folder.pathOf(folder))
-      // A delete that is not synced yet is now a change to the store's own folder.
-      parts.writer.unsynced.madeShard()
-    } catch (error) {
-      // A write got there first, or the shard is a link or a mount point.
-      if (!hasCode(error, 'ENOTEMPTY', 'EEXIST', 'ENOENT', 'ENOTDIR', 'EBUSY')) throw error
+  if (slice.from === undefined) for await (const { bytes } of sweepLeftovers(parts, options)) freedBytes += bytes
+  if (dryRun) return { freedBytes }
+  if (!slice.isPaced) {
+    for await (const listing of folder.walk(signal)) {
+      onProgress?.({ done: listing.shardsDone })
+      if (listing.files.length === 0) await removeIfEmpty(parts, listing.folder)
     }
+    return { freedBytes }
+  }
+  let done = 0
+  for await (const shard of shardsOf(folder, slice)) {
+    let bytes = shard.length
+    for await (const listing of folder.walkShard(shard, signal)) {
+      for (const file of listing.files) bytes += file.length
+      if (listing.files.length === 0) await removeIfEmpty(parts, listing.folder)
+    }
+    onProgress?.({ done: ++done })
+    if (await slice.step(bytes, shard)) break
   }
   return { freedBytes }
+}
+
+async function removeIfEmpty({ folder, writer }: Parts, name: string): Promise<void> {
+  try {
+    await rmdir(folder.pathOf(name))
+    // A delete that is not synced yet is now a change to the store's own folder.
+    writer.unsynced.madeShard()
+  } catch (error) {
+    // A write got there first, or the shard is a link or a mount point.
+    if (!hasCode(error, 'ENOTEMPTY', 'EEXIST', 'ENOENT', 'ENOTDIR', 'EBUSY')) throw error
+  }
 }
 
 /** One `check` or `scrub`. It runs beside traffic, and has the store to itself only while it moves a file. */
@@ -70,6 +89,7 @@ export class Inspection {
   readonly #parts: Parts
   readonly #options: JobOptions
   readonly #findings = new Findings()
+  #bytesRead = 0
 
   constructor(store: Datastore, parts: Parts, options: JobOptions) {
     this.#store = store
@@ -80,31 +100,51 @@ export class Inspection {
   async run(readValues: boolean): Promise<JobResult> {
     const { folder, salvaged } = this.#parts
     const { signal, dryRun, onProgress } = this.#options
-    await this.#checkSharding()
-    // Leftovers are no damage: any other open would have removed them without a word.
-    for await (const { path } of this.#parts.readOnly ? [] : sweepLeftovers(this.#parts, this.#options)) {
-      this.#findings.add({ message: `${quote(path)} was left by an unfinished write.`, file: path, repaired: !dryRun })
+    const slice = sliceOf(this.#store, this.#options)
+    if (slice.from === undefined) {
+      await this.#checkSharding()
+      await this.#checkLeftovers()
     }
     const unlisted = (shard: string, error: unknown): void => {
       const file = folder.pathOf(shard)
       this.#findings.add({ message: `Cannot list ${file}: ${messageOf(error)}`, file, repaired: false })
     }
     let done = 0
-    for await (const { files } of folder.walk(signal, unlisted)) {
-      for (const file of files) {
-        const key = keyOf(file)
-        if (key === undefined) continue
-        done++
-        const finding =
-          folder.fileOf(key) !== file ? await this.#putBack(key, file) : readValues && (await this.#verify(key, file))
-        if (finding) this.#findings.add({ ...finding, key, file: folder.pathOf(file) })
-        signal?.throwIfAborted()
+    const inspect = async (file: string): Promise<void> => {
+      const key = keyOf(file)
+      if (key === undefined || (slice.prefix !== '' && !isUnder(key, slice.prefix))) return
+      done++
+      const finding =
+        folder.fileOf(key) !== file ? await this.#putBack(key, file) : readValues && (await this.#verify(key, file))
+      if (finding) this.#findings.add({ ...finding, key, file: folder.pathOf(file) })
+      signal?.throwIfAborted()
+    }
+    if (slice.isPaced) {
+      await visitFiles(folder, slice, signal, unlisted, async (file) => {
+        const before = this.#bytesRead
+        await inspect(file)
+        onProgress?.({ done })
+        await breathe()
+        return this.#bytesRead - before
+      })
+    } else {
+      for await (const { files } of folder.walk(signal, unlisted)) {
+        for (const file of files) await inspect(file)
+        onProgress?.({ done })
+        await breathe()
       }
-      onProgress?.({ done })
-      await breathe()
     }
     for (const finding of dryRun ? salvaged : salvaged.splice(0)) this.#findings.add(finding)
     return { findings: this.#findings.toArray() }
+  }
+
+  async #checkLeftovers(): Promise<void> {
+    // They are no damage: any other open would have removed them without a word.
+    if (this.#parts.readOnly) return
+    for await (const { path } of sweepLeftovers(this.#parts, this.#options)) {
+      const message = `${quote(path)} was left by an unfinished write.`
+      this.#findings.add({ message, file: path, repaired: !this.#options.dryRun })
+    }
   }
 
   /** Damage there does no harm until the next open, so this is the time to say so. */
@@ -156,7 +196,9 @@ export class Inspection {
   async #problemWith(file: string): Promise<string | undefined> {
     const path = this.#parts.folder.pathOf(file)
     try {
-      if (await this.#parts.reader.get(file)) return undefined
+      const value = await this.#parts.reader.get(file)
+      this.#bytesRead += value?.length ?? 0
+      if (value) return undefined
     } catch (error) {
       // Running out of descriptors or memory says nothing about the file.
       if (hasCode((error as Error).cause, 'EMFILE', 'ENFILE', 'ENOMEM')) throw error

@@ -135,7 +135,15 @@ describe('opening', () => {
   })
 
   test('refuses bad arguments', () => {
-    for (const args of [[], [''], ['a\0'], ['a', null], ['a', { sync: 1 }], ['a', { sharding: 'prefix/2' }]]) {
+    for (const args of [
+      [],
+      [''],
+      ['a\0'],
+      ['a', null],
+      ['a', { sync: 1 }],
+      ['a', { sharding: 'prefix/2' }],
+      ['a', { minFreeBytes: -1 }],
+    ]) {
       expect(() => new FlatfsDatastore(...args)).toThrow(expect.objectContaining({ code: 'ERR_INVALID_ARGUMENT' }))
     }
   })
@@ -153,6 +161,43 @@ describe('opening', () => {
     expect(fingerprint(folder)).toEqual(before)
     await store.close()
     expect([size, await diskUsage(storeAt(link))]).toEqual([40, 40])
+  })
+
+  test('readers open together, keep a writer out, and change nothing that a crash left', async () => {
+    const folder = kuboFolder({
+      'AB/ABC.data': '1',
+      'ZZ/DEF.data': '2',
+      '.temp/put-1': 'torn',
+      'diskUsage.cache': '{}',
+    })
+    const state = () => [
+      fingerprint(folder),
+      ['', ...fs.readdirSync(folder, { recursive: true })].map((name) => fs.statSync(join(folder, name)).ctimeMs),
+    ]
+    const before = state()
+    const [reader, other, writer] = [storeAt(folder), storeAt(folder), storeAt(folder)]
+    for (const store of [reader, other]) await store.open({ readOnly: true })
+    await expect(writer.open()).rejects.toMatchObject({ code: 'ERR_LOCKED' })
+    expect(await contents(reader)).toEqual({ '/ABC': '1' })
+    expect((await scrub(reader, { dryRun: true })).findings).toMatchObject([{ key: '/DEF', repaired: false }])
+    for (const call of [() => reader.delete('ABC'), () => reader.gc()]) {
+      await expect(call()).rejects.toMatchObject({ code: 'ERR_READ_ONLY' })
+    }
+    for (const store of [reader, other]) await store.close()
+    expect(state()).toEqual(before)
+    await writer.open()
+    await expect(reader.open({ readOnly: true })).rejects.toMatchObject({ code: 'ERR_LOCKED' })
+  })
+
+  test.each([
+    [{}, 'ERR_INVALID_ARGUMENT'],
+    [{ SHARDING: '' }, 'ERR_INVALID_ARGUMENT'],
+    [{ 'AB/ABC.data': '1' }, 'ERR_CORRUPT'],
+  ])('a reader neither creates nor salvages a store: %j', async (files, code) => {
+    const folder = write(tempFolder(), files)
+    const before = fingerprint(folder)
+    await expect(storeAt(folder).open({ readOnly: true })).rejects.toMatchObject({ code })
+    expect(fingerprint(folder)).toEqual(before)
   })
 
   test("Kubo's size cache goes with the first change", async () => {

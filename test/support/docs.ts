@@ -49,16 +49,21 @@ function createProject() {
 
 /** The type errors in the programs of these pages. */
 export function typeErrorsIn(pages) {
-  const { project } = createProject()
-  const files = pages.flatMap((page) =>
+  const programs = pages.flatMap((page) =>
     blocksOf(page)
       .filter(({ language }) => language === 'ts')
-      .map(({ code, line }) => {
-        const file = join(project, `${page.replaceAll('/', '-')}.ts`.replace(/\.ts$/, `-${line}.ts`))
-        writeFileSync(file, '\n'.repeat(line) + code)
-        return file
-      }),
+      .map(({ code, line }) => [`${page.replaceAll('/', '-')}-${line}.ts`, '\n'.repeat(line) + code]),
   )
+  return typeErrorsOf(Object.fromEntries(programs))
+}
+
+/** The type errors in these programs, each under the name of its file. */
+export function typeErrorsOf(programs) {
+  const { project } = createProject()
+  const files = Object.entries(programs).map(([name, code]) => {
+    writeFileSync(join(project, name), code)
+    return join(project, name)
+  })
   const host = { getCurrentDirectory: () => project, getCanonicalFileName: (name) => name, getNewLine: () => '\n' }
   return ts.formatDiagnostics(ts.getPreEmitDiagnostics(ts.createProgram(files, compilerOptions)), host)
 }

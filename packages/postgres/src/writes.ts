@@ -14,10 +14,7 @@ const RACE_ATTEMPTS = 10
 
 const SEPARATOR = Buffer.of(0xff)
 
-const TAKE_TURN = statement('SELECT pg_advisory_xact_lock($1::bigint)')
-const BE_DURABLE = statement(
-  `SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'`,
-)
+const BE_DURABLE = `CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END`
 
 /** How many bytes these take on their way to the server. */
 export function sizeOf(items: readonly { key: string; value?: Uint8Array | undefined }[]): number {
@@ -39,8 +36,8 @@ export function checkBatchSize(items: Parameters<typeof sizeOf>[0]): void {
  * Only a row can be locked, so a key that is absent or being deleted gets a row with a null value, which is swept away
  * before the commit. A batch locks all of its rows in one pass, in key order, so batches never deadlock.
  *
- * A range cannot be locked. Batches that expect ranges take turns instead, and look once they have their rows. Any other
- * batch that changes such a range meanwhile has no row in common with that one, and so counts as coming after it.
+ * A range cannot be locked. So all batches share an advisory lock, which one that expects ranges takes for itself. If
+ * another could commit between its look and its own commit, a reader might see the two in an impossible order.
  */
 export class Writes {
   readonly #put: Statement
@@ -49,7 +46,8 @@ export class Writes {
   readonly #lock: Statement
   readonly #upsertIfExpected: Statement
   readonly #sweep: Statement
-  readonly #turn: string
+  readonly #startBesideOthers: Step
+  readonly #startAlone: Step
 
   constructor(table: string) {
     const upsert = (rows: string): string =>
@@ -76,7 +74,9 @@ export class Writes {
       ), written AS (${upsert(`${given} WHERE NOT EXISTS (SELECT FROM unmet)`)})
       SELECT place FROM unmet`)
     this.#sweep = statement(`DELETE FROM ${table} WHERE key = ANY ($1::bytea[]) AND value IS NULL`)
-    this.#turn = lockNumber('ranges', table)
+    const start = (lock: string): Step => [statement(`SELECT ${lock}(${lockNumber('ranges', table)}), ${BE_DURABLE}`)]
+    this.#startBesideOthers = start('pg_advisory_xact_lock_shared')
+    this.#startAlone = start('pg_advisory_xact_lock')
   }
 
   async write(
@@ -86,13 +86,13 @@ export class Writes {
     ranges: readonly ExpectedRange[] = [],
   ): Promise<void> {
     if (!expect) {
-      await commit(run, this.#plainSteps(operations))
+      await commit(run, [this.#startBesideOthers, ...this.#plainSteps(operations)])
       return
     }
     checkBatchSize([...operations, ...expect])
     const locked = byteaArray([...new Set(keysOf([...operations, ...expect]))].sort(compareKeys))
     const steps: Step[] = [
-      ...(ranges.length > 0 ? [[TAKE_TURN, this.#turn] as const] : []),
+      ranges.length > 0 ? this.#startAlone : this.#startBesideOthers,
       [USE_INDEX],
       [this.#lock, locked],
       [this.#upsertIfExpected, ...columnsOf(outcomeOf(operations)), ...columnsOf(expect), ...columnsOfRanges(ranges)],
@@ -148,8 +148,8 @@ function columnsOfRanges(ranges: readonly ExpectedRange[]): (Buffer | string)[] 
 async function commit(run: Run, steps: readonly Step[], answer?: number): ReturnType<Run> {
   for (let attempt = 1; ; attempt++) {
     try {
-      if (answer === undefined && attempt === 1) return await run([[BE_DURABLE], ...steps])
-      return await run([[BEGIN], [BE_DURABLE], ...steps, [COMMIT]], (answer ?? 0) + 2)
+      if (answer === undefined && attempt === 1) return await run(steps)
+      return await run([[BEGIN], ...steps, [COMMIT]], (answer ?? 0) + 1)
     } catch (error) {
       if (!LOST_RACE.test(stateOf(error) ?? '') || attempt === RACE_ATTEMPTS) throw error
     }

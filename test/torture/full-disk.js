@@ -12,6 +12,8 @@ export const DISK_BYTES = 32 << 20
 
 const BALLAST = Buffer.alloc(1 << 20)
 const MAX_ROUNDS = 50
+/** The margin would refuse the puts before any engine met the end of its disk. */
+const NO_MARGIN = { minFreeBytes: 0 }
 
 /** Episodes of a disk that fills and frees, all on one store. */
 export async function run({ stack, seed, count, location }, tally) {
@@ -32,7 +34,7 @@ class Episodes {
   constructor(stack, location, random) {
     Object.assign(this, { stack, location, random })
     this.sides = sidesOf(stack, location)
-    this.store = createStack(stack, location)
+    this.store = createStack(stack, location, NO_MARGIN)
   }
 
   async next() {
@@ -62,7 +64,7 @@ class Episodes {
     if (restart) {
       this.steps.push('restart while full')
       await this.store.close().catch(mustBeFullDisk)
-      this.store = createStack(this.stack, this.location)
+      this.store = createStack(this.stack, this.location, NO_MARGIN)
       await this.store.open().then(() => this.write(2, true), mustBeFullDisk)
     }
 
@@ -109,11 +111,11 @@ class Episodes {
     this.steps.push('reopen')
     await this.store.close()
     const alone = []
-    for (const side of isMirror(this.stack) ? this.sides.map(createSide) : []) {
+    for (const side of isMirror(this.stack) ? this.sides.map((each) => createSide(each)) : []) {
       alone.push((await readContents(side)).filter(([key]) => !isRecord(key)))
       await side.close()
     }
-    this.store = createStack(this.stack, this.location)
+    this.store = createStack(this.stack, this.location, NO_MARGIN)
     const contents = await readContents(this.store)
     assert.deepEqual(this.ledger.settle(contents), [])
     for (const side of alone) assert.deepEqual(side, contents, 'A healed side differs from the mirror.')
@@ -139,6 +141,7 @@ function fill(disk, room) {
 
 /** A full disk is an `IOError`, never damage. A mirror's scrub also says that it could not heal the full side. */
 function mustBeFullDisk(error) {
+  assert.doesNotMatch(error.message, /lower minFreeBytes/, 'The margin refused a write, and not the disk.')
   if (error.code === 'ERR_IO') return
   const unhealed = error.report?.findings.every(({ repaired, path }) => repaired || path === 'mirror')
   const allowed = (each) => each.code === 'ERR_IO' || (unhealed && each.message.startsWith('mirror: '))

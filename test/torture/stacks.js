@@ -26,14 +26,17 @@ export function isEmbedded(type) {
   return type === 'sqlite' || type === 'lmdb'
 }
 
-export function createSide({ type, folder }) {
-  const backEnd = new BACK_ENDS[type](folder)
+export function createSide({ type, folder }, options) {
+  const backEnd = new BACK_ENDS[type](folder, options)
   return isEmbedded(type) ? backEnd : new ChecksumDatastore(backEnd)
 }
 
-export function createStack(name, location) {
+/** @param options - For each back end. */
+export function createStack(name, location, options) {
   const sides = sidesOf(name, location)
-  return isMirror(name) ? new MirrorDatastore(sides.map(createSide)) : new BACK_ENDS[name](sides[0].folder)
+  return isMirror(name)
+    ? new MirrorDatastore(sides.map((side) => createSide(side, options)))
+    : new BACK_ENDS[name](sides[0].folder, options)
 }
 
 /** What a mirror keeps on each side. */

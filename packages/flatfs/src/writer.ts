@@ -194,7 +194,7 @@ export class Writer {
   }
 }
 
-/** A wrapper syncs those of its records that must last. A mirror replaces another one before each write. */
+/** A mirror replaces its record before each write, and keeps a synced copy under another key. */
 function isGuarded(key: string): boolean {
-  return !key.includes(`${RECORDS_PREFIX}/`)
+  return !key.includes(`${RECORDS_PREFIX}/mirror/`)
 }

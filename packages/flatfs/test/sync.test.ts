@@ -59,17 +59,19 @@ test('a synced write covers its file and a shard that an unsynced write made, an
   expect(unsynced(store)).toEqual(['AB/ABD.data'])
 })
 
-test('a file that replaces another is synced before it does, unless it is a record', async () => {
+test('a file that replaces another is synced before it does, unless it is the record of a mirror', async () => {
   await using store = await opened()
-  await store.put('/ABC', bytes('1'))
-  await store.put('/.cairnstore/a', bytes('1'))
+  const guarded = ['/ABC', '/.cairnstore/replica']
+  for (const key of [...guarded, '/.cairnstore/mirror/0/latest']) await store.put(key, bytes('1'))
   seen.failing = true
   for (const size of [1, 600_000]) {
-    await expect(store.put('/ABC', new Uint8Array(size))).rejects.toMatchObject({ code: 'ERR_IO' })
-    await store.put('/.cairnstore/a', new Uint8Array(size))
+    for (const key of guarded) {
+      await expect(store.put(key, new Uint8Array(size))).rejects.toMatchObject({ code: 'ERR_IO' })
+    }
+    await store.put('/.cairnstore/mirror/0/latest', new Uint8Array(size))
   }
   seen.failing = false
-  expect(await store.get('/ABC')).toEqual(bytes('1'))
+  expect(await store.getMany(guarded)).toEqual([bytes('1'), bytes('1')])
 })
 
 test('the sync option syncs every write', async () => {

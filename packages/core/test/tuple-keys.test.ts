@@ -1,6 +1,7 @@
 import { mkdtempSync, rmSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
+import { runInNewContext } from 'node:vm'
 import fc from 'fast-check'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { InvalidKeyError, LimitError, clear, key, parseKey } from 'cairnstore'
@@ -204,4 +205,9 @@ describe('bad input', () => {
     }
     fc.assert(fc.property(parts, fc.nat(), fc.constantFrom('', ...EDGES), changed), { ...seeded, numRuns: 3000 })
   })
+})
+
+test('a Date or bytes of another realm are parts like any other', () => {
+  expect(key(...runInNewContext('[new Date(5), Uint8Array.of(7)]'))).toBe(key(new Date(5), Uint8Array.of(7)))
+  expect(() => key(runInNewContext('new Date(NaN)'))).toThrow('is an invalid Date')
 })

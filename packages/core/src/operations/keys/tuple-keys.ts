@@ -69,9 +69,14 @@ function faultOf(part: unknown): string | undefined {
   if (typeof part === 'string')
     return part.isWellFormed() ? undefined : 'holds a lone surrogate, which UTF-8 cannot store'
   if (typeof part === 'number') return Number.isNaN(part) ? 'is NaN, which has no place in an order' : undefined
-  if (part instanceof Date) return Number.isNaN(part.getTime()) ? 'is an invalid Date' : undefined
+  if (isDate(part)) return Number.isNaN(part.getTime()) ? 'is an invalid Date' : undefined
   if (typeof part === 'bigint' || typeof part === 'boolean' || isUint8Array(part)) return undefined
   return `is ${kindOf(part)}. It must be a string, a number, a bigint, a boolean, a Date or a Uint8Array`
+}
+
+/** Also one from another realm, as Node's own are under a test runner. */
+function isDate(part: unknown): part is Date {
+  return part instanceof Date || Object.prototype.toString.call(part) === '[object Date]'
 }
 
 /** Too long for any key, which spares spelling it. */
@@ -89,7 +94,7 @@ function spell(part: KeyPart): string {
   if (typeof part === 'number') return NUMBER + spellNumber(part)
   if (typeof part === 'bigint') return `${BIGINT}${spellNumber(part)}n`
   if (typeof part === 'boolean') return BOOLEAN + String(part)
-  return part instanceof Date ? DATE + spellDate(part) : BYTES + uint8ArrayToHex(part)
+  return isDate(part) ? DATE + spellDate(part) : BYTES + uint8ArrayToHex(part)
 }
 
 function read(text: string): KeyPart | undefined {

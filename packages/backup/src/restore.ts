@@ -8,7 +8,7 @@ import {
   type WrappingDatastore,
   exclusive,
 } from '#core'
-import { checkStore, checkType, declarationsOf, lifecycleOf, preflight, quote, routesOf } from '#kit'
+import { checkStore, checkType, declarationsOf, lifecycleOf, preflight, quote, replays, routesOf } from '#kit'
 import { type Chain, checkChain, withChain } from './chain.js'
 import { readContents } from './contents.js'
 import type { Item } from './items.js'
@@ -16,6 +16,7 @@ import { type Keeper, type Position, fits, keepersOf } from './keepers.js'
 import { Marker, markerKeysOf } from './marker.js'
 import { type BackupSummary, type ProgressOptions, checkProgressOptions } from './progress.js'
 import { isCurrent, shownRoutesOf } from './reached.js'
+import { ReplicaHeads } from './replica-heads.js'
 import type { BackupSource } from './source.js'
 import { Target } from './target.js'
 
@@ -25,6 +26,11 @@ export interface RestoreOptions extends ProgressOptions {
   replace?: boolean | undefined
   /** Where the target cannot expire a key that has a deadline, keep it for ever. Without it: `UnsupportedError`. */
   ignoreDeadlines?: boolean | undefined
+  /**
+   * Start a journal afresh on a replica's data. Without it, the journal gets the replica's watermark as its head, and a
+   * backup that does not tell that is `UnsupportedError`.
+   */
+  ignoreHead?: boolean | undefined
 }
 
 /**
@@ -44,9 +50,10 @@ export async function restore(
   const links = checkChain('The source', source)
   checkStore('The store', store)
   checkProgressOptions(options)
-  const { replace = false, ignoreDeadlines = false, onProgress, ...callOptions } = options
+  const { replace = false, ignoreDeadlines = false, ignoreHead = false, onProgress, ...callOptions } = options
   checkType('replace', replace, 'boolean')
   checkType('ignoreDeadlines', ignoreDeadlines, 'boolean')
+  checkType('ignoreHead', ignoreHead, 'boolean')
 
   const standIn = routesOf(store).find((route) => declarationsOf(route.store).standIn)
   if (standIn) {
@@ -56,9 +63,11 @@ export async function restore(
   }
   return withChain(links, { signal: options.signal, twice: true }, async (chain) => {
     const target = new Target(store, markerKeysOf(store), ignoreDeadlines)
-    await verify(chain, store, target, options)
+    const heads = new ReplicaHeads(ignoreHead ? [] : writableKeepersOf(store))
+    await verify(chain, store, target, heads, options)
 
-    const apply = async (locked: CallOptions): Promise<BackupSummary> => {
+    const apply = async (held: CallOptions): Promise<BackupSummary> => {
+      const locked = { ...held, [replays]: true }
       const marker = new Marker(store)
       return marker.lifted(async () => {
         const resumed = await marker.isSet(locked)
@@ -77,6 +86,7 @@ export async function restore(
           for (const { records } of heirsOf(saved, keepers)) await records.write(entries, locked)
         })
         for (const { records } of keepers) await records.finishRestore(locked)
+        await heads.restore(keepers, locked)
         await store.sync(locked)
         await marker.remove(locked)
         return summary
@@ -89,10 +99,17 @@ export async function restore(
 }
 
 /** Reads the whole backup, and throws if it is bad or the store would refuse any of it. */
-async function verify(chain: Chain, store: Datastore, target: Target, options: ProgressOptions): Promise<void> {
+async function verify(
+  chain: Chain,
+  store: Datastore,
+  target: Target,
+  heads: ReplicaHeads,
+  options: ProgressOptions,
+): Promise<void> {
   preflight(store, [], {})
   const keepers = writableKeepersOf(store)
   await readContents(chain, 'verify', options, (entries, saved) => {
+    heads.note(entries, saved)
     try {
       if (!saved) return target.check(entries)
       for (const { route } of heirsOf(saved, keepers)) {
@@ -105,6 +122,7 @@ async function verify(chain: Chain, store: Datastore, target: Target, options: P
       throw error
     }
   })
+  heads.check(chain.name)
 }
 
 /** Each once, though a stack may reach one in several ways. */

@@ -34,9 +34,10 @@ test("a capability of one's own is found and run", async () => {
 test('the accounts app works', async () => {
   expect((await run('accounts')).split('\n')).toEqual([
     'Sign-ups that got the email: 1 of 3',
+    'Users: 1; sessions: 1',
     'Logins counted: 2',
-    'The lasting login is user@example.com; the brief one is nobody',
-    'Logged out: 1',
+    'The first session is user@example.com, for 60 minutes; the brief one is nobody',
+    'Logged out: 2',
     '',
   ])
 })

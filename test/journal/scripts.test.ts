@@ -31,11 +31,11 @@ test('the fork-file script tells a right end from a wrong one', async () => {
 
 test('the example indexer survives its fork', async () => {
   expect((await run('examples/dist/indexer.js')).split('\n')).toEqual([
-    'At block 2a: shop 10, thief 99',
-    'The replica has: shop 10, thief 99',
+    'At block 2a: shop 10, thief 99; the shop was paid in 1',
+    'The replica has: shop 10, thief 99; the shop was paid in 1',
     'Rolled back to block 1',
-    'At block 3b: bank 7, shop 15',
-    'The replica has: bank 7, shop 15',
+    'At block 3b: bank 7, shop 15; the shop was paid in 1 and 2b',
+    'The replica has: bank 7, shop 15; the shop was paid in 1 and 2b',
     '',
   ])
 })

@@ -15,7 +15,8 @@ function valueOf({ value, unit, spread }: Figure): string {
 function targetOf({ value, atLeast, atMost }: Figure): string {
   if (atLeast === undefined && atMost === undefined) return ''
   const met = value >= (atLeast ?? -Infinity) && value <= (atMost ?? Infinity)
-  return `${atLeast === undefined ? `≤ ${atMost}` : `≥ ${atLeast}`}${met ? '' : ', **missed**'}`
+  const bounds = [atLeast !== undefined && `≥ ${atLeast}`, atMost !== undefined && `≤ ${atMost}`]
+  return [...bounds, !met && '**missed**'].filter(Boolean).join(', ')
 }
 
 /** A Markdown table with a row for each name, and a column for each contender. */

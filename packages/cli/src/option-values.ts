@@ -31,6 +31,11 @@ export function rate(text: string): number {
 
 /** The value of an indexed field. It is text unless it is spelled as another type, and quotes make it text again. */
 export function fieldValue(text: string): KeyPart {
+  if (/^-?[1-9]\d*$/.test(text) && String(Number(text)) !== text) {
+    throw new InvalidArgumentError(
+      `No number has just these digits. Write ${text}n for a bigint, or '"${text}"' for text.`,
+    )
+  }
   if (/^(-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d+)?|true|false)$/.test(text)) return JSON.parse(text) as number | boolean
   if (/^-?\d+n$/.test(text)) return BigInt(text.slice(0, -1))
   if (text.startsWith('hex:')) {
@@ -40,7 +45,9 @@ export function fieldValue(text: string): KeyPart {
   if (text.startsWith('date:')) {
     // A time without a zone would mean another moment on another machine.
     const date = /^date:\d{4}-\d\d-\d\d(T[\d:.]+(Z|[+-]\d\d:\d\d))?$/.test(text) ? new Date(text.slice(5)) : undefined
-    if (date && !Number.isNaN(date.getTime())) return date
+    // Date takes February 30 for a day in March.
+    const day = text.slice(5, 15)
+    if (date && !Number.isNaN(date.getTime()) && new Date(day).toISOString().startsWith(day)) return date
     throw new InvalidArgumentError('A date must be as in date:2026-01-31 or date:2026-01-31T12:00:00Z.')
   }
   try {

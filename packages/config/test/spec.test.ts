@@ -24,6 +24,8 @@ async function refusal(spec, options?) {
   return { code: error.code, message: error.message.replace(join(folder, 'cairnstore.json'), 'spec') }
 }
 
+const indexing = (more) =>
+  wrap('indexing', memory, { indexes: { by: { prefix: '/users', codec: 'json', fields: ['email'], ...more } } })
 const nested = (depth) => (depth === 1 ? memory : wrap('measure', nested(depth - 1)))
 
 describe('a bad spec', () => {
@@ -68,6 +70,12 @@ describe('a bad spec', () => {
     [wrap('cache', memory, { maxBytes: -1 }), 'store: maxBytes must be'],
     [wrap('expiring', memory, { ttlMs: null }), 'store.ttlMs must be a number, not null'],
     [wrap('measure', wrap('namespace', memory)), 'store.child.prefix is missing'],
+    [wrap('indexing', memory), 'store.indexes is missing'],
+    [wrap('indexing', memory, { indexes: [] }), 'store.indexes must be an object, not an array'],
+    [indexing({ fields: 'email' }), 'store.indexes.by.fields must be an array, not a string'],
+    [indexing({ fields: [1] }), 'store.indexes.by.fields must hold only strings, not a number'],
+    [indexing({ uniqe: true }), 'store.indexes.by.uniqe is not a field of an index'],
+    [indexing({ codec: 'text' }), 'store: The codec of the index "by" must be'],
   ])('%# is refused with its place', async (spec, message) => {
     expect(await refusal(spec)).toEqual({ code: 'ERR_INVALID_ARGUMENT', message: expect.stringContaining(message) })
   })

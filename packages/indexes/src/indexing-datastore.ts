@@ -6,11 +6,11 @@ import {
   type ReadOptions,
   WrappingDatastore,
 } from '#core'
-import { asRead, asWrite, breathe, declare, drive, passesOptionsOn, sliceOf } from '#kit'
+import { asRead, asWrite, declare, drive, passesOptionsOn, sliceOf } from '#kit'
 import { Catalog } from './catalog.js'
 import { type IndexDefinition, checkDefinitions } from './definitions.js'
 import { IndexingDriver } from './indexing-driver.js'
-import { build } from './jobs/build.js'
+import { buildAll } from './jobs/build.js'
 import { Scrub } from './jobs/scrub.js'
 import type { Turn } from './jobs/steps.js'
 import { sweep } from './jobs/sweep.js'
@@ -44,7 +44,10 @@ export class IndexingDatastore extends WrappingDatastore {
     this.#writer = new Writer(this.child, catalog)
     this.#reader = new Reader(this.child, catalog)
     drive(this, new IndexingDriver(this, this.#writer))
-    declare(this, { slices: { jobs: ['scrub', 'gc'] } })
+    declare(this, {
+      slices: { jobs: ['scrub', 'gc'] },
+      afterSalvage: (options) => buildAll(this.#writer, this.#turn(options), options, true),
+    })
   }
 
   /** Compares each index with its records and repairs it. A duplicate, or a value that does not fit, is left to the app. */
@@ -64,21 +67,10 @@ export class IndexingDatastore extends WrappingDatastore {
 
   protected override async _open(options: OpenOptions & JobOptions): Promise<void> {
     const writer = this.#writer
-    const { catalog } = writer
-    catalog.setbacks.clear()
     try {
       await writer.open()
-      await catalog.load(options)
-      if (options.readOnly || options.dryRun) return
-      // Whatever keeps an index from being built, the data must stay within reach.
-      const noting = (names: string[]) => (error: unknown) => {
-        options.signal?.throwIfAborted()
-        for (const name of names) catalog.setbacks.set(name, error)
-      }
-      await writer.register(options).catch(noting(catalog.wanted.map(({ name }) => name)))
-      for (const definition of catalog.isPending ? [] : catalog.wanted) {
-        await finish(build(writer, definition, (fn) => fn(), options)).catch(noting([definition.name]))
-      }
+      await writer.catalog.load(options)
+      if (!options.readOnly && !options.dryRun) await buildAll(writer, (fn) => fn(), options, options.salvage === true)
     } catch (error) {
       writer.close()
       throw error
@@ -92,8 +84,4 @@ export class IndexingDatastore extends WrappingDatastore {
   #turn(options: JobOptions): Turn {
     return (fn) => asWrite(this, [], options, fn)
   }
-}
-
-async function finish(steps: AsyncIterator<unknown>): Promise<void> {
-  while (!(await steps.next()).done) await breathe()
 }

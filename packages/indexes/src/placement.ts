@@ -31,11 +31,14 @@ export function checkPlacement(wrapper: Datastore, child: Datastore, options: Op
 
 /** Refuses a way down to the indexes on which values change, or which is one of several to copies. */
 export function checkRoute({ steps }: Route): void {
-  const step = steps.find(({ link }) => link.transformsValues || link.replica)
+  const step = steps.find(({ link }) => link.transformsValues || link.replica !== undefined)
   if (!step) return
   const { type } = step.parent.traits
   const why = step.link.replica ? 'heals its sides key by key' : 'encodes the values'
-  throw new UnsupportedError(
-    `Indexes cannot lie beneath the ${type} wrapper, which ${why}. Put the IndexingDatastore above it.`,
-  )
+  const hasJournal = steps.slice(steps.indexOf(step)).some(({ parent }) => declarationsOf(parent).records)
+  const advice =
+    hasJournal && declarationsOf(step.parent).expires
+      ? 'A journal cannot lie above that, so mount a store of their own for the keys that expire.'
+      : `Put the IndexingDatastore${hasJournal ? ' and the journal' : ''} above it.`
+  throw new UnsupportedError(`Indexes cannot lie beneath the ${type} wrapper, which ${why}. ${advice}`)
 }

@@ -1,4 +1,13 @@
-import { ChecksumDatastore, IOError, ReadOnlyDatastore, WrappingDatastore, gc, key as keyOf, scrub } from 'cairnstore'
+import {
+  ChecksumDatastore,
+  IOError,
+  ReadOnlyDatastore,
+  WrappingDatastore,
+  check,
+  gc,
+  key as keyOf,
+  scrub,
+} from 'cairnstore'
 import { IndexingDatastore } from 'cairnstore/indexes'
 import { LevelDatastore } from 'cairnstore/level'
 import { SqliteDatastore } from 'cairnstore/sqlite'
@@ -6,6 +15,7 @@ import { describe, expect, test } from 'vitest'
 import { fingerprint, tempFolder } from '../../../test/support/folders.js'
 import { inSlices } from '../../../test/support/slices.js'
 import { bytes, contents } from '../../../test/support/values.js'
+import { flip, sizeOf, tables } from '../../level/test/stores.js'
 import { byCity, byEmail, childWith, closing, crowd, entriesIn, failure, found, indexed, put } from './support.js'
 
 const DEFINITIONS = '/.cairnstore/indexes/definitions'
@@ -259,5 +269,30 @@ describe('scrub', () => {
     await child.put('/users/00001', bytes('damage'))
     expect((await failure(scrub(store))).report.findings).toMatchObject([{ path: 'indexing > checksum' }])
     expect(await entriesIn(child)).toHaveLength(3)
+  })
+})
+
+describe('a salvage beneath', () => {
+  /** A store with a damaged table, in which lie entries of records that are whole. */
+  async function damaged() {
+    const folder = tempFolder()
+    const first = await indexed({ byCity }, new LevelDatastore(folder))
+    await first.store.batch(putAll(crowd(3000)))
+    await gc(first.store)
+    await first.store.close()
+    const [table] = tables(folder)
+    flip(table, sizeOf(table) >> 2)
+    return closing(new IndexingDatastore(new LevelDatastore(folder), { byCity }))
+  }
+
+  test.each([
+    ['scrub', (store) => scrub(store, { salvage: true })],
+    ['check', (store) => check(store, { salvage: true })],
+    ['open', (store) => store.open({ salvage: true })],
+  ])('by %s leaves no record out of its index', async (how, salvage) => {
+    const store = await damaged()
+    if (how !== 'open') await store.open()
+    await salvage(store)
+    expect(await found(store, 'byCity')).toEqual(Object.keys(crowd(3000)))
   })
 })

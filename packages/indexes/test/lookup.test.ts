@@ -111,6 +111,22 @@ describe('lookup', () => {
     expect(await found(new Meddling(store), 'byTag', { equals: ['maths'] })).toEqual(['/users/alan'])
   })
 
+  test('gives a typed record that is rewritten meanwhile, if it still matches', async () => {
+    const { store, users } = await people()
+    let visits = 0
+    class Meddling extends WrappingDatastore {
+      async getMany(keys, options) {
+        const [values] = await Promise.all([
+          super.getMany(keys, options),
+          users.put(keys[0], { email: 'e', n: visits++ }),
+        ])
+        return values
+      }
+    }
+    await users.put('/users/eve', { email: 'e' })
+    expect(await found(typed(new Meddling(store), json), 'byEmail', { equals: ['e'] })).toEqual(['/users/eve'])
+  })
+
   test('with a limit, reads no more than that', async () => {
     let read = 0
     class Counting extends WrappingDatastore {

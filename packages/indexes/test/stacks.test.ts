@@ -9,18 +9,19 @@ import {
   RetryDatastore,
   exclusive,
   gc,
+  json,
   scrub,
 } from 'cairnstore'
 import { backup, restore } from 'cairnstore/backup'
 import { FlatfsDatastore } from 'cairnstore/flatfs'
 import { IndexingDatastore } from 'cairnstore/indexes'
 import { JournalDatastore } from 'cairnstore/journal'
-import { MemoryDatastore } from 'cairnstore/level'
+import { LevelDatastore, MemoryDatastore } from 'cairnstore/level'
 import { replicate } from 'cairnstore/replica'
 import { SqliteDatastore } from 'cairnstore/sqlite'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { tempFolder } from '../../../test/support/folders.js'
-import { byEmail, byTag, childWith, closing, entriesIn, failure, found, indexed, put } from './support.js'
+import { byEmail, byTag, childWith, closing, crowd, entriesIn, failure, found, indexed, put } from './support.js'
 
 const memory = () => new MemoryDatastore()
 const over = (child) => new IndexingDatastore(child, { byEmail })
@@ -33,6 +34,7 @@ test.each([
   ['over another', () => over(over(memory())), 'Give all the definitions to one'],
   ['beneath a checksum', () => new ChecksumDatastore(new JournalDatastore(over(memory()))), 'encodes the values'],
   ['beneath expiry', () => new ExpiringDatastore(over(memory())), 'beneath the expiring wrapper'],
+  ['beneath a journal and expiry', () => new ExpiringDatastore(new JournalDatastore(over(memory()))), 'of their own'],
   ['beneath a mirror', () => new MirrorDatastore([over(memory()), over(memory())]), 'heals its sides key by key'],
 ])('an index %s is refused at open', async (_, build, says) => {
   expect(await failure(build().open())).toMatchObject({
@@ -81,6 +83,17 @@ test.each([
   expect((await scrub(store)).findings).toEqual([])
 })
 
+test('beneath a journal, a duplicate fails no write that waits with it, and leaves no history', async () => {
+  const journal = closing(new JournalDatastore(over(memory())))
+  const writes = [1, 2, 1, 3].map((email, at) => journal.put(`/users/${at}`, json.encode({ email })))
+  const outcomes = (await Promise.allSettled(writes)).map((outcome) => outcome.reason?.code)
+  expect(outcomes).toEqual([undefined, undefined, 'ERR_UNIQUE', undefined])
+  const head = await journal.head()
+  await failure(journal.commit([put('/users/4', { email: 3 })], { watermark: 1 }))
+  expect(await journal.head()).toEqual(head)
+  expect((await scrub(journal)).findings).toEqual([])
+})
+
 describe('backups and replicas', () => {
   test('a backup has no entries, and a restore makes those of its target', async () => {
     const file = join(tempFolder(), 'backup')
@@ -100,6 +113,67 @@ describe('backups and replicas', () => {
     await target.rollbackTo(1)
     expect(await found(target, 'byEmail')).toEqual(['/users/1'])
     expect((await scrub(target)).findings).toEqual([])
+  })
+
+  const duplicates = async () => {
+    const file = join(tempFolder(), 'backup')
+    await backup(await childWith({ '/users/1': A, '/users/2': A }), file)
+    return file
+  }
+
+  test('a restore is not refused for a duplicate, which scrub then names', async () => {
+    const { store } = await indexed({ byEmail })
+    await restore(await duplicates(), store)
+    expect(await found(store, 'byEmail')).toEqual(['/users/1', '/users/2'])
+    expect((await failure(scrub(store))).message).toContain('"byEmail" is unique')
+  })
+
+  test('a restore of a value that does not fit is refused, with the target untouched', async () => {
+    const file = join(tempFolder(), 'backup')
+    await backup(await childWith({ '/users/1': { email: {} } }), file)
+    const { store } = await indexed({ byEmail }, await childWith({ '/users/old': A }))
+    expect((await failure(restore(file, store, { replace: true }))).message).toMatch(/untouched.*"byEmail"/)
+    expect(await found(store, 'byEmail')).toEqual(['/users/old'])
+  })
+
+  test('a restore that was cut off gives no answers, and all of them once it has run again', async () => {
+    const [folder, file] = [tempFolder(), join(tempFolder(), 'backup')]
+    await backup(await childWith(crowd(50)), file)
+    const first = await indexed({ byEmail }, new LevelDatastore(folder))
+    await first.users.put('/users/old', A)
+    const onProgress = ({ phase }) => {
+      if (phase === 'restore') throw new Error('Cut off.')
+    }
+    await failure(restore(file, first.store, { replace: true, onProgress }))
+    expect((await failure(found(first.store, 'byEmail'))).code).toBe('ERR_CORRUPT')
+    await first.store.close()
+
+    const { store, child } = await indexed({ byEmail }, new LevelDatastore(folder))
+    expect((await failure(found(store, 'byEmail'))).message).toContain('restore')
+    await restore(file, store)
+    expect([(await found(store, 'byEmail')).length, (await entriesIn(child)).length]).toEqual([50, 50])
+  })
+
+  test('a chain of backups restores records that have swapped their unique values', async () => {
+    const files = ['full', 'more'].map((name) => join(tempFolder(), name))
+    const source = await indexed({ byEmail })
+    await source.store.batch([put('/users/1', A), put('/users/2', { email: 'b' })])
+    await backup(source.store, files[0])
+    await source.store.batch([put('/users/2', A), put('/users/1', { email: 'b' })])
+    await backup(source.store, files[1], { base: [files[0]] })
+    const { store } = await indexed({ byEmail })
+    await restore(files, store)
+    expect(await found(store, 'byEmail')).toEqual(['/users/2', '/users/1'])
+  })
+
+  test("a replica gets none of its source's entries", async () => {
+    const source = closing(new JournalDatastore(over(memory())))
+    const target = await childWith()
+    await source.commit([put('/users/1', A)], { watermark: 1 })
+    await replicate(source, target)
+    await source.commit([put('/users/2', { email: 'b' })], { watermark: 2 })
+    await replicate(source, target)
+    expect(await target.queryKeys().toArray()).toEqual(['/.cairnstore/replica', '/users/1', '/users/2'])
   })
 
   test('a replica keeps its own indexes through a fork', async () => {
@@ -155,6 +229,26 @@ describe.each([
     wait(1)
     await users.put('/users/2', user(1))
     expect(await found(store, 'byEmail')).toEqual(['/users/2'])
+  })
+
+  test("a transaction's put gives its entries its deadline, and a restore keeps that", async () => {
+    const { child, wait } = await expiring()
+    const source = await indexed({ byEmail, byTag }, child)
+    await source.users.transaction(async (tx) => {
+      if ((await tx.queryKeys({ prefix: '/users' }).toArray()).length > 0) return
+      tx.put('/users/1', user(1), { ttlMs: 1000 })
+      tx.put('/users/2', user(2))
+    })
+    const file = join(tempFolder(), 'backup')
+    await backup(source.store, file)
+    const target = await indexed({ byEmail, byTag }, new ExpiringDatastore(await create()))
+    await restore(file, target.store)
+    for (const left of [2, 1]) {
+      wait(999)
+      for (const { store, child } of [source, target]) {
+        expect([(await entriesIn(child)).length, (await found(store, 'byTag')).length]).toEqual([2 * left, left])
+      }
+    }
   })
 
   test('a build gives deadlines too, and scrub puts a wrong one right', async () => {

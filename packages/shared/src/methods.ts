@@ -16,6 +16,7 @@ import {
   scrub,
   snapshot,
 } from '#core'
+import { type IndexRequest, readIndex } from '#indexes'
 import type { ChangesOptions, Message } from '#journal'
 import {
   type Route,
@@ -26,6 +27,7 @@ import {
   listenForDeadlines,
   onAbort,
   preflight,
+  replays,
   routesOf,
   uncached,
   writtenAt,
@@ -60,6 +62,9 @@ export const METHODS = {
   ),
   getMany: short((call: Call, keys: string[], view?: number) => storeOf(call, view).getMany(keys, reading(call))),
   has: short((call: Call, key: string, view?: number) => storeOf(call, view).has(key, reading(call))),
+  readIndex: short((call: Call, request: IndexRequest, view?: number) =>
+    readIndex(storeOf(call, view), request, call.options),
+  ),
   write: short((call: Call, operations: Operation[], sent: SentOptions | undefined, method: WriteMethod) =>
     sent?.ranges
       ? guardRanges(call.holder.stack, sent.ranges, writing(call, sent)).then((guarded) =>
@@ -121,8 +126,8 @@ function reading({ holder, options, note }: Call): ReadOptions {
 
 function writing({ options }: Call, sent: SentOptions | undefined): BatchOptions {
   if (!sent) return options
-  const { writtenAt: time, ranges: _ranges, ...rest } = sent
-  return { ...options, ...rest, ...(time !== undefined && { [writtenAt]: time }) }
+  const { writtenAt: time, replays: isReplay, ranges: _ranges, ...rest } = sent
+  return { ...options, ...rest, ...(time !== undefined && { [writtenAt]: time }), ...(isReplay && { [replays]: true }) }
 }
 
 /** Answers with the first step, and keeps the rest for `next`. */

@@ -29,6 +29,7 @@ export type Note = { progress: Progress } | { deadline: number; key?: string | u
 /** The options of a write that travel. */
 export type SentOptions = Omit<BatchOptions, 'signal'> & {
   writtenAt?: number | undefined
+  replays?: boolean | undefined
   ranges?: readonly ExpectedRange[] | undefined
 }
 

@@ -8,10 +8,12 @@ import {
   MaintenanceError,
   type MaintenanceOptions,
   type OpenOptions,
+  type ReadOptions,
   type Report,
   type Traits,
   WrappingDatastore,
 } from '#core'
+import type { IndexRequest, IndexRun } from '#indexes'
 import type { ChangesOptions, Message } from '#journal'
 import {
   asDatastoreError,
@@ -149,6 +151,11 @@ export class SharedDatastore extends WrappingDatastore {
   async *changes(options: ChangesOptions & { journal?: string | undefined } = {}): AsyncIterable<Message> {
     await asRead(this, [], options, () => undefined)
     yield* this.#driver.changes(this.#place.directory, options)
+  }
+
+  /** This store's part in `readIndex`. Apps call `lookup`. */
+  readIndex(request: IndexRequest, options: ReadOptions): Promise<IndexRun | string[]> {
+    return asRead(this, [], options, () => this.#driver.readIndex(request, options))
   }
 
   check(options: JobOptions = {}): Promise<JobResult> {

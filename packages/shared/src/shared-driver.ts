@@ -1,4 +1,5 @@
 import type { BatchOptions, CallOptions, Datastore, Entry, Operation, Range, ReadOptions } from '#core'
+import { type IndexRequest, type IndexRun, readIndex } from '#indexes'
 import type { ChangesOptions, Message } from '#journal'
 import {
   type Driver,
@@ -12,6 +13,7 @@ import {
   preflight,
   rangeAfter,
   rangesIn,
+  replays,
   tellDeadline,
   uncached,
   writtenAt,
@@ -54,6 +56,11 @@ export class SharedDriver implements Driver {
 
   has(key: string, options: ReadOptions): Promise<boolean> {
     return this.#direct(options)?.has(key, options) ?? this.#read('has', key, options)
+  }
+
+  readIndex(request: IndexRequest, options: ReadOptions): Promise<IndexRun | string[]> {
+    const stack = this.#direct(options)
+    return stack ? readIndex(stack, request, options) : this.#read('readIndex', request, options)
   }
 
   write(given: readonly Operation[], options: BatchOptions, method: WriteMethod): Promise<void> {
@@ -233,11 +240,9 @@ export class SharedDriver implements Driver {
 }
 
 export function sentOptions(options: BatchOptions): SentOptions | undefined {
-  const { sync, atomic, expect, ttlMs, [writtenAt]: time } = options as BatchOptions & { [writtenAt]?: number }
-  if (sync === undefined && atomic === undefined && !expect && ttlMs === undefined && time === undefined)
-    return undefined
-  const sent = Object.entries({ sync, atomic, expect, ttlMs, writtenAt: time, ranges: rangesIn(options) }).filter(
-    ([, value]) => value !== undefined,
-  )
-  return Object.fromEntries(sent)
+  const given = options as BatchOptions & { [writtenAt]?: number; [replays]?: boolean }
+  const { sync, atomic, expect, ttlMs, [writtenAt]: time, [replays]: isReplay } = given
+  if ((sync ?? atomic ?? expect ?? ttlMs ?? time ?? isReplay) === undefined) return undefined
+  const sent = { sync, atomic, expect, ttlMs, writtenAt: time, replays: isReplay, ranges: rangesIn(options) }
+  return Object.fromEntries(Object.entries(sent).filter(([, value]) => value !== undefined))
 }

@@ -44,6 +44,8 @@ export interface Declarations {
   capture?(snapshot: Capturing): unknown
   /** It stands for a stack that is not among its children, such as another process's. */
   standIn?: StandIn
+  /** Awaited once a job beneath it has repaired something with `salvage`, and so may have lost keys. */
+  afterSalvage?(options: CallOptions): Promise<void>
   /** Hears of each run of `check`, `scrub`, `gc` or `runCapability` through it. The figures are of the jobs beneath. */
   afterJobs?(run: { name: string | undefined; ms: number; failed: boolean; freedBytes: number }): void
 }

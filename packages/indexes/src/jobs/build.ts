@@ -1,5 +1,5 @@
 import type { CallOptions } from '#core'
-import { RECORDS_PREFIX, boundsOfPrefix, rangeAfter } from '#kit'
+import { RECORDS_PREFIX, boundsOfPrefix, breathe, rangeAfter } from '#kit'
 import { find } from '../catalog.js'
 import { type Definition, isCovered } from '../definitions.js'
 import { type Index, type Standing, decodeStanding, isComplete } from '../format.js'
@@ -8,6 +8,38 @@ import type { Draft } from '../upkeep/draft.js'
 import type { Writer } from '../upkeep/writer.js'
 import { Stride } from '../stride.js'
 import { type Turn, firstRecords } from './steps.js'
+
+/**
+ * Stores the definitions and builds what is not complete. Whatever stands in the way is left for the lookups to tell,
+ * since the data must stay within reach.
+ *
+ * @param isSalvaged - Any key may have been lost, so each index is built again. Its entries stay.
+ */
+export async function buildAll(writer: Writer, turn: Turn, options: CallOptions, isSalvaged: boolean): Promise<void> {
+  const { catalog } = writer
+  const attempt = (definitions: readonly Definition[], work: () => Promise<void>): Promise<boolean> =>
+    work().then(
+      () => true,
+      (error: unknown) => {
+        options.signal?.throwIfAborted()
+        for (const { name } of definitions) catalog.setbacks.set(name, error)
+        return false
+      },
+    )
+  const prepare = async (): Promise<void> => {
+    if (isSalvaged) await catalog.load(options)
+    await writer.register(options)
+    if (!isSalvaged) return
+    await writer.run(options, async (draft) => catalog.indexes.forEach((index) => draft.setStanding(index, {})))
+  }
+  catalog.setbacks.clear()
+  if (!(await attempt(catalog.wanted, () => turn(prepare)))) return
+  for (const definition of catalog.wanted) {
+    await attempt([definition], async () => {
+      for (const steps = build(writer, definition, turn, options); !(await steps.next()).done;) await breathe()
+    })
+  }
+}
 
 /**
  * Builds an index, going on from its stored standing, which each step saves with its entries. Writers keep all entries

@@ -8,7 +8,7 @@ import {
   type TypedDatastore,
   compareKeys,
 } from '#core'
-import { allFinished, breathe, checkOptions, checkStore, contains, invalid, keysOf, quote, sameValue } from '#kit'
+import { breathe, checkOptions, checkStore, contains, decoderOf, invalid, keysOf, quote } from '#kit'
 import type { IndexDefinition } from '../definitions.js'
 import { Fields, Misfit } from '../fields.js'
 import { Stride } from '../stride.js'
@@ -102,8 +102,8 @@ async function* find<T>(
   limit: number,
   options: ReadOptions,
 ): AsyncGenerator<Found<T>, void> {
-  const typed = (given as Partial<Datastore> | undefined)?.traits ? undefined : (given as TypedDatastore<T> | undefined)
-  const store = typed?.store ?? (given as Datastore)
+  const decode = decoderOf(given)
+  const store = decode ? (given as TypedDatastore<T>).store : (given as Datastore)
   checkStore('The store', store)
   const { request } = question
   const stride = new Stride(KEYS_PER_RUN)
@@ -115,13 +115,13 @@ async function* find<T>(
     const { definition, matches } = run
     question.checkFits(definition)
 
-    const keys = keysOf(matches)
-    const { stored, shown } = await readRecords(store, typed, keys, options)
+    const stored = await store.getMany(keysOf(matches), options)
     const records: Found<T>['records'] = []
     for (const [at, match] of matches.entries()) {
       const bytes = stored[at]
       if (records.length === wanted || !bytes || !isFirstEntry(match, bytes, definition, question)) continue
-      records.push({ key: match.key, value: shown[at] as T, position: match.position })
+      const { key, position } = match
+      records.push({ key, value: decode ? decode({ key, value: bytes }).value : (bytes as T), position })
     }
     yield { definition, records }
     wanted -= records.length
@@ -133,24 +133,6 @@ async function* find<T>(
     )
     await breathe()
   }
-}
-
-/** A typed store does not give away its codec, so its values count only if the bytes were the same before and after. */
-async function readRecords<T>(
-  store: Datastore,
-  typed: TypedDatastore<T> | undefined,
-  keys: string[],
-  options: ReadOptions,
-): Promise<{ stored: (Uint8Array | undefined)[]; shown: unknown[] }> {
-  const read = (): Promise<(Uint8Array | undefined)[]> => store.getMany(keys, options)
-  if (!typed) return read().then((stored) => ({ stored, shown: stored }))
-  const [before, shown, after] = (await allFinished<unknown[]>([read(), typed.getMany(keys, options), read()])) as [
-    (Uint8Array | undefined)[],
-    unknown[],
-    (Uint8Array | undefined)[],
-  ]
-  const stored = before.map((bytes, at) => (shown[at] !== undefined && sameValue(bytes, after[at]) ? bytes : undefined))
-  return { stored, shown }
 }
 
 /** Whether the record, as it is now, has this entry, and none that the lookup comes to earlier. */

@@ -8,10 +8,10 @@ export function misfitMessage({ definition }: Index, key: string, { reason }: Mi
 }
 
 /** It leaves out the values, which may be personal. */
-export function clashMessage({ index: { definition }, keys, newcomer = keys[0] as string }: Clash): string {
+export function clashMessage({ index: { definition }, keys, newcomer = keys[0] }: Clash): string {
   const other = keys.find((key) => key !== newcomer) as string
   return (
-    `${quote(newcomer)} has the same ${definition.fields.map(quote).join(', ')} as ${quote(other)}, ` +
+    `${quote(newcomer as string)} has the same ${definition.fields.map(quote).join(', ')} as ${quote(other)}, ` +
     `and the index ${quote(definition.name)} is unique.`
   )
 }

@@ -37,7 +37,7 @@ export class Writer {
     this.#backEnds = backEnds
     for (const store of backEnds) writers.set(store, (writers.get(store) ?? new Set<Writer>()).add(this))
     for (const peer of peers) peer.isGuarded ||= canGuard
-    await Promise.allSettled(peers.map((peer) => peer.#current))
+    await Promise.allSettled(peers.flatMap((peer) => peer.#current ?? []))
   }
 
   close(): void {

@@ -9,7 +9,7 @@ import {
   isGCDatastore,
   isScrubbedDatastore,
 } from '../../contract/capabilities.js'
-import type { Datastore } from '../../contract/datastore.js'
+import type { CallOptions, Datastore } from '../../contract/datastore.js'
 import { CursorError, InvalidArgumentError, UnsupportedError } from '../../contract/errors.js'
 import { quote } from '../../contract/messages.js'
 import {
@@ -127,6 +127,7 @@ export async function runCapability<T extends Datastore>(
     } finally {
       tellWrappers(stack.keys(), name, builder)
     }
+    if (options.salvage && !options.dryRun) await tellOfSalvage(stack.keys(), builder, passed)
     const report = builder.finish(title, options.dryRun ?? false)
     // Only a store that stands for a stack can turn out to have had nothing to run.
     if (options.required && report.ran.length + report.skipped.length === 0) throw incapable()
@@ -162,6 +163,14 @@ function whySkipped(routes: Routes, name: string | undefined, options: Maintenan
   if (isReadOnly(routes) && !hasDryRun) return 'it is read-only, and the job has no dry run'
   if (options.dryRun && !hasDryRun) return 'the job has no dry run'
   return whyUnavailable(routes)
+}
+
+async function tellOfSalvage(members: Iterable<Member>, builder: ReportBuilder, options: CallOptions): Promise<void> {
+  const salvaged = builder.shares.flatMap(({ member, hasRepaired }) => (hasRepaired ? [member] : []))
+  for (const member of members) {
+    const isAbove = [...member.subtree()].some((each) => each !== member && salvaged.includes(each))
+    if (isAbove) await member.declared.afterSalvage?.(options)
+  }
 }
 
 function tellWrappers(members: Iterable<Member>, name: string | undefined, builder: ReportBuilder): void {

@@ -13,6 +13,7 @@ interface Share {
   freedBytes: number
   /** The job threw, or left damage. */
   failed: boolean
+  hasRepaired: boolean
 }
 
 const PROBLEMS_IN_MESSAGE = 5
@@ -53,6 +54,7 @@ export class ReportBuilder {
       ms: outcome.ms,
       freedBytes: this.report.freedBytes - freedBytes,
       failed: outcome.failure !== undefined || !findings.slice(before).every(isRepaired),
+      hasRepaired: findings.slice(before).some(isRepaired),
     })
   }
 

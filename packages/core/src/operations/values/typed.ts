@@ -50,6 +50,11 @@ export function typed<T>(store: Datastore, codec: Codec<T>): TypedDatastore<T, F
   return new Typed(store, codec)
 }
 
+/** How a store from `typed` decodes an entry, for a helper that reads the bytes itself. `undefined` for any other. */
+export function decoderOf<T>(store: Datastore | TypedDatastore<T>): ((entry: Entry) => Entry<T>) | undefined {
+  return Typed.decoderOf(store)
+}
+
 export class Typed<T> implements TypedDatastore<T, FullTransaction<T>> {
   readonly store: Datastore
   readonly #codec: Codec<T>
@@ -59,6 +64,10 @@ export class Typed<T> implements TypedDatastore<T, FullTransaction<T>> {
     this.store = store
     this.#codec = codec
     this.#coding = new Coding(codec)
+  }
+
+  static decoderOf<T>(store: unknown): ((entry: Entry) => Entry<T>) | undefined {
+    return store instanceof Typed ? (entry) => (store as Typed<T>).#coding.decodeEntry(entry) : undefined
   }
 
   open(options?: OpenOptions): Promise<void> {

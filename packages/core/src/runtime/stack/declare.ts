@@ -15,7 +15,8 @@ const OF_BACK_ENDS = {
 const TYPES: Record<string, string> = {
   ...OF_BACK_ENDS,
   ...{ checksRanges: 'boolean', expires: 'boolean', verifiesReads: 'boolean', records: 'object', backupName: 'string' },
-  ...{ link: 'function', capture: 'function', afterJobs: 'function', standIn: 'object', slices: 'object' },
+  ...{ link: 'function', capture: 'function', afterJobs: 'function', afterSalvage: 'function' },
+  ...{ standIn: 'object', slices: 'object' },
 }
 
 /** For a store's constructor. Adds to what its base class has declared. */

@@ -1,4 +1,5 @@
-// Kills, full disks, damaged files, a soak and sharing, on the built package. docs/testing.md says what each part proves.
+// Kills, power cuts, full disks, damaged files, a soak and sharing, on the built package. docs/testing.md says what
+// each part proves.
 
 import { execFile } from 'node:child_process'
 import { mkdtemp, rm } from 'node:fs/promises'
@@ -19,6 +20,11 @@ const PLAN = {
       ...{ level: 16, flatfs: 10, 'level+flatfs': 5, 'flatfs+level': 4, 'level+level': 5 },
       ...{ sqlite: 40, lmdb: 40, 'sqlite+lmdb': 4 },
     },
+  },
+  'power-cuts': {
+    each: 20,
+    short: 6,
+    tasks: { level: 5, flatfs: 5, sqlite: 5, lmdb: 5, journal: 5, 'level+flatfs': 5, 'level+level': 5 },
   },
   faults: {
     each: 50,
@@ -47,6 +53,10 @@ const MOUNT_AND_RUN = `
     mkdir "$disk" && mount -t tmpfs -o size=${DISK_BYTES} tmpfs "$disk" || exit
   done
   exec "$@"`
+const NEEDS = {
+  'full-disk': 'This part needs Linux, and leave to mount a tmpfs under unshare.',
+  'power-cuts': 'This part needs Linux, root, loop devices and mkfs.ext4.',
+}
 
 const command = new Command('torture')
   .addArgument(new Argument('[parts...]', 'default: all').choices(Object.keys(PLAN)))
@@ -84,8 +94,11 @@ async function runTask(task) {
   const location = await mkdtemp(join(tmpdir(), 'cairnstore-torture-'))
   const node = [process.execPath, TASK, JSON.stringify({ ...task, location })]
   const asRoot = process.getuid?.() === 0 ? [] : ['--map-root-user']
-  const inNamespace = ['unshare', '--mount', ...asRoot, 'sh', '-c', MOUNT_AND_RUN, location, ...node]
-  const [program, ...rest] = task.part === 'full-disk' ? inNamespace : node
+  const namespaces = {
+    'full-disk': ['unshare', '--mount', ...asRoot, 'sh', '-c', MOUNT_AND_RUN, location],
+    'power-cuts': ['setpriv', '--pdeathsig', 'KILL', 'unshare', '--mount'],
+  }
+  const [program, ...rest] = [...(namespaces[task.part] ?? []), ...node]
   // No task makes a connection, and reading certificates would slow the start of a thousand processes.
   const env = { ...process.env, NODE_EXTRA_CA_CERTS: undefined }
   const timeout = task.part === 'soak' ? SOAK_TIMEOUT_MS : TASK_TIMEOUT_MS
@@ -98,7 +111,7 @@ async function runTask(task) {
     .slice(0, -1)
     .map((line) => JSON.parse(line))
   if (!(ended instanceof Error)) return results
-  const hint = task.part === 'full-disk' ? '\nThis part needs Linux, and leave to mount a tmpfs under unshare.' : ''
+  const hint = NEEDS[task.part] ?? ''
   return [...results, { failure: `The process ended with ${ended.signal ?? ended.code}.\n${ended.stderr}${hint}` }]
 }
 
@@ -111,10 +124,10 @@ const start = performance.now()
 let finished = 0
 await pLimit(options.parallel).map(tasks, async (task) => {
   const { part, stack, seed } = task
-  for (const { outcome = 'FAILED', times = 1, failure } of await runTask(task)) {
+  for (const { outcome = 'FAILED', times = 1, isNote, failure } of await runTask(task)) {
     const row = `${part.padEnd(11)}${stack.padEnd(14)}${outcome.padEnd(48)}`
     counts.set(row, (counts.get(row) ?? 0) + times)
-    totals[failure ? 'failed' : 'passed'] += times
+    if (!isNote) totals[failure ? 'failed' : 'passed'] += times
     if (!failure) continue
     console.log(`FAILED: node test/torture/main.js ${part} --stack ${stack} --seed ${seed} --tasks 1\n${failure}\n`)
   }

@@ -5,6 +5,7 @@ import { inspect } from 'node:util'
 const MODULES = {
   kills: './kills.js',
   'full-disk': './full-disk.js',
+  'power-cuts': './power/cuts.js',
   faults: './single-faults.js',
   flips: './flips.js',
   races: './races.js',
@@ -17,6 +18,8 @@ const MODULES = {
 const task = JSON.parse(process.argv[2])
 const tally = {
   pass: (outcome, times = 1) => console.log(JSON.stringify({ outcome, times })),
+  /** A figure to show, which is not a trial. */
+  note: (outcome, times) => console.log(JSON.stringify({ outcome, times, isNote: true })),
   fail: (error) => console.log(JSON.stringify({ failure: inspect(error, { depth: 3 }) })),
 }
 

@@ -53,7 +53,7 @@ export class ReplicaHeads {
       throw new UnsupportedError(
         `${backupName} is of a replica whose record ${quote(prefix + RECORD_KEY)} has no watermark, so ${route.path} ` +
           'would have no head, and an indexer would apply its blocks again. Nothing was changed. Let the replica ' +
-          'catch up and back it up again, or pass ignoreHead to start the journal afresh.',
+          'catch up and back it up again, or pass ignoreHead (--ignore-head) to start the journal afresh.',
       )
     }
   }

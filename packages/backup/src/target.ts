@@ -53,7 +53,7 @@ export class Target {
       if (ttlMs === undefined && deadline !== Infinity && !this.#ignoreDeadlines) {
         throw new UnsupportedError(
           `${quote(key)} has a deadline, and the target cannot expire it. Restore through an ExpiringDatastore, ` +
-            'or pass ignoreDeadlines to keep such keys for ever.',
+            'or pass ignoreDeadlines (--ignore-deadlines) to keep such keys for ever.',
         )
       }
       const group = groups.get(ttlMs) ?? []

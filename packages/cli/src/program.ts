@@ -136,6 +136,7 @@ function addTransferVerbs(root: Command): void {
     .description('fill the store from a backup, or a chain of them; - for a pipe')
     .option('--replace', 'delete all that the store holds')
     .option('--ignore-deadlines', 'keep expiring keys for ever where the store cannot expire them')
+    .option('--ignore-head', 'start a journal afresh, without the head of the replica in the backup')
   verb(root, 'verify <file...>', () => import('./verbs/backups.js'), 'verify').description(
     'read a whole backup, or a chain of them; - for a pipe',
   )

@@ -85,3 +85,14 @@ test('a chain is made, verified and restored, with a pipe for any one link, and 
   await ok('restore', store, full, '-', tuesday, '--replace', { input: output })
   expect(await contentsOf(store)).toEqual(last)
 })
+
+test("a journal takes a replica's backup that has no head only with --ignore-head", async () => {
+  const file = join(import.meta.dirname, '../../../test/formats/samples/replica/v1.backup')
+  const target = await storeWith({}, wrap('journal', level()))
+  expect(await cairnstore('restore', target, file)).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining('--ignore-head'),
+  })
+  await ok('restore', target, file, '--ignore-head')
+  expect(await ok('get', target, '/count')).toBe('2')
+})

@@ -34,12 +34,12 @@ export async function backup(
 /** `cairnstore restore` */
 export async function restore(
   run: Invocation,
-  { replace, ignoreDeadlines }: { replace?: boolean; ignoreDeadlines?: boolean },
+  { replace, ignoreDeadlines, ignoreHead }: Pick<backups.RestoreOptions, 'replace' | 'ignoreDeadlines' | 'ignoreHead'>,
   directory: string,
   files: string[],
 ): Promise<void> {
   const chain = files.map(sourceOf)
-  const options = { ...reporting(run), replace, ignoreDeadlines }
+  const options = { ...reporting(run), replace, ignoreDeadlines, ignoreHead }
   const fill = ({ store }: OpenStack): Promise<backups.BackupSummary> => {
     refuseGuest(store, directory, 'restore')
     return backups.restore(chain, store, options)

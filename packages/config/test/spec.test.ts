@@ -74,6 +74,8 @@ describe('a bad spec', () => {
     [wrap('indexing', memory, { indexes: [] }), 'store.indexes must be an object, not an array'],
     [indexing({ fields: 'email' }), 'store.indexes.by.fields must be an array, not a string'],
     [indexing({ fields: [1] }), 'store.indexes.by.fields must hold only strings, not a number'],
+    [indexing({ fields: ['city', ' age'] }), 'store.indexes.by.fields has " age", with white space'],
+    [indexing({ prefix: '/users ' }), 'store.indexes.by.prefix has "/users ", with white space'],
     [indexing({ uniqe: true }), 'store.indexes.by.uniqe is not a field of an index'],
     [indexing({ codec: 'text' }), 'store: The codec of the index "by" must be'],
   ])('%# is refused with its place', async (spec, message) => {

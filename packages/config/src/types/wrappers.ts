@@ -67,6 +67,12 @@ function indexesOf(indexes: Fields): Record<string, IndexDefinition> {
       unique: index.optional('unique', 'boolean'),
     }
     index.refuseOthers('an index')
+    // Such an index would be valid, and would silently hold nothing and keep nothing unique.
+    const padded = [definition.prefix, ...definition.fields].find((text) => text !== text.trim())
+    if (padded !== undefined) {
+      const field = padded === definition.prefix ? 'prefix' : 'fields'
+      throw index.refuse(field, `has ${quote(padded)}, with white space at an end.`)
+    }
     return definition
   }
   return Object.fromEntries(indexes.names().map((name) => [name, definitionOf(indexes.object(name))]))

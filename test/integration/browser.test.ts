@@ -110,6 +110,21 @@ test.each(['level', 'wrapped memory'])('the conformance suite passes on %s', { t
   expect(passed).toBeGreaterThan(50)
 })
 
+test('an index is built over IndexedDB, kept up and looked up', async () => {
+  const page = await openPage()
+  const outcome = await page.evaluate(async () => {
+    const { IndexingDatastore, LevelDatastore, json, lookup, typed } = library
+    const level = new LevelDatastore('users')
+    await typed(level, json).put('/users/1', { email: 'b' })
+    const byEmail = { prefix: '/users', codec: 'json', fields: ['email'], unique: true }
+    const users = typed(new IndexingDatastore(level, { byEmail }), json)
+    await users.put('/users/2', { email: 'a' })
+    const code = await users.put('/users/3', { email: 'b' }).catch((error) => error.code)
+    return [code, ...(await lookup(users, 'byEmail').toArray()).map(({ key }) => key)]
+  })
+  expect(outcome).toEqual(['ERR_UNIQUE', '/users/2', '/users/1'])
+})
+
 test('data survives a reload without a close, and a restart of the browser', async () => {
   const read = () =>
     new library.LevelDatastore('notes')

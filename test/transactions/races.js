@@ -15,6 +15,18 @@ export const TASKS = {
     return []
   },
 
+  /** Tries for 25 emails, at the same time as one racer in another process. Gives each new key, or the error's code. */
+  async signUp(transact, name) {
+    const outcomes = []
+    for (let n = 0; n < 25; n++) {
+      const key = `/users/${name}-${n}`
+      const email = `${name < 'c' ? 'ab' : 'cd'}${name[1]}-${n}@example.org`
+      const insert = (tx) => (tx.put(key, Buffer.from(JSON.stringify({ email }))), key)
+      outcomes.push(await transact(insert).catch((error) => error.code))
+    }
+    return outcomes
+  },
+
   /** Takes the oldest job until there is none, and gives their keys. */
   async consume(transact) {
     const taken = []

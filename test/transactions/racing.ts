@@ -10,7 +10,7 @@ import { ROUNDS, TASKS } from './races.js'
 const RACER = fileURLToPath(new URL('racer.js', import.meta.url))
 
 /** Four processes with two racers each, which start together. */
-async function race(folder, task) {
+export async function race(folder, task) {
   const started = await Promise.all(
     [...'abcd'].map(async (name) => {
       const child = spawn(process.execPath, [RACER, folder, task, name, '2'], { stdio: ['pipe', 'pipe', 'inherit'] })

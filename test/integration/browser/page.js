@@ -1,4 +1,5 @@
 import * as core from 'cairnstore'
+import * as indexes from 'cairnstore/indexes'
 import * as ipfs from 'cairnstore/ipfs'
 import * as level from 'cairnstore/level'
 import * as testing from 'cairnstore/testing'
@@ -6,4 +7,4 @@ import * as testing from 'cairnstore/testing'
 const bytes = (value) => new TextEncoder().encode(value)
 const text = (value) => value && new TextDecoder().decode(value)
 
-globalThis.library = { ...core, ...level, ...ipfs, ...testing, bytes, text }
+globalThis.library = { ...core, ...level, ...indexes, ...ipfs, ...testing, bytes, text }

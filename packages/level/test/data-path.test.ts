@@ -145,9 +145,17 @@ describe('sync', () => {
   test('of a write is asked of LevelDB, once for those that come together', async () => {
     const store = await opened()
     const written = vi.spyOn(ChainedBatch.prototype, '_write')
-    await Promise.all(Array.from({ length: 64 }, (_, i) => store.put(keyOf(i), bytes('1'), { sync: i === 30 })))
-    expect(written.mock.calls).toEqual([[{ sync: false }], [{ sync: true }]])
+    await Promise.all(Array.from({ length: 64 }, (_, i) => store.put(keyOf(i), bytes('1'), { sync: i % 30 === 0 })))
+    expect(written.mock.calls).toEqual([[{ sync: true }], [{ sync: true }]])
     expect(synced).toEqual([])
+  })
+
+  test('of a write after plain ones is not left to LevelDB, which would sync a new log ahead of theirs', async () => {
+    const store = await opened()
+    const written = vi.spyOn(ChainedBatch.prototype, '_write')
+    for (const sync of [false, true, true]) await store.put('/a', bytes('1'), { sync })
+    expect(written.mock.calls.map(([{ sync }]) => sync)).toEqual([false, false, true])
+    expect(synced).toEqual([basename(log(store.path))])
   })
 
   test("of a write on macOS is also asked of Node, whose call empties the drive's cache", async () => {

@@ -71,6 +71,8 @@ export class Writer {
   readonly #queue = new GroupCommit(() => this.#newGroup())
   readonly #spares: Batch[] = []
   #unsynced = false
+  /** Whether a log may hold a write that is not on stable storage. */
+  #hasPlainWrites = false
   /** A sync that nothing has followed serves later ones too, which keeps the queue short. */
   #lastSync: Promise<void> | undefined
   #confirmedAt = -Infinity
@@ -117,7 +119,7 @@ export class Writer {
         this.#lastSync = undefined
         throw (this.failure = translate(error, this.#path))
       }
-      this.#unsynced = false
+      this.#unsynced = this.#hasPlainWrites = false
     })
     return (this.#lastSync = done)
   }
@@ -154,6 +156,7 @@ export class Writer {
       if (doubt) await doubt
       this.#unsynced = true
       this.#gaps.writing(puts, operations > puts.length)
+      this.#hasPlainWrites ||= !sync
       await (sync ? this.#writeSynced(batch) : batch._write(UNSYNCED))
       // A program that opens the store after this finds the write. One that came while it was under way may not.
       if ((doubt = this.#confirm())) await doubt
@@ -174,9 +177,16 @@ export class Writer {
   }
 
   async #writeSynced(batch: Batch): Promise<void> {
+    if (this.#hasPlainWrites && this.#checkpoints) {
+      // LevelDB may start a new log, and would sync that alone: a power failure could keep this write and lose those.
+      await batch._write(UNSYNCED)
+      await this.#checkpoints.sync(true)
+      this.#hasPlainWrites = false
+      return
+    }
     const before = this.#checkpoints?.logSize() ?? 0
     await batch._write(SYNCED)
-    // It went to a new log, whose name is not yet on stable storage, nor are the writes in the one before.
+    // It went to a new log, whose name is not yet on stable storage.
     const moved = (this.#checkpoints?.logSize() ?? 0) <= before
     // On macOS, LevelDB's `fsync` leaves the write in the drive's cache. Node's empties that.
     if (moved || process.platform === 'darwin') await this.#checkpoints?.sync(true)

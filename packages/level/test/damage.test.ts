@@ -8,6 +8,7 @@ import { bytes, contents, text } from '../../../test/support/values.js'
 import { inspect } from '../src/folder/inspect.js'
 import { rebuild } from '../src/folder/rebuild.js'
 import { readState, writeState } from '../src/folder/state.js'
+import { RecordWriter } from '../src/format/records.js'
 import {
   copyOf,
   failure,
@@ -26,6 +27,13 @@ import {
 } from './stores.js'
 
 const CORRUPT = { code: 'ERR_CORRUPT' }
+
+/** A record for the end of the file, as a power failure leaves it: at its full size, and without its last page. */
+function tornRecord(path) {
+  const size = sizeOf(path)
+  const record = new RecordWriter(size).frame(Buffer.alloc(6000, 1))
+  return record.fill(0, record.length - ((size + record.length) % 4096))
+}
 
 async function expectRefusedUntouched(folder, message) {
   const before = fingerprint(folder)
@@ -270,12 +278,34 @@ describe('open repairs without loss', () => {
   test.each([
     ['a write that was cut off', (path) => readFileSync(path).subarray(0, 40)],
     ['zeros', () => Buffer.alloc(40_000)],
+    ['as many zeros as a header has bytes', () => Buffer.alloc(7)],
+    ['a write whose last page is zeros', (path) => tornRecord(path)],
   ])('a log that ends in %s', async (_, tailOf) => {
     const { folder, model } = await layeredStore()
     const path = log(folder)
     appendFileSync(path, tailOf(path))
     await expectRepairedAtOpen(folder, model, basename(path))
   })
+
+  test.each([
+    ['as many zeros as a header has bytes', () => Buffer.alloc(7)],
+    ['an edit whose last page is zeros', (path) => tornRecord(path)],
+    ['an edit whose first page is zeros', (path) => tornRecord(path).fill(0, 0, 100)],
+  ])('a manifest that has no copy and ends in %s', async (_, tailOf) => {
+    const { folder, model } = await layeredStore()
+    rmSync(join(folder, 'cairnstore.manifest'))
+    const path = manifest(folder)
+    appendFileSync(path, tailOf(path))
+    await expectRepairedAtOpen(folder, model, basename(path))
+  })
+})
+
+test('a flipped write that a close has seen is not taken for a torn one, though it ends in zeros', async () => {
+  const store = level()
+  await store.put('/a', new Uint8Array(10_000))
+  await store.close()
+  flip(log(store.path), 100)
+  await expectRefusedUntouched(store.path, /\.log fails its checksum/)
 })
 
 test('a copy of the manifest from before another program wrote is not trusted', async () => {

@@ -52,6 +52,11 @@ export async function findVersion(folder: string, saved: State | undefined, live
     if (other?.state !== 'whole' || !isComplete(other.version, listing, false)) continue
     return { ...found, version: other.version, damage: { kind: 'manifest', ...blamed, lost: undefined } }
   }
+  // A power failure can tear the last edit. LevelDB deletes no file until that edit is synced.
+  const before = manifest?.state === 'damaged' ? manifest.before : undefined
+  if (before && isComplete(before, listing, false)) {
+    return { ...found, version: before, damage: { kind: 'manifest', ...blamed, lost: undefined } }
+  }
   const running = live && (await versionOfLive(listing, live))
   if (running) return { ...found, version: running, damage: { kind: 'manifest', ...blamed, lost: undefined } }
 

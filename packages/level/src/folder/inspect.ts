@@ -108,7 +108,8 @@ async function inspectLogs(
     const lose = (problem: string): unknown => damage.push({ kind: 'log', number, file, problem, lost: ALL_KEYS })
     previous = undefined
     if (!read) lose('is missing')
-    else if (read.damagedAt !== undefined) lose(`fails its checksum at byte ${read.damagedAt}`)
+    else if (read.damagedAt !== undefined && (!read.isTorn || read.end < synced))
+      lose(`fails its checksum at byte ${read.damagedAt}`)
     else if (read.end < synced) lose(`is cut short: it held ${synced} bytes, and ends at ${read.end}`)
     else previous = { file, end: read.end, size: read.size, next }
     if (previous && previous.end < previous.size) {

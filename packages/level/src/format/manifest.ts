@@ -31,7 +31,8 @@ export interface Version {
 export type Manifest =
   /** `end` is where its last whole edit ends. */
   | { state: 'whole'; version: Version; size: number; end: number }
-  | { state: 'damaged'; problem: string }
+  /** `before` is what the edits ahead of the damage come to. */
+  | { state: 'damaged'; problem: string; before?: Version | undefined }
   /** It passes its checksums, but another kind of database wrote it. */
   | { state: 'foreign'; problem: string }
 
@@ -69,13 +70,14 @@ export async function readManifest(path: string): Promise<Manifest> {
     const { size, end, damagedAt } = await readRecords(path, (record, afterDamage) => {
       if (!afterDamage) apply(new ByteReader(record))
     })
-    if (damagedAt !== undefined) return { state: 'damaged', problem: `fails its checksum at byte ${damagedAt}` }
     const [log, nextFile, lastSequence] = [LOG, NEXT_FILE, LAST_SEQUENCE].map((tag) => numbers.get(tag))
-    if (log === undefined || nextFile === undefined || lastSequence === undefined) {
-      return { state: 'damaged', problem: 'is cut short' }
-    }
     const live = [...tables.values()].sort((a, b) => a.level - b.level)
-    return { state: 'whole', size, end, version: { log, nextFile, lastSequence, tables: live } }
+    const isEnough = log !== undefined && nextFile !== undefined && lastSequence !== undefined
+    const version = isEnough ? { log, nextFile, lastSequence, tables: live } : undefined
+    if (damagedAt !== undefined) {
+      return { state: 'damaged', problem: `fails its checksum at byte ${damagedAt}`, before: version }
+    }
+    return version ? { state: 'whole', size, end, version } : { state: 'damaged', problem: 'is cut short' }
   } catch (error) {
     if (error instanceof FormatError) return { state: 'foreign', problem: error.message }
     throw error

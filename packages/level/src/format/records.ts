@@ -8,6 +8,8 @@ import { FileWindow } from './file-window.js'
 
 const BLOCK = 32768
 const HEADER = 7
+/** The system writes a file out in pieces of this size, or of a multiple. */
+const PAGE = 4096
 const [FULL, FIRST, MIDDLE, LAST] = [1, 2, 3, 4]
 
 /** What reading a file of records showed. */
@@ -17,6 +19,8 @@ export interface RecordsRead {
   end: number
   /** Where the first bytes lie that no crash explains. */
   damagedAt: number | undefined
+  /** The damage is to the last fragment, whose last page is zeros. A power failure leaves that, and LevelDB refuses it. */
+  isTorn: boolean
 }
 
 /** Gives `onRecord` each whole record, also those after damage. Its bytes are good until `onRecord` is done. */
@@ -25,7 +29,7 @@ export function readRecords(
   onRecord: (record: Buffer, afterDamage: boolean) => Awaitable<void>,
 ): Promise<RecordsRead> {
   return FileWindow.with(path, async (file) => {
-    const read: RecordsRead = { size: file.size, end: 0, damagedAt: undefined }
+    const read: RecordsRead = { size: file.size, end: 0, damagedAt: undefined, isTorn: false }
     let parts: Buffer[] | undefined
 
     for (let base = 0; base < file.size; base += BLOCK) {
@@ -40,6 +44,8 @@ export function readRecords(
             block = Buffer.from(block)
             if (isCutOff(block, at, end) || (await isUnwritten(file, base + end))) return read
             read.damagedAt = base + at
+            const lastPage = Math.max(base + at, Math.floor((file.size - 1) / PAGE) * PAGE)
+            read.isTorn = base + end === file.size && (await isUnwritten(file, lastPage))
           }
           parts = undefined
           continue

@@ -8,8 +8,8 @@ import { STACKS } from './bad-disks/stacks.js'
 const program = fileURLToPath(new URL('bad-disks/scenarios.js', import.meta.url))
 
 /** Runs a scenario on a file system of 24 MB, which only it sees and which ends with it. Needs Linux's `unshare`. */
-async function onSmallDisk(scenario, stack) {
-  const script = 'mount -t tmpfs -o size=24000000 none "$2" && exec "$0" "$@"'
+async function onSmallDisk(scenario, stack, limits = 'size=24000000') {
+  const script = `mount -t tmpfs -o ${limits} none "$2" && exec "$0" "$@"`
   const args = [process.execPath, program, tempFolder(), tempFolder(), scenario, stack]
   const { stdout } = await promisify(execFile)('unshare', ['--map-root-user', '--mount', 'sh', '-c', script, ...args])
   return stdout.trim()
@@ -23,4 +23,8 @@ describe.each(Object.keys(STACKS))('%s', (stack) => {
   ])('%s', async (_, scenario) => {
     expect(await onSmallDisk(scenario, stack)).toBe('passed')
   })
+})
+
+test('a mount gets out of a disk whose inodes its flatfs has used up', async () => {
+  expect(await onSmallDisk('filled', 'mount', 'size=24000000,nr_inodes=500')).toBe('passed')
 })

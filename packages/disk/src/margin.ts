@@ -10,13 +10,16 @@ const ENTRY_BYTES = 64
 const SMALL_BYTES = 128 << 10
 /** With more room than this, writes that are under way are not counted. */
 const PLENTY_BYTES = 1 << 30
+/** How many inodes a store with a file for each key leaves, since an engine beside it needs some to open and to collect. */
+const KEPT_FILES = 128
 const ASK_EVERY_MS = 1000
 
 /** What the stores of this process share, where they lie on one file system. */
 interface Disk {
   margins: Set<Margin>
-  /** The bytes of the writes that are under way. */
+  /** What the writes that are under way will take. */
   pending: number
+  pendingFiles: number
 }
 
 const disks = new Map<number, Disk>()
@@ -29,7 +32,7 @@ export interface MarginOptions {
   shownAs: string
   /** What the engine needs now, on top, to open again and to collect its garbage. All stores of the disk leave it free. */
   needs?: (() => number) | undefined
-  /** What a put takes on the disk at least, such as a file's block. */
+  /** For a store that gives each put a file: what that takes on the disk at least. It leaves some inodes free too. */
   entryBytes?: number | undefined
 }
 
@@ -51,7 +54,7 @@ export class Margin {
     this.#folder = folder
     this.#options = options
     const { dev } = statSync(folder)
-    this.#disk = disks.get(dev) ?? { margins: new Set(), pending: 0 }
+    this.#disk = disks.get(dev) ?? { margins: new Set(), pending: 0, pendingFiles: 0 }
     disks.set(dev, this.#disk)
     this.#disk.margins.add(this)
   }
@@ -64,40 +67,57 @@ export class Margin {
 
   /** Calls `write` at once, or throws an `IOError` whose cause has the code `ENOSPC`. */
   admit<T>(operations: readonly Operation[], write: () => T | PromiseLike<T>): T | PromiseLike<T> {
-    const { minFreeBytes, entryBytes = ENTRY_BYTES } = this.#options
-    let bytes = 0
-    for (const each of operations) if (each.type === 'put') bytes += each.key.length + each.value.length + entryBytes
+    const { minFreeBytes, entryBytes } = this.#options
+    let [bytes, files] = [0, 0]
+    for (const each of operations) {
+      if (each.type !== 'put') continue
+      bytes += each.key.length + each.value.length + (entryBytes ?? ENTRY_BYTES)
+      // The file, and perhaps its folder.
+      if (entryBytes) files += 2
+    }
     if (bytes === 0 || minFreeBytes === 0) return write()
-    if (bytes > this.#budget || performance.now() - this.#askedAt > ASK_EVERY_MS) this.#ask(operations, bytes)
+    if (bytes > this.#budget || performance.now() - this.#askedAt > ASK_EVERY_MS) this.#ask(operations, bytes, files)
     this.#budget -= bytes
     const result = write()
     if (this.#hasPlenty) return result
     this.#disk.pending += bytes
-    return Promise.resolve(result).finally(() => (this.#disk.pending -= bytes))
+    this.#disk.pendingFiles += files
+    return Promise.resolve(result).finally(() => {
+      this.#disk.pending -= bytes
+      this.#disk.pendingFiles -= files
+    })
   }
 
   close(): void {
     this.#disk.margins.delete(this)
   }
 
-  #ask(operations: readonly Operation[], bytes: number): void {
-    const { minFreeBytes, shownAs } = this.#options
-    const { bavail, bsize, blocks } = statfsSync(this.#folder)
+  #ask(operations: readonly Operation[], bytes: number, files: number): void {
+    const { minFreeBytes, shownAs, entryBytes = ENTRY_BYTES } = this.#options
+    const { bavail, bsize, blocks, ffree, files: inodes } = statfsSync(this.#folder)
     // Some file systems, such as those over object stores, give no size.
     const free = blocks === 0 ? Infinity : Math.max(0, bavail * bsize - this.#disk.pending)
+    const spareFiles = files === 0 || inodes === 0 ? Infinity : ffree - this.#disk.pendingFiles - KEPT_FILES
     let kept = minFreeBytes
     for (const margin of this.#disk.margins) kept += margin.#options.needs?.() ?? 0
     this.#askedAt = performance.now()
     // Engines write more than they are given, and others write too.
-    this.#budget = (free - kept) / 16
-    this.#hasPlenty = free - kept > PLENTY_BYTES
-    if (bytes <= free - kept) return
+    const room = Math.min(free - kept, spareFiles * entryBytes)
+    this.#budget = room / 16
+    this.#hasPlenty = room > PLENTY_BYTES
+    if (bytes <= free - kept && files <= spareFiles) return
 
     const areRecords = operations.every(({ type, key }) => type === 'delete' || key.includes(`${RECORDS_PREFIX}/`))
     if (areRecords && (bytes <= SMALL_BYTES || bytes <= free - kept + minFreeBytes / 2)) return
+    const lacksBytes = bytes > free - kept
+    const figures = lacksBytes
+      ? `${prettyBytes(bytes)}, the disk has ${prettyBytes(free)} left, and ${prettyBytes(kept)}`
+      : `up to ${files} inodes, the disk has ${Math.max(0, spareFiles + KEPT_FILES)} left, and ${KEPT_FILES}`
     throw new IOError(
-      `The disk of ${shownAs} is full: it has ${prettyBytes(free)} left, and ${prettyBytes(kept)} are kept free for ` +
-        'deletes and gc. Nothing was written. Delete keys and run gc, make room on the disk, or lower minFreeBytes.',
+      `The disk of ${shownAs} is full: this write takes ${figures} are kept free for deletes and gc. Nothing was written. ` +
+        (lacksBytes
+          ? 'Delete keys and run gc, make room on the disk, or lower minFreeBytes.'
+          : 'Delete keys or other files.'),
       { unapplied: true, cause: Object.assign(new Error('ENOSPC: no space left on device'), { code: 'ENOSPC' }) },
     )
   }

@@ -12,7 +12,7 @@ import { SqliteDatastore } from 'cairnstore/sqlite'
 
 const [disk, type, name, ...args] = process.argv.slice(2)
 const folder = join(disk, 'store')
-const create = (path = folder) => new { sqlite: SqliteDatastore, lmdb: LmdbDatastore }[type](path)
+const create = (path = folder, options) => new { sqlite: SqliteDatastore, lmdb: LmdbDatastore }[type](path, options)
 const free = () => statfsSync(disk).bavail * statfsSync(disk).bsize
 const mount = (...words) => execFileSync('mount', words)
 
@@ -126,6 +126,17 @@ const scenarios = {
     assert.equal(await clear(store), 64 - refused.length)
     await gc(store)
     await store.put('/new', valueOf(0, 1e6))
+    await store.close()
+  },
+
+  async noRoom() {
+    const store = create(folder, { minFreeBytes: 0 })
+    const saysWhatToDo = ({ code, message, cause }) =>
+      code === 'ERR_IO' && cause.code === 'ENOSPC' && /is full.*Free some space/.test(message)
+    await assert.rejects(store.put('/large', Buffer.alloc(30e6)), saysWhatToDo)
+    for (let index = 0; index < 14; index++) await store.put(keyOf(index), valueOf(index, 1e6))
+    await assert.rejects(gc(store, { full: true }), ({ errors }) => saysWhatToDo(errors[0]))
+    await expectAll(store, 14, 1e6)
     await store.close()
   },
 

@@ -32,6 +32,8 @@ describe.each([
 
   test('puts that come all at once leave room to delete them', () => passes('together'))
 
+  test('a write or a full gc that meets the end of the disk says what to do', () => passes('noRoom'))
+
   test.each(['close', 'kill'])('with the last byte taken after a %s, it reads, and writes once there is room', (how) =>
     passes('lastByte', how),
   )

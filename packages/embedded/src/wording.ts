@@ -1,10 +1,12 @@
-import { CorruptError, type Datastore, type Finding, InvalidArgumentError, UnsupportedError } from '#core'
+import { CorruptError, type Datastore, type Finding, IOError, InvalidArgumentError, UnsupportedError } from '#core'
 import { asDatastoreError, describeKeys, quote, successor, thrownBy } from '#kit'
-import { type Coded, type Fault, VERSION, faultOf } from './damage.js'
+import { type Coded, type Fault, VERSION, faultOf, isFull, noSpace } from './damage.js'
 import type { Engine } from './engine.js'
 
 const ADVICE = 'Restore a backup, or run scrub with salvage (`cairnstore scrub --salvage`) to keep the rest.'
 const VALUE_ADVICE = 'Put it again, or delete it.'
+const ROOM_ADVICE =
+  'Free some space on it, and try again. A delete needs a little, and a salvage or a gc with full as much as the live keys take.'
 const SHOWN = 3
 
 /** Puts one store's errors and findings in words. */
@@ -25,6 +27,11 @@ export class Wording {
     const { title, fileName } = this.#engine
     const fault = faultOf(cause)
     if (fault) return this.corrupt([fault])
+    if (isFull(cause)) {
+      return new IOError(`The disk of ${this.path} is full. No acknowledged write is lost. ${ROOM_ADVICE}`, {
+        cause: noSpace(),
+      })
+    }
     const { format } = Object(cause) as Coded
     if (format === undefined) return asDatastoreError(cause, this.path, signal)
     if (format === 'foreign') {

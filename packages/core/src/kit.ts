@@ -35,7 +35,7 @@ export { PendingWrites } from './operations/transactions/pending-writes.js'
 
 // Jobs, and waiting
 export { Findings } from './operations/jobs/findings.js'
-export { STEP_BYTES, type Slice, rangeOfSlice, scanSlice, sliceOf } from './contract/slice.js'
+export { STEP_BYTES, type Slice, rangeOfSlice, scanSlice, sliceOf, stopWhen } from './contract/slice.js'
 export { isWithinJob, passesOptionsOn } from './runtime/lock/job.js'
 export { asMaintenance, pause } from './runtime/lock/lock.js'
 export { runOutsideContext } from '#platform'

@@ -29,6 +29,7 @@ import {
   preflight,
   replays,
   routesOf,
+  stopWhen,
   uncached,
   writtenAt,
 } from '#kit'
@@ -50,6 +51,9 @@ type Step = IteratorResult<unknown>
 
 /** How much of a change stream goes in one reply, short of a checkpoint. */
 const CHANGES_BYTES = 1024 * 1024
+
+/** The jobs that are running for a guest, by the names that it gave them, and whether it has asked them to stop. */
+const stopping = new Map<string | undefined, boolean>()
 
 const short = <Run>(run: Run): { lasts: false; run: Run } => ({ lasts: false, run })
 /** It may take long or stay open, so the holder's end aborts it. */
@@ -100,9 +104,16 @@ export const METHODS = {
     keep(view)
     onAbort(options.signal, () => void view.close().catch(() => {}))
   }),
-  job: lasting(({ holder, options, note }: Call, name: 'check' | 'scrub' | 'gc', given: MaintenanceOptions) =>
-    ({ check, scrub, gc })[name](holder.stack, { ...given, ...options, onProgress: (progress) => note({ progress }) }),
+  job: lasting(
+    ({ holder, options, note }: Call, name: 'check' | 'scrub' | 'gc', given: MaintenanceOptions, id?: string) => {
+      stopping.set(id, false)
+      const all = { ...given, ...options, [stopWhen]: () => stopping.get(id) }
+      const running = { check, scrub, gc }[name](holder.stack, { ...all, onProgress: (progress) => note({ progress }) })
+      return running.finally(() => stopping.delete(id))
+    },
   ),
+  /** Has a job in slices return at its next step, with a cursor. */
+  stopJob: short((_: Call, id: string) => Promise.resolve(stopping.has(id) && void stopping.set(id, true))),
   diskUsage: lasting(({ holder, options }: Call) => diskUsage(holder.stack, options)),
   describe: lasting(({ holder, options }: Call, measure: boolean): Promise<StoreInfo> =>
     describe(holder.stack, { ...options, measure, relativeTo: holder.directory }),

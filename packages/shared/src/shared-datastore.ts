@@ -54,8 +54,10 @@ type StackFacts = Pick<HolderFacts, 'traits' | 'expires' | 'keepsRecords'>
 export const asCommand = Symbol('cairnstore.asCommand')
 
 const JOBS = ['check', 'scrub', 'gc']
-/** A slow job is asked for in parts this long, since this process's other jobs wait for each. */
-const PART_MS = 2000
+/** A slow job is asked for in parts this long, since the next holder starts a part anew. */
+const PART_MS = 600_000
+/** How often it looks whether another job of this process waits for it, which the holder cannot see. */
+const LOOK_EVERY_MS = 50
 const drivers = new WeakMap<Datastore, SharedDriver>()
 
 /**
@@ -242,16 +244,22 @@ export class SharedDatastore extends WrappingDatastore {
     const noteEnd = ({ cursor: end }: Report): void => {
       if (end !== undefined) slice.stopAt(end)
     }
-    const report = await ask<Report>(this, 'job', [name, { dryRun, salvage, full, ...part }], options, {
-      writes: true,
-      awaitsAbort: true,
-      onProgress,
-    }).catch((error: unknown) => {
+    const id = crypto.randomUUID()
+    const giveWay = (): void => {
+      if (slice.isAwaited()) this.#driver.ask('stopJob', [id], {}).catch(() => {})
+    }
+    const timer = slice.isPaced ? setInterval(giveWay, LOOK_EVERY_MS) : undefined
+    try {
+      const asking = { writes: true, awaitsAbort: true, onProgress }
+      const report = await ask<Report>(this, 'job', [name, { dryRun, salvage, full, ...part }, id], options, asking)
+      noteEnd(report)
+      return { findings: report.findings, freedBytes: report.freedBytes, report }
+    } catch (error) {
       if (error instanceof MaintenanceError) noteEnd(error.report)
       throw error
-    })
-    noteEnd(report)
-    return { findings: report.findings, freedBytes: report.freedBytes, report }
+    } finally {
+      clearInterval(timer)
+    }
   }
 }
 

@@ -47,6 +47,20 @@ test("a guest's slow scrub lets its own gc, and the holder's exclusive, go first
   await expect(slow.promise).rejects.toThrow('enough')
 })
 
+test("a guest's slow scrub is not cut into parts while nobody waits, which would lose its rate and list a flatfs anew", async () => {
+  let starts = 0
+  class Counting extends ChecksumDatastore {
+    override scrub(options) {
+      starts++
+      return super.scrub(options)
+    }
+  }
+  const { guest } = await pair((folder) => new Counting(level(folder)))
+  for (const key of ['/a', '/b']) await guest.put(key, new Uint8Array(STEP_BYTES))
+  expect((await scrub(guest, { maxBytesPerSecond: 1, maxMs: 3000 })).cursor).toBeDefined()
+  expect(starts).toBe(1)
+})
+
 test('a reader joins the holder, changes nothing through it, and never takes over', async () => {
   const { folder, holder, guest } = await pair()
   await guest.close()

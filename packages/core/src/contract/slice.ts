@@ -16,10 +16,15 @@ export interface Slice {
   handOn(cursor: string | undefined): SliceOptions
   /** Says that the job is about to return unfinished. */
   stopAt(position: string): void
+  /** Whether it is time to give way to another job. `step` sees to that, and so does a helper with `handOn`'s options. */
+  isAwaited(): boolean
 }
 
 /** A job's option: its slice, and the store that this is for. It is a symbol, so that `clear` takes a job's options. */
 export const SLICE = Symbol('cairnstore.slice')
+
+/** A helper's option, beside `maxMs`: a function that ends its time by returning true. For a job that another process asked for. */
+export const stopWhen = Symbol('cairnstore.stopWhen')
 
 /** The helpers' options, which reach a job only as its slice. */
 export const SLICE_OPTIONS = ['prefix', 'maxBytesPerSecond', 'maxMs', 'cursor'] as const
@@ -34,6 +39,7 @@ const WHOLE: Slice = {
   step: () => Promise.resolve(false),
   handOn: () => ({}),
   stopAt: () => {},
+  isAwaited: () => false,
 }
 
 /** For a job that its store lists in `slices`: what it is to do. That is everything, unless a helper was asked for less. */

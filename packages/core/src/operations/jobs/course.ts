@@ -3,7 +3,7 @@ import { checkType, invalid } from '../../contract/arguments.js'
 import type { JobOptions, MaintenanceOptions, SliceOptions } from '../../contract/capabilities.js'
 import { InvalidArgumentError } from '../../contract/errors.js'
 import { normalizePrefix } from '../../contract/keys.js'
-import { SLICE, SLICE_OPTIONS, type Slice } from '../../contract/slice.js'
+import { SLICE, SLICE_OPTIONS, type Slice, stopWhen } from '../../contract/slice.js'
 import { takesSlices } from '../../runtime/lock/job.js'
 import type { Member } from '../../runtime/stack/member.js'
 import { type Routes, prefixAtBottom } from '../../runtime/stack/routes.js'
@@ -26,7 +26,7 @@ export function checkSliceOptions(options: SliceOptions): void {
 /** The options without those that only a `Course` may hand to a store. */
 export function withoutSlice<T extends SliceOptions>(options: T): T {
   const rest: T & Marked = { ...options }
-  for (const name of [...SLICE_OPTIONS, PACE, SLICE]) {
+  for (const name of [...SLICE_OPTIONS, PACE, SLICE, stopWhen]) {
     Reflect.deleteProperty(rest, name)
   }
   return rest
@@ -143,6 +143,7 @@ export class Course {
       from,
       isPaced,
       stopAt,
+      isAwaited: () => pace.isAwaited,
       async step(bytes, position) {
         const stops = isPaced && (await pace.spend(bytes, signal))
         if (stops) stopAt(position)

@@ -1,5 +1,6 @@
 import { sleep } from '../../async/sleep.js'
 import type { SliceOptions } from '../../contract/capabilities.js'
+import { stopWhen } from '../../contract/slice.js'
 
 /** How long a job keeps its lock from others that wait, so that two slow jobs do more than take turns. */
 const TURN_MS = 100
@@ -10,17 +11,28 @@ const CREDIT_MS = 500
 export class Pace {
   readonly bytesPerSecond: number | undefined
   readonly #endsAt: number
+  readonly #stops: (() => boolean) | undefined
   /** When the bytes so far are paid for. */
   #due = performance.now()
   #turn = { since: 0, isAwaited: (): boolean => false }
 
-  constructor({ maxBytesPerSecond, maxMs = Infinity }: SliceOptions) {
+  constructor({
+    maxBytesPerSecond,
+    maxMs = Infinity,
+    [stopWhen]: stops,
+  }: SliceOptions & { [stopWhen]?: () => boolean }) {
+    this.#stops = stops
     this.bytesPerSecond = maxBytesPerSecond
     this.#endsAt = performance.now() + maxMs
   }
 
   get msLeft(): number {
-    return this.#endsAt - performance.now()
+    return this.#stops?.() ? 0 : this.#endsAt - performance.now()
+  }
+
+  /** The job that has the lock has had its turn, and another waits. */
+  get isAwaited(): boolean {
+    return performance.now() - this.#turn.since >= TURN_MS && this.#turn.isAwaited()
   }
 
   /** A job has the lock from now on. */
@@ -31,8 +43,7 @@ export class Pace {
   /** Waits until these bytes are paid for. True if the job is to stop instead: time is up, or its lock is awaited. */
   async spend(bytes: number, signal: AbortSignal): Promise<boolean> {
     this.#due = Math.max(this.#due, performance.now() - CREDIT_MS) + (1000 * bytes) / (this.bytesPerSecond ?? Infinity)
-    const { since, isAwaited } = this.#turn
-    return this.#pay(signal, () => performance.now() - since >= TURN_MS && isAwaited())
+    return this.#pay(signal, () => this.isAwaited)
   }
 
   /** Waits for what is still owed, without the lock. True if time is up. */

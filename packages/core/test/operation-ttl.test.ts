@@ -38,6 +38,10 @@ class Rebuilding extends WrappingDatastore {
   }
 }
 
+class RebuildingField extends WrappingDatastore {
+  batch = (operations, options) => Rebuilding.prototype.batch.call(this, operations, options)
+}
+
 class Spreading extends WrappingDatastore {
   batch(operations, options) {
     return super.batch(
@@ -85,6 +89,7 @@ test.each(
     'such a wrapper of two stores': () => new Rebuilding([expiring(), expiring()]),
     'such a wrapper in one mount': () => new MountDatastore({ '/': expiring(), '/b': new Rebuilding(expiring()) }),
     'its subclass': () => new (class extends Rebuilding {})(expiring()),
+    'a wrapper whose batch is a field, beneath another': () => new MeasureDatastore(new RebuildingField(expiring())),
     'a hand-written wrapper': () => new MeasureDatastore(handWritten({}, expiring())),
   }),
 )("an operation's ttlMs is refused by %s, and nothing is written", async (_, make) => {
@@ -96,6 +101,33 @@ test.each(
   expect(await contents(store)).toEqual({})
   await store.batch([put('/a')])
   expect(await expiresAt(store, '/a')).toBe(Infinity)
+})
+
+test('a batch that is a field is seen as soon as its store is built', async () => {
+  const asTyped = typed(new RebuildingField(expiring()), json)
+  await expect(asTyped.batch([{ ...put('/a', 10), value: 1 }])).rejects.toEqual(code('ERR_UNSUPPORTED'))
+  const opened = new RebuildingField(expiring())
+  await opened.open()
+  await expect(opened.batch([put('/a', 10)])).rejects.toEqual(code('ERR_UNSUPPORTED'))
+  await opened.batch([put('/a')], { ttlMs: 10 })
+  expect(await lives(opened, ['/a'])).toEqual([10])
+})
+
+test('a batch that is a field may say that it keeps them, as may that of a wrapper of two stores', async () => {
+  class Field extends WrappingDatastore {
+    batch = (operations, options) => super.batch(operations, options)
+  }
+  passesOperationsOn(Field.prototype)
+  await using store = new MeasureDatastore(new Field(new (class extends Spreading {})([expiring(), expiring()])))
+  await store.batch([put('/a', 10)])
+  expect(await lives(store, ['/a'])).toEqual([10])
+})
+
+test('a spy on batch stays one', async () => {
+  const child = memory()
+  vi.spyOn(child, 'batch')
+  await new MeasureDatastore(child).batch([put('/a')])
+  expect(child.batch).toHaveBeenCalledOnce()
 })
 
 test.each([-1, NaN, '10', null])('%s is no ttlMs', async (bad) => {

@@ -1,4 +1,5 @@
 import type { CallOptions } from '../contract/datastore.js'
+import { replaceBatch } from '../runtime/rebuilt-operations.js'
 import type { Member } from '../runtime/stack/member.js'
 import { AbstractDatastore } from './abstract-datastore.js'
 
@@ -21,7 +22,8 @@ export function watchDirectCalls(member: Member): void {
       const call = (): Promise<unknown> => (own ?? (Reflect.get(prototype, name) as Method)).apply(store, args)
       return member.gate.clear ? call() : callAtGate(member, args[optionsAt] as CallOptions | undefined, call)
     }
-    Object.defineProperty(store, name, { value, writable: true, configurable: true })
+    if (name === 'batch') replaceBatch(store, value)
+    else Object.defineProperty(store, name, { value, writable: true, configurable: true })
   }
 }
 

@@ -14,6 +14,8 @@ import type {
   WriteOptions,
 } from '../../contract/datastore.js'
 import { queryMapped } from '../../contract/query.js'
+import { guardBatchField } from '../../runtime/rebuilt-operations.js'
+import { memberOf } from '../../runtime/stack/member.js'
 import { runTransaction } from '../transactions/run-transaction.js'
 import type { FullTransaction, Transaction } from '../transactions/transaction-types.js'
 import type { Codec } from './codecs.js'
@@ -47,6 +49,7 @@ export interface TypedDatastore<T, Tx extends Transaction<T> = Transaction<T>> e
  */
 export function typed<T>(store: Datastore, codec: Codec<T>): TypedDatastore<T, FullTransaction<T>> {
   checkStore('The store', store)
+  guardBatchField(memberOf(store))
   return new Typed(store, codec)
 }
 

@@ -29,7 +29,7 @@ export {
 } from './contract/deadlines.js'
 export { type Fence, type Mark, fenceOf } from './base/fence.js'
 export { checkWhole } from './operations/fenced.js'
-export { type ExpectedRange, expectRanges, rangesIn } from './contract/witness.js'
+export { type ExpectedRange, rangesIn, withoutConditions } from './contract/witness.js'
 export { guardRanges } from './operations/transactions/guard-ranges.js'
 export { PendingWrites } from './operations/transactions/pending-writes.js'
 

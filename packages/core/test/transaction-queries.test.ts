@@ -3,6 +3,7 @@ import {
   CacheDatastore,
   ChecksumDatastore,
   ExpiringDatastore,
+  IOError,
   MeasureDatastore,
   MirrorDatastore,
   MountDatastore,
@@ -17,8 +18,9 @@ import {
   typed,
 } from 'cairnstore'
 import { BlockFollower, JournalDatastore } from 'cairnstore/journal'
-import { declare } from 'cairnstore/kit'
+import { declare, rangeAfter } from 'cairnstore/kit'
 import { MemoryDatastore } from 'cairnstore/level'
+import { FaultyDatastore } from 'cairnstore/testing'
 import { SeededRandom } from '../../testing/src/seeded-random.js'
 import { describe, expect, test, vi } from 'vitest'
 import { bytes, contents, settle, text } from '../../../test/support/values.js'
@@ -175,6 +177,54 @@ test.each([
   expect(await store.get('/count')).toBeUndefined()
 })
 
+test('a wrapper that drops the options is found out, also after a commit in another mount', async () => {
+  const dropping = Object.assign(new Prefixing(memory()), { rebuild: ({ expect }) => ({ expect }) })
+  const store = new MountDatastore({ '/a': memory(), '/b': dropping })
+  const count = (prefix) =>
+    transaction(store, async (tx) => tx.put(`${prefix}/count`, bytes(`${(await keysIn(tx, { prefix })).length}`)))
+  await count('/a')
+  await expect(count('/b')).rejects.toEqual(code('ERR_UNSUPPORTED'))
+  expect(await contents(store)).toEqual({ '/a/count': '0' })
+})
+
+/** Lists its child two keys at a time. */
+class Paging extends WrappingDatastore {
+  async *scan(range, options) {
+    for (let rest = range; ;) {
+      const page = []
+      for await (const chunk of super.scan({ ...rest, ordered: true, limit: 2 }, options)) page.push(...chunk)
+      if (page.length === 0) return
+      yield page
+      rest = rangeAfter(rest, page.at(-1).key)
+    }
+  }
+}
+
+describe.each(['/q/1', '/q/3', '/q/5', '/q/7'])('%s is seen to appear', (added) => {
+  async function countThrough(inner, beforeCount = () => {}) {
+    const store = new Ambush(inner)
+    await store.batch(puts({ '/q/2': '', '/q/4': '', '/q/6': '' }))
+    store.beforeCommit = () => inner.put(added, bytes(''))
+    const count = async (tx) => {
+      tx.put('/count', bytes(`${(await keysIn(tx, {})).length}`))
+      beforeCount()
+    }
+    await transaction(store, count)
+    return text(await store.get('/count'))
+  }
+
+  test('through a wrapper that lists in pages', async () => {
+    expect(await countThrough(new Paging(memory()))).toBe('4')
+  })
+
+  test('if a retry takes up the scan of the commit', async () => {
+    const faulty = new FaultyDatastore(memory())
+    const fail = new IOError('The connection was reset.', { transient: true })
+    const disturb = () => faulty.inject({ on: 'scan', key: '/q/4', times: 1, fail })
+    expect(await countThrough(new RetryDatastore(faulty, { minDelayMs: 0 }), disturb)).toBe('4')
+  })
+})
+
 test.each([1, 2, 3])('queries see its own writes as the store will after the commit (seed %i)', async (seed) => {
   const random = new SeededRandom(seed)
   const someKey = () => `/q/${random.pick([...'abcdefgh'])}`
@@ -223,6 +273,52 @@ test('a transaction that only reads never sees a key in both of two ranges, or i
   moving = false
   await mover
   expect([...counts]).toEqual([2])
+})
+
+test.each(
+  Object.entries({
+    'read-only': (inner) => new ReadOnlyDatastore(inner),
+    'beside another mount': (inner) => new MountDatastore({ '/': inner, '/b/other': memory() }),
+  }),
+)('nor does it %s, when the key moves ahead of every scan', async (_, wrap) => {
+  const inner = memory()
+  await inner.put('/a/1', bytes(''))
+  let moves = 20
+  class Moving extends WrappingDatastore {
+    async *scan(range, options) {
+      const [from, to] = range.gte.startsWith('/a') ? ['/b/1', '/a/1'] : ['/a/1', '/b/1']
+      if (range.gte.length === 3 && moves-- > 0)
+        await inner.batch([{ type: 'delete', key: from }, ...puts({ [to]: '' })])
+      yield* super.scan(range, options)
+    }
+  }
+  const store = wrap(new Moving(inner))
+  const count = async (tx) => [...(await keysIn(tx, { prefix: '/a' })), ...(await keysIn(tx, { prefix: '/b' }))].length
+  expect(await transaction(store, count)).toBe(1)
+})
+
+test('one that finds nothing has not missed a key that moved among expired ones', async () => {
+  const inner = new ExpiringDatastore(memory())
+  await inner.put('/q/m', bytes(''), { ttlMs: 0 })
+  await inner.put('/q/z', bytes(''))
+  // In two reads, as an engine lists a long range.
+  const scan = inner.child._scan.bind(inner.child)
+  let move = () => inner.batch([{ type: 'delete', key: '/q/z' }, ...puts({ '/q/a': '' })])
+  inner.child._scan = async function* (range, options) {
+    yield* scan({ ...range, lt: '/q/n' }, options)
+    await move?.()
+    move = undefined
+    yield* scan({ ...range, gte: '/q/n' }, options)
+  }
+  expect(await transaction(inner, (tx) => keysIn(tx, {}))).toEqual(['/q/a'])
+})
+
+test('one that finds nothing in one look writes nothing', async () => {
+  const engine = new ProbeDatastore()
+  declare(engine, { shared: true, checksExpect: true, checksRanges: true })
+  const store = new MeasureDatastore(engine)
+  expect(await transaction(store, (tx) => keysIn(tx, {}))).toEqual([])
+  expect(store.metrics().batch.count).toBe(0)
 })
 
 test('one that only reads also works across mounts, and read-only', async () => {

@@ -15,7 +15,7 @@ import {
   ReadOnlyError,
   type WrappingDatastore,
 } from '#core'
-import { asWrite, boundsOfPrefix, lifecycleOf, sameValue, soleWriter } from '#kit'
+import { asWrite, boundsOfPrefix, lifecycleOf, sameValue, soleWriter, withoutConditions } from '#kit'
 import { needsGuard } from './claim.js'
 import { Log } from './log.js'
 import { HEAD_KEY, LOG_PREFIX } from './record-keys.js'
@@ -226,7 +226,7 @@ export class Ledger {
   }
 
   async #recover(given: CallOptions): Promise<void> {
-    const options = { ...given, signal: undefined, expect: undefined }
+    const options = { ...withoutConditions(given), signal: undefined }
     if (this.#unsure) await this.#reread(options)
     if (this.#state.rollback) await this.#finishRollback(options)
     this.torn = false

@@ -4,6 +4,7 @@
 import type { BatchOptions, CallOptions, Datastore, Entry, Expectation, Range } from './datastore.js'
 import { ConflictError, LimitError, UnsupportedError } from './errors.js'
 import { compareKeys } from './keys.js'
+import { successor } from './ranges.js'
 
 /** A condition of a batch: these keys, in order, are all that lie within the bounds. */
 export interface ExpectedRange {
@@ -28,9 +29,17 @@ export function witnessOf(options: CallOptions | undefined): Witness | undefined
   return (options as { [WITNESS]?: Witness } | undefined)?.[WITNESS]
 }
 
+/** The options of a batch, for a further one that a wrapper makes by itself: without `expect` and a transaction's ranges. */
+export function withoutConditions<Options extends CallOptions>(options: Options): Options {
+  return { ...options, expect: undefined, [WITNESS]: undefined, [expectRanges]: undefined }
+}
+
 export function checkEntriesRead(count: number): void {
   if (count <= MAX_ENTRIES) return
-  throw new LimitError(`A transaction's queries may read ${MAX_ENTRIES} entries. Give them a limit, or narrow them.`)
+  throw new LimitError(
+    `A transaction's queries may read ${MAX_ENTRIES} entries, counting those that a wrapper hides. ` +
+      'Give them a limit, narrow them, or have gc delete the expired keys.',
+  )
 }
 
 /** Throws `ConflictError`, with a key that has come or gone, unless the scan gives just the expected keys. */
@@ -50,6 +59,7 @@ export class Witness {
   /** Of the scans that took values. A wrapper, such as one that expires keys, may have hidden a key for its value. */
   readonly #entries: Expectation[] = []
   readonly #stores = new Set<Datastore>()
+  /** The scans of which it is not known what they have covered. */
   #unfinished = 0
   #count = 0
 
@@ -58,17 +68,31 @@ export class Witness {
     this.scans++
     this.#stores.add(store)
     this.#unfinished++
-    for await (const chunk of scan) {
-      checkEntriesRead((this.#count += chunk.length))
-      for (const { key, value } of chunk) {
-        keys.push(key)
-        if (!range.keysOnly) this.#entries.push({ key, value: new Uint8Array(value) })
+    let isWhole = false
+    try {
+      for await (const chunk of scan) {
+        checkEntriesRead((this.#count += chunk.length))
+        for (const { key, value } of chunk) {
+          keys.push(key)
+          if (!range.keysOnly) this.#entries.push({ key, value: new Uint8Array(value) })
+        }
+        yield chunk
       }
-      yield chunk
+      isWhole = keys.length !== range.limit
+    } finally {
+      // A wrapper that lists in pages, or tries again after a fault, covers the rest with another scan.
+      const last = keys.at(-1)
+      const { gte, lt } = range
+      keys.sort(compareKeys)
+      if (isWhole) this.#ranges.push({ gte, lt, keys })
+      else if (last) this.#ranges.push(range.reverse ? { gte: last, lt, keys } : { gte, lt: successor(last), keys })
+      if (isWhole || !last || range.ordered !== false) this.#unfinished--
     }
-    if (keys.length === range.limit) return
-    this.#unfinished--
-    this.#ranges.push({ gte: range.gte, lt: range.lt, keys: keys.sort(compareKeys) })
+  }
+
+  /** The store, if just one scan was made, and that listed nothing. */
+  get foundEmpty(): Datastore | undefined {
+    return this.scans === 1 && this.#count === 0 ? [...this.#stores][0] : undefined
   }
 
   /** What the store that is about to write has to check. */

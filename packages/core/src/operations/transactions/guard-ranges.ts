@@ -1,12 +1,26 @@
 import type { BatchOptions, Datastore, ReadOptions } from '../../contract/datastore.js'
 import { type ExpectedRange, WITNESS, Witness, cannotWatch, checkListing } from '../../contract/witness.js'
+import { endsRanges } from '../../runtime/ranged-write.js'
+import { type Member, memberOf } from '../../runtime/stack/member.js'
 
-/** The stacks that were seen to bring a witness down with a batch. */
+/** The stacks with one way down, which were seen to bring a witness along it with a batch. */
 const proven = new WeakSet<Datastore>()
 
 /** `ConflictError` unless the range, as the top of the store spells it, holds just its keys now. */
 export function checkRangeNow(store: Datastore, range: ExpectedRange, options: ReadOptions): Promise<void> {
   return checkListing(range, store.scan({ gte: range.gte, lt: range.lt, keysOnly: true, ordered: false }, options))
+}
+
+/**
+ * Whether an engine finds the range empty in one look, which needs no batch to confirm it. Beneath a wrapper that hides
+ * keys, an empty answer may have taken many.
+ */
+export async function isEmptyAtOnce(store: Datastore, range: ExpectedRange, options: ReadOptions): Promise<boolean> {
+  if (range.keys.length > 0) return false
+  const witness = new Witness()
+  await checkRangeNow(store, range, { ...options, [WITNESS]: witness } as ReadOptions)
+  const { checksRanges, standIn } = witness.foundEmpty ? memberOf(witness.foundEmpty).declared : {}
+  return checksRanges === true && !standIn
 }
 
 /**
@@ -33,6 +47,10 @@ export async function guardRanges(
   // A wrapper that drops the witness must be found out before it is given anything to write.
   await store.batch([], plain)
   if (!witness.wasClaimed) throw cannotWatch('A wrapper in this stack does not pass the conditions of a batch on')
-  proven.add(store)
+  if (hasOneWay(memberOf(store))) proven.add(store)
   return guarded
+}
+
+function hasOneWay(member: Member): boolean {
+  return endsRanges(member) || (member.children.length === 1 && member.children.every(hasOneWay))
 }

@@ -13,7 +13,8 @@ import { CallOrder } from '../../runtime/order/call-order.js'
 import { refusalOfTtls } from '../../runtime/rebuilt-operations.js'
 import { type Member, memberOf } from '../../runtime/stack/member.js'
 import { keyAtBottom } from '../../runtime/stack/routes.js'
-import { checkRangeNow } from './guard-ranges.js'
+import { snapshot } from '../snapshots/snapshot.js'
+import { checkRangeNow, isEmptyAtOnce } from './guard-ranges.js'
 import { PendingWrites } from './pending-writes.js'
 import type { FullTransaction } from './transaction-types.js'
 
@@ -135,15 +136,23 @@ async function confirm(
   options: WriteOptions,
 ): Promise<void> {
   const ranges = pending.ranges()
-  if (reads.length + ranges.length < 2 && !ranges[0]?.keys.length) return
+  const [first] = ranges
+  const isOneRead = reads.length + ranges.length < 2
+  if (!first) return isOneRead ? undefined : checkExpectations(reads, await store.getMany(keysOf(reads), options))
+  if (isOneRead && (await isEmptyAtOnce(store, first, options))) return
   try {
-    if (ranges.length > 0) return await store.batch([], await pending.guard({ ...options, sync: undefined }))
+    return await store.batch([], await pending.guard({ ...options, sync: undefined }))
   } catch (error) {
-    // Where no batch can say so in one step, as across mounts, all is read a second time.
     if (![UnsupportedError, ReadOnlyError, IOError].some((kind) => error instanceof kind)) throw error
   }
-  for (const range of ranges) await checkRangeNow(store, range, options)
-  checkExpectations(reads, await store.getMany(keysOf(reads), options))
+  // No batch can say so, as across mounts. A second look at the live store could be misled just as the first was.
+  const view = await snapshot(store, options)
+  try {
+    for (const range of ranges) await checkRangeNow(view, range, options)
+    checkExpectations(reads, await view.getMany(keysOf(reads), options))
+  } finally {
+    await view.close()
+  }
 }
 
 /** The same name through every stack. The start of a range is no key, and a wrapper may refuse to spell it. */

@@ -23,6 +23,7 @@ export {
   type DeadlineListener,
   hasOwnTtl,
   listenForDeadlines,
+  readAt,
   tellDeadline,
   uncached,
   writtenAt,

@@ -1,7 +1,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
 import pDefer, { type DeferredPromise } from 'p-defer'
 import { type CallOptions, ClosedError, WrappingDatastore, exclusive } from '#core'
-import { abortable, asRead, pause, quote, runOutsideContext } from '#kit'
+import { abortable, asRead, pause, quote, readAt, runOutsideContext } from '#kit'
 import type { Holder } from './holder.js'
 import { type Call, METHODS } from './methods.js'
 import type { Reply, Request } from './protocol.js'
@@ -132,7 +132,8 @@ const HOLD = {
   run({ holder, options, keep }: Call, kind: 'exclusive' | 'traffic'): Promise<void> {
     const granted = pDefer<void>()
     const stay = (given: CallOptions): Promise<never> => {
-      keep({ options: given, resume: AsyncLocalStorage.snapshot() } satisfies Hold)
+      const own = kind === 'traffic' ? { ...given, [readAt]: Date.now() } : given
+      keep({ options: own, resume: AsyncLocalStorage.snapshot() } satisfies Hold)
       granted.resolve()
       // The holder's own calls may be all that its process is waiting for.
       const alive = setInterval(() => {}, 2 ** 30)

@@ -5,6 +5,12 @@ const LISTENER = Symbol('cairnstore.onDeadline')
 /** An option of a write: the time from which its `ttlMs` counts, so that several stores give a key one deadline. */
 export const writtenAt = Symbol('cairnstore.writtenAt')
 
+/**
+ * An option of any call: the time at which to judge whether a key has expired. A transaction that has the stack to
+ * itself stops the clock so, since keys that expire would go on changing what it read.
+ */
+export const readAt = Symbol('cairnstore.readAt')
+
 /** An option of a `get`: a cache, which may know a deadline only roughly, is to ask its child. */
 export const uncached = Symbol('cairnstore.uncached')
 

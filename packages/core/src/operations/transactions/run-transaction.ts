@@ -4,6 +4,7 @@ import { type Awaitable, ignore } from '../../async/promises.js'
 import { sleep } from '../../async/sleep.js'
 import { checkOptions, invalid } from '../../contract/arguments.js'
 import type { Datastore, Expectation, WriteOptions } from '../../contract/datastore.js'
+import { readAt } from '../../contract/deadlines.js'
 import { ConflictError, IOError, ReadOnlyError, UnsupportedError } from '../../contract/errors.js'
 import { checkExpectations, keysOf } from '../../contract/writes.js'
 import { checkHonoured } from '../../runtime/hand-written.js'
@@ -115,7 +116,8 @@ function tryInQuiet<T>(
 ): Promise<Attempt<T>> {
   const pass = new Pass(passOf(options))
   const members = memberOf(store).subtree()
-  const run = (): Promise<Attempt<T>> => runInContext(pass, () => tryOnce(store, fn, pass.stamp(options)))
+  const run = (): Promise<Attempt<T>> =>
+    runInContext(pass, () => tryOnce(store, fn, pass.stamp({ ...options, [readAt]: Date.now() })))
   return holdGates(members, pass, options.signal, () => holdStandIns(members, 'traffic', options, run))
 }
 

@@ -13,6 +13,7 @@ import {
   checkStore,
   checkTtl,
   declare,
+  readAt,
   tellDeadline,
   writtenAt,
 } from '../../kit.js'
@@ -60,7 +61,8 @@ export class ExpiringDatastore extends TransformingDatastore {
   protected override decodeValue(stored: Uint8Array, key: string, options: ReadOptions): Uint8Array | undefined {
     const deadline = deadlineOf(stored, key)
     if (deadline === Infinity) return stored.subarray(HEADER_BYTES)
-    const now = options.snapshot === undefined ? Date.now() : (capturedBy(this, options) as number)
+    const { snapshot, [readAt]: stopped } = options as ReadOptions & { [readAt]?: number }
+    const now = stopped ?? (snapshot === undefined ? Date.now() : (capturedBy(this, options) as number))
     if (now >= deadline) return undefined
     tellDeadline(options, deadline, { store: this, key })
     return stored.subarray(HEADER_BYTES)

@@ -84,7 +84,7 @@ describe.each(Object.keys(STACKS))('through %s', (name) => {
   const first = (tx) => tx.query({ prefix: '/q', limit: 1 }).toArray()
   const last = (tx) => keysIn(tx, { reverse: true, limit: 1 })
   const leftEarly = async (tx) => {
-    for await (const _ of tx.query({ prefix: '/q', filter: ({ key }) => key >= '/q/4' })) break
+    for await (const { key } of tx.query({ prefix: '/q', filter: (entry) => entry.key >= '/q/4' })) return key
   }
   const remove = (key) => [{ type: 'delete', key }]
 

@@ -55,7 +55,8 @@ export class Fields {
 
 function partsOf(record: unknown, field: string): string[] | Misfit {
   let values = [record]
-  for (const name of field.split('.')) {
+  // To split takes longer than all the rest.
+  for (const name of field.includes('.') ? field.split('.') : [field]) {
     const found: unknown[] = []
     for (const value of values) {
       const member = memberOf(value, name)

@@ -81,8 +81,11 @@ export function encodeEntry(owners: readonly string[] | undefined, stamped: bool
 function ownersIn(value: Uint8Array): string[] {
   const end = value.indexOf(0x0a)
   const owners = parsed(end < 0 ? value : value.subarray(0, end))
-  const isKey = (key: unknown): key is string => typeof key === 'string' && /^\/.*[^/]$/s.test(key)
   return Array.isArray(owners) ? owners.filter(isKey) : []
+}
+
+function isKey(key: unknown): key is string {
+  return typeof key === 'string' && key.startsWith('/') && !key.endsWith('/')
 }
 
 /** One that is missing or makes no sense says that the build has not begun. */

@@ -7,7 +7,7 @@ import { completeEntries } from '../upkeep/compare.js'
 import type { Draft } from '../upkeep/draft.js'
 import type { Writer } from '../upkeep/writer.js'
 import { Stride } from '../stride.js'
-import { type Turn, firstRecords } from './steps.js'
+import { KEYS_PER_STEP, type Turn, firstRecords } from './steps.js'
 
 /**
  * Stores the definitions and builds what is not complete. Whatever stands in the way is left for the lookups to tell,
@@ -50,7 +50,7 @@ export async function* build(
   definition: Definition,
   turn: Turn,
   options: CallOptions,
-  stride = new Stride(1000),
+  stride = new Stride(KEYS_PER_STEP),
 ): AsyncGenerator<number, void> {
   const step = async (draft: Draft, conflicts: number): Promise<number | undefined> => {
     const index = find(writer.catalog.indexes, definition) as Index
@@ -77,7 +77,7 @@ export async function* build(
 }
 
 async function firstUnfit(draft: Draft, index: Index, keys: string[]): Promise<Standing['unfit']> {
-  const flaw = (await completeEntries(draft, index, keys)).find(({ repaired }) => !repaired)
+  const flaw = (await completeEntries(draft, index, keys, false)).find(({ repaired }) => !repaired)
   if (flaw) return { key: flaw.key, message: flaw.message }
   const key = keys.find((each) => draft.damage.has(each) && isCovered(each, index.definition))
   return key === undefined ? undefined : { key, message: (draft.damage.get(key) as Error).message }

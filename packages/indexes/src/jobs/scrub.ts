@@ -17,11 +17,9 @@ import { Stride } from '../stride.js'
 import { completeEntries, weedEntries } from '../upkeep/compare.js'
 import type { Writer } from '../upkeep/writer.js'
 import { build } from './build.js'
-import { type Turn, firstKeys, firstRecords } from './steps.js'
+import { KEYS_PER_STEP, type Turn, firstKeys, firstRecords } from './steps.js'
 
 const PHASES = ['build', 'records', 'entries'] as const
-/** Writes wait for a step, so it is short. */
-const KEYS_PER_STEP = 256
 
 /** The index's name, the phase, and the last key that was done, less the index's root. */
 type Position = [name: string, phase: number, after?: string]

@@ -2,6 +2,9 @@ import type { CallOptions, Datastore } from '#core'
 import { type Bounds, RECORDS_PREFIX, keysOf } from '#kit'
 import { around } from '../around.js'
 
+/** Writes wait for a step, and what a long one holds would outlive the young generation, so it is short. */
+export const KEYS_PER_STEP = 256
+
 /** Runs `fn` between the wrapper's writes. */
 export type Turn = <T>(fn: () => Promise<T>) => Promise<T>
 

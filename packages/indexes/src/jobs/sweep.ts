@@ -3,9 +3,7 @@ import { type Slice, boundsOfPrefix, rangeAfter } from '#kit'
 import { around } from '../around.js'
 import { DEFINITIONS_KEY, INDEXES_PREFIX } from '../format.js'
 import type { Writer } from '../upkeep/writer.js'
-import { type Turn, firstKeys } from './steps.js'
-
-const KEYS_PER_STEP = 500
+import { KEYS_PER_STEP, type Turn, firstKeys } from './steps.js'
 
 /** Deletes what indexes that were removed or changed have left. */
 export async function sweep(writer: Writer, turn: Turn, slice: Slice, options: JobOptions): Promise<JobResult> {

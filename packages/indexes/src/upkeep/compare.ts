@@ -13,10 +13,18 @@ export type Flaw = Finding & { key: string }
 /** Stores that read the clock for themselves give one write's keys deadlines that differ a little. */
 const SLACK_MS = 1000
 
-/** Sees that these records have their entries. */
-export async function completeEntries(draft: Draft, index: Index, keys: readonly string[]): Promise<Flaw[]> {
+/**
+ * Sees that these records have their entries.
+ *
+ * @param tellsRepairs - False where entries are expected to be missing.
+ */
+export async function completeEntries(
+  draft: Draft,
+  index: Index,
+  keys: readonly string[],
+  tellsRepairs = true,
+): Promise<Flaw[]> {
   const flaws: Flaw[] = []
-  const name = quote(index.definition.name)
   await draft.load(keys)
   const records = keys.flatMap((key) => {
     const paths = draft.pathsOf(index, key)
@@ -37,9 +45,13 @@ export async function completeEntries(draft: Draft, index: Index, keys: readonly
       const isNamed = named.includes(key)
       const own: number = isNamed && lives ? ((await draft.lifeOf(entry)) ?? 0) : life
       if (!isNamed || own !== life || named.length > 1) draft.add(index, path, key, life)
+      if (isNamed ? own + SLACK_MS >= life || life + draft.now <= Date.now() : !tellsRepairs) continue
       const fault = isNamed ? 'expires too early' : 'is missing'
-      if (isNamed && (own + SLACK_MS >= life || life + draft.now <= Date.now())) continue
-      flaws.push({ key, message: `An entry of the index ${name} for ${quote(key)} ${fault}.`, repaired: true })
+      flaws.push({
+        key,
+        message: `An entry of the index ${quote(index.definition.name)} for ${quote(key)} ${fault}.`,
+        repaired: true,
+      })
     }
   }
   for (const clash of await draft.settle()) {

@@ -3,16 +3,18 @@ import { allFinished, listenForDeadlines, sameValue, writtenAt } from '#kit'
 import { isCovered } from '../definitions.js'
 import { Fields, type Misfit } from '../fields.js'
 import { type Index, type Standing, encodeEntry } from '../format.js'
+import type { Writer } from './writer.js'
 
 /** What a batch changes in one entry of a unique index. */
 interface Claim {
   index: Index
+  entry: string
   path: string
   /** The records that it is to name, with their time to live. */
   added: Map<string, number>
-  removed: Set<string>
+  removed: string[]
   /** The first of them that did not have these values before. */
-  newcomer?: string
+  newcomer: string | undefined
 }
 
 /** Records that have the same values in a unique index. */
@@ -41,13 +43,16 @@ export class Draft {
   readonly now: number
   readonly #child: Datastore
   readonly #options: BatchOptions
+  /** Up to so many keys are read one by one. A store that others write to may be a server. */
+  readonly #singleReads: number
   readonly #seen = new Map<string, Uint8Array | undefined>()
   readonly #claims = new Map<string, Claim>()
   #last: { key: string; fields: Fields } | undefined
 
-  constructor(child: Datastore, expires: boolean, options: BatchOptions & { [writtenAt]?: number }) {
+  constructor({ child, expires, isGuarded }: Writer, options: BatchOptions & { [writtenAt]?: number }) {
     this.#child = child
     this.expires = expires
+    this.#singleReads = isGuarded ? 1 : 4
     this.#options = options
     this.now = options[writtenAt] ?? Date.now()
   }
@@ -58,7 +63,10 @@ export class Draft {
     for (const key of all) if (!this.#seen.has(key) && !this.damage.has(key)) keys.push(key)
     if (keys.length === 0) return
     try {
-      const values = await this.#child.getMany(keys, this.#options)
+      // LevelDB answers a `get` at once, and a `getMany` on the thread pool.
+      const values = await (keys.length <= this.#singleReads
+        ? allFinished(keys.map((key) => this.#child.get(key, this.#options)))
+        : this.#child.getMany(keys, this.#options))
       keys.forEach((key, at) => {
         this.#seen.set(key, values[at])
         this.bytes += key.length + (values[at]?.length ?? 0)
@@ -116,7 +124,7 @@ export class Draft {
   }
 
   remove(index: Index, path: string, key: string): void {
-    if (index.definition.unique) this.#claimOn(index, path).removed.add(key)
+    if (index.definition.unique) this.#claimOn(index, path).removed.push(key)
     else this.operations.push({ type: 'delete', key: index.entryKey(path, key) })
   }
 
@@ -128,15 +136,17 @@ export class Draft {
   async settle(): Promise<Clash[]> {
     if (this.#claims.size === 0) return []
     await this.load(this.#claims.keys())
-    const claims = Array.from(this.#claims, ([entry, claim]) => {
-      const named = this.namedBy(claim.index, entry)
-      return { entry, claim, named, others: named.filter((key) => !claim.added.has(key) && !claim.removed.has(key)) }
+    const claims = [...this.#claims.values()].map((claim) => {
+      const named = this.namedBy(claim.index, claim.entry)
+      return { claim, named, others: named.filter((key) => !claim.added.has(key) && !claim.removed.includes(key)) }
     })
     this.#claims.clear()
-    await this.load(claims.flatMap(({ others }) => others))
+    const strangers: string[] = []
+    for (const { others } of claims) if (others.length > 0) strangers.push(...others)
+    if (strangers.length > 0) await this.load(strangers)
     const clashes: Clash[] = []
-    for (const { entry, claim, named, others } of claims) {
-      const { index, path, added, newcomer } = claim
+    for (const { claim, named, others } of claims) {
+      const { index, entry, path, added, newcomer } = claim
       for (const key of others) {
         const life = this.mayHave(index, path, key) ? await this.lifeOf(key) : undefined
         if (life !== undefined) added.set(key, life)
@@ -172,7 +182,8 @@ export class Draft {
   #claimOn(index: Index, path: string): Claim {
     const entry = index.entryKey(path, '')
     let claim = this.#claims.get(entry)
-    if (!claim) this.#claims.set(entry, (claim = { index, path, added: new Map(), removed: new Set() }))
+    if (!claim)
+      this.#claims.set(entry, (claim = { index, entry, path, added: new Map(), removed: [], newcomer: undefined }))
     return claim
   }
 }

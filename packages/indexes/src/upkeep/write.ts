@@ -83,12 +83,13 @@ async function plan(draft: Draft, { records, unfit }: Changes, isReplay: boolean
   for (const [key, { ttlMs = Infinity, paths }] of records) {
     for (const [index, after] of paths) {
       const old = draft.pathsOf(index, key)
-      const gone = new Set(old instanceof Misfit ? [] : old)
+      const before = old instanceof Misfit ? [] : old
+      const gone = before.length > 0 ? new Set(before) : undefined
       for (const path of after) {
-        const isNew = !gone.delete(path)
+        const isNew = !gone?.delete(path)
         if (isNew || draft.expires) draft.add(index, path, key, ttlMs, isNew)
       }
-      for (const path of gone) draft.remove(index, path, key)
+      for (const path of gone ?? []) draft.remove(index, path, key)
     }
   }
   for (const clash of await draft.settle()) {

@@ -66,7 +66,7 @@ export class Writer {
     let last: { key: string; value: Uint8Array | undefined } | undefined
     for (let tries = 0; tries < MAX_TRIES; tries++) {
       options.signal?.throwIfAborted()
-      const draft = new Draft(this.child, this.expires, options)
+      const draft = new Draft(this, options)
       const result = await plan(draft, tries)
       try {
         await this.#commit(draft, options)

@@ -49,7 +49,7 @@ export class Catalog {
 
   /** Stores the wanted definitions. An index that has not changed keeps its entries. */
   async save(options: CallOptions, isGuarded: boolean): Promise<void> {
-    // What could not be read may be whole again, as it is once an unfinished restore is taken up.
+    // What could not be read cannot be expected, and another process may have repaired it since.
     if (this.damage) await this.load(options)
     while (this.isPending) {
       const indexes = this.wanted.map((definition) => find(this.indexes, definition) ?? new Index(definition))

@@ -262,6 +262,17 @@ describe('scrub', () => {
     expect([(await found(store, 'byEmail')).length, (await entriesIn(child)).length]).toEqual([3, 6])
   })
 
+  test("a write keeps another wrapper's repair of the definitions", async () => {
+    const child = await childWith()
+    const create = () => indexed({ byEmail }, new ChecksumDatastore(child))
+    const [a, b] = [await create(), await create()]
+    await child.put(DEFINITIONS, bytes('damage'))
+    await scrub(a.store, { dryRun: true })
+    await scrub(b.store)
+    await a.users.put('/users/1', { email: 'a' })
+    expect(await found(b.store, 'byEmail')).toEqual(['/users/1'])
+  })
+
   test('leaves a damaged record its entries, and to the store beneath', async () => {
     const child = await childWith()
     const store = closing(new IndexingDatastore(new ChecksumDatastore(child), { byEmail }))

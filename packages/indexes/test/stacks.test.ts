@@ -11,6 +11,7 @@ import {
   gc,
   json,
   scrub,
+  transaction,
 } from 'cairnstore'
 import { backup, restore } from 'cairnstore/backup'
 import { FlatfsDatastore } from 'cairnstore/flatfs'
@@ -216,6 +217,17 @@ describe.each([
     }
     await gc(store)
     expect(await found(store, 'byEmail')).toEqual(['/users/4'])
+  })
+
+  test('they get the default also in a transaction that has queried the range of its record', async () => {
+    const { child, wait } = await expiring(1000)
+    const { users } = await indexed({ byEmail }, child)
+    await transaction(users, async (tx) => {
+      tx.put('/users/1', user((await tx.queryKeys({ prefix: '/users' }).toArray()).length))
+    })
+    expect(await entriesIn(child)).toHaveLength(1)
+    wait(1000)
+    expect(await entriesIn(child)).toEqual([])
   })
 
   test('a renewal renews the entries, and an expired record frees its unique value', async () => {

@@ -1,5 +1,5 @@
 import { type BatchOptions, InvalidArgumentError, LimitError, type Operation, UniqueError } from '#core'
-import { replays } from '#kit'
+import { replays, withoutConditions } from '#kit'
 import { isCovered } from '../definitions.js'
 import { Fields, Misfit } from '../fields.js'
 import { type Index, type Standing, decodeStanding } from '../format.js'
@@ -111,7 +111,7 @@ async function plan(draft: Draft, { records, unfit }: Changes, isReplay: boolean
 async function learnDeadlines(writer: Writer, records: Changes['records'], given: BatchOptions): Promise<void> {
   const keys = [...records].flatMap(([key, { ttlMs }]) => (ttlMs === undefined ? [key] : []))
   if (keys.length === 0) return
-  const options = { ...given, expect: undefined, ttlMs: undefined, sync: undefined }
+  const options = { ...withoutConditions(given), ttlMs: undefined, sync: undefined }
   const shorten = async (draft: Draft): Promise<void> => {
     const lives = await Promise.all(keys.map((key) => draft.lifeOf(key)))
     const mortal = keys.filter((_, at) => lives[at] !== Infinity)

@@ -94,10 +94,11 @@ export class Margin {
 
   #ask(operations: readonly Operation[], bytes: number, files: number): void {
     const { minFreeBytes, shownAs, entryBytes = ENTRY_BYTES } = this.#options
-    const { bavail, bsize, blocks, ffree, files: inodes } = statfsSync(this.#folder)
+    const { bavail, bsize, blocks, ffree } = statfsSync(this.#folder)
     // Some file systems, such as those over object stores, give no size.
     const free = blocks === 0 ? Infinity : Math.max(0, bavail * bsize - this.#disk.pending)
-    const spareFiles = files === 0 || inodes === 0 ? Infinity : ffree - this.#disk.pendingFiles - KEPT_FILES
+    // Those with no limit on inodes say that none is free. Where that is true, the write fails by itself.
+    const spareFiles = files === 0 || ffree === 0 ? Infinity : ffree - this.#disk.pendingFiles - KEPT_FILES
     let kept = minFreeBytes
     for (const margin of this.#disk.margins) kept += margin.#options.needs?.() ?? 0
     this.#askedAt = performance.now()

@@ -1,7 +1,7 @@
 import { resolve } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { type OpenStack, type StackOptions, type StoreType, openStack } from '#config/internal'
-import { IOError, InvalidArgumentError, InvalidKeyError } from '#core'
+import { IOError, InvalidArgumentError, InvalidKeyError, LockedError } from '#core'
 import { hasCode } from '#disk'
 import { abortable, messageOf, respellError } from '#kit'
 import { FAILURE, USAGE } from './exit-status.js'
@@ -17,7 +17,7 @@ export interface CommonOptions {
 }
 
 interface UseOptions extends StackOptions {
-  /** If the store cannot be opened for writing, as on a read-only or full disk, it is opened read-only. */
+  /** If the store cannot be opened for writing, as on a read-only disk or beside a reader, it is opened read-only. */
   onlyReads?: boolean
 }
 
@@ -34,6 +34,8 @@ export class Invocation {
   readonly progress = new ProgressDisplay(process.stderr)
   /** Set by a verb that runs until it is stopped, for which Ctrl-C is success. */
   endless = false
+  /** Why a store that was to be opened for writing was opened read-only. */
+  unwritable: Error | undefined
 
   readonly #stop = new AbortController()
   readonly signal: AbortSignal = this.#stop.signal
@@ -130,7 +132,9 @@ export class Invocation {
     try {
       return await openStack(directory, options)
     } catch (error) {
-      if (!onlyReads || options.readOnly || !(error instanceof IOError) || error.transient) throw error
+      const mayRead = error instanceof LockedError || (error instanceof IOError && !error.transient)
+      if (!onlyReads || options.readOnly || !mayRead) throw error
+      this.unwritable = error
       return openStack(directory, { ...options, readOnly: true })
     }
   }

@@ -1,4 +1,7 @@
-import { expect, test } from 'vitest'
+import { mkdirSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { openStore } from 'cairnstore/config'
+import { expect, onTestFinished, test } from 'vitest'
 import { fingerprint } from '../../../test/support/folders.js'
 import { cairnstore, contentsOf, ok, storeWith } from './command.js'
 
@@ -47,4 +50,16 @@ test('--read-only reads, refuses what would write, and binds only the source of 
   }
   expect(fingerprint(folder)).toEqual(before)
   expect(Object.keys(await contentsOf(target))).toEqual(Object.keys(ENTRIES))
+})
+
+test('verbs that only read work beside a reader, and a scrub says why it could repair nothing', async () => {
+  const folder = await storeWith({ '/KEY': 'x' }, { type: 'flatfs', path: 'data' })
+  mkdirSync(join(folder, 'data', 'ZZ'))
+  writeFileSync(join(folder, 'data', 'ZZ', 'MISPLACED.data'), 'y')
+  const reader = await openStore(folder, { readOnly: true })
+  onTestFinished(() => reader.close())
+  expect(await ok('get', folder, '/KEY')).toBe('x')
+  expect((await cairnstore('scrub', folder)).stderr).toMatch(/unrepaired, as the store was opened read-only.*in use/s)
+  await reader.close()
+  expect(await ok('scrub', folder)).toContain('repaired 1 finding')
 })

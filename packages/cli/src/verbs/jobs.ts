@@ -44,8 +44,10 @@ function jobVerb(name: JobName): JobVerb {
     if (!run.json) for (const finding of left) run.warn(showFinding(finding))
     for (const error of thrown) run.warn(`cairnstore: ${name} failed: ${messageOf(error)}`)
     if (left.length > 0) {
-      const when = run.dryRun ? ', as this was a dry run' : ''
+      const isReadOnly = run.readOnly || run.unwritable
+      const when = run.dryRun ? ', as this was a dry run' : isReadOnly ? ', as the store was opened read-only' : ''
       run.warn(`cairnstore: ${name} left ${count(left.length, 'finding')} unrepaired${when}.`)
+      if (run.unwritable && !run.dryRun) run.warn(`It could not be opened for writing: ${messageOf(run.unwritable)}`)
     }
     return FAILURE
   }

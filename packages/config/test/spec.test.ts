@@ -50,7 +50,7 @@ describe('a bad spec', () => {
     [{ type: 'level', paht: 'data' }, 'store.path is missing. It must be a string. Found here: "paht".'],
     [
       { ...flatfs(), snyc: true },
-      'store.snyc is not a field of the type "flatfs". Its fields are type, path, sharding, sync.',
+      'store.snyc is not a field of the type "flatfs". Its fields are type, path, sharding, sync, minFreeBytes.',
     ],
     [{ ...level(), '\u001b[2J': 1 }, 'store["\\u001b[2J"] is not a field'],
     [{ ...level(), mountpoint: '/' }, 'store.mountpoint is not a field'],

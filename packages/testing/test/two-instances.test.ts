@@ -1,5 +1,5 @@
-import { CacheDatastore, MeasureDatastore } from 'cairnstore'
-import { checkExpectations, declare, tellDeadline } from 'cairnstore/kit'
+import { CacheDatastore, ConflictError, MeasureDatastore } from 'cairnstore'
+import { checkExpectations, contains, declare, rangesIn, tellDeadline } from 'cairnstore/kit'
 import { conformanceCases } from 'cairnstore/testing'
 import { describe, expect, test } from 'vitest'
 import { MapDatastore } from '../../../test/conformance/map-datastore.js'
@@ -63,14 +63,14 @@ describe('a sound back end passes the whole suite', () => {
   test('with compare-and-set and snapshots', async () => {
     const { failed, skipped, passed } = await outcomes(on(Full))
     expect(failed).toEqual([])
-    expect(topicsOf(skipped)).toEqual(['two instances', 'jobs'])
+    expect(topicsOf(skipped)).toEqual(['transactions', 'two instances', 'jobs'])
     expect(passed.filter((name) => name.startsWith('two instances'))).toHaveLength(3)
   })
 
   test.each([undefined, (child) => new MeasureDatastore(child)])('with neither, wrapped by %s', async (wrap) => {
     const { failed, skipped } = await outcomes({ ...on(Plain), wrap })
     expect(failed).toEqual([])
-    expect(topicsOf(skipped)).toEqual(['expect', 'snapshots', 'two instances', 'jobs', 'backups'])
+    expect(topicsOf(skipped)).toEqual(['expect', 'transactions', 'snapshots', 'two instances', 'jobs', 'backups'])
   })
 
   test('that expires keys and has no snapshots', async () => {
@@ -81,7 +81,7 @@ describe('a sound back end passes the whole suite', () => {
         declare(this, { expires: true })
       }
       _batch(operations, { ttlMs = Infinity }) {
-        for (const { key } of operations) this.deadlines.set(key, Date.now() + ttlMs)
+        for (const { key, ttlMs: own = ttlMs } of operations) this.deadlines.set(key, Date.now() + own)
         super._batch(operations)
       }
       _get(key, options = {}) {
@@ -95,6 +95,27 @@ describe('a sound back end passes the whole suite', () => {
     expect(failed).toEqual([])
     expect(topicsOf(skipped)).toContain('snapshots')
   })
+})
+
+test('a back end that claims to check ranges passes only if it does', async () => {
+  class Claiming extends Full {
+    constructor(place) {
+      super(place, { shared: true, checksExpect: true, checksRanges: true })
+    }
+  }
+  class Checking extends Claiming {
+    _batch(operations, options) {
+      for (const { keys, ...bounds } of rangesIn(options) ?? []) {
+        const found = [...this.map.keys()].filter((key) => contains(bounds, key))
+        if (found.sort().join() !== keys.join()) throw new ConflictError(bounds.gte)
+      }
+      super._batch(operations, options)
+    }
+  }
+  expect(await outcomes(on(Checking), 'transactions')).toMatchObject({ failed: [], skipped: [], passed: { length: 2 } })
+  expect((await outcomes(on(Claiming), 'transactions')).failed).toContainEqual(
+    expect.stringContaining('enters or leaves'),
+  )
 })
 
 test('a stack is not raced, since a wrapper may be per instance', async () => {

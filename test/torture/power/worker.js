@@ -48,6 +48,8 @@ const PHASES = {
     const stop = new AbortController()
     await writeOnAllLanes(() => stop.abort(), stop.signal)
     const isSynced = random.oneIn(2)
+    // LevelDB syncs a write in another way if no plain one comes before it.
+    if (isSynced && random.oneIn(2)) await sync(0)
     await write(nextWrite(store, 0, random), isSynced)
     if (!isSynced) await sync(0)
     aim(1)

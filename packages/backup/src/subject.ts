@@ -13,7 +13,7 @@ import { type Keeper, type Position, encodePosition, fits, keepersOf } from './k
 import { isCurrent, shownRoutesOf } from './reached.js'
 
 /** What a backup reads. */
-export interface Subject {
+interface Subject {
   /** The backup's own snapshot, which gives the data. */
   view: Datastore
   /** Where deadlines and records come from: the store or, if that is a snapshot, what it was taken of. */

@@ -12,7 +12,7 @@ import { type Position, decodePosition, encodePosition, firstPosition, isDue, ov
 import { type Failure, Sweep } from './sweep.js'
 
 /** What a scrub, or a slice of one, came to. */
-export interface Scrubbed {
+interface Scrubbed {
   findings: Finding[]
   /** It has reached its end, and left no damage behind. */
   isSound: boolean

@@ -57,5 +57,12 @@ export default defineConfig(
   restrict(['packages/!(core)/src/**'], onlyPublic(`^#\\w+/|${OTHER_PACKAGE}`)),
   // These are no stores, but for the wrappers among them.
   { ...restrict(['packages/{cli,config,testing}/src/**'], onlyPublic(OTHER_PACKAGE)), ignores: ['**/*-datastore.ts'] },
-  { rules: { '@typescript-eslint/no-unused-vars': ['error', { argsIgnorePattern: '^_', ignoreRestSiblings: true }] } },
+  {
+    rules: {
+      '@typescript-eslint/no-unused-vars': [
+        'error',
+        { argsIgnorePattern: '^_', varsIgnorePattern: '^_$', ignoreRestSiblings: true },
+      ],
+    },
+  },
 )

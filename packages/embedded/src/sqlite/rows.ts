@@ -26,7 +26,7 @@ export function* readRows(db: Database, { keep, bounds = {}, after }: Options = 
   const rowAt = db.prepare<Row>(`SELECT ${KEY}, ${KEY_CHECKSUM}, ${CHECKSUM}, value FROM entries WHERE rowid = ?`)
   const find = db.prepare('SELECT 1 FROM entries WHERE key = ?')
 
-  let valueBytes = 0
+  let valueBytes: number
   const faultOfRow = (key: string, id: unknown): Fault | undefined => {
     const row = rowAt.get(id)
     if (!row) return { problem: 'has lost a row', key }

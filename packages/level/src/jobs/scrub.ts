@@ -84,7 +84,7 @@ async function advance(
   sweep: Sweep,
   position: Position,
   slice: Slice,
-  { signal, onProgress }: Pick<JobOptions, 'signal'> & { onProgress(bytes: number): void },
+  { signal, onProgress }: Pick<JobOptions, 'signal'> & { onProgress: (bytes: number) => void },
 ): Promise<Failure | 'done' | 'stopped'> {
   const { budget } = position
   for (let paid = 0; ;) {

@@ -111,11 +111,12 @@ export function prefixAtBottom({ steps }: Route, top: string): string | undefine
 }
 
 /** Whether a sibling at a deeper prefix takes all the keys beneath this one. */
-function isShadowed({ children, declared }: Member, { prefixes, holds }: Link, prefix: string): boolean {
+function isShadowed({ children, declared }: Member, link: Link, prefix: string): boolean {
   const takesAll = (outer: string | undefined): boolean =>
-    outer !== undefined && isUnder(outer, prefixes?.outer ?? '') && covers(outer, prefix)
+    outer !== undefined && isUnder(outer, link.prefixes?.outer ?? '') && covers(outer, prefix)
   return (
-    holds?.(`${prefix}/\0`) === false && children.some((_, index) => takesAll(declared.link?.(index).prefixes?.outer))
+    link.holds?.(`${prefix}/\0`) === false &&
+    children.some((_, index) => takesAll(declared.link?.(index).prefixes?.outer))
   )
 }
 

@@ -21,8 +21,8 @@ export async function run(cwd, program, ...args) {
   return stdout
 }
 
-export const install = (app, ...packages) =>
-  run(app, 'npm', 'install', '--no-audit', '--no-fund', '--prefer-offline', ...packages)
+// Not `--prefer-offline`: a package's cached list of versions may lack the one that a newer package asks for.
+export const install = (app, ...packages) => run(app, 'npm', 'install', '--no-audit', '--no-fund', ...packages)
 
 /** The project's files in a folder of their own, so that nothing is built under the feet of other tests. */
 export async function copyOfProject() {

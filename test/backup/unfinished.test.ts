@@ -3,7 +3,16 @@ import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { ClassicLevel } from 'classic-level'
 import { describe, expect, test, vi } from 'vitest'
-import { BaseDatastore, MountDatastore, NamespaceDatastore, check, gc, scrub, snapshot } from 'cairnstore'
+import {
+  BaseDatastore,
+  MirrorDatastore,
+  MountDatastore,
+  NamespaceDatastore,
+  check,
+  gc,
+  scrub,
+  snapshot,
+} from 'cairnstore'
 import { backup, restore } from 'cairnstore/backup'
 import { openStore } from 'cairnstore/config'
 import { LevelDatastore, MemoryDatastore } from 'cairnstore/level'
@@ -150,6 +159,27 @@ describe('an unfinished restore', () => {
     await abortedRestore(part)
     const stack = new MountDatastore({ '/a': part, '/': await filled({ '/k': 'precious' }) })
     await expect(restore(await source(), stack)).rejects.toMatchObject(code('ERR_INVALID_ARGUMENT', 'not empty'))
+  })
+
+  test.each([0, 1])('that marked only side %i of a mirror is read around, reported and finished', async (marked) => {
+    const folders = [tempFolder(), tempFolder()]
+    const create = () => closedAfterTest(new MirrorDatastore(folders.map((folder) => new LevelDatastore(folder))))
+    await (await filled({ '/old': 'whole' }, create())).close()
+    const db = new ClassicLevel(folders[marked])
+    await db.put('/.cairnstore/restoring', '[1,["",2]]')
+    await db.close()
+
+    const store = create()
+    expect(await contents(store)).toEqual({ '/old': 'whole' })
+    await expectReported(store)
+    await restore(await source(), store)
+    expect((await scrub(store)).findings).toEqual([])
+    expect(store.status().degraded).toBe(false)
+    await store.close()
+    for (const folder of folders) {
+      const side = await contents(closedAfterTest(new LevelDatastore(folder)))
+      expect(Object.entries(side).filter(([key]) => !key.startsWith('/.cairnstore/'))).toEqual(Object.entries(VALUES))
+    }
   })
 
   test('is reported and finished on a hand-written store', async () => {

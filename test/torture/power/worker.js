@@ -159,11 +159,9 @@ async function recover() {
 }
 
 /** The cut came between the marks of a restore. The other side is whole, and serves reads. */
-function isMarkedOnOneSide() {
-  return check(store, { dryRun: true }).then(
-    () => false,
-    (error) => UNFINISHED_RESTORE.test(error.message),
-  )
+async function isMarkedOnOneSide() {
+  const { findings } = await check(store, { dryRun: true })
+  return findings.some(({ message }) => UNFINISHED_RESTORE.test(message))
 }
 
 function mustBeUnfinishedRestore(error) {

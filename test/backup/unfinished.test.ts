@@ -3,16 +3,7 @@ import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { ClassicLevel } from 'classic-level'
 import { describe, expect, test, vi } from 'vitest'
-import {
-  BaseDatastore,
-  MirrorDatastore,
-  MountDatastore,
-  NamespaceDatastore,
-  check,
-  gc,
-  scrub,
-  snapshot,
-} from 'cairnstore'
+import { BaseDatastore, MountDatastore, NamespaceDatastore, check, gc, scrub, snapshot } from 'cairnstore'
 import { backup, restore } from 'cairnstore/backup'
 import { openStore } from 'cairnstore/config'
 import { LevelDatastore, MemoryDatastore } from 'cairnstore/level'
@@ -162,8 +153,9 @@ describe('an unfinished restore', () => {
   })
 
   test.each([0, 1])('that marked only side %i of a mirror is read around, reported and finished', async (marked) => {
-    const folders = [tempFolder(), tempFolder()]
-    const create = () => closedAfterTest(new MirrorDatastore(folders.map((folder) => new LevelDatastore(folder))))
+    const root = tempFolder()
+    const folders = [join(root, 'one'), join(root, 'two')]
+    const create = () => closedAfterTest(STACKS['a mirror'](root))
     await (await filled({ '/old': 'whole' }, create())).close()
     const db = new ClassicLevel(folders[marked])
     await db.put('/.cairnstore/restoring', '[1,["",2]]')

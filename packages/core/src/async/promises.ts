@@ -1,5 +1,3 @@
-import pLimit from 'p-limit'
-
 /** A value, or a promise of it. */
 export type Awaitable<T> = T | PromiseLike<T>
 
@@ -10,18 +8,6 @@ export function isPromise<T>(value: Awaitable<T>): value is PromiseLike<T> {
 /** Like a promise's `then`, but at once if the value is there. */
 export function onValue<T, R>(value: Awaitable<T>, fn: (value: T) => Awaitable<R>): Awaitable<R> {
   return isPromise(value) ? value.then(fn) : fn(value)
-}
-
-/** Maps at once for as long as `fn` answers at once. From its first promise on, 32 calls are under way at a time. */
-export function mapSoon<T, R>(items: readonly T[], fn: (item: T, index: number) => Awaitable<R>): Awaitable<R[]> {
-  const results: Awaitable<R>[] = []
-  for (const item of items) {
-    const done = results.push(fn(item, results.length))
-    if (results[done - 1] instanceof Uint8Array || !isPromise(results[done - 1])) continue
-    const limit = pLimit(31)
-    return allFinished(results.concat(items.slice(done).map((each, at) => limit(fn, each, done + at))))
-  }
-  return results as R[]
 }
 
 /** Calls `fn` at once, and turns a throw into a rejection. */

@@ -1,4 +1,5 @@
-import { type Awaitable, attempt, mapSoon, onValue } from '../async/promises.js'
+import { mapSoon } from '../async/map-soon.js'
+import { type Awaitable, attempt, onValue } from '../async/promises.js'
 import { type Limits, checkTtl } from '../contract/arguments.js'
 import type { BatchOptions, CallOptions, Entry, Operation, Range, ReadOptions } from '../contract/datastore.js'
 import { hasOwnTtl } from '../contract/deadlines.js'

@@ -1,4 +1,5 @@
-import { type Awaitable, ignore, isPromise, mapSoon, onValue } from '../async/promises.js'
+import { mapSoon } from '../async/map-soon.js'
+import { type Awaitable, ignore, isPromise, onValue } from '../async/promises.js'
 import { checkTtl, normalizeOperations, ownValues } from '../contract/arguments.js'
 import type {
   BatchOptions,

@@ -15,6 +15,8 @@ export interface Declarations {
    * `_snapshot`. False: its lock keeps all others out.
    */
   shared?: boolean
+  /** The lock by which a shared back end's jobs take turns among processes. `exclusive` takes it too. */
+  processLock?: ProcessLock
   /** Throws for a write that a back end cannot hold though it is within the limits. */
   checkOperations?(operations: readonly Operation[]): void
   /** A back end is asked for its fence as it opens, so that a restore which died is refused from the first call. */
@@ -50,6 +52,14 @@ export interface Declarations {
   afterSalvage?(options: CallOptions): Promise<void>
   /** Hears of each run of `check`, `scrub`, `gc` or `runCapability` through it. The figures are of the jobs beneath. */
   afterJobs?(run: { name: string | undefined; ms: number; failed: boolean; freedBytes: number }): void
+}
+
+/** A lock that all the processes on a back end's data can see. */
+export interface ProcessLock {
+  /** The same in every instance on that data. Several locks are taken in the order of their names. */
+  readonly name: string
+  /** Waits for the lock, and holds it while `run` runs. The signal that `run` gets also aborts if the lock is lost. */
+  hold<T>(signal: AbortSignal, run: (signal: AbortSignal) => Promise<T>): Promise<T>
 }
 
 /** A snapshot that is being taken, with its options. */

@@ -10,7 +10,11 @@ export function runInContext<T>(_context: object, fn: () => Promise<T>): Promise
   return fn()
 }
 
-export function resumeContext<T>(_context: object | undefined, fn: () => T): T {
+export function bindContext<T>(fn: () => T): () => T {
+  return fn
+}
+
+export function runInEmptyContext<T>(fn: () => T): T {
   return fn()
 }
 
@@ -32,5 +36,6 @@ export function nextTurn(): Promise<void> {
 }
 
 export function afterTick(fn: () => void): void {
-  queueMicrotask(fn)
+  // Not `queueMicrotask`, which an app's fake timers replace.
+  void Promise.resolve().then(fn)
 }

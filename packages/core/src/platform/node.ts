@@ -1,10 +1,18 @@
-import { AsyncLocalStorage } from 'node:async_hooks'
+import { AsyncLocalStorage, AsyncResource } from 'node:async_hooks'
 
 const storage = new AsyncLocalStorage<object | undefined>()
 let contexts = 0
 
 // Taken now, so that an app's fake timers cannot stall a store.
 const immediate = setImmediate
+const nextTick = process.nextTick.bind(process)
+
+// A module that is imported during a request inherits that request's context, and Node has no call to leave it.
+const nobody = new AsyncResource('cairnstore')
+for (const name of Object.getOwnPropertySymbols(nobody)) {
+  if (name.description === 'kResourceStore' || name.description === 'context_frame')
+    Reflect.deleteProperty(nobody, name)
+}
 
 /** Whether a context lasts across an `await`. */
 export const followsContext: boolean = true
@@ -25,14 +33,21 @@ export async function runInContext<T>(context: object, fn: () => Promise<T>): Pr
   }
 }
 
-/** Runs `fn` in a context that `currentContext` gave earlier. */
-export function resumeContext<T>(context: object | undefined, fn: () => T): T {
-  return contexts === 0 ? fn() : storage.run(context, fn)
+/** Runs `fn` without the pass of the job that the running code descends from. The app's own contexts stay. */
+export function runOutsideContext<T>(fn: () => T): T {
+  return contexts === 0 ? fn() : storage.run(undefined, fn)
 }
 
-/** Runs `fn` with no context. */
-export function runOutsideContext<T>(fn: () => T): T {
-  return resumeContext(undefined, fn)
+/** For work that waits in a queue: the result runs `fn` in the async context of this moment, whoever calls it. */
+export function bindContext<T>(fn: () => T): () => T {
+  const caller = new AsyncResource('cairnstore')
+  return () => caller.runInAsyncScope(fn)
+}
+
+/** For work that serves several callers: runs `fn` with every `AsyncLocalStorage` empty, the app's too. */
+export function runInEmptyContext<T>(fn: () => T): T {
+  // A scope of its own, so that an `enterWith` in `fn` reaches no later work.
+  return nobody.runInAsyncScope(bindContext<T>, undefined, fn)()
 }
 
 /** Resolves once timers and I/O have had a turn. */
@@ -42,5 +57,5 @@ export function nextTurn(): Promise<void> {
 
 /** Calls `fn` once the promises that are settling now have run their callbacks. */
 export function afterTick(fn: () => void): void {
-  process.nextTick(fn)
+  nextTick(fn)
 }

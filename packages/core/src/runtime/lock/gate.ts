@@ -1,4 +1,4 @@
-import { resumeContext } from '#platform'
+import { bindContext } from '#platform'
 import { onAbort } from '../../async/abort.js'
 import { type Awaitable, attempt } from '../../async/promises.js'
 import type { CallOptions } from '../../contract/datastore.js'
@@ -62,9 +62,8 @@ export class Gate extends InFlight {
     const caller = callerOf(options)
     const mayGo = (): boolean => this.#holders.at(-1)?.admits(caller) ?? true
     if (mayGo()) return start()
-    // Whoever releases the gate starts the call, which must not bear that one's pass to the stores beneath.
-    const resume = (): Awaitable<T> => resumeContext(caller.context, start)
-    return this.#wait(caller.given ?? caller.context, mayGo, resume, options?.signal)
+    // Whoever releases the gate starts the call, which must get neither their pass nor their app's context.
+    return this.#wait(caller.given ?? caller.context, mayGo, bindContext(start), options?.signal)
   }
 
   /** Makes other calls wait, until `release`. Resolves when `pass` has the gate; `undefined` if it has it at once. */

@@ -4,6 +4,7 @@ import { abortable, onAbort } from '../../async/abort.js'
 import { type Awaitable, attempt, ignore } from '../../async/promises.js'
 import { checkOptions, invalid } from '../../contract/arguments.js'
 import type { CallOptions, Datastore, OpenOptions } from '../../contract/datastore.js'
+import type { ProcessLock } from '../../contract/declarations.js'
 import { UnsupportedError } from '../../contract/errors.js'
 import { type Member, memberOf } from '../stack/member.js'
 import { type Caller, Pass, passOf } from './pass.js'
@@ -12,12 +13,17 @@ import { type JobQueue, Ticket, withOnlineJobs } from './ticket.js'
 /** The pass of a job or of `exclusive`. It has the job locks of a store and of all beneath it. */
 export class JobPass extends Pass {
   readonly signal: AbortSignal
+  /** The store whose lock was asked for. */
+  readonly owner: Member
+  /** The names of the process locks that `exclusive` has taken under this pass. */
+  readonly processLocks = new Set<string>()
   /** Requests made under this pass queue here, one queue a store, instead of behind their own job. */
   readonly #queues: Map<Member, JobQueue | undefined>
   readonly #nested = new Set<Promise<unknown>>()
 
-  constructor(parent: Pass | undefined, members: readonly Member[], signal: AbortSignal) {
+  constructor(parent: Pass | undefined, owner: Member, members: readonly Member[], signal: AbortSignal) {
     super(parent)
+    this.owner = owner
     this.signal = signal
     this.#queues = new Map(members.map((member) => [member, undefined]))
   }
@@ -108,7 +114,7 @@ export function withLock<Options extends CallOptions, T>(
   }
   const inQueue = async (parent: Pass | undefined, signal: AbortSignal): Promise<T> => {
     const ticket = new Ticket(members, request.online, queueOf)
-    const pass = new JobPass(parent, members, signal)
+    const pass = new JobPass(parent, member, members, signal)
     try {
       await abortable(ticket.turn, signal)
       return await (request.online ? run(pass) : holdGates(members, pass, signal, () => run(pass)))
@@ -233,7 +239,8 @@ export async function holdGates<T>(
 }
 
 /**
- * Runs `fn` while all other traffic to the store, and to the stores beneath it, waits. It queues with their jobs.
+ * Runs `fn` while all other traffic to the store, and to the stores beneath it, waits. It queues with their jobs,
+ * and with the jobs and `exclusive` calls of other processes on the same data, whose other traffic goes on.
  * Calls on the store that were made before it come first, and those made after it wait, awaited or not.
  *
  * Calls made with the options that `fn` is given go ahead; in Node, so does any call that `fn` makes. A job passes
@@ -247,7 +254,44 @@ export async function exclusive<T>(
   const member = memberOf(store)
   if (typeof fn !== 'function') throw invalid('fn', 'a function', fn)
   checkOptions(options)
-  return withLock(member, { online: false, needsContext: true, open: options }, options, (stamped) => fn(stamped))
+  return withLock(member, { online: false, needsContext: true, open: options }, options, (stamped, pass) =>
+    holdProcessLocks(processLocksFor(pass), pass, pass.signal, async (signal) => fn({ ...stamped, signal })),
+  )
+}
+
+/** Whether an `exclusive` around this job has the store's `processLock` already, so that the job must not wait for it. */
+export function holdsProcessLock(store: Datastore, options: CallOptions): boolean {
+  const name = memberOf(store).declared.processLock?.name
+  return name !== undefined && jobsAround(passOf(options)).some(({ processLocks }) => processLocks.has(name))
+}
+
+function jobsAround(pass: Pass | undefined): JobPass[] {
+  const job = jobOf(pass)
+  return job ? [job, ...jobsAround(job.parent)] : []
+}
+
+/** The locks that an `exclusive` still has to take. A back end's own job has taken that back end's already. */
+function processLocksFor({ owner, parent }: JobPass): ProcessLock[] {
+  const held = jobsAround(parent).flatMap((job) => [...job.processLocks, job.owner.declared.processLock?.name])
+  const locks = owner
+    .subtree()
+    .flatMap(({ declared, lifecycle, readOnly }) => (lifecycle?.isOpen && !readOnly && declared.processLock) || [])
+  const byName = new Map(locks.filter(({ name }) => !held.includes(name)).map((lock) => [lock.name, lock]))
+  return [...byName.values()].sort((a, b) => (a.name < b.name ? -1 : 1))
+}
+
+function holdProcessLocks<T>(
+  [lock, ...rest]: readonly ProcessLock[],
+  pass: JobPass,
+  signal: AbortSignal,
+  fn: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  // A job that `fn` did not await still counts on the locks.
+  if (!lock) return fn(signal).finally(() => pass.end())
+  return lock.hold(signal, (held) => {
+    pass.processLocks.add(lock.name)
+    return holdProcessLocks(rest, pass, held, fn)
+  })
 }
 
 /**

@@ -1,5 +1,5 @@
 import pDefer, { type DeferredPromise } from 'p-defer'
-import { afterTick, currentContext, resumeContext, runOutsideContext } from '#platform'
+import { afterTick, bindContext, runInEmptyContext } from '#platform'
 import { type Awaitable, attempt, ignore } from '../../async/promises.js'
 import type { CallOptions } from '../../contract/datastore.js'
 
@@ -7,7 +7,7 @@ import type { CallOptions } from '../../contract/datastore.js'
 export interface Group<Write> {
   /** Settles when the write has been committed. */
   add(write: Write): Promise<void>
-  /** Never rejects: a failure goes to the writes. */
+  /** Runs in no caller's async context. Never rejects: a failure goes to the writes. */
   commit(): Promise<void>
   /** True if it is not worth waiting for the rest of this tick's writes. */
   isReady?(): boolean
@@ -47,9 +47,9 @@ export class GroupCommit<Write> {
 
   /** Runs `task` in a group's place. With a concurrency of 1, that is after the earlier writes and before the later. */
   between<T>(task: () => Awaitable<T>): Promise<T> {
-    const context = currentContext()
+    const start = bindContext(() => attempt(task))
     return new Promise((resolve, reject) => {
-      this.#push(() => resumeContext(context, () => attempt(task)).then(resolve, reject))
+      this.#push(() => start().then(resolve, reject))
       this.#advance()
     })
   }
@@ -73,7 +73,7 @@ export class GroupCommit<Write> {
       this.#first = next
       if (!next) this.#last = undefined
       this.#free--
-      void (typeof work === 'object' ? runOutsideContext(() => work.commit()) : work()).then(this.#onDone)
+      void (typeof work === 'object' ? runInEmptyContext(() => work.commit()) : work()).then(this.#onDone)
     }
   }
 

@@ -1,3 +1,4 @@
+import { bindContext } from '#platform'
 import type { Awaitable } from '../../async/promises.js'
 import { NO_OPTIONS } from '../../contract/arguments.js'
 import type { BatchOptions, Operation } from '../../contract/datastore.js'
@@ -5,7 +6,7 @@ import type { Driver } from '../../contract/driver.js'
 import { passOf } from '../lock/pass.js'
 import { GroupCommit, SplittingGroup } from './group-commit.js'
 
-type Write = BatchOptions & { operations: readonly Operation[] }
+type Write = BatchOptions & { operations: readonly Operation[]; sendAlone: () => Awaitable<void> }
 
 /** Any other option may mean something to a store beneath, so its write goes alone. */
 const JOINABLE_OPTIONS = new Set<PropertyKey>(['signal', 'sync', 'atomic'])
@@ -16,6 +17,7 @@ const SMALL_BYTES = 4096
 /** The queue of a store whose writes run one at a time. */
 export class Series extends GroupCommit<Write> {
   readonly #joins: boolean
+  readonly #send: (writes: Write[]) => Awaitable<void>
 
   constructor(write: NonNullable<Driver['write']>, splitsOn: Driver['splitsOn']) {
     const send = (writes: Write[]): Awaitable<void> =>
@@ -24,7 +26,10 @@ export class Series extends GroupCommit<Write> {
         writes.some(({ sync }) => sync) ? { sync: true } : NO_OPTIONS,
         'batch',
       )
-    super(() => new SplittingGroup(send, splitsOn ?? (() => false)))
+    // A write that was joined with no other runs in its own caller's async context.
+    const sendGroup = (writes: Write[]): Awaitable<void> => (writes.length > 1 ? send(writes) : writes[0]?.sendAlone())
+    super(() => new SplittingGroup(sendGroup, splitsOn ?? (() => false)))
+    this.#send = send
     this.#joins = splitsOn !== undefined
   }
 
@@ -33,7 +38,9 @@ export class Series extends GroupCommit<Write> {
     if (!this.#joins || passOf(options) || !Reflect.ownKeys(options).every((name) => JOINABLE_OPTIONS.has(name))) return
     let bytes = 0
     for (const each of operations) bytes += OVERHEAD + each.key.length + (each.type === 'put' ? each.value.length : 0)
-    return this.add({ operations, signal: options.signal, sync: options.sync }, bytes)
+    const { signal, sync } = options
+    const write: Write = { operations, signal, sync, sendAlone: bindContext(() => this.#send([write])) }
+    return this.add(write, bytes)
   }
 }
 

@@ -8,6 +8,7 @@ import { memberOf } from './member.js'
 const OF_BACK_ENDS = {
   checksExpect: 'boolean',
   shared: 'boolean',
+  processLock: 'object',
   checkOperations: 'function',
   loadsFence: 'boolean',
   tuning: 'object',

@@ -37,6 +37,7 @@ export { PendingWrites } from './operations/transactions/pending-writes.js'
 // Jobs, and waiting
 export { Findings } from './operations/jobs/findings.js'
 export { scrubValues } from './operations/jobs/scrub-values.js'
+export { verifyStored } from './operations/jobs/verify-stored.js'
 export { writeIfUnchanged } from './operations/jobs/write-if-unchanged.js'
 export { STEP_BYTES, type Slice, rangeOfSlice, scanSlice, sliceOf, stopWhen } from './contract/slice.js'
 export { isWithinJob, passesOptionsOn } from './runtime/lock/job.js'

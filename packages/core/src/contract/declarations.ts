@@ -34,7 +34,10 @@ export interface Declarations {
   expires?: boolean
   /** Its values are secret, and it hides them from the stores beneath. Whatever would write them out in clear asks first. */
   encrypts?: boolean
-  /** The damage that its `scrub` names makes reads fail. It never gives a wrong answer. */
+  /**
+   * True: the damage that its `scrub` names makes reads fail, and never gives a wrong answer. False: reads can give such
+   * damage as data, so backups and copies run a dry `scrub` on it.
+   */
   verifiesReads?: boolean
   /** The `jobs` that do only what `sliceOf` says. A `place`, such as its folder, tells its cursors from another store's. */
   slices?: { jobs: readonly string[]; place?: string }
@@ -81,6 +84,8 @@ export interface StandIn {
   keepsRecords(): boolean
   /** Whether a store in that stack declares `encrypts`. */
   encrypts?(): boolean
+  /** Runs `verifyStored` on that stack. */
+  verifyStored?(options: CallOptions & { prefix: string }): Promise<void>
 }
 
 /** How a wrapper relates to one child. Without one, the child has the wrapper's keys and values. */

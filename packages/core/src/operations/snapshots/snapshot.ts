@@ -12,8 +12,10 @@ import { type Member, memberOf } from '../../runtime/stack/member.js'
 import { FenceSearch } from '../fenced.js'
 import { groupsOf, knock } from './unopened.js'
 
-/** Options of `snapshot`. They matter for back ends with no snapshots of their own, which save old values. */
+/** Options of `snapshot`. `maxBytes` and `spill` matter for back ends with no snapshots of their own, which save old values. */
 export interface SnapshotOptions extends CallOptions {
+  /** As in `open`, for a stack that was never opened. */
+  createIfMissing?: boolean | undefined
   /** How much memory saved values may take. Default: 64 MiB. */
   maxBytes?: number | undefined
   /** Where they go past `maxBytes`: a store outside the stack. Without one, the snapshot then fails with `LimitError`. */

@@ -1,11 +1,12 @@
 // A snapshot holds the moment of its call even if its stack has yet to open.
 
-import type { CallOptions } from '../../contract/datastore.js'
+import type { OpenOptions } from '../../contract/datastore.js'
 import type { Member } from '../../runtime/stack/member.js'
 
 /** Opens a stack that was never opened. A hand-written wrapper leaves that to its children's first calls. */
-export function knock(member: Member, options: CallOptions): void {
-  if (member.lifecycle) member.gate.onKnock?.(options)
+export function knock(member: Member, options: OpenOptions): void {
+  if (member.lifecycle?.wanted === 'new') member.lifecycle.knock({ createIfMissing: options.createIfMissing })
+  else if (member.lifecycle) member.gate.onKnock?.(options)
   else for (const child of member.children) knock(child, options)
 }
 

@@ -1,3 +1,4 @@
+import { runInNewContext } from 'node:vm'
 import { expect, test } from 'vitest'
 import { clear, json, text, typed } from 'cairnstore'
 import { bytes, contents } from '../../../test/support/values.js'
@@ -36,6 +37,73 @@ test.each([
   ).rejects.toMatchObject(refusal)
   await expect(values.transaction((tx) => [tx.put('/good', 'x'), tx.put('/bad', value)])).rejects.toMatchObject(refusal)
   expect(await contents(store)).toEqual({})
+})
+
+const LOSSY = [
+  ['Uint8Array.of(1)', 'a Uint8Array'],
+  ['new Float64Array(0)', 'a Float64Array'],
+  ['new ArrayBuffer(1)', 'an ArrayBuffer'],
+  ['new DataView(new ArrayBuffer(1))', 'a DataView'],
+  ['Object.assign(new TypeError("x"), { code: 1 })', 'an Error'],
+  ['/x/', 'a RegExp'],
+  ['Promise.resolve(1)', 'a Promise'],
+  ['new Date(NaN)', 'an invalid Date'],
+  ['new Map([[1, 2]])', 'a Map'],
+  ['new WeakMap()', 'a WeakMap'],
+  ['new Set([1]).values()', 'a Set Iterator'],
+  ['new Number(NaN)', 'NaN'],
+  ['Symbol()', 'a symbol'],
+]
+
+test.each([
+  ...LOSSY.map(([source, what]) => [what, (0, eval)(source)]),
+  ...LOSSY.map(([source, what]) => [what, runInNewContext(source)]),
+  ['a Buffer', Buffer.from('x')],
+  ['an Error', new DOMException('x')],
+  ['a URLSearchParams', new URLSearchParams('a=1')],
+])('json refuses %s at any depth (%#)', async (what, value) => {
+  const values = typed(new ProbeDatastore(), json)
+  await expect(values.put('/a', value)).rejects.toThrow(`JSON cannot hold ${what}`)
+  await expect(values.put('/a', [{ field: value }])).rejects.toThrow(`JSON cannot hold ${what}, at "field"`)
+  expect(await values.has('/a')).toBe(false)
+})
+
+test('json refuses a function that would become null', () => {
+  expect(() => json.encode({ list: [1, () => 1] })).toThrow('at "1"')
+})
+
+test('json takes what comes back with all its content', () => {
+  class User {
+    name = 'ann'
+    greet = () => 'hello'
+  }
+  class Named extends User {
+    get [Symbol.toStringTag]() {
+      return 'Named'
+    }
+  }
+  class Tags extends Set {
+    toJSON() {
+      return [...this]
+    }
+  }
+  for (const [value, back] of [
+    [new Date(0), '1970-01-01T00:00:00.000Z'],
+    [new URL('file:///a'), 'file:///a'],
+    [new User(), { name: 'ann' }],
+    [new Named(), { name: 'ann' }],
+    [new (class {})(), {}],
+    [new Tags('a'), ['a']],
+    [Object.create(null), {}],
+    [runInNewContext('({ a: [{}], b: null, c: undefined })'), { a: [{}], b: null }],
+    [
+      { type: 'Buffer', data: [1] },
+      { type: 'Buffer', data: [1] },
+    ],
+    [[1, '', false].map(Object), [1, '', false]],
+  ]) {
+    expect(json.decode(json.encode({ value }))).toStrictEqual({ value: back })
+  }
 })
 
 test('bytes that the codec cannot read name their key, and leave no scan open', async () => {

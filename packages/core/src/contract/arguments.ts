@@ -3,6 +3,7 @@ import type { BatchOptions, CallOptions, Datastore, Expectation, Operation, Rang
 import { InvalidArgumentError, LimitError } from './errors.js'
 import { MAX_KEY_BYTES, normalizeKey } from './keys.js'
 import { kindOf, quote } from './messages.js'
+import { checkFields, checkOperationFields, checkSpelling } from './stray-names.js'
 
 /** The longest key and the largest value. */
 export type Limits = Pick<Traits, 'maxKeyBytes' | 'maxValueBytes'>
@@ -66,6 +67,7 @@ export function checkStore(name: string, store: Datastore): void {
 export function checkOptions(options: BatchOptions | undefined): void {
   if (options === undefined || options === NO_OPTIONS) return
   checkObject('options', options)
+  for (const name in options) checkSpelling(options, name)
   checkType('sync', options.sync, 'boolean')
   checkType('atomic', options.atomic, 'boolean')
   const { signal } = options
@@ -76,8 +78,11 @@ export function checkOptions(options: BatchOptions | undefined): void {
   signal.throwIfAborted()
 }
 
+const RANGE_FIELDS = ['gte', 'lt', 'reverse', 'ordered', 'keysOnly', 'limit']
+
 export function checkRange(range: Range): void {
   checkObject('range', range)
+  checkFields('Unlike a query, a scan', range, RANGE_FIELDS)
   checkBound('gte', range.gte)
   checkBound('lt', range.lt)
   checkType('reverse', range.reverse, 'boolean')
@@ -117,6 +122,7 @@ export function normalizeOperations(operations: readonly Operation[], limits: Li
       throw new InvalidArgumentError(`The type of operation ${normal.length} must be "put" or "delete", not ${found}.`)
     }
     const key = normalizeKey(operation.key, limits.maxKeyBytes)
+    checkOperationFields(operation)
     if (operation.type === 'delete') {
       normal.push({ type: 'delete', key })
       continue
@@ -129,13 +135,19 @@ export function normalizeOperations(operations: readonly Operation[], limits: Li
   return normal
 }
 
+/** One with no `value` expects an absent key, so a value under another name must not be overlooked. */
+export function checkExpectation(name: string, expectation: Expectation<unknown>): void {
+  checkObject(name, expectation)
+  if (!('value' in expectation)) checkFields(name, expectation, ['key', 'value'])
+}
+
 /** Checked options, whose `expect` is normalized, the store's own copy, and either absent or not empty. */
 export function normalizeBatchOptions(options: BatchOptions | undefined, limits: Limits): BatchOptions {
   checkOptions(options)
   if (options?.expect === undefined) return options ?? NO_OPTIONS
   checkArray('expect', options.expect)
   const expect = Array.from(options.expect, (expectation, index): Expectation => {
-    checkObject(`expect[${index}]`, expectation)
+    checkExpectation(`expect[${index}]`, expectation)
     const key = normalizeKey(expectation.key, limits.maxKeyBytes)
     const { value } = expectation
     return { key, value: value === undefined ? undefined : new Uint8Array(checkValue(key, value, limits)) }

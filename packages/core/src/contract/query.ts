@@ -5,8 +5,11 @@ import { checkBound, checkCount, checkObject, checkType } from './arguments.js'
 import type { Datastore, Entry, Query, Range, ReadOptions, Results } from './datastore.js'
 import { normalizePrefix } from './keys.js'
 import { boundsOfPrefix, intersect, successor } from './ranges.js'
+import { checkFields } from './stray-names.js'
 
 type Scannable = Pick<Datastore, 'scan'>
+
+const QUERY_FIELDS = ['prefix', 'gt', 'gte', 'lt', 'lte', 'reverse', 'ordered', 'filter', 'offset', 'limit']
 
 export function queryEntries(store: Scannable, query: Query = {}, options?: ReadOptions): Results<Entry> {
   return queryMapped(store, query, options, (entry) => entry)
@@ -37,12 +40,15 @@ export function queryMapped<T>(
 /** The range that holds a query's answer, before its filter, offset and limit. Throws for a bad query. */
 export function rangeOfQuery<T>(query: Query<T>): Range {
   checkObject('query', query)
+  checkFields('A query', query, QUERY_FIELDS)
   const { prefix, gt, gte, lt, lte, reverse, ordered } = query
   checkType('prefix', prefix, 'string')
   checkBound('gt', gt)
   checkBound('gte', gte)
   checkBound('lt', lt)
   checkBound('lte', lte)
+  checkType('reverse', reverse, 'boolean')
+  checkType('ordered', ordered, 'boolean')
   checkType('filter', query.filter, 'function')
   checkCount('offset', query.offset)
   checkCount('limit', query.limit)

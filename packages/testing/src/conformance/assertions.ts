@@ -81,6 +81,12 @@ export async function refuses(call: () => PromiseLike<unknown>, code: string, wh
   throw new ConformanceError(`${what} must reject with ${code}, not with ${show(error)}.`, { cause: error })
 }
 
+/** The call must reject with an `InvalidArgumentError` whose message has this name in it. */
+export async function refusesNaming(call: () => PromiseLike<unknown>, name: string, what: string): Promise<void> {
+  const error = await refuses(call, 'ERR_INVALID_ARGUMENT', what)
+  ensure(messageOf(error).includes(name), `The refusal of ${what} must name ${name}, unlike ${show(error)}.`)
+}
+
 /** True if the work succeeds, false if it fails with this code. */
 export async function succeedsUnless(code: string, work: Awaitable<unknown>): Promise<boolean> {
   try {

@@ -1,6 +1,7 @@
 import { checkBound, checkCount, checkObject, checkType, invalid } from '../../contract/arguments.js'
 import type { CallOptions, Entry, Query, Results } from '../../contract/datastore.js'
 import { compareKeys, normalizePrefix } from '../../contract/keys.js'
+import { checkSelection } from '../../contract/stray-names.js'
 import { decodeCursor, encodeCursor } from './cursor.js'
 
 /** Which page to read. All but `limit` and `cursor` stay the same from page to page. */
@@ -28,6 +29,8 @@ export interface Page<T = Uint8Array> {
   cursor: string | undefined
 }
 
+const PAGE_FIELDS = ['prefix', 'gt', 'gte', 'lt', 'lte', 'offset', 'limit', 'reverse', 'filter', 'cursor']
+
 /**
  * Reads one page, in key order. Its cursor is a URL-safe string that names a key, never a position, so it survives
  * deletes, `gc` and reopening. One that is malformed, or comes from another prefix or direction, is `CursorError`.
@@ -40,6 +43,7 @@ export async function paginate<T = Uint8Array>(
     throw invalid('The store', 'a Datastore', store)
   }
   checkObject('query', query)
+  checkSelection('paginate', query, PAGE_FIELDS)
   const { prefix = '/', gt, gte, lt, lte, offset, limit, reverse = false, filter, cursor, ...options } = query
   checkType('prefix', prefix, 'string')
   checkBound('gt', gt)

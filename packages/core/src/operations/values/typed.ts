@@ -1,5 +1,5 @@
 import type { Awaitable } from '../../async/promises.js'
-import { checkArray, checkObject, checkStore, invalid } from '../../contract/arguments.js'
+import { checkArray, checkExpectation, checkObject, checkStore, invalid } from '../../contract/arguments.js'
 import type {
   BatchOptions,
   CallOptions,
@@ -117,7 +117,7 @@ export class Typed<T> implements TypedDatastore<T, FullTransaction<T>> {
         : operation
     })
     const expect = options.expect?.map((expectation): Expectation => {
-      checkObject('An expectation', expectation)
+      checkExpectation('An expectation', expectation)
       const { key, value } = expectation
       return { key, value: value === undefined ? undefined : this.#coding.encode(key, value) }
     })

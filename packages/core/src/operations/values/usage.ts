@@ -1,8 +1,7 @@
 import { checkOptions, checkStore } from '../../contract/arguments.js'
 import type { CallOptions, Datastore } from '../../contract/datastore.js'
-import { InvalidArgumentError } from '../../contract/errors.js'
-import { quote } from '../../contract/messages.js'
 import { rangeOfQuery } from '../../contract/query.js'
+import { checkSelection } from '../../contract/stray-names.js'
 
 /** Options of `usage`. */
 export interface UsageOptions extends CallOptions {
@@ -14,9 +13,7 @@ export interface UsageOptions extends CallOptions {
 export async function usage(store: Datastore, options: UsageOptions = {}): Promise<{ keys: number; bytes: number }> {
   checkStore('The store', store)
   checkOptions(options)
-  // To ignore a bound would count more than was meant.
-  const bound = ['gt', 'gte', 'lt', 'lte', 'filter'].find((name) => name in options)
-  if (bound) throw new InvalidArgumentError(`usage takes a prefix, but no ${quote(bound)}.`)
+  checkSelection('usage', options, ['prefix'])
 
   const { prefix, ...passed } = options
   const total = { keys: 0, bytes: 0 }

@@ -1,4 +1,4 @@
-import { ensure, refuses, rejection, show, succeedsUnless } from '../assertions.js'
+import { ensure, refuses, refusesNaming, rejection, show, succeedsUnless } from '../assertions.js'
 import { bytes, holds, keyReads, keyWrites, listings, numberedKeys, put, reads } from '../data.js'
 import { needsBaseClass } from '../needs.js'
 import type { Check } from '../trial.js'
@@ -70,6 +70,25 @@ export const optionChecks: Check[] = [
         }
         await reads(store, '/k', undefined, `after ${name} with ttlMs: 1`)
       }
+    },
+  },
+  {
+    name: "a misspelt option, or another library's name for one, is refused",
+    needs: needsBaseClass,
+    async run({ store }) {
+      for (const [stray, meant] of Object.entries({
+        ttl: 'ttlMs',
+        expireIn: 'ttlMs',
+        snyc: 'sync',
+        expects: 'expect',
+      })) {
+        const options = { [stray]: 5 }
+        const operation = (): Promise<void> => store.batch([put('/other', '1'), { ...put('/k', '1'), ...options }])
+        for (const [name, call] of [...keyWrites(store, '/k', options), ['an operation', operation] as const]) {
+          await refusesNaming(call, meant, `${name} with ${show(options)}`)
+        }
+      }
+      await holds(store, [], 'after refused calls')
     },
   },
   {

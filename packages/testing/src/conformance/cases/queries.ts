@@ -1,6 +1,7 @@
 import type { Query } from '#core'
-import { ensure, refuses, same, show } from '../assertions.js'
+import { ensure, refuses, refusesNaming, same, show } from '../assertions.js'
 import { bytes, flatten, numberedKeys, put, remove, sorted } from '../data.js'
+import { needsBaseClass } from '../needs.js'
 import type { Check, Trial } from '../trial.js'
 
 async function lists({ store }: Trial, query: Query, keys: readonly string[]): Promise<void> {
@@ -190,6 +191,22 @@ export const queryChecks: Check[] = [
       ]
       for (const query of queries as Query[]) {
         await refuses(() => store.query(query).toArray(), 'ERR_INVALID_ARGUMENT', `query(${show(query)})`)
+      }
+    },
+  },
+  {
+    name: 'a field that a query or a range does not have is refused by name',
+    fits: 'any store',
+    needs: needsBaseClass,
+    async run({ store }) {
+      for (const name of ['start', 'prefx']) {
+        const query = { [name]: '/a' }
+        await refusesNaming(() => store.query(query).toArray(), name, `query(${show(query)})`)
+        await refusesNaming(() => store.queryKeys(query).toArray(), name, `queryKeys(${show(query)})`)
+      }
+      for (const name of ['prefix', 'gt', 'lte']) {
+        const range = { [name]: '/a' }
+        await refusesNaming(() => flatten(store.scan(range)), name, `scan(${show(range)})`)
       }
     },
   },

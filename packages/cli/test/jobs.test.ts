@@ -47,7 +47,7 @@ test('gc shrinks the folder, and its dry run does not', async () => {
   await ok('gc', repo, '--dry-run')
   expect(size()).toBeGreaterThan(1_000_000)
   const report = JSON.parse(await ok('gc', repo, '--json'))
-  expect(report.ran.map(({ path }) => path)).toEqual(['mount[/] > level'])
+  expect(report.ran.map(({ path }) => path)).toEqual(['mount[/] > checksum > level'])
   expect(report.freedBytes).toBeGreaterThan(1_000_000)
   expect(size()).toBeLessThan(100_000)
   expect(await ok('check', repo)).toMatch(/^mount\[\/\] > level: .*\ncheck found no damage\.\n$/s)

@@ -1,5 +1,7 @@
-import { join } from 'node:path'
-import { type Datastore, InvalidArgumentError } from '#core'
+import { realpath } from 'node:fs/promises'
+import { dirname, join, resolve } from 'node:path'
+import { type Node, findNodeAtLocation } from 'jsonc-parser'
+import { ChecksumDatastore, type Datastore, InvalidArgumentError } from '#core'
 import { SPEC_NAME, kindOfFolder } from './folders.js'
 import { keepKuboOut } from './kubo/keep-kubo-out.js'
 import { buildOwnSpec } from './spec/own-spec.js'
@@ -34,6 +36,26 @@ export async function findStack(directory: string, types?: Readonly<Record<strin
   }
 }
 
-function bare(directory: string, backEnd: Datastore): Promise<Stack> {
-  return keepKuboOut({ store: backEnd, paths: new Map([[backEnd, directory]]) })
+async function bare(directory: string, backEnd: Datastore): Promise<Stack> {
+  const store = (await liesBeneathChecksum(directory)) ? new ChecksumDatastore(backEnd) : backEnd
+  return keepKuboOut({ store, paths: new Map([[backEnd, directory]]) })
+}
+
+/**
+ * Whether the spec beside this folder puts a checksum right above it, as `init` does. Without that wrapper, each value
+ * would be read with its checksum in front.
+ */
+async function liesBeneathChecksum(directory: string): Promise<boolean> {
+  const folder = await realpath(directory)
+  const parent = dirname(folder)
+  const namesIt = (node: Node): boolean => {
+    const path: unknown = findNodeAtLocation(node, ['child', 'path'])?.value
+    const isChecksum = findNodeAtLocation(node, ['type'])?.value === 'checksum'
+    return (
+      (isChecksum && typeof path === 'string' && resolve(parent, path) === folder) || !!node.children?.some(namesIt)
+    )
+  }
+  // A back end's folder opens whatever state the spec is in.
+  const file = await SpecFile.read(join(parent, SPEC_NAME)).catch(() => undefined)
+  return file !== undefined && namesIt(file.root)
 }

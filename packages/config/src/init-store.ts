@@ -4,9 +4,10 @@ import { type CallOptions, InvalidArgumentError } from '#core'
 import { syncFolder } from '#disk'
 import { asDatastoreError, checkType, quote, routesOf } from '#kit'
 import { SPEC_NAME, kindOfFolder } from './folders.js'
+import { hasChecksums } from './has-checksums.js'
 import { checkArguments } from './open-stack.js'
 import { holderIn } from './sharing.js'
-import { buildOwnSpec, defaultSpec } from './spec/own-spec.js'
+import { DEFAULT_FOLDER, buildOwnSpec, defaultSpec } from './spec/own-spec.js'
 import { SpecFile } from './spec/spec-file.js'
 import type { StoreType } from './spec/store-spec.js'
 
@@ -34,12 +35,15 @@ const OTHERS_STORES = {
  * Creates the back ends that the folder's cairnstore.json names and that are missing. Without a cairnstore.json, it
  * first creates the folder and a spec with one back end mounted at `/`. It leaves nothing open.
  *
- * @returns Where the spec is, and whether it is new.
+ * A new store verifies its reads: LevelDB lies beneath a checksum, and SQLite and LMDB have their own. If the back end
+ * holds data already, the spec has a checksum only if a sample of that data has.
+ *
+ * @returns Where the spec is, and whether it is new. `unverified` is set if a new spec's reads are not verified.
  */
 export async function initStore(
   directory: string,
   options: InitStoreOptions = {},
-): Promise<{ spec: string; created: boolean }> {
+): Promise<{ spec: string; created: boolean; unverified?: true }> {
   checkArguments(directory, options)
   checkType('shared', options.shared, 'boolean')
   const { engine } = options
@@ -60,8 +64,8 @@ export async function initStore(
     const guest = created ? undefined : await holderIn(directory, { signal: options.signal })
     await guest?.close()
     if (guest && !options.shared && !engine) return { spec, created }
-    const text = defaultSpec(engine ?? 'level', options.shared === true)
-    const file = created ? new SpecFile(spec, text) : await SpecFile.read(spec)
+    const textWith = (checksum: boolean): string => defaultSpec(engine ?? 'level', options.shared === true, checksum)
+    const file = created ? new SpecFile(spec, textWith(false)) : await SpecFile.read(spec)
     const { store, shared } = await buildOwnSpec(directory, file, options.types)
     if (options.shared && !shared) {
       throw new InvalidArgumentError(
@@ -77,12 +81,15 @@ export async function initStore(
     await mkdir(directory, { recursive: true })
     await store.open({ signal: options.signal, createIfMissing: true })
     try {
+      if (!created) return { spec, created }
+      const isLevel = (engine ?? 'level') === 'level'
+      const found = await hasChecksums(store, join(directory, DEFAULT_FOLDER), { signal: options.signal })
       // Last, so that a `data` folder that is someone else's leaves no spec behind.
-      if (created) await writeSpec(directory, spec, text)
+      await writeSpec(directory, spec, textWith(found ?? isLevel))
+      return isLevel && found === false ? { spec, created, unverified: true } : { spec, created }
     } finally {
       await store.close()
     }
-    return { spec, created }
   } catch (error) {
     throw asDatastoreError(error, directory, options.signal)
   }

@@ -15,7 +15,7 @@ describe('initStore', () => {
     const folder = join(tempFolder(), 'a', 'repo')
     expect(await initStore(folder)).toEqual({ spec: join(folder, 'cairnstore.json'), created: true })
     const store = await openStore(folder)
-    expect(backEnds(store)).toEqual(['mount[/] > level'])
+    expect(backEnds(store)).toEqual(['mount[/] > checksum > level'])
     await store.put('/k', bytes('v'))
     await store.close()
 

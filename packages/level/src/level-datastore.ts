@@ -85,6 +85,7 @@ export class LevelDatastore
     declare(this, {
       shared: false,
       loadsFence: true,
+      verifiesReads: false,
       slices: { jobs: ['scrub', 'gc'], place: this.#location },
       tuning: { copiesValues: true, readsAtOnce: true, syncsBatches: true },
     })

@@ -1,11 +1,13 @@
 import { type InitStoreOptions, initStore } from '#config/internal'
 import type { Invocation } from '../invocation.js'
 
+const UNVERIFIED =
+  'The data that was there has no checksums, so reads are not verified. For that, init a new folder and copy to it.'
+
 /** `cairnstore init` */
 export async function init(run: Invocation, { shared, engine }: InitStoreOptions, directory: string): Promise<void> {
-  const { spec, created } = await initStore(directory, { ...(await run.stackOptions()), shared, engine })
-  await run.result(
-    { spec, created },
-    created ? `Created a store in ${directory}. Its spec is ${spec}.` : `Every back end in ${spec} is ready.`,
-  )
+  const result = await initStore(directory, { ...(await run.stackOptions()), shared, engine })
+  const { spec, created, unverified } = result
+  const done = created ? `Created a store in ${directory}. Its spec is ${spec}.` : `Every back end in ${spec} is ready.`
+  await run.result(result, unverified ? `${done} ${UNVERIFIED}` : done)
 }

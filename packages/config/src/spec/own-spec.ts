@@ -11,13 +11,17 @@ import type { StoreType } from './store-spec.js'
 
 const VERSION = 1
 
+/** Where the default spec puts its back end. */
+export const DEFAULT_FOLDER = 'data'
+
 /** What `init` writes into a folder that has no spec. */
-export function defaultSpec(engine: string, shared: boolean): string {
+export function defaultSpec(engine: string, shared: boolean, checksum: boolean): string {
+  const backEnd = `"type": "${engine}", "path": "${DEFAULT_FOLDER}"`
   return `{
   "version": ${VERSION},${shared ? '\n  "shared": true,' : ''}
   "store": {
     "type": "mount",
-    "mounts": [{ "mountpoint": "/", "type": "${engine}", "path": "data" }]
+    "mounts": [{ "mountpoint": "/", ${checksum ? `"type": "checksum", "child": { ${backEnd} }` : backEnd} }]
   }
 }
 `

@@ -60,16 +60,17 @@ export async function runTransaction<T>(
     const endTurn = turns.addWrite(keys)
     try {
       await abortable(turn, options.signal)
-      // Other processes take no turns with ours, so only chance can part them.
-      if (attempt.conflict && member.subtree().some(({ declared }) => declared.shared)) {
-        const longest = Math.min(attempt.ms * Math.min(4 ** conflicts, MAX_BACKOFF_RUNS), MAX_BACKOFF_MS)
-        await sleep(longest * Math.random(), options.signal)
-      }
       attempt = await (conflicts < CONFLICTS_BEFORE_QUIET
         ? tryOnce(store, fn, options)
         : tryInQuiet(store, fn, options))
     } finally {
       turn.then(endTurn, ignore)
+    }
+    // It had its turn, so no transaction of this process was at fault. Other processes take no turns with ours, and only
+    // chance can part them. It sleeps without the turn, so that those behind it go on.
+    if ('conflict' in attempt && member.subtree().some(({ declared }) => declared.shared)) {
+      const longest = Math.min(attempt.ms * Math.min(4 ** conflicts, MAX_BACKOFF_RUNS), MAX_BACKOFF_MS)
+      await sleep(longest * Math.random(), options.signal)
     }
   }
   return attempt.result

@@ -43,7 +43,7 @@ describe('a back end that others write to', () => {
     await expect(transaction(stack, async (tx) => tx.put('/a', (await tx.get('/a')) ?? put.value))).rejects.toEqual(
       refusal,
     )
-    await expect(snapshot(stack)).rejects.toThrow('has other writers and no _snapshot')
+    await expect(snapshot(stack)).rejects.toThrow('may have other writers and has no snapshots')
     await expect(backupOf(stack)).rejects.toEqual(refusal)
     expect(await contents(stack)).toEqual({})
   })
@@ -68,7 +68,7 @@ test('a back end that expires keys gets ttlMs, and the stores above go by its de
   for (let count = 0; count < 3; count++) await cache.get('/a')
   expect([store.ttlMs, reads]).toEqual([5, 2])
   await expect(store.batch([put], { ttlMs: -1 })).rejects.toEqual(code('ERR_INVALID_ARGUMENT'))
-  await expect(snapshot(store)).rejects.toThrow('expires keys and no _snapshot')
+  await expect(snapshot(store)).rejects.toThrow('expires keys and has no _snapshot')
   expect(() => new JournalDatastore(store)).toThrow('Keys that expire beneath a journal')
 })
 

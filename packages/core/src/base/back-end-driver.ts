@@ -5,7 +5,7 @@ import type { BatchOptions, CallOptions, Entry, Operation, Range, ReadOptions } 
 import { hasOwnTtl } from '../contract/deadlines.js'
 import { DatastoreError, IOError, UnsupportedError } from '../contract/errors.js'
 import { type Instant, capturedBy, markHonoured } from '../contract/instant.js'
-import { messageOf } from '../contract/messages.js'
+import { IF_SOLE_WRITER, messageOf } from '../contract/messages.js'
 import { isEmpty } from '../contract/ranges.js'
 import { checkAtomic, checkExpectations, keysOf } from '../contract/writes.js'
 import type { OwnDriver } from '../runtime/calls.js'
@@ -62,7 +62,7 @@ export class BackEndDriver implements OwnDriver {
     checkAtomic(store.traits, operations, options)
     declared.checkOperations?.(operations)
     if (options.expect?.length && declared.shared && !declared.checksExpect) {
-      throw this.#cannot('has other writers and no compare-and-set', 'honour expect. Nothing was written')
+      throw this.#refuseShared('has no compare-and-set, so it cannot honour expect. Nothing was written.')
     }
     if (options.ttlMs === undefined && !operations.some(hasOwnTtl)) return
     if (declared.expires) return checkTtl(options.ttlMs)
@@ -100,8 +100,11 @@ export class BackEndDriver implements OwnDriver {
     }
     // Saved values would miss what others write, and what expires.
     const { shared, expires } = this.#member.declared
-    if (shared || expires)
-      throw this.#cannot(`${shared ? 'has other writers' : 'expires keys'} and no _snapshot`, 'take a snapshot')
+    if (shared) throw this.#refuseShared('has no snapshots of its own, so it cannot take a snapshot.')
+    if (expires) {
+      const { type } = this.#store.traits
+      throw new UnsupportedError(`The ${type} store expires keys and has no _snapshot, so it cannot take a snapshot.`)
+    }
     const saved = new SavedValues(instant)
     this.#savers.add(saved)
     instant.onRelease(() => {
@@ -111,8 +114,10 @@ export class BackEndDriver implements OwnDriver {
     return saved
   }
 
-  #cannot(why: string, what: string): UnsupportedError {
-    return new UnsupportedError(`The ${this.#store.traits.type} store ${why}, so it cannot ${what}.`)
+  #refuseShared(why: string): UnsupportedError {
+    return new UnsupportedError(
+      `The ${this.#store.traits.type} store may have other writers and ${why} ${IF_SOLE_WRITER}`,
+    )
   }
 
   #isOneStep(options: BatchOptions): boolean {

@@ -2,12 +2,13 @@ import { concatUint8Arrays } from 'uint8array-extras'
 import { breathe } from '../async/pace.js'
 import { type Awaitable, allFinished, ignore } from '../async/promises.js'
 import { DEFAULT_LIMITS, type Limits } from '../contract/arguments.js'
-import type { Datastore, Entry, Range } from '../contract/datastore.js'
+import type { Datastore, Entry, Range, WriteOptions } from '../contract/datastore.js'
 import { ClosedError, LimitError } from '../contract/errors.js'
 import type { Instant } from '../contract/instant.js'
 import { compareKeys, utf8Length } from '../contract/keys.js'
 import { quote } from '../contract/messages.js'
 import { addPrefix, contains, rangeAfter, successor } from '../contract/ranges.js'
+import { allowsRecords } from '../contract/writes.js'
 
 type Value = Uint8Array | undefined
 
@@ -126,7 +127,7 @@ export class SavedValues {
   async #putInSpill(spill: Datastore, key: string, value: Value): Promise<void> {
     this.#spill = spill
     const record = value ? concatUint8Arrays([Uint8Array.of(PRESENT), value]) : Uint8Array.of(ABSENT)
-    const written = spill.put(this.#spillPrefix + key, record)
+    const written = spill.put(this.#spillPrefix + key, record, { [allowsRecords]: true } as WriteOptions)
     this.#spilling.add(written)
     await written.finally(() => this.#spilling.delete(written))
   }

@@ -54,6 +54,10 @@ export class WrappingDatastore<Child extends Datastore = Datastore> extends Abst
 
   async #openChildren(options: OpenOptions): Promise<void> {
     const { children, declared } = memberOf(this)
+    for (const [index, child] of children.entries()) {
+      if (children.length === 1 || declared.link?.(index).holds) continue
+      for (const member of child.subtree()) member.takesCopies = true
+    }
     const openAll = async (given: OpenOptions): Promise<void> => {
       for (const [index, { store }] of children.entries()) {
         await openChild(this, store, declared.link?.(index).readOnly ? { ...given, salvage: false } : given)

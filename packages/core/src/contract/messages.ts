@@ -1,5 +1,8 @@
 const QUOTED_LENGTH = 200
 
+/** Ends the refusal of something that a back end can do only if it has its data to itself. */
+export const IF_SOLE_WRITER = 'If nothing else writes to its data, make it with shared: false.'
+
 /** Users' text for a message: quoted, cut short if long, and with nothing in it that a terminal would obey. */
 export function quote(text: string): string {
   const shown = text.length > QUOTED_LENGTH ? `${text.slice(0, QUOTED_LENGTH)}…` : text

@@ -24,6 +24,12 @@ export const despiteDamage = Symbol('cairnstore.despiteDamage')
  */
 export const replays = Symbol('cairnstore.replays')
 
+/**
+ * An option of a write that may put keys with `/.cairnstore/` in their middle, which an app may not. The framework sets it
+ * on the records of a wrapper as they go down. Set it yourself to copy keys that are stored already.
+ */
+export const allowsRecords = Symbol('cairnstore.allowsRecords')
+
 /** Sends a write on by the method that it came in by, if that can still carry it. */
 export function forwardWrite(
   target: Pick<Datastore, WriteMethod>,

@@ -33,6 +33,7 @@ import type { Gate } from './lock/gate.js'
 import { CallOrder } from './order/call-order.js'
 import { Series, poolValues } from './order/series.js'
 import { endsRanges, startRangedWrite } from './ranged-write.js'
+import { admitRecords } from './record-keys.js'
 import type { Member } from './stack/member.js'
 
 type Value = Uint8Array | undefined
@@ -223,7 +224,7 @@ export class Calls {
   }
 
   #write<T = void>(operations: Operation[], given: BatchOptions | undefined, how: How<T>): Promise<T> {
-    const options = normalizeBatchOptions(given, this.#limits)
+    const options = admitRecords(this.#member, operations, normalizeBatchOptions(given, this.#limits))
     if (this.#gate.clear) return this.#startWrite(operations, options, how)
     ownValues(operations)
     return this.#gate.admit(options, () => this.#startWrite(operations, options, how))

@@ -1,6 +1,8 @@
 import pDefer from 'p-defer'
 import type { Awaitable } from '../async/promises.js'
 import type { BatchOptions, Entry, Operation, Range, ReadOptions } from '../contract/datastore.js'
+import { UnsupportedError } from '../contract/errors.js'
+import { IF_SOLE_WRITER } from '../contract/messages.js'
 import { WITNESS, type Witness, cannotWatch, checkListing, expectRanges } from '../contract/witness.js'
 import type { CallOrder } from './order/call-order.js'
 import type { Member } from './stack/member.js'
@@ -28,7 +30,8 @@ export function startRangedWrite<T>(member: Member, witness: Witness, given: Bat
   const options = { ...given, [WITNESS]: undefined, expect: [...(given.expect ?? []), ...entries] }
   if (declared.checksRanges) return way.start({ ...options, [expectRanges]: ranges } as BatchOptions)
   if (declared.shared ?? declared.checksExpect) {
-    throw cannotWatch(`The ${store.traits.type} store has other writers, and cannot check a range as it writes`)
+    const why = `The ${store.traits.type} store may have other writers, and cannot check a range as it writes`
+    throw new UnsupportedError(`${cannotWatch(why).message} ${IF_SOLE_WRITER}`)
   }
 
   const earlier = way.order.afterWrites()

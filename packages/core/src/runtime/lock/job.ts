@@ -71,6 +71,13 @@ export function isWithinJob(name: string, options: CallOptions): boolean {
   return JobPass.of(options) !== undefined && enclosingJobs(name, options).length > 0
 }
 
+/** Whether a call is made on behalf of any job. The function of an app's `exclusive` is none. */
+export function isOfJob(options: CallOptions): boolean {
+  let pass: Pass | undefined = JobPass.of(options)
+  while (pass && !running.has(pass)) pass = pass.parent
+  return pass !== undefined
+}
+
 export function checkMaintenanceOptions(options: MaintenanceOptions): void {
   checkOptions(options)
   checkType('onProgress', options.onProgress, 'function')

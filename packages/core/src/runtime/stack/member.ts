@@ -39,6 +39,8 @@ export class Member {
   readOnly = false
   /** It overrides `batch`, and has not said that it keeps an operation's `ttlMs`. */
   mayDropTtls = false
+  /** It lies beneath a wrapper that may copy stored keys between its children, as a mirror does. */
+  takesCopies = false
   /** Set only while part of the store is fenced off, so that a whole one pays nothing. */
   fence:
     | { check(keys: readonly string[]): void; scan(range: Range, scan: DataCalls['scan']): AsyncIterable<Entry[]> }

@@ -1,4 +1,4 @@
-// Kills, power cuts, full disks, damaged files, a soak, sharing and blobs, on the built package. docs/testing.md says
+// Kills, power cuts, failed syncs, full disks, damaged files, a soak, sharing and blobs, on the built package. docs/testing.md says
 // what each part proves.
 
 import { execFile } from 'node:child_process'
@@ -8,7 +8,7 @@ import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { promisify } from 'node:util'
 import { Argument, Command, InvalidArgumentError, Option } from 'commander'
-import pLimit from 'p-limit'
+import PQueue from 'p-queue'
 import { DISK_BYTES } from './full-disk.js'
 
 /** For each part and stack: how many tasks, and how many trials in each. A short run has one task of `short` trials. */
@@ -26,6 +26,7 @@ const PLAN = {
     short: 6,
     tasks: { level: 5, flatfs: 5, sqlite: 5, lmdb: 5, journal: 5, 'level+flatfs': 5, 'level+level': 5 },
   },
+  'failed-syncs': { each: 10, short: 3, tasks: { level: 2, flatfs: 2, sqlite: 2, lmdb: 2 } },
   faults: {
     each: 50,
     short: 25,
@@ -58,7 +59,7 @@ const MOUNT_AND_RUN = `
 /** By the kind of disk that a part runs on. */
 const NEEDS = {
   'full-disk': 'This part needs Linux, and leave to mount a tmpfs under unshare.',
-  'power-cuts': 'This part needs Linux, root, loop devices and mkfs.ext4.',
+  'power-cuts': 'This part needs Linux 6.5, root, loop devices and mkfs.ext4.',
 }
 
 const command = new Command('torture')
@@ -101,7 +102,7 @@ async function runTask(task) {
     'full-disk': ['unshare', '--mount', ...asRoot, 'sh', '-c', MOUNT_AND_RUN, location],
     'power-cuts': ['setpriv', '--pdeathsig', 'KILL', 'unshare', '--mount'],
   }
-  const kind = task.part === 'blob-cuts' ? 'power-cuts' : task.part
+  const kind = ['blob-cuts', 'failed-syncs'].includes(task.part) ? 'power-cuts' : task.part
   const [program, ...rest] = [...(namespaces[kind] ?? []), ...node]
   // No task makes a connection, and reading certificates would slow the start of a thousand processes.
   const env = { ...process.env, NODE_EXTRA_CA_CERTS: undefined }
@@ -126,19 +127,22 @@ const counts = new Map()
 const totals = { passed: 0, failed: 0 }
 const start = performance.now()
 let finished = 0
-await pLimit(options.parallel).map(tasks, async (task) => {
+async function runAndCount(task) {
   const { part, stack, seed } = task
   for (const { outcome = 'FAILED', times = 1, isNote, failure } of await runTask(task)) {
-    const row = `${part.padEnd(11)}${stack.padEnd(14)}${outcome.padEnd(48)}`
+    const row = `${part.padEnd(13)}${stack.padEnd(14)}${outcome.padEnd(48)}`
     counts.set(row, (counts.get(row) ?? 0) + times)
     if (!isNote) totals[failure ? 'failed' : 'passed'] += times
     if (!failure) continue
-    console.log(`FAILED: node test/torture/main.js ${part} --stack ${stack} --seed ${seed} --tasks 1\n${failure}\n`)
+    console.log(
+      `FAILED: node test/torture/main.js ${part} --stack ${stack} --seed ${seed} --tasks 1${options.short ? ' --short' : ''}\n${failure}\n`,
+    )
   }
   if (++finished % 10 === 0) console.error(`${finished} of ${tasks.length} tasks done`)
-})
+}
+await new PQueue({ concurrency: options.parallel }).addAll(tasks.map((task) => () => runAndCount(task)))
 
-console.log(`${'part'.padEnd(11)}${'stack'.padEnd(14)}${'outcome'.padEnd(48)}count`)
+console.log(`${'part'.padEnd(13)}${'stack'.padEnd(14)}${'outcome'.padEnd(48)}count`)
 for (const row of [...counts.keys()].sort()) console.log(row + String(counts.get(row)).padStart(5))
 console.log(`\nSeed ${options.seed}, ${Math.round((performance.now() - start) / 1000)} s`)
 console.log(`${totals.passed} passed, ${totals.failed} failed`)

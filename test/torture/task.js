@@ -6,6 +6,7 @@ const MODULES = {
   kills: './kills.js',
   'full-disk': './full-disk.js',
   'power-cuts': './power/cuts.js',
+  'failed-syncs': './power/cuts.js',
   faults: './single-faults.js',
   flips: './flips.js',
   races: './races.js',

@@ -7,46 +7,87 @@ import { createInterface } from 'node:readline'
 import { text } from 'node:stream/consumers'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
-import { TORN } from '../../../packages/testing/dist/crash/workload.js'
-import { sidesOf } from '../stacks.js'
+import { SeededRandom } from '../../../packages/testing/dist/seeded-random.js'
+import { BACK_ENDS, sidesOf } from '../stacks.js'
 import { Disk } from './disk.js'
+import { FailingDisk } from './failing-disk.js'
 import { History } from './history.js'
+import { dirtyFiles, wasPartlyKept, writeBackSome } from './writeback.js'
 
 const WORKER = fileURLToPath(new URL('worker.js', import.meta.url))
+/** How often a worker that is still writing is stopped, in search of a moment with pages to write back. */
+const MAX_LOOKS = 100
+const MAX_CUTS_PER_TRIAL = 6
 
-/** Power cuts, all on one store that is never closed, so that each recovery builds on those before. */
-export async function run({ stack, seed, count, location: given }, tally) {
+/**
+ * Power cuts, all on one store that is never closed, so that each recovery builds on those before. On a bare back end,
+ * a cut counts towards `count` only if its fault has struck: a partial writeback, or a failed sync.
+ */
+export async function run({ part, stack, seed, count, location: given }, tally) {
   const location = realpathSync(given)
-  const phases = ['writes', 'open', 'gc', 'restore', 'sync', ...(stack === 'journal' ? ['rollback'] : [])]
-  const disks = sidesOf(stack, location).map(({ folder }) => new Disk(dirname(folder)))
-  const judge = new Judge(stack, tally)
-  for (let cut = 0; cut <= count; cut++) {
-    // The last process only shows what the last cut left.
-    const phase = cut < count ? phases[(cut + seed - 1) % phases.length] : 'close'
+  const failsSyncs = part === 'failed-syncs'
+  const phases = failsSyncs ? ['failure', 'failure and reopen', 'failure and kill'] : phasesOf(stack)
+  const disks = sidesOf(stack, location).map(({ folder }) => new (failsSyncs ? FailingDisk : Disk)(dirname(folder)))
+  const judge = new Judge(tally)
+  let [cuts, lives] = [0, 0]
+  const live = async (phase) => {
     try {
-      const events = await runUntilCut({ stack, location, phase, seed: seed * 1000 + cut }, disks)
+      const task = { stack, location, phase, seed: seed * 1000 + lives++ }
+      const { events, isPartial } = await runUntilCut(task, disks)
       for (const { type, ...details } of events) judge[type](details)
+      return isPartial
     } catch (cause) {
-      throw new Error(`After ${cut} cuts, of which these are in question: ${judge.cuts.join('; ')}`, { cause })
+      throw new Error(`After ${cuts} cuts, of which these are in question: ${judge.cuts.join('; ')}`, { cause })
     }
-    if (cut < count) judge.cut()
   }
+  for (let counted = 0; counted < count; cuts++) {
+    assert(cuts < MAX_CUTS_PER_TRIAL * count, `Only ${counted} of ${cuts} cuts came after a partial writeback.`)
+    const phase = phases[(cuts + seed - 1) % phases.length]
+    const isPartial = await live(phase)
+    if (phase === 'failure and kill') await live('resume')
+    judge.cut()
+    if (isPartial) tally.note('cuts: after a partial writeback', 1)
+    if (isPartial || failsSyncs || !(stack in BACK_ENDS)) counted++
+  }
+  // The last process only shows what the last cut left.
+  await live('close')
   for (const disk of disks) disk.unmount()
 }
 
-/** Runs a worker, and cuts the power when it asks. Resolves with all that it said before, once the disks are back. */
+function phasesOf(stack) {
+  const own = { journal: ['rollback'], level: ['new log'], sqlite: ['new log'] }
+  return ['writes', 'open', 'gc', 'restore', 'sync', ...(own[stack] ?? ['writes'])]
+}
+
+/**
+ * Runs a worker, and cuts the power when it asks. Once the disks are back, it resolves with all that the worker said
+ * before, and with whether they kept only a part of the pages that were not synced.
+ */
 async function runUntilCut(task, disks) {
   // A worker that outlived this process would keep the mounts, and their loop devices.
   const command = ['--pdeathsig', 'KILL', process.execPath, WORKER, JSON.stringify(task)]
   const worker = spawn('setpriv', command, { stdio: ['ignore', 'pipe', 'pipe'] })
   const ended = Promise.all([text(worker.stderr), once(worker, 'close')])
+  const random = new SeededRandom(task.seed)
   let cutting
-  const cutIn = async (ms) => {
+  let dirty = []
+  const cutIn = async ({ ms, writesBack, isBusy }) => {
     await sleep(ms)
-    // Stopped first, so that it neither sees its disks fail nor gets to close a file.
-    worker.kill('SIGSTOP')
     try {
-      for (const disk of disks) disk.cut()
+      for (let looks = 1; ; looks++) {
+        // Stopped first, so that it neither sees its disks fail nor gets to close a file.
+        worker.kill('SIGSTOP')
+        if (writesBack) dirty = sidesOf(task.stack, task.location).flatMap(({ folder }) => dirtyFiles(folder))
+        if (!isBusy || looks === MAX_LOOKS || dirty.flatMap(({ pages }) => pages).length > 1) break
+        worker.kill('SIGCONT')
+        await sleep(1)
+      }
+      writeBackSome(dirty, random)
+      for (const disk of disks) {
+        // Without a commit, only pages that overwrite others last, and names that were not synced are lost.
+        if (writesBack && !random.oneIn(6)) disk.commitJournal()
+        disk.cut()
+      }
     } finally {
       worker.kill('SIGKILL')
     }
@@ -56,15 +97,16 @@ async function runUntilCut(task, disks) {
     // The kill may have cut the last line short.
     if (!line.endsWith('}.')) continue
     const event = JSON.parse(line.slice(0, -1))
-    if (event.type === 'aim') cutting = Promise.allSettled([cutIn(event.ms)])
+    if (event.type === 'aim') cutting = Promise.allSettled([cutIn(event)])
     else events.push(event)
   }
   const [stderr, [code, signal]] = await ended
   const [{ reason } = {}] = (await cutting) ?? []
   if (reason) throw reason
-  assert(cutting ? signal === 'SIGKILL' : code === 0, `The worker ended with ${signal ?? code}.\n${stderr}`)
+  const isKilled = cutting || task.phase === 'failure and kill'
+  assert(isKilled ? signal === 'SIGKILL' : code === 0, `The worker ended with ${signal ?? code}.\n${stderr}`)
   if (cutting) for (const disk of disks) disk.restart()
-  return events
+  return { events, isPartial: wasPartlyKept(dirty) }
 }
 
 /** Has a method for each thing that a worker says. */
@@ -73,11 +115,9 @@ class Judge {
   cuts = []
   #history = new History()
   #doing = 'open'
-  #stack
   #tally
 
-  constructor(stack, tally) {
-    this.#stack = stack
+  constructor(tally) {
     this.#tally = tally
   }
 
@@ -106,6 +146,14 @@ class Judge {
     this.#history.finishSync(lane)
   }
 
+  abandon() {
+    this.#history.abandon()
+  }
+
+  note({ what }) {
+    this.#tally.note(what, 1)
+  }
+
   /** The store was refused as unfinished, and the restore was run again. */
   restoredAgain() {
     const write = this.#history.unfinished
@@ -121,7 +169,7 @@ class Judge {
 
   /** What the store holds before any job has run. */
   read({ contents }) {
-    this.#history.judge(this.#excuse(contents))
+    this.#history.judge(contents)
   }
 
   settle({ contents }) {
@@ -131,18 +179,9 @@ class Judge {
       const isApplied = versions.every(([key, version]) => (found.get(key) ?? 0) === version)
       this.cuts[0] += isApplied ? ': finished' : ': not begun'
     }
-    const whole = this.#excuse(contents)
-    const { synced, lost } = this.#history.settle(whole)
-    const torn = contents.length - whole.length
+    const { synced, lost } = this.#history.settle(contents)
     for (const cut of this.cuts.splice(0)) this.#tally.pass(cut)
     this.#tally.note('writes: synced, and kept', synced)
     this.#tally.note('writes: not synced, and lost', lost)
-    if (torn > 0) this.#tally.note('new files: not synced, and left torn', torn)
-  }
-
-  /** A documented limit of flatfs: a new key's file may be torn if it was not synced. It counts as absent. */
-  #excuse(contents) {
-    if (!this.#stack.includes('flatfs')) return contents
-    return contents.filter(([key, version]) => version !== TORN || !this.#history.hasUnsyncedFile(key))
   }
 }

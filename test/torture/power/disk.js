@@ -10,19 +10,24 @@ const NO_LOG_FLUSH = 2
 const CANARY = 'never synced'
 
 const ioctl = koffi.load(null).func('int ioctl(int, unsigned long, ...)')
-const run = (program, ...args) => execFileSync(program, args, { encoding: 'utf8', stdio: 'pipe' })
+export const run = (program, ...args) => execFileSync(program, args, { encoding: 'utf8', stdio: 'pipe' })
 
 /** An ext4 image whose power can be cut. Its loop device goes with its mount, and that with the mount namespace. */
 export class Disk {
   #folder
   #image
 
-  constructor(folder) {
+  constructor(folder, { image = `${folder}.img`, bytes = 1 << 30 } = {}) {
     this.#folder = folder
-    this.#image = `${folder}.img`
+    this.#image = image
     mkdirSync(folder)
-    run('mkfs.ext4', '-q', '-b', '4096', this.#image, '1G')
+    run('mkfs.ext4', '-q', '-b', '4096', image, `${bytes >> 20}M`)
     this.#mount()
+  }
+
+  /** Makes ext4 commit its journal, as it does every 5 s: all names and sizes, and no page that is still dirty. */
+  commitJournal() {
+    writeFileSync(join(this.#folder, 'commit'), 'synced', { flush: true })
   }
 
   /** Drops all that was not synced. Calls on the disk fail from now on. */
@@ -42,7 +47,7 @@ export class Disk {
 
   /** After a cut, once no process uses the disk. */
   restart() {
-    this.unmount()
+    run('umount', this.#folder)
     this.#mount()
     const canary = join(this.#folder, 'canary')
     assert(!existsSync(canary) || readFileSync(canary, 'utf8') !== CANARY, 'The cut kept a file that was never synced.')

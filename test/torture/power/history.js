@@ -27,7 +27,7 @@ export class History {
   beginSync(lane) {
     this.#covered.set(
       lane,
-      this.#writes.filter(({ isDone }) => isDone),
+      this.#writes.filter(({ isDone, isAbandoned }) => isDone && !isAbandoned),
     )
   }
 
@@ -35,17 +35,9 @@ export class History {
     for (const write of this.#covered.get(lane)) write.isSynced = true
   }
 
-  /** Whether the key may be absent, and has had a put that need not have lasted. */
-  hasUnsyncedFile(key) {
-    let [mayBeAbsent, wasPut] = [!new Map(this.#known).has(key), false]
-    for (const { versions, sync, isSynced } of this.#writes) {
-      const version = new Map(versions).get(key)
-      if (version === undefined) continue
-      if (isSynced) [mayBeAbsent, wasPut] = [version === 0, false]
-      else if (version === 0) mayBeAbsent = true
-      else wasPut ||= !sync
-    }
-    return mayBeAbsent && wasPut
+  /** The store was not closed in order, so no later `sync()` has to cover the writes so far. */
+  abandon() {
+    for (const write of this.#writes) write.isAbandoned = true
   }
 
   /** Throws unless the store may hold this. */

@@ -2,7 +2,8 @@
 
 import assert from 'node:assert/strict'
 import { execFileSync } from 'node:child_process'
-import { join } from 'node:path'
+import { closeSync, openSync, readSync, readdirSync } from 'node:fs'
+import { dirname, join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { check, gc, scrub } from 'cairnstore'
 import { backup, restore } from 'cairnstore/backup'
@@ -11,11 +12,14 @@ import { MemoryDatastore } from 'cairnstore/level'
 import { LANES, TORN, nextWrite, perform, versionOf } from '../../../packages/testing/dist/crash/workload.js'
 import { SeededRandom } from '../../../packages/testing/dist/seeded-random.js'
 import { createStack, isMirror } from '../stacks.js'
+import { countFailures, startFailing, stopFailing } from './failing-disk.js'
 
 /** Stands among the keys, so that a journal's head is judged as a part of each write that moves it. */
 const WATERMARK = '(watermark)'
 /** Their values take two of a rollback's batches. */
 const ROLLED_BACK_KEYS = 1000
+/** Some 100 MB. A log starts anew, and a write meets a failing disk, long before. */
+const MAX_WRITES = 5000
 const UNFINISHED_RESTORE = /A restore .* did not finish/
 
 const { stack, location, phase, seed } = JSON.parse(process.argv[2])
@@ -28,19 +32,22 @@ const backupFile = join(location, 'latest.backup')
 const say = (type, details) => process.stdout.write(`${JSON.stringify({ type, ...details })}.\n`)
 let isAimed = false
 
-/** Asks for the cut, at a random time within so many milliseconds. Only the first call counts. */
-function aim(withinMs) {
-  if (!isAimed) say('aim', { ms: random.below(withinMs) })
+/**
+ * Asks for the cut, at a random time within so many milliseconds. Only the first call counts. `writesBack` asks for a
+ * partial writeback just before it, and `isBusy` says that writes go on, so the cut can wait for dirty pages.
+ */
+function aim(withinMs, { writesBack = true, isBusy = false } = {}) {
+  if (!isAimed) say('aim', { ms: random.below(withinMs), writesBack, isBusy })
   isAimed = true
 }
 
+const writeAllBack = () => execFileSync('sync', ['--file-system', bottom.path])
 const newVersions = (count) => Array.from({ length: count }, (_, n) => [`/R${n}`, 1 + random.below(2 ** 32 - 1)])
-const isTorn = ([, version]) => version === TORN
 const headAt = (watermark) => (isJournal ? [[WATERMARK, watermark + 1]] : [])
 
 const PHASES = {
   async writes() {
-    await writeOnAllLanes(() => aim(50))
+    await writeOnAllLanes(() => aim(50, { isBusy: true }))
   },
 
   /** Among other writes, a later commit would make up for a sync that was left out. */
@@ -52,7 +59,58 @@ const PHASES = {
     if (isSynced && random.oneIn(2)) await sync(0)
     await write(nextWrite(store, 0, random), isSynced)
     if (!isSynced) await sync(0)
-    aim(1)
+    aim(1, { writesBack: false })
+  },
+
+  /** The disk is left with files from before the engine began a new log, beside files from after. */
+  async 'new log'() {
+    for (let left = 20 + random.below(100); left > 0; left--) await write(nextWrite(store, 0, random), false)
+    await sync(0)
+    const before = logId()
+    writeAllBack()
+    for (let writes = 0; logId() === before; writes++) {
+      assert(writes < MAX_WRITES, 'The engine did not start a new log.')
+      await write(nextWrite(store, writes % LANES, random), false)
+    }
+    for (let left = random.below(20); left > 0; left--) await write(nextWrite(store, 0, random), false)
+    aim(20, { writesBack: !random.oneIn(3) })
+  },
+
+  async failure() {
+    await failOneSync()
+    await PHASES.resume()
+  },
+
+  /** The system's cache still shows the pages that never reached the disk, so the next open finds nothing wrong. */
+  async 'failure and reopen'() {
+    await failOneSync()
+    await store.close().catch((error) => (mustBeIOError(error), say('abandon')))
+    await store.open()
+    await PHASES.resume()
+  },
+
+  async 'failure and kill'() {
+    await failOneSync()
+    say('abandon')
+    process.kill(process.pid, 'SIGKILL')
+  },
+
+  /** The disk works again. The store may refuse some writes while it recovers, and must then take synced ones. */
+  async resume() {
+    say('doing', { what: { resume: 'a failure and kill' }[phase] ?? `a ${phase}` })
+    for (let left = 1 + random.below(20), refused = 0; left > 0;) {
+      try {
+        await writeAndSync(nextWrite(store, random.below(LANES), random))
+        left--
+      } catch (error) {
+        mustBeIOError(error)
+        if (++refused === 50)
+          throw new Error('The store takes no synced write, though its disk works.', { cause: error })
+        say('note', { what: 'writes: refused once the disk worked' })
+        await sleep(refused)
+      }
+    }
+    aim(1, { writesBack: false })
   },
 
   async gc() {
@@ -60,7 +118,7 @@ const PHASES = {
     if (watermark >= 0) await store.finalize(watermark)
     const collect = async () => {
       say('doing', { what: 'gc' })
-      aim(random.pick([30, 200, 1000]))
+      aim(random.pick([30, 200, 1000]), { isBusy: true })
       for (;;) await gc(store, { full: random.oneIn(2) })
     }
     await writeOnAllLanes(() => void collect())
@@ -97,7 +155,7 @@ const PHASES = {
       if (isAimed) return
       assert(done < total, 'The rollback took only one batch.')
       // The system may write out what was not synced at any time, and only then is half of a rollback left.
-      if (!random.oneIn(4)) execFileSync('sync', ['--file-system', bottom.path])
+      if (!random.oneIn(4)) writeAllBack()
       aim(random.pick([5, 50, 200]))
     }
     await asOneWrite('rollback', [...kept, ...headAt(watermark)], () =>
@@ -111,13 +169,15 @@ const PHASES = {
 if (phase === 'open') {
   aim(random.pick([10, 30, 100]))
   await store.open()
+} else if (phase === 'resume') {
+  await PHASES.resume()
 } else {
   await recover()
   say('doing', { what: 'writes' })
   await PHASES[phase]()
 }
 if (phase !== 'close') {
-  say('doing', { what: `the pause after ${phase}` })
+  if (!/failure|resume/.test(phase)) say('doing', { what: `the pause after ${phase}` })
   setInterval(() => {}, 1000)
 }
 
@@ -139,20 +199,12 @@ async function recover() {
   }
   // A mirror's sides may differ until then. Other stores go without it half of the time, since it could hide a fault.
   if (isMirror(stack) || random.oneIn(2)) {
-    // It fails for a file that is torn on one side, where the other has lost the key.
-    const failure = await scrub(store).then(
-      () => undefined,
-      (error) => error,
-    )
+    await scrub(store)
     if (isMirror(stack)) await store.sync()
     contents = await read()
-    if (failure && !contents.some(isTorn)) throw failure
   }
   say('settle', { contents })
-  const torn = contents.filter(isTorn)
-  if (torn.length > 0) await write({ lane: 0, versions: torn.map(([key]) => [key, 0]) }, true)
   if (isMirror(stack)) {
-    if (torn.length > 0) await scrub(store)
     await check(store)
     assert.equal(store.status().degraded, false)
   }
@@ -187,6 +239,52 @@ async function sync(lane) {
   say('beginSync', { lane })
   await store.sync()
   say('finishSync', { lane })
+}
+
+/** In one of the two ways to make a write last. */
+async function writeAndSync(details) {
+  const isSynced = random.oneIn(2)
+  await write(details, isSynced)
+  if (!isSynced) await sync(details.lane)
+}
+
+/** The disk fails until the store first reports it. Only new blocks fail, so new keys make the store grow. */
+async function failOneSync() {
+  const stop = new AbortController()
+  await writeOnAllLanes(() => stop.abort(), stop.signal)
+  const disk = dirname(bottom.path)
+  const before = countFailures(disk)
+  startFailing(disk)
+  let hasFailed = false
+  const lane = async (_, index) => {
+    for (let writes = 0; !hasFailed; writes++) {
+      assert(writes < MAX_WRITES, 'No call reported the failing disk.')
+      const details = nextWrite(store, index, random)
+      details.versions.push([`/F${index}-${writes}`, 1 + random.below(2 ** 32 - 1)])
+      await (random.oneIn(2) ? write(details, false) : writeAndSync(details)).catch((error) => {
+        mustBeIOError(error)
+        if (!hasFailed) stopFailing(disk)
+        hasFailed = true
+      })
+    }
+  }
+  await Promise.all(Array.from({ length: random.pick([1, LANES]) }, lane))
+  assert(countFailures(disk) > before, 'A call failed, though the disk had failed no write.')
+}
+
+function mustBeIOError(error) {
+  if (error.code !== 'ERR_IO') throw error
+}
+
+/** Changes when the engine starts a new log: LevelDB takes another file, and SQLite another salt. */
+function logId() {
+  const logs = readdirSync(bottom.path).filter((name) => /\.log$|-wal$/.test(name))
+  if (stack === 'level') return logs.sort().at(-1)
+  const fd = openSync(join(bottom.path, logs[0]), 'r')
+  const salt = Buffer.alloc(8)
+  readSync(fd, salt, { position: 16 })
+  closeSync(fd)
+  return salt.toString('hex')
 }
 
 /** Goes on until `signal` aborts. `onWarm` is called once, after some of the writes. */

@@ -1,7 +1,8 @@
-import { statSync, statfsSync } from 'node:fs'
+import { statSync } from 'node:fs'
 import prettyBytes from 'pretty-bytes'
 import { IOError, type Operation } from '#core'
 import { RECORDS_PREFIX, checkCount } from '#kit'
+import { roomOn } from './room.js'
 
 const DEFAULT_BYTES = 4 << 20
 /** What an engine may add to each entry. */
@@ -94,11 +95,9 @@ export class Margin {
 
   #ask(operations: readonly Operation[], bytes: number, files: number): void {
     const { minFreeBytes, shownAs, entryBytes = ENTRY_BYTES } = this.#options
-    const { bavail, bsize, blocks, ffree } = statfsSync(this.#folder)
-    // Some file systems, such as those over object stores, give no size.
-    const free = blocks === 0 ? Infinity : Math.max(0, bavail * bsize - this.#disk.pending)
-    // Those with no limit on inodes say that none is free. Where that is true, the write fails by itself.
-    const spareFiles = files === 0 || ffree === 0 ? Infinity : ffree - this.#disk.pendingFiles - KEPT_FILES
+    const left = roomOn(this.#folder)
+    const free = Math.max(0, left.bytes - this.#disk.pending)
+    const spareFiles = files === 0 ? Infinity : left.files - this.#disk.pendingFiles - KEPT_FILES
     let kept = minFreeBytes
     for (const margin of this.#disk.margins) kept += margin.#options.needs?.() ?? 0
     this.#askedAt = performance.now()

@@ -1,8 +1,7 @@
 import * as fs from 'node:fs'
 import { promisify } from 'node:util'
-import pLimit from 'p-limit'
 import type { Awaitable } from '#core'
-import { breathe } from '#kit'
+import { TaskQueue, breathe } from '#kit'
 
 /** Larger values always go through the thread pool. */
 export const MAX_INLINE_BYTES = 512 * 1024
@@ -34,11 +33,11 @@ export function flush(fd: number): Promise<void> {
 
 /** Keeps the number of open files bounded, however many calls are made at once. */
 export class Descriptors {
-  readonly #limit = pLimit(WIDTH)
+  readonly #queue = new TaskQueue(WIDTH)
 
   /** Runs `work`, which may hold one file open and must not ask for another turn. */
   withOne<T>(work: () => Awaitable<T>): Promise<T> {
-    return this.#limit(work)
+    return this.#queue.run(work)
   }
 }
 

@@ -47,7 +47,10 @@ export interface FlatfsOptions {
    * `/repo/flatfs/shard/v1/next-to-last/2`.
    */
   sharding?: string | undefined
-  /** Treat every write as if it had `sync: true`. Default: false. */
+  /**
+   * `true` treats every write as if it had `sync: true`. `false`, as in Kubo, spares the put of a new key its fsync, so a
+   * power failure before the next `sync()` can leave that value empty or cut short. By default it is whole or absent.
+   */
   sync?: boolean | undefined
   /** Refuse puts that would leave the disk less room than this. 0 turns that off. Default: 4 MiB. */
   minFreeBytes?: number | undefined
@@ -76,7 +79,7 @@ export class FlatfsDatastore
   readonly path: string
 
   readonly #sharding: Sharding
-  readonly #syncsAll: boolean
+  readonly #sync: boolean | undefined
   readonly #minFreeBytes: number
   #opened: Opened | undefined
 
@@ -94,7 +97,7 @@ export class FlatfsDatastore
     const sharding = parseSharding(id, this.path)
     if (!sharding) throw new InvalidArgumentError(`sharding must look like ${DEFAULT_SHARDING}, not ${quote(id)}.`)
     this.#sharding = sharding
-    this.#syncsAll = options.sync ?? false
+    this.#sync = options.sync
     this.#minFreeBytes = Margin.check(options.minFreeBytes)
   }
 
@@ -123,7 +126,8 @@ export class FlatfsDatastore
   protected override async _open(options: OpenOptions): Promise<void> {
     const { folder, lock, salvaged } = await openFolder(this.path, this.#sharding, options)
     const readOnly = options.readOnly === true
-    const parts = { folder, reader: new Reader(folder), writer: new Writer(folder), lock, salvaged, readOnly }
+    const writer = new Writer(folder, { guardsNewKeys: this.#sync !== false })
+    const parts = { folder, reader: new Reader(folder), writer, lock, salvaged, readOnly }
     try {
       const leftovers = sweepLeftovers(parts, options)
       if (!readOnly) while (!(await leftovers.next()).done);
@@ -163,7 +167,7 @@ export class FlatfsDatastore
 
   protected _batch(operations: readonly Operation[], options: BatchOptions): Awaitable<void> {
     const { writer, margin } = this.#parts
-    const sync = this.#syncsAll || options.sync === true
+    const sync = this.#sync === true || options.sync === true
     return margin.admit(operations, () => writer.write(operations, sync, options.signal))
   }
 

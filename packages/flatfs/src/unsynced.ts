@@ -1,7 +1,6 @@
-import pLimit from 'p-limit'
 import { IOError } from '#core'
 import { syncFolder, unlessGone } from '#disk'
-import { allFinished, messageOf } from '#kit'
+import { TaskQueue, allFinished, messageOf } from '#kit'
 import { WIDTH, close, flush, open } from './file-calls.js'
 import { foldersOf } from './file-names.js'
 import type { Folder } from './folder.js'
@@ -17,7 +16,7 @@ const SYNC_MODE = process.platform === 'win32' ? 'r+' : 'r'
 export class Unsynced {
   readonly #folder: Folder
   /** One sync or spill at a time: a sync that found the list taken by another would resolve too soon. */
-  readonly #inTurn = pLimit(1)
+  readonly #inTurn = new TaskQueue()
   readonly #files = new Set<string>()
   readonly #pages: Page[] = []
   #scratch: ScratchFile | undefined
@@ -48,7 +47,7 @@ export class Unsynced {
 
   /** Moves the list to disk. Syncing it instead would make every put of a long import wait for an fsync. */
   makeRoom(): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#inTurn.run(async () => {
       if (!this.full) return
       const spilled = this.#pages.length < MAX_PAGES && (await this.#take((files) => this.#spill(files)).catch(() => 0))
       // On a full disk, syncing is the way to shorten the list.
@@ -57,10 +56,10 @@ export class Unsynced {
   }
 
   sync(signal?: AbortSignal): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#inTurn.run(async () => {
       await this.#syncAll(signal)
       for (const error of this.#failed.values()) throw error
-    })
+    }, signal)
   }
 
   /** Finishes a write whose files were synced before they got their names. */

@@ -18,11 +18,13 @@ const GRACE_MS = 16
 
 /**
  * Writes each value to a temporary file and renames that, so a key holds its old value or its new one, whole. A rename
- * can reach the disk before the file's bytes do, so a file that replaces a value is synced first.
+ * can reach the disk before the file's bytes do, so the file is synced first. Without `guardsNewKeys`, only a file
+ * that replaces a value is.
  */
 export class Writer {
   readonly unsynced: Unsynced
   readonly #folder: Folder
+  readonly #guardsNewKeys: boolean
   readonly #pace = new Pace()
   readonly #tempPrefix = `${TEMP_FOLDER}/put-${randomBytes(6).toString('hex')}-`
   #temps = 0
@@ -30,7 +32,8 @@ export class Writer {
   readonly #staged = new Set<string>()
   #prepared = false
 
-  constructor(folder: Folder) {
+  constructor(folder: Folder, { guardsNewKeys }: { guardsNewKeys: boolean }) {
+    this.#guardsNewKeys = guardsNewKeys
     this.#folder = folder
     this.unsynced = new Unsynced(folder)
   }
@@ -70,6 +73,7 @@ export class Writer {
   #applyNow(operation: Operation, graceMs = 0): boolean {
     if (!this.#prepared || this.unsynced.full) return false
     if (operation.type === 'put' && operation.value.length > MAX_INLINE_BYTES) return false
+    if (operation.type === 'put' && this.#guardsNewKeys && isGuarded(operation.key)) return false
     const start = this.#pace.start(graceMs)
     if (start === undefined) return false
     const file = this.#folder.fileOf(operation.key)
@@ -154,7 +158,7 @@ export class Writer {
       }
       try {
         await writeAll(fd, value)
-        if (sync || (isGuarded(key) && (await unlessGone(lstat(home))))) await flush(fd)
+        if (sync || (isGuarded(key) && (this.#guardsNewKeys || (await unlessGone(lstat(home)))))) await flush(fd)
       } finally {
         await close(fd)
       }

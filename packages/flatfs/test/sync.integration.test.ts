@@ -37,7 +37,7 @@ function unsynced({ path }) {
 }
 
 test.each(['sync', 'close'])('%s covers every file and folder of the writes before it', async (method) => {
-  await using store = await opened()
+  await using store = await opened({ sync: false })
   for (const key of ['/ABC', '/users/1', `/${'.'.repeat(200)}`]) await store.put(key, bytes('1'))
   expect(seen.inodes.size).toBe(0)
   await store[method]()
@@ -53,14 +53,24 @@ test('a delete is synced by its folder', async () => {
 })
 
 test('a synced write covers its file and a shard that an unsynced write made, and no other file', async () => {
-  await using store = await opened()
+  await using store = await opened({ sync: false })
   await store.put('/ABD', bytes('1'))
   await store.put('/ABC', bytes('1'), { sync: true })
   expect(unsynced(store)).toEqual(['AB/ABD.data'])
 })
 
-test('a file that replaces another is synced before it does, unless it is the record of a mirror', async () => {
+test.each([1, 600_000])('the file of a new key, of %i bytes, gets its name only once it is synced', async (size) => {
   await using store = await opened()
+  for (const key of ['/ABA', '/ABB']) await store.put(key, new Uint8Array(size))
+  expect(unsynced(store)).toEqual(['', 'AB'])
+  seen.failing = true
+  await expect(store.put('/ABC', new Uint8Array(size))).rejects.toMatchObject({ code: 'ERR_IO' })
+  seen.failing = false
+  expect(await store.has('/ABC')).toBe(false)
+})
+
+test('with sync: false, a file that replaces another is synced before it does, unless it is the record of a mirror', async () => {
+  await using store = await opened({ sync: false })
   const guarded = ['/ABC', '/.cairnstore/replica']
   for (const key of [...guarded, '/.cairnstore/mirror/0/latest']) await store.put(key, bytes('1'))
   seen.failing = true
@@ -81,7 +91,7 @@ test('the sync option syncs every write', async () => {
 })
 
 test('more files than are kept in memory wait for sync, and all get it', async () => {
-  await using store = await opened()
+  await using store = await opened({ sync: false })
   await store.batch(Array.from({ length: 8300 }, (_, n) => ({ type: 'put', key: `K${n}`, value: bytes('') })))
   expect(seen.inodes.size).toBe(0)
   await Promise.race([store.sync(), store.sync()])
@@ -89,7 +99,7 @@ test('more files than are kept in memory wait for sync, and all get it', async (
 })
 
 test('after a failed fsync, sync fails until the key is written again', async () => {
-  await using store = await opened()
+  await using store = await opened({ sync: false })
   await store.put('/ABC', bytes('1'))
   seen.failing = true
   await expect(store.sync()).rejects.toMatchObject({ code: 'ERR_IO' })

@@ -13,7 +13,9 @@ export { type Group, GroupCommit, SplittingGroup } from './runtime/order/group-c
 // Declarations, and the stack that they describe
 export type { Capturing, Declarations, Link, ProcessLock, RecordKeeper, StandIn } from './contract/declarations.js'
 export { declarationsOf, declare } from './runtime/stack/declare.js'
-export { openedThrough } from './contract/opened-through.js'
+export { asSharedStack, openedThrough } from './contract/opened-through.js'
+export { recentWritesOf } from './runtime/stack/recent-writes.js'
+export { type WrapperAbove, wrappersAbove } from './runtime/stack/wrappers-above.js'
 export { type Route, keyAtTop, routesOf } from './runtime/stack/routes.js'
 
 // Snapshots, deadlines, restores and transactions
@@ -26,8 +28,10 @@ export {
   readAt,
   tellDeadline,
   uncached,
+  upToDate,
   writtenAt,
 } from './contract/deadlines.js'
+export { ExpiryClock } from './contract/expiry-clock.js'
 export { type Fence, type Mark, fenceOf } from './base/fence.js'
 export { checkWhole } from './operations/fenced.js'
 export { type ExpectedRange, rangesIn, withoutConditions } from './contract/witness.js'

@@ -11,12 +11,18 @@ export const writtenAt = Symbol('cairnstore.writtenAt')
  */
 export const readAt = Symbol('cairnstore.readAt')
 
-/** An option of a `get`: a cache, which may know a deadline only roughly, is to ask its child. */
+/** An option of a read: a cache is to ask its child. If it is `'ifShared'`, only for a key that other processes may write. */
 export const uncached = Symbol('cairnstore.uncached')
+
+/** Options for a read that a write or a verdict will rest on, so that no cache answers with what may be out of date. */
+export function upToDate<Options extends ReadOptions>(options: Options | undefined): Options {
+  return { [uncached]: 'ifShared', ...options } as unknown as Options
+}
 
 /**
  * @param deadline - In `Date.now()`'s time.
- * @param source - The store that it comes from, and the key as that spells it. A cache no longer knows.
+ * @param source - The store that it comes from, and the key as that spells it. Without it, the
+ * deadline may be that of any key in the read.
  */
 export type DeadlineListener = (deadline: number, source?: { store: Datastore; key: string }) => void
 

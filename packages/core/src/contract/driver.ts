@@ -20,8 +20,17 @@ export interface Driver {
   get?(key: string, options: ReadOptions): Awaitable<Uint8Array | undefined>
   getMany?(keys: readonly string[], options: ReadOptions): Awaitable<(Uint8Array | undefined)[]>
   has?(key: string, options: ReadOptions): Awaitable<boolean>
-  /** Each `put`, `delete` and `batch`. The keys in `options.expect` are held as the written ones are. */
-  write?(operations: readonly Operation[], options: BatchOptions, method: WriteMethod): Awaitable<void>
+  /**
+   * Each `put`, `delete` and `batch`. The keys in `options.expect` are held as the written ones are.
+   *
+   * @param isJoined - These are several writes. If they prove too much at once, throw an error that `splitsOn` accepts.
+   */
+  write?(
+    operations: readonly Operation[],
+    options: BatchOptions,
+    method: WriteMethod,
+    isJoined?: boolean,
+  ): Awaitable<void>
   /** Called once the earlier writes have finished. */
   sync?(options: CallOptions): Awaitable<void>
   scan?(range: Range, options: ReadOptions): AsyncIterable<Entry[]>

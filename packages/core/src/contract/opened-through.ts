@@ -11,3 +11,6 @@ export function openedThrough(options: OpenOptions): Datastore | undefined {
 export function throughWrapper(wrapper: Datastore, options: OpenOptions): OpenOptions {
   return { [TOP]: wrapper, ...options } as OpenOptions
 }
+
+/** An option of `open`: this is the stack of a `SharedDatastore`, through which the other processes write too. */
+export const asSharedStack = Symbol('cairnstore.asSharedStack')

@@ -199,9 +199,9 @@ export class Calls {
   readonly #get: Run<Value> = (options, keys) =>
     this.#driver.get ? this.#driver.get(keys[0] as string, options) : this.#child.get(keys[0] as string, options)
 
-  readonly #toDriver: NonNullable<Driver['write']> = (operations, options, method) =>
+  readonly #toDriver: NonNullable<Driver['write']> = (operations, options, method, isJoined) =>
     this.#driver.write
-      ? this.#driver.write(operations, options, method)
+      ? this.#driver.write(operations, options, method, isJoined)
       : forwardWrite(this.#child, operations, options, method)
 
   readonly #scan: DataCalls['scan'] = (range, options) =>
@@ -238,6 +238,7 @@ export class Calls {
     const isOwn = typeof how === 'function'
     // A store's own method may take a turn among the writes just to read.
     if (!isOwn || operations.length > 0) this.#member.checkWritable()
+    this.#member.recentWrites?.add(operations)
     const run = (): Awaitable<T> => (isOwn ? how(operations, options) : (this.#toDriver(operations, options, how) as T))
     if (this.#series) {
       poolValues(operations)

@@ -9,6 +9,7 @@ import type {
   Operation,
   Range,
 } from '../../contract/datastore.js'
+import { upToDate } from '../../contract/deadlines.js'
 import { InvalidArgumentError } from '../../contract/errors.js'
 import { compareKeys, normalizeKey } from '../../contract/keys.js'
 import { queryEntries, queryKeys } from '../../contract/query.js'
@@ -67,7 +68,7 @@ export class PendingWrites {
 
   constructor(store: Datastore, options?: CallOptions) {
     this.#store = store
-    this.#options = options
+    this.#options = upToDate(options)
   }
 
   /** From now on, any use of `tx` is refused. */

@@ -4,7 +4,7 @@ import { type Awaitable, ignore } from '../../async/promises.js'
 import { sleep } from '../../async/sleep.js'
 import { checkOptions, invalid } from '../../contract/arguments.js'
 import type { Datastore, Expectation, WriteOptions } from '../../contract/datastore.js'
-import { readAt } from '../../contract/deadlines.js'
+import { readAt, upToDate } from '../../contract/deadlines.js'
 import { ConflictError, IOError, ReadOnlyError, UnsupportedError } from '../../contract/errors.js'
 import { checkExpectations, keysOf } from '../../contract/writes.js'
 import { checkHonoured } from '../../runtime/hand-written.js'
@@ -84,7 +84,7 @@ async function tryOnce<T>(
 ): Promise<Attempt<T>> {
   options.signal?.throwIfAborted()
   const start = performance.now()
-  const readOptions = { ...options, ttlMs: undefined }
+  const readOptions = upToDate({ ...options, ttlMs: undefined })
   const pending = new PendingWrites(store, readOptions)
   const [outcome] = await Promise.allSettled([abortable((async () => fn(pending.tx))(), options.signal)])
   pending.end()

@@ -25,6 +25,7 @@ export class Series extends GroupCommit<Write> {
         writes.flatMap(({ operations }) => operations),
         writes.some(({ sync }) => sync) ? { sync: true } : NO_OPTIONS,
         'batch',
+        writes.length > 1,
       )
     // A write that was joined with no other runs in its own caller's async context.
     const sendGroup = (writes: Write[]): Awaitable<void> => (writes.length > 1 ? send(writes) : writes[0]?.sendAlone())

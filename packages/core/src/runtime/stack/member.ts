@@ -7,6 +7,8 @@ import type { Lifecycle } from '../lifecycle.js'
 import { Gate } from '../lock/gate.js'
 import { InFlight } from '../lock/in-flight.js'
 import type { JobQueue } from '../lock/ticket.js'
+import type { RecentWrites } from './recent-writes.js'
+import type { WrappersAbove } from './wrappers-above.js'
 
 /** The most stores that may lie on top of each other. */
 export const MAX_STACK_DEPTH = 64
@@ -53,6 +55,9 @@ export class Member {
   changingAbove = 0
   /** Counted only once a child may stay open after this store, since a child that closes waits for its own. */
   writesToShared: InFlight | undefined
+  /** These two are kept only for a store that they were asked for. */
+  recentWrites: RecentWrites | undefined
+  wrappersAbove: WrappersAbove | undefined
 
   readonly #depth: number
   #jobQueue: JobQueue | undefined
@@ -71,6 +76,7 @@ export class Member {
     this.store = store
     this.children = children
     members.set(store, this)
+    if (children.length > 0) for (const member of this.subtree()) member.wrappersAbove?.add(this)
   }
 
   get jobQueue(): JobQueue {

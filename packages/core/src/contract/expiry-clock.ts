@@ -1,0 +1,50 @@
+/** Deadlines differ by a millisecond as a rule, so half as many cover a clock that goes back by a minute at least. */
+const MAX_KEPT = 131_072
+
+/**
+ * The deadlines that this process has seen pass, each with the number of that finding. They are not kept by key or by
+ * store, since a record has the deadline of its index entries, and of its copies on a mirror's other sides.
+ */
+const found = new Map<number, number>()
+let findings = 0
+let latest = -Infinity
+
+/** Judges deadlines by the system clock, except that one which was seen to pass stays so if that clock is set back. */
+export class ExpiryClock {
+  readonly #since: number
+  readonly #until: number
+  readonly #stoppedAt: number | undefined
+
+  /** It remembers from now on. With `running`, it is that clock as it stands now, and does not go on. */
+  constructor(running?: ExpiryClock) {
+    this.#since = running ? running.#since : findings
+    this.#until = running ? findings : Infinity
+    this.#stoppedAt = running && Date.now()
+  }
+
+  hasPassed(deadline: number, now: number = this.#stoppedAt ?? Date.now()): boolean {
+    const finding = deadline > latest ? 0 : (found.get(deadline) ?? 0)
+    if (finding > this.#since && finding <= this.#until) return true
+    if (now < deadline) return false
+    if (finding > this.#since) return true
+    remember(deadline)
+    // Readers above are told whole milliseconds.
+    remember(Math.ceil(deadline))
+    return true
+  }
+
+  /** The deadline to store for a write. After the clock went back it may be one that was seen to pass, and is then a hair earlier. */
+  static unused(wanted: number): number {
+    let deadline = wanted
+    while (deadline > 0 && deadline <= latest && found.has(deadline)) deadline -= deadline * Number.EPSILON
+    return deadline
+  }
+}
+
+function remember(deadline: number): void {
+  found.set(deadline, ++findings)
+  latest = Math.max(latest, deadline)
+  if (found.size <= MAX_KEPT) return
+  const oldestFirst = Float64Array.from(found.keys()).sort()
+  for (const old of oldestFirst.subarray(0, MAX_KEPT / 2)) found.delete(old)
+}

@@ -76,6 +76,7 @@ export {
   checkValue,
   invalid,
 } from './contract/arguments.js'
+export { checkFields, checkSelection } from './contract/stray-names.js'
 export { asDatastoreError } from './base/back-end-driver.js'
 export { kindOf, messageOf, quote } from './contract/messages.js'
 export { describeKeys, respellError, thrownBy } from './runtime/stack/spelling.js'

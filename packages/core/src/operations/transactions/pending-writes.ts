@@ -13,6 +13,7 @@ import { upToDate } from '../../contract/deadlines.js'
 import { InvalidArgumentError } from '../../contract/errors.js'
 import { compareKeys, normalizeKey } from '../../contract/keys.js'
 import { queryEntries, queryKeys } from '../../contract/query.js'
+import { checkOperationFields } from '../../contract/stray-names.js'
 import { type Bounds, contains, isEmpty, successor } from '../../contract/ranges.js'
 import { type ExpectedRange, checkEntriesRead } from '../../contract/witness.js'
 import { typedTransaction } from '../values/coding.js'
@@ -40,6 +41,7 @@ export class PendingWrites {
     put: (given, value, options = {}) => {
       const key = this.#use(given)
       checkObject('options', options)
+      checkOperationFields(options)
       const { ttlMs } = options
       checkTtl(ttlMs)
       const own = new Uint8Array(checkValue(key, value, DEFAULT_LIMITS))

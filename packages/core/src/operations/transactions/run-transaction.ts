@@ -3,9 +3,9 @@ import { abortable } from '../../async/abort.js'
 import { type Awaitable, ignore } from '../../async/promises.js'
 import { sleep } from '../../async/sleep.js'
 import { checkOptions, invalid } from '../../contract/arguments.js'
-import type { Datastore, Expectation, WriteOptions } from '../../contract/datastore.js'
+import type { BatchOptions, Datastore, Expectation, WriteOptions } from '../../contract/datastore.js'
 import { readAt, upToDate } from '../../contract/deadlines.js'
-import { ConflictError, IOError, ReadOnlyError, UnsupportedError } from '../../contract/errors.js'
+import { ConflictError, IOError, InvalidArgumentError, ReadOnlyError, UnsupportedError } from '../../contract/errors.js'
 import { checkExpectations, keysOf } from '../../contract/writes.js'
 import { checkHonoured } from '../../runtime/hand-written.js'
 import { holdGates, holdStandIns } from '../../runtime/lock/lock.js'
@@ -47,6 +47,11 @@ export async function runTransaction<T>(
   const member = memberOf(store)
   if (typeof fn !== 'function') throw invalid('fn', 'a function', fn)
   checkOptions(options)
+  if ((options as BatchOptions).expect?.length) {
+    throw new InvalidArgumentError(
+      'A transaction takes no expect. Read those keys in its function, and compare them there.',
+    )
+  }
   const pass = passOf(options)
   const turns = pass ? (retriesUnderLock.get(pass) ?? new CallOrder()) : retries
   if (pass) retriesUnderLock.set(pass, turns)

@@ -1,7 +1,7 @@
 // Runs the tests of the peer dependencies on the lowest version that each range admits. It needs a build and the
 // servers, and it replaces packages in node_modules: run `npm ci` afterwards.
 import { execFileSync } from 'node:child_process'
-import { existsSync, readFileSync } from 'node:fs'
+import { existsSync, readFileSync, renameSync } from 'node:fs'
 
 /** Filters of test files, for vitest. */
 const IPFS_TESTS = ['packages/ipfs/', 'test/integration/ipfs-suites', 'test/integration/js-stores-files']
@@ -29,6 +29,11 @@ const peers = Object.entries(manifestIn('.').peerDependencies).map(([name, range
   return { name, lowest, spec: `${name}@${lowest}` }
 })
 
+// npm installs it anew even at the same version, and it takes minutes to compile.
+const [addon, keptAddon] = ['node_modules/better-sqlite3/build', 'node_modules/.better-sqlite3-build']
+const compiled = existsSync(addon) && manifestIn('node_modules/better-sqlite3').version
+if (compiled) renameSync(addon, keptAddon)
+
 // Forced, since tools that only the tests use ask for newer peers. Without scripts, no addon is compiled again.
 run(
   'npm',
@@ -47,6 +52,7 @@ for (const { name, lowest, spec } of peers) {
   if (version !== lowest) throw new Error(`npm was asked for ${spec}, and installed ${version}.`)
   console.log(spec)
 }
-// It has no prebuilt addon in the registry, so it is compiled if it was replaced.
-if (!existsSync('node_modules/better-sqlite3/build')) run('npm', 'rebuild', 'better-sqlite3')
+// It has no prebuilt addon in the registry.
+if (compiled === manifestIn('node_modules/better-sqlite3').version) renameSync(keptAddon, addon)
+else run('npm', 'rebuild', 'better-sqlite3')
 run('npx', 'vitest', 'run', ...new Set(peers.flatMap(({ name }) => TESTS[name])), ...process.argv.slice(2))

@@ -25,7 +25,7 @@ import { JournalDatastore } from 'cairnstore/journal'
 import { LevelDatastore, MemoryDatastore } from 'cairnstore/level'
 import { SharedDatastore } from 'cairnstore/shared'
 import { tempFolder } from './support/folders.js'
-import { bytes } from './support/values.js'
+import { bytes, text } from './support/values.js'
 
 const KEY = '/users/.cairnstore/profile'
 const VALUE = bytes('{"email":"a"}')
@@ -124,5 +124,5 @@ test('such keys survive a restore, the healing of a mirror, a rotation and a spi
   await using spill = new MemoryDatastore()
   await using view = await snapshot(healed, { maxBytes: 0, spill })
   await healed.delete(KEY)
-  expect(await view.get(KEY)).toEqual(VALUE)
+  expect(text(await view.get(KEY))).toBe(text(VALUE))
 })

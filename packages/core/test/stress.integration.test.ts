@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from 'node:async_hooks'
 import { expect, test } from 'vitest'
 import {
   CacheDatastore,
@@ -22,6 +23,8 @@ const SEEDS = Number(process.env.STRESS_SEEDS ?? 40)
 const STEPS = 120
 const KEYS = ['/a/1', '/a/2', '/b/1', '/b/2', '/1']
 const ABORTED = new Error('aborted')
+/** The namespace of the stack that a call was made on. */
+const caller = new AsyncLocalStorage()
 
 /** Whole numbers below a bound, the same for the same seed. */
 function randomFrom(seed) {
@@ -70,6 +73,7 @@ function createWorld(random) {
     async #call(key, run) {
       if (!this.isOpen) broken.push('called while closed')
       if (this.quiet && key !== '/scratch') broken.push('called while a job had it to itself')
+      if (key !== '/scratch' && !key.startsWith(caller.getStore())) broken.push('called as another caller')
       this.calls++
       await dawdle()
       return run().finally(() => this.calls--)
@@ -104,6 +108,7 @@ function createWorld(random) {
   const view = (prefix, index = random(2)) => layer(new NamespaceDatastore(backEnds[index], prefix))
   const stacks = ['/x', '/y'].map((name) => ({
     store: layer(new MountDatastore({ '/a': view(`${name}a`, 0), '/b': view(`${name}b`, 1), '/': view(name) })),
+    name,
     model: {},
     increments: 0,
     helpers: [],
@@ -198,6 +203,10 @@ function createActions({ dawdle, backEnds, stacks }, random) {
     (stack) => mayBeCut((options) => stack.store.getMany(KEYS, options)),
     (stack) => mayBeCut((options) => stack.store.query({}, options).toArray()),
     maintain,
+    (stack) =>
+      expect(stack.store.put('/a/.cairnstore/1', bytes(''))).rejects.toMatchObject({
+        code: expect.stringMatching(/INVALID_KEY|CLOSED/),
+      }),
     (stack) => mayBeCut((options) => exclusive(stack.store, () => increment(stack), options)),
     readInQuiet,
     ({ store }) => {
@@ -220,7 +229,8 @@ test.each(Array.from({ length: SEEDS }, (_, seed) => seed))(
     const running = []
     for (let step = 1; step <= STEPS; step++) {
       const action = random(actions.length)
-      running.push(Object.assign(watch(actions[action](stacks[random(2)], step)), { step, action }))
+      const stack = stacks[random(2)]
+      running.push(Object.assign(watch(caller.run(stack.name, actions[action], stack, step)), { step, action }))
       if (random(2) === 0) await world.dawdle()
     }
     // Nothing here waits for a timer or for I/O, so what has not settled after this many turns never will.

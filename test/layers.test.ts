@@ -19,7 +19,7 @@ test.each([
   ['core/src/runtime/a.ts', '../kit.js', './stack/member.js'],
   ['core/src/base/a.ts', '../operations/fenced.js', '../runtime/calls.js'],
   ['core/src/operations/jobs/a.ts', '../../wrappers/retry-datastore.js', '../../base/drive.js'],
-  ['core/src/operations/a.ts', 'node:fs', 'p-limit'],
+  ['core/src/operations/a.ts', 'node:fs', 'p-queue'],
   ['core/src/wrappers/a.ts', '../base/drive.js', '../kit.js'],
   ['core/src/wrappers/a.ts', './mirror/side.js', '../framework.js'],
   ['core/src/wrappers/mirror/a.ts', '../../runtime/stack/member.js', '../../kit.js'],

@@ -10,6 +10,10 @@ export function runInContext<T>(_context: object, fn: () => Promise<T>): Promise
   return fn()
 }
 
+export function keepLockContext(): <T>(fn: () => T) => T {
+  return (fn) => fn()
+}
+
 export function bindContext<T>(fn: () => T): () => T {
   return fn
 }

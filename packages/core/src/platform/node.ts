@@ -38,6 +38,12 @@ export function runOutsideContext<T>(fn: () => T): T {
   return contexts === 0 ? fn() : storage.run(undefined, fn)
 }
 
+/** The result runs a function under the lock that the running code holds now. The app's own contexts stay its caller's. */
+export function keepLockContext(): <T>(fn: () => T) => T {
+  const context = currentContext()
+  return (fn) => (contexts === 0 ? fn() : storage.run(context, fn))
+}
+
 /** For work that waits in a queue: the result runs `fn` in the async context of this moment, whoever calls it. */
 export function bindContext<T>(fn: () => T): () => T {
   const caller = new AsyncResource('cairnstore')

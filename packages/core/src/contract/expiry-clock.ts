@@ -1,3 +1,6 @@
+import type { ReadOptions } from './datastore.js'
+import { readAt } from './deadlines.js'
+
 /** Deadlines differ by a millisecond as a rule, so half as many cover a clock that goes back by a minute at least. */
 const MAX_KEPT = 131_072
 
@@ -22,10 +25,14 @@ export class ExpiryClock {
     this.#stoppedAt = running && Date.now()
   }
 
-  hasPassed(deadline: number, now: number = this.#stoppedAt ?? Date.now()): boolean {
+  /** @param options - The read's, which may have a `readAt`. */
+  hasPassed(deadline: number, options: ReadOptions): boolean {
+    const stopped = (options as { [readAt]?: number })[readAt]
     const finding = deadline > latest ? 0 : (found.get(deadline) ?? 0)
-    if (finding > this.#since && finding <= this.#until) return true
-    if (now < deadline) return false
+    if ((stopped ?? this.#stoppedAt ?? Date.now()) < deadline) {
+      // Others go on seeing deadlines pass after `readAt`. Only one that lies ahead shows that the clock went back.
+      return finding > this.#since && finding <= this.#until && (stopped === undefined || Date.now() < deadline)
+    }
     if (finding > this.#since) return true
     remember(deadline)
     // Readers above are told whole milliseconds.

@@ -7,13 +7,15 @@ import {
   type WriteOptions,
 } from '../../framework.js'
 import {
+  ExpiryClock,
   RECORDS_PREFIX,
   capturedBy,
+  checkFields,
   checkObject,
   checkStore,
   checkTtl,
   declare,
-  readAt,
+  replays,
   tellDeadline,
   writtenAt,
 } from '../../kit.js'
@@ -35,15 +37,17 @@ export class ExpiringDatastore extends TransformingDatastore {
   readonly online: readonly string[] = ['gc']
   readonly dryRuns: readonly string[] = ['gc']
   readonly #ttlMs: number
+  #clock = new ExpiryClock()
 
   constructor(child: Datastore, options: ExpiringOptions = {}) {
     checkStore('A wrapped store', child)
     checkObject('options', options)
+    checkFields('ExpiringDatastore', options, ['ttlMs'])
     checkTtl(options.ttlMs)
     super(child, { type: 'expiring', maxValueBytes: child.traits.maxValueBytes - HEADER_BYTES })
     this.#ttlMs = options.ttlMs ?? Infinity
     // Time stands still in a snapshot.
-    declare(this, { expires: true, capture: () => Date.now(), slices: { jobs: ['gc'] } })
+    declare(this, { expires: true, capture: () => new ExpiryClock(this.#clock), slices: { jobs: ['gc'] } })
   }
 
   /** Deletes the expired keys. The stores beneath give their space back in their own `gc`, which comes after. */
@@ -51,20 +55,24 @@ export class ExpiringDatastore extends TransformingDatastore {
     return sweep(this, options)
   }
 
+  /** A clock that was wrongly ahead hides keys only until the store is opened again. */
+  protected override _close(): void {
+    this.#clock = new ExpiryClock()
+  }
+
   protected override encodeValue(value: Uint8Array, key: string, options: WriteOptions): Uint8Array {
     const { ttlMs, [writtenAt]: now = Date.now() } = options as WriteOptions & { [writtenAt]?: number }
-    // The records of a wrapper above are not the app's data, which the default is for.
-    const lifetime = ttlMs ?? (key.includes(`${RECORDS_PREFIX}/`) ? Infinity : this.#ttlMs)
-    return withDeadline(value, now + lifetime)
+    // The records of a wrapper above are not the app's data, which the default is for. A replay states its own deadlines.
+    const lifetime = ttlMs ?? (replays in options || key.includes(`${RECORDS_PREFIX}/`) ? Infinity : this.#ttlMs)
+    return withDeadline(value, ExpiryClock.unused(now + lifetime))
   }
 
   protected override decodeValue(stored: Uint8Array, key: string, options: ReadOptions): Uint8Array | undefined {
     const deadline = deadlineOf(stored, key)
     if (deadline === Infinity) return stored.subarray(HEADER_BYTES)
-    const { snapshot, [readAt]: stopped } = options as ReadOptions & { [readAt]?: number }
-    const now = stopped ?? (snapshot === undefined ? Date.now() : (capturedBy(this, options) as number))
-    if (now >= deadline) return undefined
-    tellDeadline(options, deadline, { store: this, key })
+    const clock = options.snapshot === undefined ? this.#clock : (capturedBy(this, options) as ExpiryClock)
+    if (clock.hasPassed(deadline, options)) return undefined
+    tellDeadline(options, Math.ceil(deadline), { store: this, key })
     return stored.subarray(HEADER_BYTES)
   }
 }

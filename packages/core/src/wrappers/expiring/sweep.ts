@@ -1,13 +1,12 @@
-import pLimit from 'p-limit'
 import type { Entry, JobOptions, JobResult, WrappingDatastore } from '../../framework.js'
-import { Findings, allFinished, messageOf, scanSlice, sliceOf, writeIfUnchanged } from '../../kit.js'
+import { Findings, TaskQueue, allFinished, messageOf, scanSlice, sliceOf, writeIfUnchanged } from '../../kit.js'
 import { deadlineOf } from './format.js'
 
 const CONCURRENT_DELETES = 64
 
 /** Deletes the expired entries in the wrapper's child, beside traffic. What it cannot read, it reports and keeps. */
 export async function sweep(wrapper: WrappingDatastore, options: JobOptions): Promise<JobResult> {
-  const limit = pLimit(CONCURRENT_DELETES)
+  const queue = new TaskQueue(CONCURRENT_DELETES)
   const findings = new Findings()
   const hasExpired = ({ key, value }: Entry): boolean => {
     try {
@@ -25,7 +24,8 @@ export async function sweep(wrapper: WrappingDatastore, options: JobOptions): Pr
       .filter(hasExpired)
       .map(
         ({ key, value }) =>
-          options.dryRun === true || limit(writeIfUnchanged, wrapper, { type: 'delete', key }, value, options),
+          options.dryRun === true ||
+          queue.run(() => writeIfUnchanged(wrapper, { type: 'delete', key }, value, options)),
       )
     swept += (await allFinished(deletes)).filter(Boolean).length
     done += chunk.length

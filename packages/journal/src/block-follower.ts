@@ -1,9 +1,9 @@
-import pLimit from 'p-limit'
 import { type CallOptions, ConflictError, FinalityError, type FullTransaction, type Transaction } from '#core'
-import { PendingWrites, checkCount, checkObject, checkOptions, invalid, quote } from '#kit'
+import { PendingWrites, TaskQueue, checkCount, checkObject, checkOptions, invalid, keysOf, quote } from '#kit'
 import { checkId, checkWatermark } from './arguments.js'
 import { JournalDatastore, blockDetails, readLog } from './journal-datastore.js'
 import type { Log } from './log.js'
+import { checkNothingAbove } from './placement.js'
 import { NONE, type State } from './state.js'
 
 /** What a `BlockFollower` needs of a block. */
@@ -30,7 +30,7 @@ const MAX_CONFLICTS = 16
 export class BlockFollower<B extends Block = Block> {
   readonly #journal: JournalDatastore
   readonly #options: BlockFollowerOptions<B, FullTransaction>
-  readonly #inOrder = pLimit(1)
+  readonly #inOrder = new TaskQueue()
 
   constructor(journal: JournalDatastore, options: BlockFollowerOptions<B, FullTransaction>) {
     if (!(journal instanceof JournalDatastore)) throw invalid('journal', 'a JournalDatastore', journal)
@@ -50,7 +50,7 @@ export class BlockFollower<B extends Block = Block> {
   async handle(block: B, options: CallOptions = {}): Promise<number> {
     checkBlock(block)
     checkOptions(options)
-    return this.#inOrder(async () => {
+    return this.#inOrder.run(async () => {
       for (let conflicts = 0; ;) {
         const step = await this.#journal[readLog](options, (state, log) => stepFor(block, state, log))
         if (step === 'apply') {
@@ -63,15 +63,16 @@ export class BlockFollower<B extends Block = Block> {
           await this.#journal.rollbackTo(step.rollbackTo, options)
         }
       }
-    })
+    }, options.signal)
   }
 
   /** The number of the block after the head, or `undefined` while any block will do as the first. */
-  next(options: CallOptions = {}): Promise<number | undefined> {
-    return this.#inOrder(async () => {
+  async next(options: CallOptions = {}): Promise<number | undefined> {
+    checkOptions(options)
+    return this.#inOrder.run(async () => {
       const { watermark } = await this.#journal.head(options)
       return watermark === NONE ? undefined : watermark + 1
-    })
+    }, options.signal)
   }
 
   /**
@@ -79,15 +80,16 @@ export class BlockFollower<B extends Block = Block> {
    *
    * @returns The number of the first block undone, or else what `next` gives.
    */
-  fallBack(options: CallOptions = {}): Promise<number | undefined> {
-    return this.#inOrder(async () => {
+  async fallBack(options: CallOptions = {}): Promise<number | undefined> {
+    checkOptions(options)
+    return this.#inOrder.run(async () => {
       const { state, first } = await this.#journal[readLog](options, async (now, log) => ({
         state: now,
         first: await log.markAbove(now.finalized),
       }))
       await this.#journal.rollbackTo(state.finalized, options)
       return first?.watermark ?? (state.head.watermark === NONE ? undefined : state.head.watermark + 1)
-    })
+    }, options.signal)
   }
 
   /** Resolves with the conflict, if the head or anything that was read changed meanwhile. */
@@ -99,6 +101,8 @@ export class BlockFollower<B extends Block = Block> {
       await this.#options.apply(block, pending.tx)
     } finally {
       pending.end()
+      // This comes before an error of `apply`, which may have choked on values that a wrapper above has encoded.
+      checkNothingAbove(this.#journal, keysOf([...pending.operations(), ...(await pending.expectations())]))
     }
     const at = { watermark: number, id: hash, [blockDetails]: { parent: parentHash, finalize: number - confirmations } }
     try {

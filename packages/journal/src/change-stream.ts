@@ -1,6 +1,16 @@
 import pDefer, { type DeferredPromise } from 'p-defer'
-import { type CallOptions, type Datastore, snapshot } from '#core'
-import { abortable, boundsOfPrefix, checkOptions, checkType, isUnder, normalizePrefix, onAbort, onDrop } from '#kit'
+import { type CallOptions, CorruptError, CursorError, type Datastore, IOError, snapshot } from '#core'
+import {
+  abortable,
+  boundsOfPrefix,
+  checkOptions,
+  checkSelection,
+  checkType,
+  isUnder,
+  normalizePrefix,
+  onAbort,
+  onDrop,
+} from '#kit'
 import type { Ledger, Reader } from './ledger.js'
 import { list } from './listing.js'
 import { Log } from './log.js'
@@ -13,12 +23,15 @@ import { undoSteps } from './undo.js'
 /** How much of the log, and how long, a stream goes through between checkpoints, whether or not it has data to send. */
 const CHECKPOINT_BYTES = 1024 * 1024
 const CHECKPOINT_MS = 1000
+/** How often a live stream looks for the changes of a writer in another process. */
+const POLL_MS = 250
 
 type Messages = AsyncGenerator<Message, void>
 
 /** The messages of one call of `changes`. */
 export async function* streamChanges(ledger: Ledger, options: ChangesOptions): Messages {
   checkOptions(options)
+  checkSelection('changes', options, ['from', 'prefix', 'live'])
   const { from = 'start', prefix = '/', live = false, ...callOptions } = options
   checkType('from', from, 'string')
   checkType('prefix', prefix, 'string')
@@ -42,6 +55,7 @@ export async function* streamChanges(ledger: Ledger, options: ChangesOptions): M
       signal.throwIfAborted()
     }
   } catch (error) {
+    if (error instanceof CorruptError && ledger.mayLag && !signal.aborted) await stream.checkNotPruned()
     // A read that was cut has its own words for it.
     throw signal.aborted ? signal.reason : error
   } finally {
@@ -121,7 +135,32 @@ class ChangeStream implements Reader {
         yield* this.#checkpoint(state.finalized)
       }
       if (!live) return
-      if (this.#ledger.state === state) await abortable((this.#woken = pDefer<void>()).promise, this.signal)
+      if (this.#ledger.state === state) await this.#wait()
+    }
+  }
+
+  /** The `gc` of a writer in another process does not know of this stream. */
+  async checkNotPruned(): Promise<void> {
+    await this.#lookForWriter()
+    if (this.#ledger.state.floor.position <= this.position) return
+    throw new CursorError(
+      'The gc of the process that writes the journal has pruned what this stream had yet to read. Read from "start".',
+    )
+  }
+
+  async #wait(): Promise<void> {
+    const { promise, resolve } = (this.#woken = pDefer<void>())
+    const timer = this.#ledger.mayLag ? setTimeout(resolve, POLL_MS) : undefined
+    await abortable(promise, this.signal).finally(() => clearTimeout(timer))
+    if (this.#ledger.mayLag) await this.#lookForWriter()
+  }
+
+  async #lookForWriter(): Promise<void> {
+    try {
+      await this.#ledger.turn(this.#options, () => this.#ledger.refresh(this.#options))
+    } catch (error) {
+      // Such as a rollback that is under way. The next look may do.
+      if (!(error instanceof IOError && error.transient)) throw error
     }
   }
 

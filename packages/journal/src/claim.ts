@@ -28,3 +28,8 @@ export function needsGuard(child: Datastore): boolean {
   const backEnds = routesOf(child).flatMap(({ store, isBackEnd }) => (isBackEnd ? [store] : []))
   return backEnds.every(lifecycleOf) && backEnds.some((store) => declarationsOf(store).shared !== false)
 }
+
+/** Whether another process may have the journal open at the same time. */
+export function isShared(child: Datastore): boolean {
+  return routesOf(child).some(({ store }) => declarationsOf(store).shared)
+}

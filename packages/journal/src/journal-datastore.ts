@@ -16,15 +16,18 @@ import {
   abortable,
   asWrite,
   checkCount,
+  checkFields,
   checkObject,
   checkOptions,
   checkType,
   declare,
   drive,
+  keysOf,
   lifecycleOf,
   passesOptionsOn,
   pause,
   sliceOf,
+  wrappersAbove,
 } from '#kit'
 import { checkChild, checkId, checkWatermark } from './arguments.js'
 import { streamChanges } from './change-stream.js'
@@ -34,6 +37,7 @@ import { JournalDriver, checkWrite } from './journal-driver.js'
 import { Ledger } from './ledger.js'
 import { Log } from './log.js'
 import type { ChangesOptions, Cursor, Message } from './messages.js'
+import { checkMayRollBack, checkNothingAbove } from './placement.js'
 import { prune } from './prune.js'
 import { JournalRecords } from './record-keeper.js'
 import { type RollbackOptions, finishRollback, rollBack } from './rollback.js'
@@ -78,12 +82,15 @@ export class JournalDatastore extends WrappingDatastore {
   constructor(child: Datastore, options: JournalOptions = {}) {
     checkChild(child)
     checkObject('options', options)
+    checkFields('JournalDatastore', options, ['onRollback', 'keepBytes'])
     checkType('onRollback', options.onRollback, 'function')
     checkCount('keepBytes', options.keepBytes)
     super(child, { type: 'journal' })
     this.#onRollback = options.onRollback
     this.#keepBytes = options.keepBytes ?? DEFAULT_KEEP_BYTES
     this.#ledger = new Ledger(this, (given) => finishRollback(this.#ledger, given))
+    // From here on, so that a commit knows of the wrappers that are built on top, opened or not.
+    wrappersAbove(this)
     drive(this, new JournalDriver(this.#ledger))
     declare(this, {
       records: new JournalRecords(this.#ledger),
@@ -92,7 +99,10 @@ export class JournalDatastore extends WrappingDatastore {
     })
   }
 
-  /** Writes the operations, of which there may be none, at a higher watermark. Resolves with the new head. */
+  /**
+   * Writes the operations, of which there may be none, at a higher watermark. Resolves with the new head.
+   * Operations are `UnsupportedError` beneath a mirror or a wrapper that encodes values, which they would pass by.
+   */
   async commit(
     operations: readonly Operation[],
     at: { watermark: number; id?: string | undefined },
@@ -106,6 +116,7 @@ export class JournalDatastore extends WrappingDatastore {
     const commit = { ...details, watermark, id, forgetsRollbacks: !this.#onRollback }
     const { history, head } = await asWrite(this, operations, options, async (own, given) => {
       checkWrite(own, given)
+      checkNothingAbove(this, keysOf(own))
       await this.#ledger.recover(given)
       return recordCommit(this.#ledger, own, commit, given)
     })
@@ -132,6 +143,7 @@ export class JournalDatastore extends WrappingDatastore {
     checkWatermark(watermark, NONE)
     checkOptions(options)
     checkType('onProgress', options.onProgress, 'function')
+    checkMayRollBack(this)
     const ledger = this.#ledger
     const undone = pause(this, options, () => ledger.recover(options).then(() => rollBack(ledger, watermark, options)))
     await abortable(

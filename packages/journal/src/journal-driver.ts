@@ -12,10 +12,22 @@ import {
   type ReadOptions,
   UnsupportedError,
 } from '#core'
-import { type Driver, type Limits, hasOwnTtl, lacksRoom, markHonoured, preflight, quote } from '#kit'
-import type { Ledger } from './ledger.js'
+import {
+  type Driver,
+  type Limits,
+  type WriteMethod,
+  hasOwnTtl,
+  lacksRoom,
+  markHonoured,
+  preflight,
+  quote,
+  sameValue,
+  upToDate,
+} from '#kit'
+import { type Ledger, rollingBackElsewhere } from './ledger.js'
 import { outside } from './listing.js'
-import { JOURNAL_PREFIX, isOwnKey } from './record-keys.js'
+import { HEAD_KEY, JOURNAL_PREFIX, isOwnKey } from './record-keys.js'
+import { decodeState } from './state.js'
 import { recordWrite } from './writer.js'
 
 type Value = Uint8Array | undefined
@@ -31,6 +43,8 @@ export class JournalDriver implements Driver {
   readonly #child: Datastore
   /** The state moved on in the last write that failed, so that was applied. */
   #wasApplied = false
+  /** The last head record that was seen to name no rollback. */
+  #soundHead: Value
 
   constructor(ledger: Ledger) {
     this.#ledger = ledger
@@ -39,15 +53,21 @@ export class JournalDriver implements Driver {
   }
 
   get(key: string, options: ReadOptions): Awaitable<Value> {
-    return isOwnKey(key) ? hidden(undefined, options) : this.#read(options, () => this.#child.get(key, options))
+    if (isOwnKey(key)) return hidden(undefined, options)
+    if (this.#ledger.mayLag) return this.getMany([key], options).then(([value]) => value)
+    return this.#read(options, () => this.#child.get(key, options))
   }
 
   has(key: string, options: ReadOptions): Awaitable<boolean> {
-    return isOwnKey(key) ? hidden(false, options) : this.#read(options, () => this.#child.has(key, options))
+    if (isOwnKey(key)) return hidden(false, options)
+    const found = this.#read(options, () => this.#child.has(key, options))
+    return this.#ledger.mayLag ? found.then((has) => this.#getBesideWriter([], options).then(() => has)) : found
   }
 
   async getMany(keys: readonly string[], options: ReadOptions): Promise<Value[]> {
-    const values = await this.#read(options, () => this.#child.getMany(keys, options))
+    const values = await this.#read(options, () =>
+      this.#ledger.mayLag ? this.#getBesideWriter(keys, options) : this.#child.getMany(keys, options),
+    )
     return values.map((value, index) => (isOwnKey(keys[index] as string) ? undefined : value))
   }
 
@@ -59,19 +79,25 @@ export class JournalDriver implements Driver {
     for (const { gte, lt } of range.reverse ? parts.reverse() : parts) {
       for await (const chunk of this.#child.scan({ ...range, gte, lt }, options)) {
         if (live) this.#ledger.checkNotTorn()
+        if (this.#ledger.mayLag) await this.#getBesideWriter([], options)
         yield chunk
       }
     }
   }
 
-  async write(operations: readonly Operation[], options: BatchOptions): Promise<void> {
+  async write(
+    operations: readonly Operation[],
+    options: BatchOptions,
+    _method: WriteMethod,
+    isJoined = false,
+  ): Promise<void> {
     const ledger = this.#ledger
     this.#wasApplied = false
     checkWrite(operations, options)
     if (ledger.needsRecovery) await ledger.recover(options)
     const before = ledger.state
     try {
-      await recordWrite(ledger, operations, options)
+      await recordWrite(ledger, operations, options, isJoined)
     } finally {
       this.#wasApplied = ledger.state !== before
     }
@@ -91,6 +117,19 @@ export class JournalDriver implements Driver {
   preflight(operations: readonly Operation[], options: BatchOptions): void {
     checkWrite(operations, options)
     preflight(this.#child, operations, options)
+  }
+
+  /** Reads the head record too, since a rollback of several steps in another process holds up no read of this one. */
+  async #getBesideWriter(keys: readonly string[], options: ReadOptions): Promise<Value[]> {
+    // A cache beneath may have kept the head record of a rollback that is over.
+    for (const own of [options, upToDate(options)]) {
+      const values = await this.#child.getMany([...keys, HEAD_KEY], own)
+      const head = values.pop()
+      if (head && !sameValue(head, this.#soundHead) && decodeState(head).rollback) continue
+      this.#soundHead = head
+      return values
+    }
+    throw rollingBackElsewhere()
   }
 
   #read<T>(options: ReadOptions, read: () => Promise<T>): Promise<T> {

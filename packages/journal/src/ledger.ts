@@ -1,4 +1,3 @@
-import pLimit from 'p-limit'
 import {
   type Awaitable,
   type BatchOptions,
@@ -15,8 +14,17 @@ import {
   ReadOnlyError,
   type WrappingDatastore,
 } from '#core'
-import { asWrite, boundsOfPrefix, lifecycleOf, sameValue, soleWriter, withoutConditions } from '#kit'
-import { needsGuard } from './claim.js'
+import {
+  TaskQueue,
+  asWrite,
+  boundsOfPrefix,
+  lifecycleOf,
+  sameValue,
+  soleWriter,
+  upToDate,
+  withoutConditions,
+} from '#kit'
+import { isShared, needsGuard } from './claim.js'
 import { Log } from './log.js'
 import { HEAD_KEY, LOG_PREFIX } from './record-keys.js'
 import { type Header, type State, damaged, decodeState, encodeJson, newState, randomId } from './state.js'
@@ -38,9 +46,10 @@ export class Ledger {
   torn = false
 
   readonly #journal: Datastore
-  readonly #repairs = pLimit(1)
+  readonly #repairs = new TaskQueue()
   readonly #finishRollback: (options: CallOptions) => Promise<void>
   readonly #guarded: boolean
+  readonly #isShared: boolean
   #epoch = ''
   /** Aborted at `close`. Until then, a back end that processes share keeps the head record for us. */
   #tenure = new AbortController()
@@ -56,6 +65,7 @@ export class Ledger {
     this.child = journal.child
     this.#finishRollback = finishRollback
     this.#guarded = needsGuard(this.child)
+    this.#isShared = isShared(this.child)
   }
 
   get state(): State {
@@ -64,6 +74,11 @@ export class Ledger {
 
   get epoch(): string {
     return this.#epoch
+  }
+
+  /** Another process may be the writer, so the stored state may have moved on. */
+  get mayLag(): boolean {
+    return this.#isShared && this.#state.writer !== this.#epoch
   }
 
   /** The state, for calls that need a history. */
@@ -77,7 +92,7 @@ export class Ledger {
     this.#epoch = randomId()
     this.#tenure = new AbortController()
     this.#unsure = false
-    const stored = await this.child.get(HEAD_KEY, options)
+    const stored = await this.child.get(HEAD_KEY, upToDate(options))
     this.#adopt(stored ? decodeState(stored) : newState(randomId(), randomId()), stored)
     this.torn = this.#state.rollback !== undefined
     if (this.torn && options.readOnly) {
@@ -107,14 +122,14 @@ export class Ledger {
    * takes up what another process wrote. The caller has the turn.
    */
   async refresh(options: CallOptions, store: Datastore = this.child): Promise<State> {
-    const stored = await store.get(HEAD_KEY, options)
+    const stored = await store.get(HEAD_KEY, upToDate(options))
     if (sameValue(stored, this.#stored)) return this.wholeState()
     if (!stored) throw damaged(HEAD_KEY, 'is missing')
     const state = decodeState(stored)
     if (this.#state.writer === this.#epoch) {
       await this.#reread(options)
     } else if (state.rollback) {
-      throw new IOError('Another process is rolling the journal back. Try again.', { transient: true })
+      throw rollingBackElsewhere()
     } else {
       if (state.history !== this.#state.history) await this.#endReaders(historyReplaced())
       this.#adopt(state, stored)
@@ -129,7 +144,7 @@ export class Ledger {
 
   /** A turn for whoever will `overwrite` the state, and so need not wait for it to be put right. */
   discardingTurn<T>(options: CallOptions, fn: () => Promise<T>): Promise<T> {
-    return asWrite(this.#journal, [], options, () => this.#repairs(fn))
+    return asWrite(this.#journal, [], options, () => this.#repairs.run(fn))
   }
 
   get needsRecovery(): boolean {
@@ -138,12 +153,12 @@ export class Ledger {
 
   /** Finds out how a batch that failed ended, and finishes a rollback. The caller has the turn. */
   async recover(options: CallOptions): Promise<void> {
-    if (this.needsRecovery) await this.#repairs(() => this.#recover(options))
+    if (this.needsRecovery) await this.#repairs.run(() => this.#recover(options))
   }
 
   /** The same for a read, which has no turn. While the data is torn, whoever has one waits here too. */
   mend(options: CallOptions): Promise<void> {
-    return this.#repairs(() => (this.torn ? this.#recover(options) : undefined))
+    return this.#repairs.run(() => (this.torn ? this.#recover(options) : undefined))
   }
 
   checkNotTorn(): void {
@@ -193,7 +208,7 @@ export class Ledger {
     const state = { ...next, writer: this.#epoch }
     const stored = encodeJson(state)
     const synced = { ...options, signal: undefined, sync: true }
-    const guarded = await this.child.get(HEAD_KEY, options).then(
+    const guarded = await this.child.get(HEAD_KEY, upToDate(options)).then(
       (found) => this.#guard(found, synced),
       (error: unknown) => (error instanceof CorruptError ? synced : Promise.reject(error)),
     )
@@ -233,7 +248,7 @@ export class Ledger {
   }
 
   async #reread(options: CallOptions): Promise<void> {
-    const stored = await this.child.get(HEAD_KEY, options)
+    const stored = await this.child.get(HEAD_KEY, upToDate(options))
     if (!sameValue(stored, this.#stored)) {
       const state = stored && decodeState(stored)
       if (state?.writer !== this.#epoch || state.head.position < this.#state.head.position) {
@@ -258,6 +273,13 @@ export class Ledger {
 
 function putHead(value: Uint8Array): Operation {
   return { type: 'put', key: HEAD_KEY, value }
+}
+
+export function rollingBackElsewhere(): IOError {
+  return new IOError(
+    'Another process is rolling the journal back. Try again. If that process has died, opening the store for writing finishes the rollback.',
+    { transient: true },
+  )
 }
 
 function historyReplaced(): CursorError {

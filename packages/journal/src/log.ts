@@ -1,5 +1,5 @@
 import type { CallOptions, Datastore, Range } from '#core'
-import { boundsOfPrefix, breathe } from '#kit'
+import { boundsOfPrefix, breathe, upToDate } from '#kit'
 import { MARK_PREFIX, numberedKey } from './record-keys.js'
 import {
   type LogRecord,
@@ -25,7 +25,7 @@ export class Log {
   /** @param store - The journal's child, or a snapshot of it. */
   constructor(store: Datastore, options: CallOptions) {
     this.#store = store
-    this.#options = options
+    this.#options = upToDate(options)
   }
 
   async record(position: number): Promise<LogRecord> {

@@ -1,9 +1,21 @@
-import { type BatchOptions, ConflictError, FinalityError, InvalidArgumentError, type Operation } from '#core'
-import { keysOf } from '#kit'
+import {
+  type BatchOptions,
+  ConflictError,
+  type Datastore,
+  FinalityError,
+  InvalidArgumentError,
+  LimitError,
+  type Operation,
+} from '#core'
+import { keysOf, upToDate } from '#kit'
 import type { Ledger } from './ledger.js'
 import { HEAD_KEY, isDataKey } from './record-keys.js'
 import { encodeRecord, putMark } from './records.js'
 import type { Header, State } from './state.js'
+
+/** The most that the old values of joined writes may come to. A delete is small, whatever it replaces. */
+const MAX_JOINED_BYTES = 8 << 20
+const KEYS_PER_READ = { first: 32, most: 256 }
 
 /** A commit, with what a `BlockFollower` adds. */
 export interface Commit {
@@ -18,10 +30,15 @@ export interface Commit {
 }
 
 /** Writes a batch that holds its record too. The caller has the turn. */
-export function recordWrite(ledger: Ledger, operations: readonly Operation[], options: BatchOptions): Promise<void> {
+export function recordWrite(
+  ledger: Ledger,
+  operations: readonly Operation[],
+  options: BatchOptions,
+  isJoined: boolean,
+): Promise<void> {
   return ledger.state.restoring || !operations.some(({ key }) => isDataKey(key))
     ? ledger.child.batch(operations, { ...options, signal: undefined })
-    : record(ledger, ledger.state, ledger.nextHeader('write'), operations, options)
+    : record(ledger, ledger.state, ledger.nextHeader('write'), operations, options, isJoined)
 }
 
 /** The same for a commit. Resolves with the state that it led to. */
@@ -53,13 +70,38 @@ async function record(
   draft: Header,
   operations: readonly Operation[],
   options: BatchOptions,
+  isJoined = false,
 ): Promise<void> {
   const { child } = ledger
   const data = operations.filter(({ key }) => isDataKey(key))
   // What is final is never undone, so a store that never commits never reads before it writes.
-  const olds = draft.watermark > state.finalized ? await child.getMany(keysOf(data), options) : []
+  const olds = draft.watermark > state.finalized ? await readOlds(child, keysOf(data), options, isJoined) : []
   const { header, puts } = encodeRecord(draft, data, olds, child.traits.maxValueBytes)
   await ledger.save({ ...state, head: header }, operations.concat(puts), options)
+}
+
+async function readOlds(
+  child: Datastore,
+  keys: string[],
+  given: BatchOptions,
+  isJoined: boolean,
+): Promise<(Uint8Array | undefined)[]> {
+  const options = upToDate(given)
+  if (!isJoined) return child.getMany(keys, options)
+  const olds: (Uint8Array | undefined)[] = []
+  for (
+    let bytes = 0, count = KEYS_PER_READ.first;
+    olds.length < keys.length;
+    count = Math.min(4 * count, KEYS_PER_READ.most)
+  ) {
+    for (const old of await child.getMany(keys.slice(olds.length, olds.length + count), options)) {
+      olds.push(old)
+      bytes += old?.length ?? 0
+    }
+    // No caller sees this, since the writes are then tried in halves.
+    if (bytes > MAX_JOINED_BYTES) throw new LimitError('These writes replace too much to share a batch.')
+  }
+  return olds
 }
 
 function checkCommit({ watermark, parent }: Commit, { head, finalized }: State): void {

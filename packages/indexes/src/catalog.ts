@@ -6,6 +6,7 @@ import {
   type Expectation,
   UnsupportedError,
 } from '#core'
+import { upToDate } from '#kit'
 import { type Definition, isSame } from './definitions.js'
 import { DEFINITIONS_KEY, Index, decodeIndexes, encodeIndexes } from './format.js'
 
@@ -35,7 +36,7 @@ export class Catalog {
     let indexes: Index[] = []
     let damage: CorruptError | undefined
     try {
-      const value = await this.#child.get(DEFINITIONS_KEY, options)
+      const value = await this.#child.get(DEFINITIONS_KEY, upToDate(options))
       expect = [{ key: DEFINITIONS_KEY, value }]
       indexes = decodeIndexes(value)
     } catch (error) {

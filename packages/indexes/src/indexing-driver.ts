@@ -61,7 +61,12 @@ export class IndexingDriver implements Driver {
     for (const part of parts) yield* this.#child.scan({ ...range, ...part }, options)
   }
 
-  async write(operations: readonly Operation[], options: BatchOptions, method: WriteMethod): Promise<void> {
+  async write(
+    operations: readonly Operation[],
+    options: BatchOptions,
+    method: WriteMethod,
+    isJoined = false,
+  ): Promise<void> {
     const writer = this.#writer
     checkKeys(operations, options)
     const data = operations.filter(({ key }) => !isWrapperKey(key))
@@ -73,7 +78,7 @@ export class IndexingDriver implements Driver {
     }
     const isIndexed = ({ key }: Operation): boolean =>
       writer.isGuarded || writer.catalog.indexes.some(({ definition }) => isCovered(key, definition))
-    if (data.some(isIndexed)) return writeIndexed(writer, operations, options)
+    if (data.some(isIndexed)) return writeIndexed(writer, operations, options, isJoined)
     return writer.track(forwardWrite(this.#child, operations, options, method))
   }
 

@@ -60,12 +60,12 @@ export async function* build(
     let next: Standing = {}
     if (standing.swept) {
       // Another sweep is worth its cost only once the record that was in the way has been seen to.
-      if (await firstUnfit(draft, index, [standing.unfit?.key as string])) return undefined
+      if ((await complete(draft, index, [standing.unfit?.key as string])).unfit) return undefined
     } else {
       const all = boundsOfPrefix(definition.prefix)
       const rest = standing.after === undefined ? all : rangeAfter(all, standing.after)
-      const keys = await firstRecords(writer.child, rest, stride.keys(conflicts), options)
-      const unfit = await firstUnfit(draft, index, keys)
+      const listed = await firstRecords(writer.child, rest, stride.keys(conflicts), options)
+      const { keys, unfit } = await complete(draft, index, listed)
       next = { after: keys.at(-1), swept: keys.length === 0, unfit: standing.unfit ?? unfit }
       stride.learn(keys.length, draft.bytes)
     }
@@ -76,11 +76,17 @@ export async function* build(
   for (let bytes; (bytes = await turn(() => writer.run(options, step))) !== undefined;) yield bytes
 }
 
-async function firstUnfit(draft: Draft, index: Index, keys: string[]): Promise<Standing['unfit']> {
-  const flaw = (await completeEntries(draft, index, keys, false)).find(({ repaired }) => !repaired)
-  if (flaw) return { key: flaw.key, message: flaw.message }
+/** Adds the entries of the first records. Says which those were, and the first of them that does not fit. */
+async function complete(
+  draft: Draft,
+  index: Index,
+  listed: string[],
+): Promise<{ keys: readonly string[] } & Pick<Standing, 'unfit'>> {
+  const { keys, flaws } = await completeEntries(draft, index, listed, { tellsRepairs: false })
+  const flaw = flaws.find(({ repaired }) => !repaired)
+  if (flaw) return { keys, unfit: { key: flaw.key, message: flaw.message } }
   const key = keys.find((each) => draft.damage.has(each) && isCovered(each, index.definition))
-  return key === undefined ? undefined : { key, message: (draft.damage.get(key) as Error).message }
+  return key === undefined ? { keys } : { keys, unfit: { key, message: (draft.damage.get(key) as Error).message } }
 }
 
 /**

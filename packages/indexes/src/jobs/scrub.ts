@@ -9,6 +9,7 @@ import {
   messageOf,
   quote,
   rangeAfter,
+  upToDate,
 } from '#kit'
 import { find } from '../catalog.js'
 import type { Definition } from '../definitions.js'
@@ -85,7 +86,7 @@ export class Scrub {
   async #isSwept(definition: Definition): Promise<boolean | undefined> {
     const { catalog, child } = this.#writer
     const index = find(catalog.indexes, definition)
-    return index && decodeStanding(await child.get(index.root, this.#options)).swept
+    return index && decodeStanding(await child.get(index.root, upToDate(this.#options))).swept
   }
 
   async *#steps(
@@ -110,8 +111,8 @@ export class Scrub {
             ? boundsOfPrefix(root)
             : intersect(boundsOfPrefix(definition.prefix), boundsOfPrefix(this.#slice.prefix))
           const rest = after === undefined ? all : intersect(all, rangeAfter({}, root + after))
-          const keys = await list(writer.child, rest, stride.keys(conflicts), options)
-          const flaws = await compare(draft, index, keys)
+          const listed = await list(writer.child, rest, stride.keys(conflicts), options)
+          const { keys, flaws } = await compare(draft, index, listed)
           draft.hasFindings = flaws.length > 0
           stride.learn(keys.length, draft.bytes)
           return { flaws, count: keys.length, bytes: draft.bytes, after: keys.at(-1)?.slice(root.length) }

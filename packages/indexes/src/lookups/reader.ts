@@ -1,5 +1,5 @@
 import { CorruptError, type Datastore, type ReadOptions, UnsupportedError, compareKeys } from '#core'
-import { intersect, messageOf, quote, successor } from '#kit'
+import { intersect, messageOf, quote, successor, upToDate } from '#kit'
 import { type Catalog, find, outdated } from '../catalog.js'
 import type { Definition } from '../definitions.js'
 import { DEFINITIONS_KEY, type Index, decodeIndexes, decodeStanding, isComplete } from '../format.js'
@@ -18,7 +18,8 @@ export class Reader {
   }
 
   /** Without such an index, the names of those that there are. */
-  async read(request: IndexRequest, options: ReadOptions): Promise<IndexRun | string[]> {
+  async read(request: IndexRequest, given: ReadOptions): Promise<IndexRun | string[]> {
+    const options = upToDate(given)
     const { wanted } = this.#catalog
     const definition = wanted.find(({ name }) => name === request.name)
     if (!definition) return wanted.map(({ name }) => name)

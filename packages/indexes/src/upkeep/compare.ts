@@ -4,11 +4,18 @@ import type { Finding } from '#core'
 import { allFinished, quote } from '#kit'
 import { Misfit } from '../fields.js'
 import type { Index } from '../format.js'
+import { Budget } from './budget.js'
 import type { Draft } from './draft.js'
 import { clashMessage, misfitMessage } from './messages.js'
 
 /** `repaired` says whether the draft repairs it. */
 type Flaw = Finding & { key: string }
+
+/** The keys that were seen to, and what was found. */
+interface Compared {
+  keys: readonly string[]
+  flaws: Flaw[]
+}
 
 /** Stores that read the clock for themselves give one write's keys deadlines that differ a little. */
 const SLACK_MS = 1000
@@ -17,21 +24,29 @@ const SLACK_MS = 1000
  * Sees that these records have their entries.
  *
  * @param tellsRepairs - False where entries are expected to be missing.
+ * @param isStep - It may stop after the first keys, once those have entries enough for one batch.
  */
 export async function completeEntries(
   draft: Draft,
   index: Index,
-  keys: readonly string[],
-  tellsRepairs = true,
-): Promise<Flaw[]> {
+  given: readonly string[],
+  { tellsRepairs = true, isStep = true } = {},
+): Promise<Compared> {
   const flaws: Flaw[] = []
-  await draft.load(keys)
-  const records = keys.flatMap((key) => {
+  const keys: string[] = []
+  const records: { key: string; paths: string[] }[] = []
+  const budget = new Budget()
+  await draft.load(given)
+  for (const key of given) {
+    if (isStep && budget.isSpent) break
+    keys.push(key)
     const paths = draft.pathsOf(index, key)
-    if (!(paths instanceof Misfit)) return paths.length > 0 ? [{ key, paths }] : []
-    flaws.push({ key, message: misfitMessage(index, key, paths), repaired: false })
-    return []
-  })
+    if (paths instanceof Misfit) flaws.push({ key, message: misfitMessage(index, key, paths), repaired: false })
+    else if (paths.length > 0) {
+      records.push({ key, paths })
+      budget.addEntries(key, paths)
+    }
+  }
   await draft.load(records.flatMap(({ key, paths }) => paths.map((path) => index.entryKey(path, key))))
   // Deadlines are read last. A write that renews a record after that also changes its entries, which are expected.
   const lives = draft.expires ? await allFinished(records.map(({ key }) => draft.lifeOf(key))) : undefined
@@ -57,11 +72,11 @@ export async function completeEntries(
   for (const clash of await draft.settle()) {
     flaws.push({ key: clash.keys[0] as string, message: clashMessage(clash), repaired: false })
   }
-  return flaws
+  return { keys, flaws }
 }
 
 /** Sees that each record which these entries name has their values. */
-export async function weedEntries(draft: Draft, index: Index, entries: readonly string[]): Promise<Flaw[]> {
+export async function weedEntries(draft: Draft, index: Index, entries: readonly string[]): Promise<Compared> {
   const flaws: Flaw[] = []
   const flaw = (key: string, says: string): void => {
     flaws.push({ key, message: `The index ${quote(index.definition.name)} has a ${says}.`, repaired: true })
@@ -89,5 +104,5 @@ export async function weedEntries(draft: Draft, index: Index, entries: readonly 
     }
   }
   await draft.settle()
-  return flaws
+  return { keys: entries, flaws }
 }

@@ -1,5 +1,5 @@
 import { type BatchOptions, CorruptError, type Datastore, type Expectation, type Operation, json } from '#core'
-import { allFinished, listenForDeadlines, sameValue, writtenAt } from '#kit'
+import { allFinished, listenForDeadlines, sameValue, upToDate, writtenAt } from '#kit'
 import { isCovered } from '../definitions.js'
 import { Fields, type Misfit } from '../fields.js'
 import { type Index, type Standing, encodeEntry } from '../format.js'
@@ -53,7 +53,7 @@ export class Draft {
     this.#child = child
     this.expires = expires
     this.#singleReads = isGuarded ? 1 : 4
-    this.#options = options
+    this.#options = isGuarded ? upToDate(options) : options
     this.now = options[writtenAt] ?? Date.now()
   }
 

@@ -3,10 +3,14 @@ import { replays, withoutConditions } from '#kit'
 import { isCovered } from '../definitions.js'
 import { Fields, Misfit } from '../fields.js'
 import { type Index, type Standing, decodeStanding } from '../format.js'
+import { Stride } from '../stride.js'
+import { Budget } from './budget.js'
 import { completeEntries } from './compare.js'
 import type { Draft } from './draft.js'
 import { clashMessage, misfitMessage } from './messages.js'
 import type { Writer } from './writer.js'
+
+const MAX_KEYS_PER_READ = 256
 
 /** What a batch leaves of one record. */
 interface Change {
@@ -27,6 +31,7 @@ export function changesOf(
   { catalog, child }: Writer,
   operations: readonly Operation[],
   options: BatchOptions,
+  budget?: Budget,
 ): Changes {
   const changes: Changes = { records: new Map(), unfit: new Map() }
   for (const operation of operations) {
@@ -39,7 +44,10 @@ export function changesOf(
       if (operation.type === 'put') fields ??= new Fields(operation.value)
       const paths = fields ? index.pathsOf(key, fields, child.traits.maxKeyBytes) : []
       change.paths.set(index, paths instanceof Misfit ? [] : paths)
-      if (!(paths instanceof Misfit)) continue
+      if (!(paths instanceof Misfit)) {
+        budget?.addEntries(key, paths).check()
+        continue
+      }
       const message = misfitMessage(index, key, paths)
       if (isReplay(options)) changes.unfit.set(index, { key, message })
       else throw new (paths.isOverLimit ? LimitError : InvalidArgumentError)(`${message} Nothing was written.`)
@@ -54,12 +62,14 @@ export async function writeIndexed(
   writer: Writer,
   operations: readonly Operation[],
   options: BatchOptions,
+  isJoined: boolean,
 ): Promise<void> {
   const { records, refusal } = await writer.run(options, async (draft) => {
+    const budget = isJoined ? new Budget() : undefined
     // Anew for each try, since a conflict may have brought other ids.
-    const changes = changesOf(writer, operations, options)
+    const changes = changesOf(writer, operations, options, budget)
     draft.operations = [...operations]
-    const refusal = await plan(draft, changes, isReplay(options))
+    const refusal = await plan(draft, changes, isReplay(options), budget)
     // A duplicate counts only if all that was read still holds, the caller's reads too.
     if (refusal) Object.assign(draft, { operations: [], hasFindings: true })
     return { records: changes.records, refusal }
@@ -68,14 +78,20 @@ export async function writeIndexed(
   if (writer.expires) await learnDeadlines(writer, records, options)
 }
 
-async function plan(draft: Draft, { records, unfit }: Changes, isReplay: boolean): Promise<Error | undefined> {
+async function plan(
+  draft: Draft,
+  { records, unfit }: Changes,
+  isReplay: boolean,
+  budget: Budget | undefined,
+): Promise<Error | undefined> {
   const claimed: string[] = []
   for (const [key, { paths }] of records) {
     for (const [index, own] of paths) {
       if (index.definition.unique) for (const path of own) claimed.push(index.entryKey(path, key))
     }
   }
-  await draft.load([...records.keys(), ...claimed])
+  const keys = [...records.keys(), ...claimed]
+  await (budget ? loadWithin(budget, draft, keys) : draft.load(keys))
   // Whose values those were is not known, so they cannot be given away.
   const damage = isReplay ? undefined : claimed.map((entry) => draft.damage.get(entry)).find(Boolean)
   if (damage) return damage
@@ -84,6 +100,7 @@ async function plan(draft: Draft, { records, unfit }: Changes, isReplay: boolean
     for (const [index, after] of paths) {
       const old = draft.pathsOf(index, key)
       const before = old instanceof Misfit ? [] : old
+      budget?.addEntries(key, before).check()
       const gone = before.length > 0 ? new Set(before) : undefined
       for (const path of after) {
         const isNew = !gone?.delete(path)
@@ -107,6 +124,17 @@ async function plan(draft: Draft, { records, unfit }: Changes, isReplay: boolean
   return undefined
 }
 
+/** A delete is small, whatever it replaces, so the old values are read some at a time. */
+async function loadWithin(budget: Budget, draft: Draft, keys: readonly string[]): Promise<void> {
+  const stride = new Stride(MAX_KEYS_PER_READ)
+  for (let at = 0; at < keys.length;) {
+    const [some, before] = [keys.slice(at, (at += stride.keys())), draft.bytes]
+    await draft.load(some)
+    budget.addBytes(draft.bytes - before).check()
+    stride.learn(some.length, draft.bytes - before)
+  }
+}
+
 /** A store's default shows only when the key is read back. Until then its entries live for ever, which is safe. */
 async function learnDeadlines(writer: Writer, records: Changes['records'], given: BatchOptions): Promise<void> {
   const keys = [...records].flatMap(([key, { ttlMs }]) => (ttlMs === undefined ? [key] : []))
@@ -115,7 +143,7 @@ async function learnDeadlines(writer: Writer, records: Changes['records'], given
   const shorten = async (draft: Draft): Promise<void> => {
     const lives = await Promise.all(keys.map((key) => draft.lifeOf(key)))
     const mortal = keys.filter((_, at) => lives[at] !== Infinity)
-    for (const index of writer.catalog.indexes) await completeEntries(draft, index, mortal)
+    for (const index of writer.catalog.indexes) await completeEntries(draft, index, mortal, { isStep: false })
   }
   // The write has been applied, so it must not fail for this. What is left is for scrub.
   await writer.run(options, shorten).catch(() => {})

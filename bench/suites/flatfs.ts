@@ -7,8 +7,8 @@ import { CID } from 'multiformats/cid'
 import * as Digest from 'multiformats/hashes/digest'
 import { type Figure, inParallel, inTempFolder, interleave, rateOf, ratio } from '../harness.js'
 
-// Both are driven as blockstores, so ours pays for turning CIDs into keys as theirs does. Neither syncs: a put is a
-// temporary file and a rename.
+// Both are driven as blockstores, so ours pays for turning CIDs into keys as theirs does. Neither syncs, since ours has
+// `sync: false`: a put is a temporary file and a rename.
 
 const SIZES = [
   { name: '4 KB', bytes: 4 * 1024, count: 10_000 },
@@ -63,7 +63,7 @@ export async function run(): Promise<Figure[]> {
     const { ours, theirs } = await interleave({
       ours: () =>
         inTempFolder(async (folder) => {
-          await using store = new FlatfsDatastore(folder)
+          await using store = new FlatfsDatastore(folder, { sync: false })
           await store.open()
           return await measure(toIpfsBlockstore(store), cids, block)
         }),

@@ -59,7 +59,8 @@ async function withNothingLeft(fill) {
   for (let n = 0; n < 40; n++) await put(`/a/${n}`, 5000)
   // More than the store can remember in memory until they are synced.
   const many = Array.from({ length: 8400 }, (_, n) => `/EMPTY${n}`)
-  for (const key of many) await put(key, 0)
+  await store.batch(many.map((key) => ({ type: 'put', key, value: Buffer.alloc(0) })))
+  for (const key of many) acknowledged.set(key, Buffer.alloc(0))
   await store.close()
   fill()
   await restart()
@@ -115,7 +116,7 @@ const scenarios = {
       await store.put('/b', Buffer.from('2'))`
     spawnSync(process.execPath, ['--input-type=module', '-e', program, path], { cwd: import.meta.dirname })
     acknowledged.set('/a', Buffer.from('1'))
-    assert.equal(readdirSync(join(path, '.temp')).length, 1)
+    assert.equal(readdirSync(join(path, '.temp')).filter((name) => name.startsWith('put-')).length, 1)
     execFileSync('mount', ['-o', 'remount,ro', disk])
     await assert.rejects(store.open(), { code: 'ERR_IO' })
     await restart({ readOnly: true })

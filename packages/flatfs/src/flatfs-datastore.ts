@@ -126,7 +126,7 @@ export class FlatfsDatastore
   protected override async _open(options: OpenOptions): Promise<void> {
     const { folder, lock, salvaged } = await openFolder(this.path, this.#sharding, options)
     const readOnly = options.readOnly === true
-    const writer = new Writer(folder, { guardsNewKeys: this.#sync !== false })
+    const writer = new Writer(folder, { guardsNewKeys: this.#sync !== false, readOnly })
     const parts = { folder, reader: new Reader(folder), writer, lock, salvaged, readOnly }
     try {
       const leftovers = sweepLeftovers(parts, options)

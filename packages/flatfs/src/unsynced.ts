@@ -1,19 +1,25 @@
+import { existsSync } from 'node:fs'
+import { mkdir, rm, writeFile } from 'node:fs/promises'
 import { IOError } from '#core'
-import { syncFolder, unlessGone } from '#disk'
+import { unlessGone } from '#disk'
 import { TaskQueue, allFinished, messageOf } from '#kit'
 import { WIDTH, close, flush, open } from './file-calls.js'
 import { foldersOf } from './file-names.js'
-import type { Folder } from './folder.js'
+import { FolderSyncs, foldersIn } from './folder-syncs.js'
+import { type Folder, TEMP_FOLDER } from './folder.js'
 import { type Page, ScratchFile } from './scratch-file.js'
 
+/** An empty file, there from a store's first change until it is closed with all of them synced. */
+const MARKER = `${TEMP_FOLDER}/.unsynced`
 const FILES_IN_MEMORY = 8192
 /** About four million files. A store that is never synced must not fill its disk with their names. */
 const MAX_PAGES = 512
 /** Windows syncs only a file that is open for writing. */
 const SYNC_MODE = process.platform === 'win32' ? 'r+' : 'r'
 
-/** The files that were written or deleted and are not yet on stable storage. */
+/** The files that were written or deleted and are not yet on stable storage. `AB/` stands for only the names in `AB`. */
 export class Unsynced {
+  readonly folders = new FolderSyncs()
   readonly #folder: Folder
   /** One sync or spill at a time: a sync that found the list taken by another would resolve too soon. */
   readonly #inTurn = new TaskQueue()
@@ -25,9 +31,20 @@ export class Unsynced {
   /** Starts ahead: a process that was killed may have left a shard unsynced. */
   #shardsMade = 1
   #shardsSynced = 0
+  #isMarked: boolean
+  /** An earlier process ended without a sync, and which folders it changed is not known. */
+  #owesAllFolders: boolean
 
-  constructor(folder: Folder) {
+  constructor(folder: Folder, readOnly: boolean) {
     this.#folder = folder
+    this.#isMarked = this.#owesAllFolders = !readOnly && existsSync(folder.pathOf(MARKER))
+  }
+
+  /** Comes before the first change. It may fail, since deletes have to work on a disk with no inode left. */
+  async mark(): Promise<void> {
+    this.#isMarked = true
+    await mkdir(this.#folder.pathOf(TEMP_FOLDER)).catch(() => {})
+    await writeFile(this.#folder.pathOf(MARKER), '').catch(() => {})
   }
 
   /** Call `makeRoom` before adding more. */
@@ -35,9 +52,9 @@ export class Unsynced {
     return this.#files.size >= FILES_IN_MEMORY
   }
 
-  /** The file was replaced or deleted. */
-  add(file: string): void {
-    this.#files.add(file)
+  /** The file was replaced or deleted. With `onlyName`, its bytes are on stable storage already. */
+  add(file: string, onlyName = false): void {
+    this.#files.add(onlyName ? file.slice(0, file.lastIndexOf('/') + 1) : file)
     if (this.#failed.size > 0) this.#failed.delete(file)
   }
 
@@ -58,6 +75,8 @@ export class Unsynced {
   sync(signal?: AbortSignal): Promise<void> {
     return this.#inTurn.run(async () => {
       await this.#syncAll(signal)
+      if (this.#owesAllFolders) await this.#syncAllFolders(signal)
+      this.folders.check()
       for (const error of this.#failed.values()) throw error
     }, signal)
   }
@@ -70,6 +89,8 @@ export class Unsynced {
 
   async close(): Promise<void> {
     await this.sync().finally(() => this.#scratch?.close())
+    // One that stays costs the next process some needless syncs.
+    if (this.#isMarked) await rm(this.#folder.pathOf(MARKER)).catch(() => {})
   }
 
   /** Empties the list into `use`, and puts it back if that fails. */
@@ -100,7 +121,8 @@ export class Unsynced {
   }
 
   async #syncFiles(files: string[], signal: AbortSignal | undefined): Promise<void> {
-    await this.#forEach(files, signal, async (file, path) => {
+    const withBytes = files.filter((file) => !file.endsWith('/'))
+    await this.#forEach(withBytes, signal, async (file, path) => {
       const fd = await unlessGone(open(path, SYNC_MODE))
       if (fd === undefined) return
       try {
@@ -121,8 +143,15 @@ export class Unsynced {
     const made = this.#shardsMade
     const folders = new Set(files.flatMap(foldersOf))
     if (made > this.#shardsSynced) folders.add('')
-    await this.#forEach([...folders], signal, (_, path) => unlessGone(syncFolder(path)))
+    await this.#forEach([...folders], signal, (_, path) => this.folders.sync(path))
     this.#shardsSynced = Math.max(this.#shardsSynced, made)
+  }
+
+  async #syncAllFolders(signal: AbortSignal | undefined): Promise<void> {
+    const sync = (names: string[]): Promise<void> => this.#forEach(names, signal, (_, path) => this.folders.sync(path))
+    for await (const names of foldersIn(this.#folder, signal)) await sync(names)
+    await sync([''])
+    this.#owesAllFolders = false
   }
 
   /** Several at once, so that the file system can commit them together; not so many that reads find no turn. */

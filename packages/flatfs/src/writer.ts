@@ -32,10 +32,10 @@ export class Writer {
   readonly #staged = new Set<string>()
   #prepared = false
 
-  constructor(folder: Folder, { guardsNewKeys }: { guardsNewKeys: boolean }) {
+  constructor(folder: Folder, { guardsNewKeys, readOnly }: { guardsNewKeys: boolean; readOnly: boolean }) {
     this.#guardsNewKeys = guardsNewKeys
     this.#folder = folder
-    this.unsynced = new Unsynced(folder)
+    this.unsynced = new Unsynced(folder, readOnly)
   }
 
   /** Whether a file in the temporary folder belongs to a write under way. */
@@ -45,6 +45,7 @@ export class Writer {
 
   /** Applies the operations in order. It is done with the caller's values by the time that it returns. */
   write(operations: readonly Operation[], sync: boolean, signal: AbortSignal | undefined): Awaitable<void> {
+    if (sync) this.unsynced.folders.check({ unapplied: true })
     let done = 0
     if (!sync) for (let next; (next = operations[done]) && this.#applyNow(next, GRACE_MS);) done++
     if (done === operations.length) return
@@ -66,14 +67,19 @@ export class Writer {
   async prepare(): Promise<void> {
     if (this.#prepared) return
     await rm(this.#folder.pathOf(SIZE_CACHE), { force: true })
+    await this.unsynced.mark()
     this.#prepared = true
+  }
+
+  #alwaysGuards(key: string): boolean {
+    return this.#guardsNewKeys && isGuarded(key)
   }
 
   /** False if the operation has to take the thread pool, which also deals with whatever went wrong here. */
   #applyNow(operation: Operation, graceMs = 0): boolean {
     if (!this.#prepared || this.unsynced.full) return false
     if (operation.type === 'put' && operation.value.length > MAX_INLINE_BYTES) return false
-    if (operation.type === 'put' && this.#guardsNewKeys && isGuarded(operation.key)) return false
+    if (operation.type === 'put' && this.#alwaysGuards(operation.key)) return false
     const start = this.#pace.start(graceMs)
     if (start === undefined) return false
     const file = this.#folder.fileOf(operation.key)
@@ -134,7 +140,8 @@ export class Writer {
         if (operation.type === 'put') await this.#rename(temp, file)
         else await this.#remove(file)
         this.#staged.delete(temp)
-        this.unsynced.add(file)
+        // A synced write takes its files off the list again, which it could not do for a name that others share.
+        this.unsynced.add(file, !sync && this.#alwaysGuards(operation.key))
       }
     } finally {
       for (const { temp } of steps) {
@@ -158,7 +165,7 @@ export class Writer {
       }
       try {
         await writeAll(fd, value)
-        if (sync || (isGuarded(key) && (this.#guardsNewKeys || (await unlessGone(lstat(home)))))) await flush(fd)
+        if (sync || this.#alwaysGuards(key) || (isGuarded(key) && (await unlessGone(lstat(home))))) await flush(fd)
       } finally {
         await close(fd)
       }

@@ -86,6 +86,7 @@ describe('names', () => {
     expect(fs.readdirSync(folder)).toEqual(['store'])
     await store.batch(keys.map((key) => ({ type: 'delete', key })))
     await gc(store)
+    await store.close()
     expect(Object.keys(fingerprint(store.path)).sort()).toEqual(['.temp', 'SHARDING'])
   })
 })
@@ -217,9 +218,9 @@ describe('faults', () => {
       syncBuiltinESMExports()
       await store.put('ABC', Buffer.from('new'))`
     expect(runChild(folder, program).signal).toBe('SIGKILL')
-    expect(fs.readdirSync(join(folder, '.temp'))).toHaveLength(1)
+    expect(fs.readdirSync(join(folder, '.temp')).sort()).toEqual(['.unsynced', expect.stringMatching(/^put-/)])
     expect(await contents(storeAt(folder))).toEqual({ '/ABC': 'old' })
-    expect(fs.readdirSync(join(folder, '.temp'))).toEqual([])
+    expect(fs.readdirSync(join(folder, '.temp'))).toEqual(['.unsynced'])
   })
 
   test('thousands of calls at once need few descriptors', () => {
@@ -239,7 +240,7 @@ describe('faults', () => {
       for (let n = 0; n < 3; n++) await store.put('ABC', new Uint8Array(100_000)).catch(({ code }) => console.log(code))
       await store.put('DEF', Buffer.from('small'))`
     expect(runChild(folder, program, 'ulimit -f 8').stdout).toBe('ERR_IO\n'.repeat(3))
-    expect(fs.readdirSync(join(folder, '.temp'))).toEqual([])
+    expect(fs.readdirSync(join(folder, '.temp'))).toEqual(['.unsynced'])
     expect(await contents(storeAt(folder))).toEqual({ '/ABC': 'old', '/DEF': 'small' })
   })
 

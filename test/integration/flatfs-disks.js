@@ -56,11 +56,12 @@ function untilFull(step) {
 /** `fill` plays another program, which takes back all that each delete has freed. */
 async function withNothingLeft(fill) {
   mkdirSync(other)
+  // The puts only set the scene, and an fsync for each would take most of the time.
+  store = new FlatfsDatastore(path, { sync: false })
   for (let n = 0; n < 40; n++) await put(`/a/${n}`, 5000)
   // More than the store can remember in memory until they are synced.
   const many = Array.from({ length: 8400 }, (_, n) => `/EMPTY${n}`)
-  await store.batch(many.map((key) => ({ type: 'put', key, value: Buffer.alloc(0) })))
-  for (const key of many) acknowledged.set(key, Buffer.alloc(0))
+  for (const key of many) await put(key, 0)
   await store.close()
   fill()
   await restart()

@@ -135,7 +135,8 @@ describe('names decide nothing', () => {
     }
     class Renamed extends Old {}
     const source = new Old(new JournalDatastore(new MemoryDatastore()))
-    await source.child.commit([put], { watermark: 7 })
+    await source.child.commit([], { watermark: 7 })
+    await source.batch([put])
     const target = declared(declarations, new Renamed(new JournalDatastore(new MemoryDatastore())))
     await restore(streamOf(await backupOf(source)), target)
     expect([await contents(target), (await target.child.head()).watermark]).toEqual([{ '/a': '1' }, watermark])

@@ -60,7 +60,7 @@ export class Lifecycle {
     this.#steps = steps
     member.gate.refuse(() => this.closedError())
     member.gate.onKnock = (options) => {
-      if (this.#wanted === 'new') this.knock({})
+      if (this.#wanted === 'new') this.knock({ createIfMissing: (options as OpenOptions | undefined)?.createIfMissing })
       else if (!passOf(options)) this.checkOpen()
     }
   }

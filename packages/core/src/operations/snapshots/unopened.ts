@@ -5,8 +5,7 @@ import type { Member } from '../../runtime/stack/member.js'
 
 /** Opens a stack that was never opened. A hand-written wrapper leaves that to its children's first calls. */
 export function knock(member: Member, options: OpenOptions): void {
-  if (member.lifecycle?.wanted === 'new') member.lifecycle.knock({ createIfMissing: options.createIfMissing })
-  else if (member.lifecycle) member.gate.onKnock?.(options)
+  if (member.lifecycle) member.gate.onKnock?.(options)
   else for (const child of member.children) knock(child, options)
 }
 

@@ -138,7 +138,7 @@ describe('names decide nothing', () => {
     await source.child.commit([], { watermark: 7 })
     await source.batch([put])
     const target = declared(declarations, new Renamed(new JournalDatastore(new MemoryDatastore())))
-    await restore(streamOf(await backupOf(source)), target)
+    await restore(streamOf(await backupOf(source)), target, { ignoreHead: true })
     expect([await contents(target), (await target.child.head()).watermark]).toEqual([{ '/a': '1' }, watermark])
   })
 })

@@ -62,6 +62,8 @@ export interface Session {
   snapshot(): Reader & NativeSnapshot
   /** Makes the writes in one transaction. Only one commit is under way at a time. */
   commit(writes: Write[], weight: number): Awaitable<Refusal[]>
+  /** Runs the sync of `syncedFile`, for an engine that has work to do after one that fails. */
+  sync?(syncFile: () => Promise<void>): Promise<void>
   /** Looks at a bounded part of the structure, after which it is safe to read this key. */
   check(key: string): Promise<Fault[]>
   /** Verifies the first entries within the bounds, on the event loop. The keys up to `after` are left out. */

@@ -68,7 +68,8 @@ export class WriteQueue {
 
   async #syncNow(): Promise<void> {
     if (!this.#synced) await this.#openSynced()
-    await this.#synced?.datasync()
+    const syncFile = async (): Promise<void> => this.#synced?.datasync()
+    await (this.#session.sync?.(syncFile) ?? syncFile())
   }
 
   /** A session that is cramped has written nothing, and may have another log by the time that it does. */

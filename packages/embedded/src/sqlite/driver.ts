@@ -1,4 +1,5 @@
 import { createRequire } from 'node:module'
+import { PREFERS_BUILT_IN } from './choice.js'
 
 /** What `node:sqlite` and better-sqlite3 both have. */
 export interface Database {
@@ -20,7 +21,8 @@ let hasConnected = false
 
 /** Opens a connection that never waits for a lock. */
 export function connect(file: string, readOnly = false): Database {
-  const builtIn = process.getBuiltinModule?.('node:sqlite') as { DatabaseSync: Driver } | undefined
+  const builtIn = (PREFERS_BUILT_IN ? process.getBuiltinModule?.('node:sqlite') : undefined) as
+    { DatabaseSync: Driver } | undefined
   if (builtIn) return new builtIn.DatabaseSync(file, { readOnly })
   return withUris(() => new (require('better-sqlite3') as Driver)(file, { readonly: readOnly, timeout: 0 }))
 }

@@ -1,27 +1,24 @@
-import { fork } from 'node:child_process'
-import { once } from 'node:events'
 import { UnsupportedError } from '#core'
-import { DEFAULT_LIMITS, onAbort } from '#kit'
+import { DEFAULT_LIMITS } from '#kit'
 import { type Fault, type Step, isBusy } from '../damage.js'
 import type { Access, Engine, Release } from '../engine.js'
 import { pauseBeforeTry } from '../locks.js'
-import { type Reply, callOnce, resultOf, stepsOf } from '../thread/thread.js'
+import { callOnce, stepsOf } from '../thread/thread.js'
 import { connect, setUp } from './driver.js'
-import { sizeOf } from './files.js'
+import { UNSAFE, isUnsafe, sizeOf } from './files.js'
 import { beginDraft, finishDraft } from './format.js'
+import { inChild } from './in-child.js'
 import { lacksSharedMemory, openSession } from './opening.js'
 import { SqliteSession } from './session.js'
 import type * as tasks from './tasks.js'
 
-// By way of `dist`, so that the path also holds for tests that load this file from `src`.
-const CHILD = new URL('../../dist/sqlite/child.js', import.meta.url)
 const QUICK_BYTES = 8 << 20
 
 export const SQLITE: Engine = {
   type: 'sqlite',
   title: 'SQLite',
   fileName: 'cairnstore.sqlite',
-  suffixes: ['-wal', '-shm'],
+  suffixes: ['-wal', '-shm', UNSAFE],
   maxKeyBytes: DEFAULT_LIMITS.maxKeyBytes,
   rewritesAsCopy: false,
 
@@ -59,13 +56,13 @@ export const SQLITE: Engine = {
   canJoin: (_, hasWriter) => hasWriter,
 
   async open(file, access, alone) {
-    if (alone && sizeOf(`${file}-wal`) > 0) {
+    if (alone && (sizeOf(`${file}-wal`) > 0 || isUnsafe(file))) {
       await callOnce<typeof tasks>('sqlite', 'recover', [file]).catch((error: unknown) => {
         if (!lacksSharedMemory(error)) throw error
       })
     }
     // In this process, it would drop the locks of other readers.
-    if (access === 'frozen' && sizeOf(`${file}-wal`) > 0) await checkInChild('log', file, access)
+    if (access === 'frozen' && sizeOf(`${file}-wal`) > 0) await inChild('checkLog', file, access)
     for (let tries = 1; ; tries++) {
       try {
         return new SqliteSession(file, openSession(file, access))
@@ -90,21 +87,6 @@ async function* checkIntegrity(file: string, access: Access, signal?: AbortSigna
   const isQuick = sizeOf(file) + sizeOf(`${file}-wal`) < QUICK_BYTES
   const faults = isQuick
     ? await callOnce<typeof tasks>('sqlite', 'checkIntegrity', [file, access])
-    : await checkInChild('integrity', file, access, signal)
+    : await inChild('checkIntegrity', file, access, signal)
   for (const fault of faults as Fault[]) yield { ...fault, isOverall: true }
-}
-
-async function checkInChild(
-  check: 'integrity' | 'log',
-  file: string,
-  access: Access,
-  signal?: AbortSignal,
-): Promise<unknown> {
-  const child = fork(CHILD, [check, file, access], { execArgv: [], stdio: ['ignore', 'ignore', 'ignore', 'ipc'] })
-  let reply: Reply | undefined
-  child.on('message', (message: Reply) => (reply = message))
-  const stopListening = onAbort(signal, () => child.kill('SIGKILL'))
-  const [code, diedOf] = (await once(child, 'close').finally(stopListening)) as [number | null, string | null]
-  if (!reply) throw new Error(`The process for SQLite's ${check} check ended with ${diedOf ?? `code ${code}`}.`)
-  return resultOf(reply)
 }

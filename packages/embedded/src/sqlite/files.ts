@@ -1,4 +1,4 @@
-import { existsSync, statSync } from 'node:fs'
+import { existsSync, statSync, writeFileSync } from 'node:fs'
 import { pathToFileURL } from 'node:url'
 import type { Access } from '../engine.js'
 import { freeOnDisk } from '../reading.js'
@@ -6,6 +6,26 @@ import { type Database, connect, setUp } from './driver.js'
 
 /** The log leaves this much of the disk to others. */
 const LEFT_BYTES = 2 << 20
+
+/** The suffix of an empty file by which all processes know that a sync has failed, and the log is not yet repaired. */
+export const UNSAFE = '-unsafe'
+
+export function isUnsafe(file: string): boolean {
+  return existsSync(file + UNSAFE)
+}
+
+export function markUnsafe(file: string): void {
+  try {
+    writeFileSync(file + UNSAFE, '')
+  } catch {
+    // Linux also fails the next sync of each process that has the log open.
+  }
+}
+
+/** The last connection to close copies the log to the file, unless it is read-only. This gives one to close last. */
+export function keepUnsafeLog(file: string): Database | undefined {
+  return isUnsafe(file) ? setUp(connect(file, true), (db) => (db.exec('PRAGMA user_version'), db)) : undefined
+}
 
 export function sizeOf(file: string): number {
   return statSync(file, { throwIfNoEntry: false })?.size ?? 0

@@ -5,6 +5,7 @@ import { type Database, connect, setUp, valueOf } from './driver.js'
 import { connectFor } from './files.js'
 
 export const PAGE_BYTES = 4096
+export const FOR_EVER_MS = 2 ** 31 - 1
 /** "Cair" */
 const APPLICATION_ID = 0x43616972
 const SQLITE_ERROR = 1
@@ -17,6 +18,12 @@ const TABLE = `CREATE TABLE entries (
   checksum INTEGER NOT NULL,
   value BLOB NOT NULL
 )`
+
+// On macOS, a plain sync leaves the drive's cache. Every checkpoint is left to checkpoints.ts. The store's folder may be
+// the only one that can be written, so nothing goes to a temporary file.
+const TO_WRITE = `
+  PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA checkpoint_fullfsync = ON;
+  PRAGMA wal_autocheckpoint = 0; PRAGMA temp_store = MEMORY`
 
 /** Makes an empty store. Nothing is synced, or can be rolled back after a crash, until `finishDraft`. */
 export function beginDraft(file: string): Database {
@@ -42,9 +49,7 @@ export function openStore(file: string, access: Access, waitMs = 0): Database {
   return setUp(connectFor(file, access), (db) => {
     db.exec(`PRAGMA busy_timeout = ${waitMs}`)
     checkFormat(db)
-    // On macOS, a plain sync leaves the drive's cache.
-    if (access === 'write')
-      db.exec('PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA checkpoint_fullfsync = ON')
+    if (access === 'write') db.exec(TO_WRITE)
     return db
   })
 }

@@ -34,7 +34,7 @@ export function lacksSharedMemory(error: unknown): boolean {
 
 function prepare(db: Database, access: Access): Database {
   // The drivers' own caches differ.
-  db.exec('PRAGMA busy_timeout = 0; PRAGMA wal_autocheckpoint = 0; PRAGMA cache_size = -16000')
+  db.exec('PRAGMA busy_timeout = 0; PRAGMA cache_size = -16000')
   // Each transaction would read through the end of a killed writer's log again.
   if (access === 'frozen') db.exec('BEGIN; PRAGMA user_version')
   try {

@@ -7,10 +7,11 @@ import { BORROWED_BYTES } from '../room.js'
 import { Thread, stepsOf } from '../thread/thread.js'
 import { type Refusal, type Write, buffersOf } from '../writes.js'
 import { connect, setUp, valueOf } from './driver.js'
-import { roomForLog, sizeOf } from './files.js'
+import { keepUnsafeLog, roomForLog, sizeOf } from './files.js'
 import { PAGE_BYTES, checkFormat } from './format.js'
 import { type Connection, openSession } from './opening.js'
 import { readRows } from './rows.js'
+import { Safety } from './safety.js'
 import { Table } from './table.js'
 import type * as tasks from './tasks.js'
 
@@ -34,6 +35,7 @@ export class SqliteSession implements Session {
   access: Access
   readonly syncedFile: string
   readonly #file: string
+  readonly #safety: Safety
   #table: Table
   #thread: Thread<typeof tasks> | undefined
   /** At most this many pages were logged since the last checkpoint began. SQLite has no cheap way to ask. */
@@ -48,6 +50,7 @@ export class SqliteSession implements Session {
     this.access = access
     this.syncedFile = `${file}-wal`
     this.#file = file
+    this.#safety = new Safety(file)
     this.#table = new Table(db)
     this.#logged = sizeOf(this.syncedFile) / PAGE_BYTES
   }
@@ -67,6 +70,7 @@ export class SqliteSession implements Session {
 
   commit(writes: Write[], weight: number): Awaitable<Refusal[]> {
     this.widen()
+    if (this.#safety.isInDoubt) return this.#safety.ensure().then(() => this.commit(writes, weight))
     let logBytes = COMMIT_PAGES * PAGE_BYTES
     for (const { keys, bytes } of writes) logBytes += KEY_PAGES * PAGE_BYTES * keys.length + bytes.length
     if ((this.#logRoom -= logBytes) < 0) {
@@ -90,6 +94,10 @@ export class SqliteSession implements Session {
     this.#logged += pages
     if (this.#logged > LOG_PAGES) this.#checkpoint ??= this.#copyLog()
     return refusals
+  }
+
+  sync(syncFile: () => Promise<void>): Promise<void> {
+    return this.#safety.sync(syncFile)
   }
 
   /** Goes down both trees on both sides. */
@@ -167,15 +175,22 @@ export class SqliteSession implements Session {
     throw new IOError(`Nothing was written: ${this.#file} ${advice}`, { unapplied: true, cause: noSpace() })
   }
 
-  shrink(mostBytes: number): AsyncIterable<Step> {
-    return stepsOf<typeof tasks>('sqlite', 'shrink', [this.#file, mostBytes])
+  async *shrink(mostBytes: number): AsyncIterable<Step> {
+    await this.#safety.ensure()
+    yield* stepsOf<typeof tasks>('sqlite', 'shrink', [this.#file, mostBytes])
   }
 
   /** The last connection to close copies the log to the file, so that is the thread's where there is one. */
   async close(): Promise<void> {
     await this.#checkpoint
-    this.#table.db.close()
-    await this.#thread?.call('close', []).finally(() => this.#thread?.giveBack())
+    await this.#safety.settled()
+    const keeper = this.access === 'write' ? keepUnsafeLog(this.#file) : undefined
+    try {
+      this.#table.db.close()
+      await this.#thread?.call('close', []).finally(() => this.#thread?.giveBack())
+    } finally {
+      keeper?.close()
+    }
   }
 
   get #borrowed(): Thread<typeof tasks> {
@@ -185,6 +200,7 @@ export class SqliteSession implements Session {
   async #emptyLog(): Promise<void> {
     this.#logRoom = 0
     this.widen()
+    await this.#safety.ensure()
     if (sizeOf(this.syncedFile) > 0) await this.#borrowed.call('emptyLog', [this.#file])
   }
 
@@ -202,6 +218,8 @@ export class SqliteSession implements Session {
       // Nothing is lost: the log grows until the next try, and a disk that is full fails the writes themselves.
     } finally {
       this.#isFinishing = false
+      // A sync of this checkpoint may have failed, or of another process.
+      this.#safety.ensure().catch(() => {})
       this.#checkpoint = undefined
     }
   }

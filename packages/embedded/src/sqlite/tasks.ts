@@ -1,23 +1,24 @@
 // What a store on SQLite does on a thread.
 
-import { type Fault, type Step, Damaged, VERSION, asFault, faultOf, isBusy, isFault } from '../damage.js'
+import { type Fault, type Step, Damaged, asFault, faultOf, isBusy, isFault } from '../damage.js'
 import type { Access } from '../engine.js'
 import type { Refusal, Write } from '../writes.js'
+import { RESTART_WAIT_MS, runCheckpoint, touch } from './checkpoints.js'
 import { type Database, valueOf } from './driver.js'
-import { roomForLog } from './files.js'
-import { PAGE_BYTES, beginDraft, finishDraft, openStore } from './format.js'
+import { isUnsafe, keepUnsafeLog, roomForLog } from './files.js'
+import { FOR_EVER_MS, PAGE_BYTES, beginDraft, finishDraft, openStore } from './format.js'
 import { checkLog } from './log.js'
+import { mendLog } from './mend.js'
 import { rowsInPages } from './pages.js'
 import { readRows } from './rows.js'
 import { KEY, type Row, Table, keyIn } from './table.js'
 
-const FOR_EVER_MS = 2 ** 31 - 1
 const WAIT_MS = 60_000
-/** All writers wait while a log that is to start anew waits for its readers. */
-const RESTART_WAIT_MS = 100
 /** The file of a longer log is cut as well. */
 const KEPT_LOG_PAGES = 32_768
 const PAGES_PER_STEP = 256
+/** `shrink` copies its log to the file after so many pages. */
+const PAGES_PER_CHECKPOINT = 2 * PAGES_PER_STEP
 const ROWS_PER_STEP = 500
 /** Between two steps of `shrink`, so that other writers get the lock. */
 const REST_MS = 3
@@ -26,10 +27,7 @@ const REST_MS = 3
 let table: Table | undefined
 
 function tableOf(file: string): Table {
-  if (table) return table
-  table = new Table(openStore(file, 'write', FOR_EVER_MS))
-  table.db.exec('PRAGMA wal_autocheckpoint = 0')
-  return table
+  return (table ??= new Table(openStore(file, 'write', FOR_EVER_MS)))
 }
 
 export function commit(file: string, writes: Write[]): Refusal[] {
@@ -38,32 +36,21 @@ export function commit(file: string, writes: Write[]): Refusal[] {
 
 /** Copies the log to the file, beside other writers. Says whether no reader kept a part of it back. */
 export function checkpoint(file: string): boolean {
-  const { busy, log, checkpointed } = runCheckpoint(tableOf(file).db, 'PASSIVE')
-  return !busy && log === checkpointed
+  return runCheckpoint(tableOf(file).db, file, 'PASSIVE').isDone
 }
 
 export function restartLog(file: string): void {
   const { db } = tableOf(file)
-  db.exec(`PRAGMA busy_timeout = ${RESTART_WAIT_MS}`)
-  try {
-    const { busy, log } = runCheckpoint(db, 'RESTART')
-    if (busy) return
-    if (log > KEPT_LOG_PAGES) runCheckpoint(db, 'TRUNCATE')
-    // The first write to a new log waits for the disk, so it is made here.
-    db.exec(`PRAGMA user_version = ${VERSION}`)
-  } finally {
-    db.exec(`PRAGMA busy_timeout = ${FOR_EVER_MS}`)
-  }
+  const { isDone, frames } = runCheckpoint(db, file, 'RESTART')
+  if (!isDone) return
+  if (frames > KEPT_LOG_PAGES) runCheckpoint(db, file, 'TRUNCATE')
+  // The first write to a new log waits for the disk, so it is made here.
+  touch(db)
 }
 
 /** Copies the log to the file, and gives its room back. */
 export function emptyLog(file: string): void {
-  const { db } = tableOf(file)
-  try {
-    dropLog(db)
-  } finally {
-    db.exec(`PRAGMA busy_timeout = ${FOR_EVER_MS}`)
-  }
+  dropLog(tableOf(file).db, file)
 }
 
 export function close(): void {
@@ -76,7 +63,13 @@ export function recover(file: string): void {
   checkLog(file)
   // A connection that may write copies the log to the file as it closes, whatever the file's version.
   openStore(file, 'read', WAIT_MS).close()
-  openStore(file, 'write', WAIT_MS).close()
+  const db = openStore(file, 'write', WAIT_MS)
+  // Closing would not tell of a sync that fails.
+  ifPossible(() => runCheckpoint(db, file, 'PASSIVE'))
+  const keeper = keepUnsafeLog(file)
+  db.close()
+  keeper?.close()
+  if (isUnsafe(file)) ifPossible(() => mendLog(file))
 }
 
 export function checkIntegrity(file: string, access: Access): Fault[] {
@@ -113,12 +106,13 @@ export function* shrink(file: string, mostBytes: number): Generator<Step, void> 
     const total = Math.min(valueOf(db, 'PRAGMA freelist_count') as number, mostBytes / PAGE_BYTES)
     for (let done = 0; done < total; done += PAGES_PER_STEP) {
       // The page that points to one that moves is written too.
-      if (roomForLog(file) < 2 * PAGES_PER_STEP * PAGE_BYTES) dropLog(db)
+      if (roomForLog(file) < 2 * PAGES_PER_STEP * PAGE_BYTES) dropLog(db, file)
+      else if (done > 0 && done % PAGES_PER_CHECKPOINT === 0) runCheckpoint(db, file, 'PASSIVE')
       yield* beginWriting(db, { done, total })
       db.exec(`PRAGMA incremental_vacuum(${Math.min(PAGES_PER_STEP, total - done)}); COMMIT`)
       Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, REST_MS)
     }
-    dropLog(db)
+    dropLog(db, file)
     yield { done: total, total }
   } finally {
     db.close()
@@ -136,10 +130,11 @@ export function* rewrite(file: string): Generator<Step, void> {
     const rows = valueOf(db, 'SELECT count(*) FROM entries') as number
     const total = 3 * rows
     db.exec('CREATE TABLE copy (key, key_checksum, checksum, value)')
+    // With OR FAIL, SQLite keeps no copies of pages by which to undo just one statement.
     const copyOut = db.prepare(
-      `INSERT INTO copy SELECT * FROM entries WHERE key > ? ORDER BY key LIMIT ${ROWS_PER_STEP}`,
+      `INSERT OR FAIL INTO copy SELECT * FROM entries WHERE key > ? ORDER BY key LIMIT ${ROWS_PER_STEP}`,
     )
-    const copyIn = db.prepare(`INSERT INTO entries SELECT * FROM copy WHERE rowid > ? LIMIT ${ROWS_PER_STEP}`)
+    const copyIn = db.prepare(`INSERT OR FAIL INTO entries SELECT * FROM copy WHERE rowid > ? LIMIT ${ROWS_PER_STEP}`)
     const last = db.prepare<Row>(`SELECT ${KEY} FROM copy ORDER BY rowid DESC LIMIT 1`)
     for (let done = 0; done < rows; done += ROWS_PER_STEP) {
       copyOut.run(keyIn(last.get() ?? { key: '' }))
@@ -158,7 +153,7 @@ export function* rewrite(file: string): Generator<Step, void> {
     }
     if (verified !== rows) throw new Damaged({ problem: 'got a copy that is not whole, and was left as it was' })
     db.exec('COMMIT')
-    dropLog(db)
+    dropLog(db, file)
   } finally {
     db.close()
   }
@@ -212,12 +207,15 @@ function* beginWriting(db: Database, step: Step): Generator<Step, void> {
 }
 
 /** A snapshot that is open keeps the log, and the end of the file, until a later checkpoint. */
-function dropLog(db: Database): void {
-  runCheckpoint(db, 'PASSIVE')
-  db.exec(`PRAGMA busy_timeout = ${RESTART_WAIT_MS}`)
-  runCheckpoint(db, 'TRUNCATE')
+function dropLog(db: Database, file: string): void {
+  runCheckpoint(db, file, 'PASSIVE')
+  runCheckpoint(db, file, 'TRUNCATE')
 }
 
-function runCheckpoint(db: Database, mode: string): Record<'busy' | 'log' | 'checkpointed', number> {
-  return db.prepare<never>(`PRAGMA wal_checkpoint(${mode})`).get() as never
+function ifPossible(work: () => unknown): void {
+  try {
+    work()
+  } catch {
+    // On a disk that is full or failing, the store still opens to be read, and its writes say what is wrong.
+  }
 }

@@ -2,6 +2,7 @@ import { Worker } from 'node:worker_threads'
 import pDefer, { type DeferredPromise } from 'p-defer'
 import { runOutsideContext } from '#kit'
 import type { Coded, Step } from '../damage.js'
+import { DRIVER_FLAGS } from '../sqlite/choice.js'
 
 // By way of `dist`, so that the path also holds for tests that load this file from `src`.
 const MAIN = new URL('../../dist/thread/main.js', import.meta.url)
@@ -93,7 +94,7 @@ export function resultOf(reply: Reply): unknown {
 class Line {
   failure: Error | undefined
   // The app's own options for Node may not suit a thread, and the app has been warned already that SQLite is new.
-  readonly #worker = runOutsideContext(() => new Worker(MAIN, { execArgv: ['--no-warnings'] }))
+  readonly #worker = runOutsideContext(() => new Worker(MAIN, { execArgv: ['--no-warnings', ...DRIVER_FLAGS] }))
   readonly #waiting: DeferredPromise<Reply>[] = []
 
   constructor() {

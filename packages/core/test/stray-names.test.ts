@@ -58,6 +58,7 @@ test.each([
     () => values.batch([{ type: 'put', key: '/a', value: 1 }], stray),
     () => values.batch([{ type: 'put', key: '/a', value: 1, ...stray }]),
     () => values.transaction((tx) => tx.put('/a', 1), stray),
+    () => values.transaction((tx) => tx.put('/a', 1, stray)),
   ]) {
     await expect(write()).rejects.toMatchObject(naming(`"${name}". Did you mean ${meant}`))
   }
@@ -80,6 +81,8 @@ test("a batch's option is refused on one operation, and an expected value under 
       naming('"version"'),
     )
   }
+  const conditional = { expect: [{ key: '/b', value: bytes('1') }] }
+  await expect(transaction(store, (tx) => tx.put('/a', put.value), conditional)).rejects.toMatchObject(naming('expect'))
   expect(await contents(store)).toEqual({})
 })
 

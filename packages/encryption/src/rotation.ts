@@ -1,4 +1,3 @@
-import pLimit from 'p-limit'
 import {
   type Entry,
   type JobOptions,
@@ -10,6 +9,7 @@ import {
 import {
   Findings,
   type Slice,
+  TaskQueue,
   allFinished,
   breathe,
   declarationsOf,
@@ -52,10 +52,12 @@ export class Rotation {
   async run(): Promise<JobResult> {
     const options = this.#options
     const { child } = this.#wrapper
-    const limit = pLimit(CONCURRENT_WRITES)
+    const writes = new TaskQueue(CONCURRENT_WRITES)
     let done = 0
     for await (const chunk of scanSlice(child, this.#slice, options)) {
-      await allFinished(chunk.filter((entry) => this.#isOlder(entry)).map((entry) => limit(() => this.#rewrite(entry))))
+      await allFinished(
+        chunk.filter((entry) => this.#isOlder(entry)).map((entry) => writes.run(() => this.#rewrite(entry))),
+      )
       done += chunk.length
       options.onProgress?.({ done })
     }

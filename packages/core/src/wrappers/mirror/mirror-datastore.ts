@@ -11,6 +11,7 @@ import {
 } from '../../framework.js'
 import {
   checkArray,
+  checkFields,
   checkObject,
   checkStore,
   checkType,
@@ -29,6 +30,7 @@ import { passOverLagging } from './settle.js'
 import { type MirrorStatus, Side } from './side.js'
 import { Sides } from './sides.js'
 import { survey } from './survey.js'
+import { lockedOut } from './writer-lock.js'
 
 const WENT_ON = 'Something was wrong with a side, so the scrub went over all keys, in one go and at full speed.'
 
@@ -44,6 +46,8 @@ export interface MirrorOptions {
  *
  * It opens if one current side does. A side that is behind, empty or cannot be opened is never read; one that fails a
  * write is left behind, and the write succeeds. `status` tells of both.
+ *
+ * One process writes it at a time. Where the sides let others open it too, their writes are `LockedError`.
  */
 export class MirrorDatastore extends WrappingDatastore implements CheckedDatastore, ScrubbedDatastore {
   readonly online: readonly string[] = ['check', 'scrub']
@@ -57,6 +61,7 @@ export class MirrorDatastore extends WrappingDatastore implements CheckedDatasto
   constructor(sides: readonly Datastore[], options: MirrorOptions = {}) {
     checkSides(sides)
     checkObject('options', options)
+    checkFields('MirrorDatastore', options, ['onStatus'])
     checkType('onStatus', options.onStatus, 'function')
     super(sides, { type: 'mirror', atomicBatch: sides.every(({ traits }) => traits.atomicBatch) })
     const all = this.children.map((child, index) => new Side(this, child, index))
@@ -78,6 +83,7 @@ export class MirrorDatastore extends WrappingDatastore implements CheckedDatasto
 
   /** Reports each side that is not current. It reads nothing and repairs nothing. */
   async check(options: JobOptions = {}): Promise<JobResult> {
+    if (!this.#sides.lock.isHeld) await this.#driver.follow(options)
     const findings = this.#sides.all.flatMap(({ name, status: { state, reason } }): Finding[] =>
       state === 'current' ? [] : [{ message: `${name} is ${state}. ${reason} Run scrub to heal it.`, repaired: false }],
     )
@@ -86,6 +92,22 @@ export class MirrorDatastore extends WrappingDatastore implements CheckedDatasto
 
   /** Scrubs each side, and rebuilds from the others what is damaged, stale, empty or cannot be opened. */
   async scrub(options: JobOptions = {}): Promise<JobResult> {
+    if (!options.dryRun) await this.#driver.becomeWriter(options)
+    if (this.#sides.lock.isHeld) return this.#scrub(options)
+    await this.#driver.follow(options)
+    const before = this.#sides.position
+    const result = await this.#scrub(options)
+    await this.#driver.follow(options)
+    // Another process's writes reach one side before the other, which looks like damage from here.
+    if (result.findings?.length && this.#sides.position !== before) throw lockedOut()
+    return result
+  }
+
+  protected override _close(): Promise<void> {
+    return this.#driver.stop()
+  }
+
+  async #scrub(options: JobOptions): Promise<JobResult> {
     const slice = sliceOf(this, options)
     const part = slice.isPaced || slice.prefix ? await survey(this, this.#sides, slice, options) : undefined
     // On a full disk there is still much to find out.
@@ -96,19 +118,17 @@ export class MirrorDatastore extends WrappingDatastore implements CheckedDatasto
     return { findings, ...(notes.length > 0 && { notes }) }
   }
 
-  protected override _close(): Promise<void> {
-    return this.#driver.stop()
-  }
-
   async #open(options: OpenOptions): Promise<void> {
     // Only a scrub brings a side back into a mirror that is open.
     if (lifecycleOf(this)?.isOpen) return
     const { intents, salvaged } = await openSides(this.#sides, options)
     this.#salvaged = salvaged === undefined ? [] : [{ message: salvaged, repaired: true }]
-    if (options.readOnly) await passOverLagging(this.#sides, intents, options)
-    this.#driver.opened(options.readOnly ? [] : intents)
+    const { isHeld } = this.#sides.lock
+    const { readOnly, dryRun } = options as OpenOptions & JobOptions
+    if (readOnly || (!isHeld && !dryRun)) await passOverLagging(this.#sides, intents, options)
+    this.#driver.opened(readOnly || !isHeld ? [] : intents)
     // A mirror on full disks can still be read. Its next call tries again.
-    if (!options.readOnly && !(options as JobOptions).dryRun) await this.#driver.start(options).catch(() => {})
+    if (isHeld && !readOnly && !dryRun) await this.#driver.start(options).catch(() => {})
     this.#sides.tell()
   }
 

@@ -5,6 +5,7 @@ import {
   type Datastore,
   type Entry,
   InvalidKeyError,
+  LockedError,
   type OpenOptions,
   type Operation,
   type Range,
@@ -13,16 +14,20 @@ import {
 import {
   type Driver,
   type Limits,
+  TaskQueue,
   type WriteMethod,
   checkAtomic,
   checkExpectations,
   forwardWrite,
   keysOf,
   lacksRoom,
+  lifecycleOf,
   preflight,
   quote,
+  withoutConditions,
   writtenAt,
 } from '../../kit.js'
+import { catchUp, reelect } from './opening.js'
 import { Reads } from './reads.js'
 import { type Intent, digestOf } from './record.js'
 import { dropDiffering, finishWrites } from './settle.js'
@@ -48,6 +53,10 @@ export class MirrorDriver implements Driver {
   #finishing: Promise<void> | undefined
   /** Something has been written since `open`, which for a dry run writes nothing. */
   #started = false
+  /** Without the writer's lock: the looks at the sides' records, one at a time, and the one that has yet to begin. */
+  readonly #looks = new TaskQueue()
+  #nextLook: Promise<void> | undefined
+  #takeover: Promise<void> | undefined
 
   constructor(mirror: Datastore, sides: Sides, open: MirrorDriver['open']) {
     this.limits = mirror.traits
@@ -72,7 +81,35 @@ export class MirrorDriver implements Driver {
   }
 
   async stop(): Promise<void> {
-    if (this.#started) await this.#sides.tryAdvance({})
+    try {
+      if (this.#started) await this.#sides.tryAdvance({})
+    } catch (error) {
+      if (!(error instanceof LockedError)) throw error
+    } finally {
+      this.#sides.lock.release()
+    }
+  }
+
+  /** Takes the writer's lock, which another process had, and goes on where that stopped. Else `LockedError`. */
+  becomeWriter(options: CallOptions): Promise<void> {
+    const { lock } = this.#sides
+    const own = forRecords(options)
+    if (lock.isHeld) return Promise.resolve()
+    return (this.#takeover ??= this.#looks
+      .run(() => lock.acquire(own, async () => this.opened(await reelect(this.#sides, own))))
+      .finally(() => {
+        this.#takeover = undefined
+        this.#sides.tell()
+      }))
+  }
+
+  /** Without the writer's lock: learns which sides another process has left behind or brought back by now. */
+  follow(options: CallOptions): Promise<void> {
+    return (this.#nextLook ??= this.#looks.run(async () => {
+      this.#nextLook = undefined
+      if (!this.#sides.lock.isHeld) await catchUp(this.#sides, forRecords(options))
+      this.#sides.tell()
+    }))
   }
 
   get(key: string, options: ReadOptions): Promise<Value> {
@@ -88,6 +125,8 @@ export class MirrorDriver implements Driver {
   }
 
   async *scan(range: Range, options: ReadOptions): AsyncGenerator<Entry[], void> {
+    // A commit checks its ranges by a scan with its own options, and no other writer may come between the two.
+    if ('expect' in options && !lifecycleOf(this.#mirror)?.readOnly) await this.becomeWriter(options)
     yield* await this.#read(options, async () => this.#reads.scan(range, options))
   }
 
@@ -97,6 +136,7 @@ export class MirrorDriver implements Driver {
       if (this.#sides.isRecordKey(key)) throw new InvalidKeyError(`Key ${quote(key)} is the mirror's own record.`)
     }
     checkAtomic(this.#mirror.traits, operations, options)
+    if (options.expect) this.#sides.lock.checkExcludesOthers()
     const passed = { ...options, expect: undefined }
     for (const { store } of this.#sides.all) preflight(store, operations, passed)
   }
@@ -104,6 +144,7 @@ export class MirrorDriver implements Driver {
   async write(operations: readonly Operation[], options: BatchOptions, method: WriteMethod): Promise<void> {
     const sides = this.#sides
     const { expect } = options
+    if (!sides.lock.isHeld) await this.becomeWriter(options)
     this.preflight(operations, options)
     if (this.#unfinished.length > 0) await this.#finishWrites(options)
     if (expect) checkExpectations(expect, await this.#reads.getMany(keysOf(expect), options))
@@ -141,7 +182,8 @@ export class MirrorDriver implements Driver {
   async sync(options: CallOptions): Promise<void> {
     const sides = this.#sides
     const failures = await onEach(sides.written, ({ store }) => store.sync({ ...options, signal: undefined }))
-    if (!sides.goOnWithout(failures)) throw this.#errorOf(failures)
+    // Only the writer may leave a side behind.
+    if (sides.lock.isHeld ? !sides.goOnWithout(failures) : failures.size > 0) throw this.#errorOf(failures)
     if (this.#started && sides.mustFork) await sides.advance(options)
   }
 
@@ -166,6 +208,7 @@ export class MirrorDriver implements Driver {
 
   /** Sides that still differ after a kill would answer differently. A dry run has to put up with that. */
   #read<T>(options: ReadOptions, read: () => Promise<T>): Promise<T> {
+    if (!this.#sides.lock.isHeld) return this.follow(options).then(read)
     if (this.#unfinished.length === 0 || (options as { dryRun?: boolean }).dryRun) return read()
     return Promise.resolve(this.#finishWrites({ ...options, snapshot: undefined } as ReadOptions))
       .catch(() => {})
@@ -183,4 +226,9 @@ export class MirrorDriver implements Driver {
         this.#finishing = undefined
       }))
   }
+}
+
+/** Options for reading the records on behalf of several calls: as they are now, and whichever call is aborted. */
+function forRecords(options: CallOptions): ReadOptions {
+  return { ...withoutConditions(ownOptions(options)), snapshot: undefined }
 }

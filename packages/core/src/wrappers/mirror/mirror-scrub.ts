@@ -147,7 +147,7 @@ export class MirrorScrub {
       // From here on it is neither what it was nor what it will be, and must never be opened alone.
       side.doubts = []
       side.lost = new Set()
-      await side.writeRecord(NOWHERE, [], true, options)
+      await side.writeRecord(NOWHERE, [], { sync: true, writer: this.#sides.lock.signal }, options)
       side.following = true
     } catch (error) {
       options.signal?.throwIfAborted()

@@ -1,4 +1,11 @@
-import { CorruptError, InvalidArgumentError, LockedError, type OpenOptions } from '../../framework.js'
+import {
+  type CallOptions,
+  CorruptError,
+  InvalidArgumentError,
+  LockedError,
+  type JobOptions,
+  type OpenOptions,
+} from '../../framework.js'
 import { messageOf } from '../../kit.js'
 import { SKEW_MS, copiesIn, gave } from './copy.js'
 import { differences } from './differences.js'
@@ -19,15 +26,46 @@ interface Opened {
   salvaged: string | undefined
 }
 
-/** Opens the sides that can be opened, and decides which are current. Rejects if none is. */
+/** What the open sides say of themselves. */
+interface Records {
+  records: Map<Side, SideRecord>
+  /** Why each open side would not be current. */
+  reasons: Map<Side, string>
+  unusable: Error[]
+}
+
+/**
+ * Opens the sides that can be opened, and decides which are current. Rejects if none is. It takes the writer's lock
+ * if it is to write, and that is free.
+ */
 export async function openSides(sides: Sides, options: OpenOptions): Promise<Opened> {
   try {
     // Salvage gives up data, which is not needed while one side is whole.
-    return await elect(sides, await openAll(sides.all, { ...options, salvage: false }), options, false)
+    return await lockAndElect(sides, await openAll(sides.all, { ...options, salvage: false }), options, false)
   } catch (error) {
     if (!options.salvage || !(error instanceof CorruptError)) throw error
-    return elect(sides, await openAll(sides.all, options), options, true)
+    return lockAndElect(sides, await openAll(sides.all, options), options, true)
   }
+}
+
+/** For a mirror without the writer's lock: takes up what another process has made of the sides since the last look. */
+export async function catchUp(sides: Sides, options: CallOptions): Promise<void> {
+  const found = await readRecords(sides, options)
+  const hasMoved = [...found.records.values()].some(({ generation }) => generation > sides.position.generation)
+  if (hasMoved) await elect(sides, found, [], options, false)
+}
+
+/** For a mirror that has just got the writer's lock: decides anew, and gives the writes that were under way. */
+export async function reelect(sides: Sides, options: CallOptions): Promise<Intent[]> {
+  const found = await readRecords(sides, options)
+  const records = [...found.records.values()]
+  // A stale side must not stand in for a current one whose record cannot be read.
+  if (sides.position.generation > 0 && records.every((record) => standing(record, sides.position) === 'behind')) {
+    throw (
+      found.unusable[0] ?? new CorruptError('The current sides of the mirror have lost their records. Open it again.')
+    )
+  }
+  return (await elect(sides, found, [], options, false)).intents
 }
 
 /** The error for sides that each hold writes that the other lacks. */
@@ -51,27 +89,69 @@ async function openAll(all: readonly Side[], options: OpenOptions): Promise<Erro
       if (error) errors.push(error)
     }
     const contended = errors.length < all.length && errors.some((error) => error instanceof LockedError)
-    if (!contended || tries === LOCK_TRIES) return errors
+    if (!contended) return errors
+    if (tries === LOCK_TRIES) {
+      // Whoever has the locked side may be writing the shared one too.
+      const mayBeWritten = !options.readOnly && all.some(({ isShared, state }) => isShared && state !== 'unavailable')
+      if (mayBeWritten) throw errors.find((error) => error instanceof LockedError) as Error
+      return errors
+    }
     // Two processes that start together can each get one side, and would then write them apart.
     for (const side of all) await side.close(options).catch(() => {})
     await new Promise((resolve) => setTimeout(resolve, LOCK_WAIT_MS * 2 ** (tries - 1) * Math.random()))
   }
 }
 
-async function elect(sides: Sides, errors: Error[], options: OpenOptions, salvage: boolean): Promise<Opened> {
+async function lockAndElect(sides: Sides, errors: Error[], options: OpenOptions, salvage: boolean): Promise<Opened> {
+  const choose = async (): Promise<Opened> => elect(sides, await readRecords(sides, options), errors, options, salvage)
+  if (options.readOnly || (options as JobOptions).dryRun || sides.lock.isHeld) return choose()
+  try {
+    return await sides.lock.acquire(options, choose)
+  } catch (error) {
+    const found = error instanceof LockedError && (await readRecords(sides, options))
+    // With no records, the writer is only just making the mirror, and the sides cannot be compared.
+    if (!found || found.records.size === 0) throw error
+    return elect(sides, found, errors, options, salvage)
+  }
+}
+
+async function readRecords(sides: Sides, options: CallOptions): Promise<Records> {
   const open = sides.all.filter(({ state }) => state !== 'unavailable')
-  const records = new Map<Side, SideRecord>()
-  const unusable: Error[] = []
+  const found: Records = { records: new Map(), reasons: new Map(), unusable: [] }
   for (const side of open) {
     const { record, error } = await side.readRecord(options)
-    if (record && record.generation > 0) records.set(side, record)
-    else if (record) unusable.push(new CorruptError(`${side.name} of the mirror was still being rebuilt.`))
-    else if (error) unusable.push(error)
+    if (record && record.generation > 0) found.records.set(side, record)
+    else if (record) found.unusable.push(new CorruptError(`${side.name} of the mirror was still being rebuilt.`))
+    else if (error) found.unusable.push(error)
     const damaged = error && `Its record cannot be read. ${messageOf(error)}`
-    side.reason = record ? 'It has missed writes.' : (damaged ?? 'It is empty, or has no record of this mirror.')
+    found.reasons.set(
+      side,
+      record ? 'It has missed writes.' : (damaged ?? 'It is empty, or has no record of this mirror.'),
+    )
   }
+  const [latest] = [...found.records.values()].sort((a, b) => b.generation - a.generation)
+  if (!latest || sides.lock.isHeld) return found
+  // Another process may have written between two of those reads. A side that has got as far by now only seemed behind.
+  for (const side of open) {
+    const record = found.records.get(side)
+    if (record && standing(record, latest) !== 'behind') continue
+    const { record: again } = await side.readRecord(options)
+    if (!again || again.generation < latest.generation || standing(latest, again) === 'apart') continue
+    found.records.set(side, { ...latest, doubts: again.doubts, lost: again.lost })
+  }
+  return found
+}
 
+async function elect(
+  sides: Sides,
+  { records, reasons, unusable }: Records,
+  errors: Error[],
+  options: OpenOptions,
+  salvage: boolean,
+): Promise<Opened> {
+  const open = [...reasons.keys()]
   if (records.size === 0) {
+    for (const [side, reason] of reasons) side.reason = reason
     // An empty side must not stand in for one that cannot be opened.
     const [error] = salvage ? errors : [...errors, ...unusable]
     if (error) throw error
@@ -82,16 +162,18 @@ async function elect(sides: Sides, errors: Error[], options: OpenOptions, salvag
   const found = [...records.values()].sort((a, b) => a.generation - b.generation)
   const leader = found.findLast((each) => found.every((other) => standing(other, each) !== 'apart'))
   if (!leader) throw splitError([...records.keys()])
-  for (const side of open) {
+  // A kill while the mirror was being created leaves one side without a record, and none with data.
+  const isNew =
+    records.size < open.length && leader.generation === 1 && leader.branch.sides > 1 && (await areEmpty(open, options))
+  for (const [side, reason] of reasons) {
     const record = records.get(side)
-    // A kill while the mirror was being created leaves one side without a record, and none with data.
-    const isCurrent = record
-      ? standing(record, leader) === 'current'
-      : leader.generation === 1 && leader.branch.sides > 1 && (await areEmpty(open, options))
-    if (!isCurrent) continue
-    side.become('current')
-    side.doubts = record?.doubts ?? []
-    side.lost = new Set(record?.lost)
+    const isCurrent = record ? standing(record, leader) === 'current' : isNew
+    if (!isCurrent) side.become('stale', reason)
+    else if (side.state !== 'current') side.become('current')
+    side.wasCurrent = isCurrent
+    side.doubts = (isCurrent && record?.doubts) || []
+    side.lost = new Set(isCurrent ? record?.lost : [])
+    side.lagging = 0
   }
   const salvaged = checkCovered(sides, errors, salvage)
 

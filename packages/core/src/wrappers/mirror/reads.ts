@@ -137,7 +137,9 @@ export class Reads {
   /** Those that have failed a read come last: one that gives errors may give wrong answers too. */
   #sources(options: ReadOptions): Source[] {
     const frozen = options.snapshot === undefined ? undefined : (capturedBy(this.#mirror, options) as Source[])
-    const sources = frozen ? [...frozen] : sourcesOf(this.#sides, false)
+    // Another process may have left a side behind before the snapshot was taken, and this one have learnt of it since.
+    const sources =
+      frozen?.filter(({ side }) => this.#sides.lock.isHeld || side.state === 'current') ?? sourcesOf(this.#sides, false)
     return sources.sort((a, b) => Number(a.side.damage !== undefined) - Number(b.side.damage !== undefined))
   }
 

@@ -8,6 +8,7 @@ import {
   IOError,
   type OpenOptions,
   type Operation,
+  UnsupportedError,
   type WrappingDatastore,
 } from '../../framework.js'
 import {
@@ -21,7 +22,9 @@ import {
   messageOf,
   openChild,
   routesOf,
+  soleWriter,
   uncached,
+  withoutConditions,
 } from '../../kit.js'
 import { type Intent, type Position, type SideRecord, decodeRecord, encodeRecord } from './record.js'
 
@@ -81,6 +84,10 @@ export class Side {
   readonly recordKeys: readonly [synced: string, latest: string]
   /** Some of its keys may have deadlines. */
   readonly expires: boolean
+  /** Its back end lets other processes in. */
+  readonly isShared: boolean
+  /** It is shared, and has not refused to keep a key for one writer. */
+  canReserve: boolean
 
   state: 'current' | 'stale' | 'unavailable' = 'unavailable'
   reason = 'The mirror is not open.'
@@ -98,6 +105,8 @@ export class Side {
   lagging = 0
 
   readonly #mirror: WrappingDatastore
+  /** It is reserved, and never written. */
+  readonly #writerKey: string
 
   constructor(mirror: WrappingDatastore, store: Datastore, index: number) {
     this.store = store
@@ -111,7 +120,13 @@ export class Side {
     let level = 0
     while (level < routes.length && replicas.some((link) => link.holds?.(recordKeysAt(level)[0]) === false)) level++
     this.recordKeys = recordKeysAt(level)
-    this.expires = routes.some((route) => declarationsOf(route.store).expires)
+    this.#writerKey = `${RECORDS_PREFIX}/mirror/${level}/writer`
+    const declared = routes.map((route) => declarationsOf(route.store))
+    this.expires = declared.some(({ expires }) => expires)
+    const shared = declared.filter(({ checksExpect, shared = checksExpect }) => shared)
+    this.isShared = shared.length > 0
+    // A reservation does not travel to another process's stack.
+    this.canReserve = this.isShared && shared.every(({ checksExpect, standIn }) => checksExpect && !standIn)
   }
 
   get status(): MirrorStatus['sides'][number] {
@@ -170,7 +185,7 @@ export class Side {
     const found: { record?: SideRecord; error?: Error } = {}
     for (const key of this.recordKeys) {
       try {
-        const bytes = await this.store.get(key, options)
+        const bytes = await this.store.get(key, { ...options, [uncached]: true } as CallOptions)
         const record = bytes && decodeRecord(bytes)
         if (record && record.generation >= (found.record?.generation ?? 0)) found.record = record
       } catch (error) {
@@ -181,17 +196,41 @@ export class Side {
     return found
   }
 
-  writeRecord(position: Position, intents: Intent[], sync: boolean, options: CallOptions): Promise<void> {
+  /** Keeps the side for this writer until its signal aborts. `LockedError` if another has it. */
+  async reserve(writer: AbortSignal, options: CallOptions): Promise<void> {
+    if (!this.canReserve) return
+    try {
+      await this.store.batch([], this.#reserving(writer, ownOptions(options)))
+    } catch (error) {
+      if (!(error instanceof UnsupportedError)) throw error
+      this.canReserve = false
+    }
+  }
+
+  /** @param writer - Its reservation is renewed, since a side loses that when it is reopened or its connection breaks. */
+  async writeRecord(
+    position: Position,
+    intents: Intent[],
+    { sync, writer }: { sync: boolean; writer: AbortSignal | undefined },
+    options: CallOptions,
+  ): Promise<void> {
     const record = { ...position, doubts: this.doubts, lost: [...this.lost] }
     let value = encodeRecord({ ...record, intents })
     if (value.length > Math.min(MAX_RECORD_BYTES, this.store.traits.maxValueBytes)) {
       value = encodeRecord({ ...record, intents: null })
     }
     const keys = sync ? this.recordKeys : this.recordKeys.slice(1)
-    return this.store.batch(
-      keys.map((key): Operation => ({ type: 'put', key, value })),
-      ownOptions(options, sync),
-    )
+    const operations = keys.map((key): Operation => ({ type: 'put', key, value }))
+    const own = ownOptions(options, sync)
+    if (!writer || !this.canReserve) return this.store.batch(operations, own)
+    try {
+      await this.store.batch(operations, this.#reserving(writer, own))
+    } catch (error) {
+      if (!(error instanceof UnsupportedError || (error instanceof IOError && error.transient))) throw error
+      // A `RetryDatastore` repeats each of these two, but no write that has a condition.
+      await this.reserve(writer, options)
+      await this.store.batch(operations, own)
+    }
   }
 
   /** Each key's value, or the fault that reading it met. */
@@ -217,6 +256,11 @@ export class Side {
       for (const { key } of chunk) if (!this.recordKeys.includes(key)) keys.push(key)
     }
     return keys
+  }
+
+  #reserving(writer: AbortSignal, options: BatchOptions): BatchOptions {
+    const expect = [{ key: this.#writerKey, value: undefined }]
+    return { ...withoutConditions(options), expect, [soleWriter]: writer } as BatchOptions
   }
 
   async #readExpiring(key: string, options: CallOptions): Promise<Reading> {

@@ -1,8 +1,8 @@
-import pLimit from 'p-limit'
-import type { Awaitable, CallOptions } from '../../framework.js'
-import { messageOf, runOutsideContext } from '../../kit.js'
+import { type Awaitable, type CallOptions, LockedError } from '../../framework.js'
+import { TaskQueue, messageOf, runOutsideContext } from '../../kit.js'
 import { type Intent, NOWHERE, type Position, fork } from './record.js'
 import type { MirrorStatus, Side } from './side.js'
+import { WriterLock, lockedOut } from './writer-lock.js'
 
 /** What each side that failed a step threw. */
 export type Failures = Map<Side, unknown>
@@ -26,6 +26,7 @@ export async function onEach(sides: readonly Side[], step: (side: Side) => Await
  */
 export class Sides {
   readonly all: readonly Side[]
+  readonly lock: WriterLock
   /** The writes under way, and those whose outcome is not known. */
   readonly intents = new Set<Intent[]>()
 
@@ -38,11 +39,12 @@ export class Sides {
   #attempted: Position | undefined
   /** The current sides are not those of the branch. */
   #mustFork = false
-  readonly #inTurn = pLimit(1)
+  readonly #turns = new TaskQueue()
   #next: Promise<void> | undefined
 
   constructor(all: readonly Side[], onStatus: ((status: MirrorStatus) => unknown) | undefined) {
     this.all = all
+    this.lock = new WriterLock(all)
     this.#recordKeys = new Set(all.flatMap((side) => side.recordKeys))
     this.#onStatus = onStatus
     this.#told = all.map(() => 'current').join()
@@ -121,7 +123,7 @@ export class Sides {
 
   /** Resolves once every current side has a generation that began after this call. Those that fail are dropped. */
   advance(options: CallOptions): Promise<void> {
-    return (this.#next ??= this.#inTurn(() => {
+    return (this.#next ??= this.#turns.run(() => {
       this.#next = undefined
       return this.#advance(options, { sync: false, drops: true })
     }))
@@ -132,13 +134,13 @@ export class Sides {
    * is not dropped: though full or read-only, it may hold the only good copy of a key.
    */
   async tryAdvance(options: CallOptions): Promise<void> {
-    await this.#inTurn(() => this.#advance(options, { sync: true, drops: false }))
+    await this.#turns.run(() => this.#advance(options, { sync: true, drops: false }))
     this.tell()
   }
 
   /** Takes back a side that has been made equal to the others. */
   admit(newcomer: Side, options: CallOptions): Promise<void> {
-    return this.#inTurn(() => this.#advance(options, { sync: true, drops: true, newcomer }))
+    return this.#turns.run(() => this.#advance(options, { sync: true, drops: true, newcomer }))
   }
 
   async #advance(options: CallOptions, how: { sync: boolean; drops: boolean; newcomer?: Side }): Promise<void> {
@@ -179,7 +181,15 @@ export class Sides {
 
   async #write(sides: readonly Side[], position: Position, sync: boolean, options: CallOptions): Promise<Failures> {
     const intents = [...this.intents].flat()
-    const failures = await onEach(sides, (side) => side.writeRecord(position, intents, sync, options))
+    if (!this.lock.isHeld) throw lockedOut()
+    const how = { sync, writer: this.lock.signal }
+    const failures = await onEach(sides, (side) => side.writeRecord(position, intents, how, options))
+    for (const [{ isShared }, error] of failures) {
+      if (!isShared || !(error instanceof LockedError)) continue
+      // Another process has taken over. To go on without this side would part the two.
+      this.lock.release()
+      throw lockedOut(error)
+    }
     const wasRefusing = sides.some(({ refusal }) => refusal !== undefined)
     for (const side of sides) {
       side.refusal = failures.has(side) ? `It cannot be written. ${messageOf(failures.get(side))}` : undefined

@@ -1,0 +1,69 @@
+import { type CallOptions, LockedError, UnsupportedError } from '../../framework.js'
+import type { Side } from './side.js'
+
+/**
+ * Keeps a mirror to one writer where its back ends let several processes in. Each such side reserves a key for that
+ * writer, until it closes or dies.
+ */
+export class WriterLock {
+  readonly #all: readonly Side[]
+  readonly #shared: readonly Side[]
+  #tenure: AbortController | undefined
+
+  constructor(all: readonly Side[]) {
+    this.#all = all
+    this.#shared = all.filter(({ isShared }) => isShared)
+  }
+
+  /** Nobody else writes through a mirror of these sides. */
+  get isHeld(): boolean {
+    return this.#shared.length === 0 || this.#tenure !== undefined
+  }
+
+  /** Stands for this writer. */
+  get signal(): AbortSignal | undefined {
+    return this.#tenure?.signal
+  }
+
+  /** `LockedError` if another has it. It counts as held once `catchUp` has read what the writer before it left. */
+  async acquire<T>(options: CallOptions, catchUp: () => Promise<T>): Promise<T> {
+    const tenure = new AbortController()
+    try {
+      for (const side of this.#shared.filter(({ state }) => state !== 'unavailable')) {
+        // A side that fails otherwise is asked again with each of its records.
+        await side.reserve(tenure.signal, options).catch((error: unknown) => {
+          if (error instanceof LockedError) throw lockedOut(error)
+        })
+      }
+      const found = await catchUp()
+      this.#tenure = tenure
+      return found
+    } catch (error) {
+      tenure.abort()
+      throw error
+    }
+  }
+
+  release(): void {
+    this.#tenure?.abort()
+    this.#tenure = undefined
+  }
+
+  /** A mirror checks `expect` by reading, which is right only while no other process writes. */
+  checkExcludesOthers(): void {
+    if (this.#all.some(({ isShared, canReserve }) => !isShared || canReserve)) return
+    throw new UnsupportedError(
+      'No side of the mirror can keep other writers out, so it cannot honour expect or a transaction. Nothing was ' +
+        'written. If this is the only writer of an S3 side, give that side shared: false. If the sides are shared ' +
+        'stacks, put the mirror inside one shared stack instead.',
+    )
+  }
+}
+
+export function lockedOut(cause?: unknown): LockedError {
+  return new LockedError(
+    'The mirror is open for writing in another process or instance, so here it can only be read. Nothing was changed. ' +
+      'Close it there, or share the stack: put "shared": true in cairnstore.json, or use SharedDatastore.',
+    { cause },
+  )
+}

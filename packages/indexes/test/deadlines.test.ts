@@ -10,9 +10,9 @@ const indexes = { byEmail, byCity }
 const guest = { email: 'guest@example.org', address: { city: 'Oslo' }, age: 99 }
 
 /** Ten users for ever, and one for a minute. */
-async function fill(store) {
+async function fill(store, mortal = guest) {
   await store.batch(Object.entries(crowd(10)).map(([key, value]) => put(key, value)))
-  await store.put('/users/guest', json.encode(guest), { ttlMs: 60_000 })
+  await store.put('/users/guest', json.encode(mortal), { ttlMs: 60_000 })
 }
 
 async function expectTen(store) {
@@ -32,7 +32,7 @@ test.each(['an index is added', 'it is scrubbed after a restart'])(
   async (when) => {
     const child = await expiringChild()
     const first = when === 'an index is added' ? undefined : (await indexed(indexes, child)).store
-    await fill(first ?? child)
+    await fill(first ?? child, { name: 'has no entries' })
     await first?.close()
     const { store } = await indexed(indexes, cached(child))
     if (first) expect((await scrub(store)).findings).toEqual([])

@@ -125,14 +125,24 @@ test('Kubo counts every one of 20,000 puts after our close, ten times over', asy
   }
 }, 600_000)
 
-test('after our crash, Kubo counts every put once the repo has been checked', async () => {
+test.each([
+  ['openStore', "await (await import('cairnstore/config')).openStore(process.argv[1])"],
+  ['LevelDatastore', "new (await import('cairnstore/level')).LevelDatastore(process.argv[1] + '/datastore')"],
+])('after a crash in %s, Kubo refuses the repo until a check, and then counts every put', async (_, opening) => {
   const { repo, ipfs } = initRepo('default')
-  const script = `const store = await (await import('cairnstore/config')).openStore(process.argv[1])
-    for (let i = 0; i < 6000; i++) await store.put('/x/' + i, crypto.getRandomValues(new Uint8Array(1000)))
+  const spec = readFileSync(join(repo, 'datastore_spec'))
+  const script = `const store = ${opening}
+    for (let i = 0; i < 5000; i++) await store.put('/x/' + i, crypto.getRandomValues(new Uint8Array(1000)))
     process.kill(process.pid, 'SIGKILL')`
   expect(spawnSync(process.execPath, ['--input-type=module', '-e', script, repo]).signal).toBe('SIGKILL')
+  // None of these makes the logs safe for Kubo.
+  await (await openStore(repo, { readOnly: true })).close()
+  await (await openStore(join(repo, 'blocks'))).close()
+  expect(() => countIn(ipfs)).toThrow(/cairnstore check/)
+
   await ok('check', repo)
-  expect(countIn(ipfs)).toBe(6000)
+  expect(readFileSync(join(repo, 'datastore_spec'))).toEqual(spec)
+  expect(countIn(ipfs)).toBe(5000)
 })
 
 test('a Kubo repo is copied to another stack, and from there into a new repo that Kubo reads', async () => {

@@ -1,7 +1,16 @@
 import { Level } from 'level'
-import { BaseDatastore, type Entry, InvalidArgumentError, type OpenOptions, type Operation, type Range } from '#core'
+import {
+  BaseDatastore,
+  type Entry,
+  InvalidArgumentError,
+  type OpenOptions,
+  type Operation,
+  type Range,
+  type ReadOptions,
+} from '#core'
 import { declare, invalid, quote, scanLevel } from '#kit'
 import { databaseExists, lockDatabase } from './browser-platform.js'
+import { findOtherKey, listsAll, otherKeysError } from './other-keys.js'
 
 /** What `level` puts before a name, so the databases of datastore-level are found. */
 const DATABASE_PREFIX = 'level-js-'
@@ -55,7 +64,13 @@ export class LevelDatastore extends BaseDatastore {
     return this.#db.batch(operations.map((each) => (each.type === 'put' ? each : { type: 'del', key: each.key })))
   }
 
-  protected _scan(range: Range): AsyncGenerator<Entry[]> {
-    return scanLevel(this.#db, range)
+  protected async *_scan(range: Range, options: ReadOptions): AsyncGenerator<Entry[]> {
+    const refuse = (key: Uint8Array): never => {
+      throw otherKeysError(`The store ${quote(this.path)}`, key)
+    }
+    const isWhole = listsAll(range, options)
+    const other = isWhole && (await findOtherKey((given) => this.#db.iterator(given)))
+    if (other) refuse(other)
+    yield* scanLevel(this.#db, range, { onOtherKey: isWhole ? refuse : undefined })
   }
 }

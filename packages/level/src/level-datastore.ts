@@ -19,7 +19,7 @@ import {
   type WriteOptions,
 } from '#core'
 import { Margin, folderSize } from '#disk'
-import { declare, despiteDamage, invalid, passesOptionsOn, sliceOf } from '#kit'
+import { checkType, declare, despiteDamage, invalid, passesOptionsOn, sliceOf } from '#kit'
 import { translate } from './engine/database.js'
 import { Engine, type Settings } from './engine/engine.js'
 import { scan } from './engine/scan.js'
@@ -41,6 +41,11 @@ export interface LevelOptions {
    * still work when it is full. Default: 4 MiB. 0 lets puts take all.
    */
   minFreeBytes?: number | undefined
+  /**
+   * The Kubo repo that the folder belongs to. Kubo then refuses to start until the store has been closed here, since it
+   * would drop writes. Default: the folder above, if that is such a repo.
+   */
+  kuboRepo?: string | undefined
 }
 
 const DEFAULT_VERIFY_BYTES = 64 << 20
@@ -80,6 +85,8 @@ export class LevelDatastore
     const { verifyBytes = DEFAULT_VERIFY_BYTES } = options
     if (typeof verifyBytes !== 'number' || !(verifyBytes >= 0))
       throw invalid('verifyBytes', 'a number, 0 or more', verifyBytes)
+    checkType('kuboRepo', options.kuboRepo, 'string')
+    const kuboRepo = options.kuboRepo === undefined ? undefined : resolve(options.kuboRepo)
     this.path = path
     this.#location = resolve(path)
     declare(this, {
@@ -89,7 +96,7 @@ export class LevelDatastore
       slices: { jobs: ['scrub', 'gc'], place: this.#location },
       tuning: { copiesValues: true, readsAtOnce: true, syncsBatches: true },
     })
-    this.#settings = { path, verifyBytes, minFreeBytes: Margin.check(options.minFreeBytes), repairs: [] }
+    this.#settings = { path, verifyBytes, minFreeBytes: Margin.check(options.minFreeBytes), kuboRepo, repairs: [] }
   }
 
   /** Verifies the manifest and the logs, and that each table is there at its size. Also reports what `open` repaired. */
@@ -151,7 +158,7 @@ export class LevelDatastore
   }
 
   protected override _sync(): Awaitable<void> {
-    return this.#engine.use((session) => session.writer.sync())
+    return this.#engine.sync()
   }
 
   protected override _snapshot(): Awaitable<NativeSnapshot> {

@@ -24,7 +24,7 @@ export async function buildKuboRepo(directory: string): Promise<Stack> {
   const root = new Fields(file).object('Datastore').object('Spec')
 
   const types = new Map<string, BuiltInType>([
-    ['levelds', (spec) => levelAt(spec.path())],
+    ['levelds', (spec) => levelAt(spec.path(), { kuboRepo: directory })],
     ['flatfs', (spec) => flatfsAt(spec.path(), { sync: spec.optional('sync', 'boolean') })],
     ['mount', (spec) => mountFrom(spec, cleanMountPoint)],
     ['measure', async (spec) => new MeasureDatastore(await spec.child(), { name: spec.optional('prefix', 'string') })],

@@ -1,5 +1,6 @@
 import type { Datastore } from '#core'
 import type { FlatfsOptions } from '#flatfs'
+import type { LevelOptions } from '#level'
 import type { BuiltInType } from '../spec/stack-builder.js'
 import type { StoreSpec } from '../spec/store-spec.js'
 
@@ -9,7 +10,7 @@ interface Margined {
 
 // Each package is imported when a spec names it, so a command pays only for the engines that it uses.
 
-export async function levelAt(path: string, options?: Margined): Promise<Datastore> {
+export async function levelAt(path: string, options?: LevelOptions): Promise<Datastore> {
   return new (await import('#level')).LevelDatastore(path, options)
 }
 

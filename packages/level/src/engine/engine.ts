@@ -15,6 +15,7 @@ import { Claim } from '../folder/claim.js'
 import { type Damage, corruptError, failsChecksum, isLossy, tablesIn } from '../folder/damage.js'
 import type { LiveTable } from '../folder/find-version.js'
 import { type Inspection, inspect, sizeOf } from '../folder/inspect.js'
+import { KuboNotice } from '../folder/kubo-notice.js'
 import { OWN, checkFolder, holdsNoStore, list } from '../folder/listing.js'
 import { takeLastBatch } from '../folder/rebuild.js'
 import { remember, repair, wasSalvaged } from '../folder/repair.js'
@@ -31,6 +32,7 @@ export interface Settings {
   path: string
   verifyBytes: number
   minFreeBytes: number
+  kuboRepo: string | undefined
   /** Repairs that no job has reported yet. */
   repairs: Finding[]
 }
@@ -65,6 +67,9 @@ export class Engine {
   readonly #waiting: { go(session: Session): void; fail(error: unknown): void }[] = []
   #recovery: Promise<void> | undefined
   #roomNeeded: number | undefined
+  /** Why a LevelDB that has stopped left its logs unsynced. The next to start in the folder turns them into a table. */
+  #unsynced: DatastoreError | undefined
+  #kuboNotice: KuboNotice | undefined
   /** Serves a dry run's reads for as long as nothing else has needed LevelDB. */
   #preview: Preview | undefined
 
@@ -86,6 +91,7 @@ export class Engine {
     try {
       const { minFreeBytes, path: shownAs } = settings
       if (!readOnly) engine.#margin = new Margin(folder, { minFreeBytes, shownAs, needs: () => engine.#needs() })
+      if (!readOnly) engine.#kuboNotice = await KuboNotice.for(location, settings.kuboRepo)
       if (options.dryRun && !holdsNoStore(await list(folder))) {
         await engine.#claim.guard()
         engine.#preview = new Preview(folder, settings)
@@ -136,6 +142,21 @@ export class Engine {
       each.type === 'put' ? { ...each, value: new Uint8Array(each.value) } : each,
     )
     return this.recover().then(() => this.use((session) => session.writer.write(owned, sync)))
+  }
+
+  /** Puts every earlier write on stable storage. After a failure, that may take a new LevelDB. */
+  sync(): Awaitable<void> {
+    return this.use(async ({ writer }) => {
+      const hadFailed = writer.failure !== undefined
+      try {
+        await writer.sync()
+        if (this.#unsynced) throw this.#unsynced
+      } catch (error) {
+        if (!hadFailed) throw error
+        await this.recover()
+        if (this.#unsynced || !this.session || this.session.writer === writer) throw error
+      }
+    })
   }
 
   /** A synced write that a store takes even while its damage makes it read-only. */
@@ -214,6 +235,8 @@ export class Engine {
     this.session = undefined
     try {
       await session?.close()
+      if (this.#unsynced) throw this.#unsynced
+      if (session?.isSafeForKubo) await this.#kuboNotice?.remove()
     } finally {
       await this.#claim.release(this.#untouched)
     }
@@ -238,8 +261,9 @@ export class Engine {
     }
     // A flush can set off a compaction, so not beside a damaged table.
     const canSave = damage.length > 0 && !session.isView && tablesIn(damage).length === 0
-    // If the log cannot be synced, the next open writes it to a table, which is.
-    await session.close(canSave ? saveMemory : undefined).catch(() => {})
+    await session.close(canSave ? saveMemory : undefined).catch((error: unknown) => {
+      this.#unsynced = translate(error, this.path)
+    })
     return live
   }
 
@@ -293,6 +317,12 @@ export class Engine {
     this.#suspects = []
     await rm(join(this.folder, OWN.temporary), { force: true })
     const db = await this.#claim.lendTo(() => openDatabase(this.folder, create))
+    this.#unsynced = undefined
+    // Its logs are empty, so until the first write Kubo has nothing to drop.
+    await this.#kuboNotice?.post().catch(async (error: unknown) => {
+      await db.close()
+      throw error
+    })
     return Session.start(db, this.path, this.#confirm)
   }
 

@@ -2,6 +2,7 @@ import { isUtf8 } from 'node:buffer'
 import type { CallOptions, Entry, Range } from '#core'
 import { DEFAULT_LIMITS, boundsOfPrefix, intersect, rangeAfter } from '#kit'
 import { CHUNK_ENTRIES } from '../chunks.js'
+import { listsAll, otherKeysError } from '../other-keys.js'
 import { translate } from './database.js'
 import type { Engine } from './engine.js'
 import { plain } from './reader.js'
@@ -22,6 +23,10 @@ export async function* scan(
   let rest = range
   let wanted = range.limit ?? Infinity
   let rawKeys = snapshot !== undefined
+  const isWhole = listsAll(range, options)
+  const onOtherKey = (key: string | Uint8Array): void => {
+    if (isWhole) throw otherKeysError(engine.path, key)
+  }
 
   for (;;) {
     const { session, source, damage } = await engine.read(options, (session) => {
@@ -30,10 +35,12 @@ export async function* scan(
     })
     const read = (): Promise<Row[]> => source.nextv(Math.min(wanted, CHUNK_ENTRIES))
     try {
+      const other = isWhole && (await session.otherKey())
+      if (other) onOtherKey(other)
       let rows = await read()
       // Bytes that are not UTF-8 are decoded to U+FFFD, which a key may also really hold. Only its bytes can tell.
       while (rows.length > 0 && (rawKeys || !rows.some(([key]) => key.includes('\ufffd')))) {
-        const chunk = toEntries(rows, range.keysOnly === true)
+        const chunk = toEntries(rows, range.keysOnly === true, onOtherKey)
         wanted -= chunk.length
         const ahead = wanted > 0 ? read() : undefined
         ahead?.catch(() => {})
@@ -75,14 +82,17 @@ function openRows(session: Session, range: Range, snapshot: Snapshot | undefined
 }
 
 /** Leaves out what another program stored under a key that no call of ours could name. */
-function toEntries(rows: readonly Row[], keysOnly: boolean): Entry[] {
+function toEntries(rows: readonly Row[], keysOnly: boolean, onOtherKey: (key: string | Buffer) => void): Entry[] {
   const entries: Entry[] = []
   for (const [stored, value] of rows) {
-    if (typeof stored !== 'string' && !isUtf8(stored)) continue
-    const key = typeof stored === 'string' ? stored : stored.toString()
-    if (key.charCodeAt(key.length - 1) === SLASH) continue
-    if (key.length * 3 > DEFAULT_LIMITS.maxKeyBytes && Buffer.byteLength(key) > DEFAULT_LIMITS.maxKeyBytes) continue
-    entries.push({ key, value: keysOnly ? NO_VALUE : plain(value) })
+    const key = typeof stored === 'string' ? stored : isUtf8(stored) && stored.toString()
+    if (key && isValid(key)) entries.push({ key, value: keysOnly ? NO_VALUE : plain(value) })
+    else onOtherKey(stored)
   }
   return entries
+}
+
+function isValid(key: string): boolean {
+  if (key.charCodeAt(key.length - 1) === SLASH) return false
+  return key.length * 3 <= DEFAULT_LIMITS.maxKeyBytes || Buffer.byteLength(key) <= DEFAULT_LIMITS.maxKeyBytes
 }

@@ -7,9 +7,11 @@ import { Checkpoints } from '../folder/checkpoints.js'
 import { ALL_KEYS, type Damage, corruptError, isLossy } from '../folder/damage.js'
 import { type Inspection, logsAreWhole } from '../folder/inspect.js'
 import { OWN } from '../folder/listing.js'
+import { findOtherKey } from '../other-keys.js'
 import { type Database, flush, liveTables } from './database.js'
 import { Gaps } from './gaps.js'
 import { Reader } from './reader.js'
+import { openIterator } from './rows.js'
 import { Snapshot } from './snapshot.js'
 import { openView, removeView } from './view.js'
 import { type Confirm, Writer } from './writer.js'
@@ -34,11 +36,15 @@ export class Session {
   /** It runs in a temporary folder, and takes no writes. */
   readonly isView: boolean
   closed = false
+  /** It has closed, and left the folder so that Kubo finds every write. */
+  isSafeForKubo = false
 
   readonly #path: string
   readonly #reader: Reader
   readonly #firstSequence: number
-  readonly #finish: () => Promise<void>
+  readonly #checkpoints: Checkpoints | undefined
+  /** Only another program can add one, and none can while this LevelDB runs. */
+  #otherKey: { found: Uint8Array | undefined } | undefined
 
   private constructor(db: Database, path: string, { checkpoints, confirm = () => undefined, damage = [] }: Parts) {
     this.db = db
@@ -49,7 +55,7 @@ export class Session {
     this.#path = path
     this.#reader = new Reader(db, path)
     this.#firstSequence = checkpoints?.firstSequence ?? 0
-    this.#finish = () => checkpoints?.finish() ?? removeView(db.location)
+    this.#checkpoints = checkpoints
   }
 
   /**
@@ -105,6 +111,11 @@ export class Session {
     return { bounds, error }
   }
 
+  /** A key that does not start with `/`, if the store has one. */
+  async otherKey(): Promise<Uint8Array | undefined> {
+    return (this.#otherKey ??= { found: await findOtherKey((options) => openIterator(this.db, options)) }).found
+  }
+
   snapshot(): Snapshot {
     return new Snapshot(this.db, this.#path)
   }
@@ -133,7 +144,8 @@ export class Session {
         this.closed = true
         await this.db.close()
       })
-      if (ours) await this.#finish()
+      if (!this.#checkpoints) await removeView(this.db.location)
+      else if (ours) this.isSafeForKubo = await this.#checkpoints.finish()
     }
   }
 

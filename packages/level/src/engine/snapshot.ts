@@ -1,6 +1,6 @@
 import type { Iterator } from 'classic-level'
-import pLimit from 'p-limit'
 import type { NativeSnapshot } from '#core'
+import { TaskQueue } from '#kit'
 import { type Database, translate } from './database.js'
 import { plain } from './reader.js'
 import { type Row, type RowSource, openIterator } from './rows.js'
@@ -17,7 +17,7 @@ export class Snapshot implements NativeSnapshot {
   readonly #path: string
   readonly #forward: Iterator<Database, Buffer, Buffer>
   readonly #backward: Iterator<Database, Buffer, Buffer>
-  readonly #inTurn = pLimit(1)
+  readonly #turns = new TaskQueue()
 
   /** No write may be under way. */
   constructor(db: Database, path: string) {
@@ -64,21 +64,21 @@ export class Snapshot implements NativeSnapshot {
   }
 
   close(): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#turns.run(async () => {
       await this.#forward.close()
       await this.#backward.close()
     })
   }
 
   #rowsFrom(key: Buffer, count: number): Promise<Row<Buffer>[]> {
-    return this.#inTurn(() => {
+    return this.#turns.run(() => {
       this.#forward.seek(key)
       return this.#forward.nextv(count)
     })
   }
 
   #rowsBefore(key: Buffer, count: number): Promise<Row<Buffer>[]> {
-    return this.#inTurn(async () => {
+    return this.#turns.run(async () => {
       this.#backward.seek(key)
       const rows = await this.#backward.nextv(count)
       if (!rows[0]?.[0].equals(key)) return rows

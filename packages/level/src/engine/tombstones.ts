@@ -1,5 +1,5 @@
-import { statfsSync } from 'node:fs'
 import { compareKeys } from '#core'
+import { roomOn } from '#disk'
 import { type Database, flush } from './database.js'
 import { headroom, sizeOfLogs } from './headroom.js'
 
@@ -41,8 +41,7 @@ export class Tombstones {
 
   async makeRoom(): Promise<void> {
     const db = this.#db
-    const { bavail, bsize, blocks } = statfsSync(db.location)
-    const free = blocks === 0 ? Infinity : bavail * bsize
+    const free = roomOn(db.location).bytes
     this.#unseenBytes = 0
     this.#isShortOfRoom = free < PLENTY_BYTES && free < headroom(db, db.location)
 

@@ -2,7 +2,7 @@ import pDefer, { type DeferredPromise } from 'p-defer'
 import type { DatastoreError } from '#core'
 import { type Group, GroupCommit } from '#kit'
 import type { Checkpoints } from '../folder/checkpoints.js'
-import { type Database, translate } from './database.js'
+import { type Database, flush, translate } from './database.js'
 import type { Gaps } from './gaps.js'
 import { Tombstones } from './tombstones.js'
 
@@ -114,6 +114,8 @@ export class Writer {
       if (!this.#unsynced) return
       try {
         await this.#confirm()
+        // The writes are still in memory, and a table is synced afresh.
+        if (this.#checkpoints?.isInDoubt) await flush(this.#db)
         await this.#checkpoints?.sync(!this.failure)
       } catch (error) {
         this.#lastSync = undefined
@@ -186,10 +188,12 @@ export class Writer {
     }
     const before = this.#checkpoints?.logSize() ?? 0
     await batch._write(SYNCED)
+    const after = this.#checkpoints?.logSize() ?? 0
     // It went to a new log, whose name is not yet on stable storage.
-    const moved = (this.#checkpoints?.logSize() ?? 0) <= before
+    const moved = after <= before
     // On macOS, LevelDB's `fsync` leaves the write in the drive's cache. Node's empties that.
     if (moved || process.platform === 'darwin') await this.#checkpoints?.sync(true)
+    else this.#checkpoints?.noteSynced(after)
   }
 }
 

@@ -6,7 +6,7 @@ import { type Manifest, encodeManifest, readManifest } from '../format/manifest.
 import { exposeLogs } from './expose-logs.js'
 import { isComplete } from './find-version.js'
 import { OWN, list, logName, manifestName, readCurrent } from './listing.js'
-import { type State, writeState } from './state.js'
+import { type State, advanceState, writeState } from './state.js'
 
 /**
  * Syncs the logs of a running LevelDB, and keeps the records that later show whether its files are whole. The store
@@ -18,6 +18,8 @@ export class Checkpoints {
 
   readonly #folder: string
   readonly #state: State
+  /** The log whose sync has failed. Linux then takes its pages to be written, so a later sync proves nothing. */
+  #failed: { log: number; error: unknown } | undefined
 
   private constructor(folder: string, manifest: number) {
     this.#folder = folder
@@ -28,6 +30,8 @@ export class Checkpoints {
   static async start(folder: string): Promise<Checkpoints> {
     const checkpoints = new Checkpoints(folder, (await readCurrent(folder)) ?? 0)
     await checkpoints.sync(true)
+    // After a power failure, this shows that the logs are ours, and so that a hole in them lies in what was not synced.
+    await writeState(folder, checkpoints.#state, true).catch(() => {})
     const manifest = await checkpoints.#readManifest()
     if (manifest.state === 'whole') checkpoints.firstSequence = manifest.version.lastSequence
     await checkpoints.#copy(manifest).catch(() => {})
@@ -39,6 +43,21 @@ export class Checkpoints {
     return statSync(join(this.#folder, logName(this.#state.log)), { throwIfNoEntry: false })?.size ?? 0
   }
 
+  /** A sync has failed. Until LevelDB has turned that log into a table, so does every other. */
+  get isInDoubt(): boolean {
+    return this.#failed !== undefined
+  }
+
+  /** For when LevelDB itself has synced the newest log, at this size. */
+  noteSynced(logBytes: number): void {
+    this.#state.logBytes = logBytes
+    try {
+      advanceState(this.#folder, this.#state)
+    } catch {
+      // An old state is still true.
+    }
+  }
+
   /**
    * Puts every log on stable storage, with its name. LevelDB syncs only its newest log, and never the folder for it. A
    * log that is gone has become a table, which LevelDB did sync.
@@ -46,8 +65,15 @@ export class Checkpoints {
    */
   async sync(whole: boolean): Promise<void> {
     const { logs } = await list(this.#folder)
+    if (this.#failed && logs.includes(this.#failed.log)) throw this.#failed.error
+    this.#failed = undefined
     let size = 0
-    for (const number of logs) size = await syncFile(join(this.#folder, logName(number)))
+    for (const log of logs) {
+      size = await syncFile(join(this.#folder, logName(log))).catch((error: unknown) => {
+        this.#failed = { log, error }
+        throw error
+      })
+    }
     const state = this.#state
     const newest = logs.at(-1) ?? 0
     if (newest > state.log) {
@@ -59,13 +85,14 @@ export class Checkpoints {
     await writeState(this.#folder, state).catch(() => {})
   }
 
-  /** For a store that LevelDB has just closed. */
-  async finish(): Promise<void> {
-    const manifestBytes = await exposeLogs(this.#folder, this.#state.manifest)
-      .catch(() => this.#readManifest())
+  /** For a store that LevelDB has just closed. Returns whether Kubo would find every write. */
+  async finish(): Promise<boolean> {
+    const exposed = await exposeLogs(this.#folder, this.#state.manifest).catch(() => undefined)
+    const manifestBytes = await (exposed ? Promise.resolve(exposed) : this.#readManifest())
       .then((manifest) => this.#copy(manifest))
       .catch(() => undefined)
     await writeState(this.#folder, { ...this.#state, manifestBytes }).catch(() => {})
+    return exposed !== undefined
   }
 
   #readManifest(): Promise<Manifest> {

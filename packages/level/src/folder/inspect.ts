@@ -3,18 +3,22 @@ import { join } from 'node:path'
 import type { JobOptions } from '#core'
 import { unlessGone } from '#disk'
 import type { Table, Version } from '../format/manifest.js'
-import { readRecords } from '../format/records.js'
+import { type RecordsRead, readRecords } from '../format/records.js'
 import { surveyTable } from '../format/table-rescue.js'
 import { verifyTable } from '../format/table.js'
 import { ALL_KEYS, type Damage, boundsOfGap, boundsOfTable, isLossy } from './damage.js'
 import { type LiveTable, findVersion, isComplete } from './find-version.js'
-import { type Listing, logName, tableName } from './listing.js'
+import { type Listing, OWN, logName, tableName } from './listing.js'
 import { type State, readState } from './state.js'
 
 const STATS_AT_ONCE = 64
 
 /** A log's record is a batch: its first sequence number (8 bytes), its number of writes (4), and the writes. */
 const BATCH_HEADER = 12
+
+/** How much of the logs is known to be synced. */
+type Synced = Pick<State, 'log' | 'logBytes'>
+const NOTHING_SYNCED: Synced = { log: 0, logBytes: 0 }
 
 interface InspectOptions extends Pick<JobOptions, 'signal' | 'onProgress'> {
   /** How many bytes of tables to verify, the last changed first. Of the others, only the size is compared. */
@@ -41,7 +45,9 @@ export async function inspect(folder: string, options: InspectOptions): Promise<
   const saved = await readState(folder)
   const { listing, version, state, damage } = await findVersion(folder, saved, options.live)
   const suspects = new Set([...(saved?.damaged ?? []), ...(options.suspects ?? [])])
-  const inLogs = await inspectLogs(listing, version, state, options.sequence)
+  // A power failure can tear the state file too.
+  const known = state ?? (!saved && listing.names.has(OWN.state) ? NOTHING_SYNCED : undefined)
+  const inLogs = await inspectLogs(listing, version, known, options.sequence)
   const inTables = version ? await inspectTables(listing, version, suspects, options) : []
   return { listing, version, damage: [...(damage ? [damage] : []), ...inLogs, ...inTables], saved }
 }
@@ -70,53 +76,57 @@ export async function firstSequenceIn(folder: string, logs: readonly number[]): 
   return first
 }
 
+/** @param state - `undefined` if another program wrote the logs, so that any part of them may have been synced. */
 async function inspectLogs(
   listing: Listing,
   version: Version | undefined,
-  state: State | undefined,
+  state: Synced | undefined,
   acknowledged = 0,
 ): Promise<Damage[]> {
   const numbers = new Set(liveLogs(listing, version))
-  if (version && version.log > 0 && !isComplete(version, listing, !state)) numbers.add(version.log)
-  if (version && state && state.log >= version.log) numbers.add(state.log)
+  const byOthers = !state || state === NOTHING_SYNCED
+  if (version && version.log > 0 && !isComplete(version, listing, byOthers)) numbers.add(version.log)
+  if (version && state && state.log > 0 && state.log >= version.log) numbers.add(state.log)
 
   const damage: Damage[] = []
+  const afterManifest = version && version.lastSequence + 1
   let reached = version?.lastSequence ?? Infinity
-  let previous: { file: string; end: number; size: number; next: number | undefined } | undefined
+  /** The last log that can be replayed, and the number of the write that should follow it. */
+  let previous: { number: number; end: number; size: number; next: number | undefined } | undefined
   for (const number of [...numbers].sort((a, b) => a - b)) {
     const file = logName(number)
-    let first: number | undefined
-    let next: number | undefined
-    const read = await unlessGone(
-      readRecords(join(listing.folder, file), (batch) => {
-        if (batch.length < BATCH_HEADER) return
-        const sequence = Number(batch.readBigUInt64LE(0))
-        first ??= sequence
-        next = sequence + batch.readUInt32LE(8)
-      }),
-    )
-    if (next !== undefined) reached = next - 1
-    // LevelDB does not sync a log when it moves on to the next, so a power failure can leave this too.
-    if (
-      previous?.next !== undefined &&
-      previous.end === previous.size &&
-      first !== undefined &&
-      first > previous.next
-    ) {
-      const problem = `ends ${first - previous.next} writes before the next log begins`
-      damage.push({ kind: 'tail', file: previous.file, end: previous.end, problem, lost: undefined })
-    }
-
-    const synced = state?.log === number ? state.logBytes : 0
     const lose = (problem: string): unknown => damage.push({ kind: 'log', number, file, problem, lost: ALL_KEYS })
+    const cut = (file: string, end: number, problem: string): unknown =>
+      damage.push({ kind: 'tail', file, end, problem, lost: undefined })
+    const { read, first, next } = await readLog(join(listing.folder, file))
+    const synced = state?.log === number ? state.logBytes : 0
+    const isUnsynced = (log: number): boolean => state !== undefined && log >= state.log
+
+    // LevelDB does not sync a log when it moves on to the next, so a power failure can leave a gap between the two.
+    if (previous?.next !== undefined && first !== undefined && first > previous.next) {
+      if (isUnsynced(previous.number) && first !== afterManifest) {
+        // Its writes may build on those that are gone, as an index's or a journal's do.
+        cut(file, 0, `begins ${first - previous.next} writes after the log before it ends`)
+        continue
+      }
+      if (previous.end === previous.size) {
+        cut(logName(previous.number), previous.end, `ends ${first - previous.next} writes before the next log begins`)
+      }
+    }
+    if (next !== undefined) reached = next - 1
+
+    const follows = next ?? previous?.next ?? afterManifest
+    const hole = isUnsynced(number) ? read?.endBeforeHole : undefined
+    const end = hole ?? read?.end ?? 0
     previous = undefined
     if (!read) lose('is missing')
-    else if (read.damagedAt !== undefined && (!read.isTorn || read.end < synced))
+    else if (read.damagedAt !== undefined && ((hole === undefined && !read.isTorn) || end < synced))
       lose(`fails its checksum at byte ${read.damagedAt}`)
-    else if (read.end < synced) lose(`is cut short: it held ${synced} bytes, and ends at ${read.end}`)
-    else previous = { file, end: read.end, size: read.size, next }
-    if (previous && previous.end < previous.size) {
-      damage.push({ kind: 'tail', file, end: previous.end, problem: 'ends in the middle of a write', lost: undefined })
+    else if (end < synced) lose(`is cut short: it held ${synced} bytes, and ends at ${end}`)
+    else previous = { number, end, size: read.size, next: follows }
+    if (previous && end < previous.size) {
+      const isHole = hole !== undefined && !read?.isTorn
+      cut(file, end, isHole ? `has a page that was never written, after byte ${end}` : 'ends in the middle of a write')
     }
   }
   if (reached < acknowledged && !damage.some(isLossy)) {
@@ -124,6 +134,20 @@ async function inspectLogs(
     damage.push({ kind: 'log', number, file: logName(number), problem: 'lacks the last writes', lost: ALL_KEYS })
   }
   return damage
+}
+
+/** With the numbers of the log's first write, and of the write after its last. Those after damage do not count. */
+async function readLog(path: string): Promise<{ read?: RecordsRead | undefined; first?: number; next?: number }> {
+  const found: { first?: number; next?: number } = {}
+  const read = await unlessGone(
+    readRecords(path, (batch, afterDamage) => {
+      if (afterDamage || batch.length < BATCH_HEADER) return
+      const sequence = Number(batch.readBigUInt64LE(0))
+      found.first ??= sequence
+      found.next = sequence + batch.readUInt32LE(8)
+    }),
+  )
+  return { read, ...found }
 }
 
 async function inspectTables(

@@ -1,12 +1,13 @@
 import { randomBytes } from 'node:crypto'
 import { open, rm, stat } from 'node:fs/promises'
 import { join } from 'node:path'
-import { unlessGone } from '#disk'
+import { hasCode, unlessGone } from '#disk'
 import type { Version } from '../format/manifest.js'
 import { readRecords } from '../format/records.js'
 import { findVersion } from './find-version.js'
 import type { Inspection } from './inspect.js'
-import { type Listing, OWN, logName, manifestName } from './listing.js'
+import { type Listing, OWN, logName, manifestName, readCurrent } from './listing.js'
+import { writeAgain } from './write-again.js'
 
 const MARGIN_BYTES = 64 << 10
 
@@ -42,7 +43,20 @@ export async function checkRoom(folder: string, bytes: number): Promise<void> {
 /** Deletes the tables that a failed compaction or open left. LevelDB does so too, but only after it has needed room. */
 export async function removeLeftovers({ listing, version, damage }: Inspection): Promise<void> {
   if (damage.some(({ kind }) => kind !== 'tail')) return
-  for (const name of leftovers(listing, version)) await rm(join(listing.folder, name), { force: true })
+  const names = leftovers(listing, version)
+  if (names.length === 0) return
+  // They may be a compaction's inputs, which the manifest on the disk still needs if its last edit was not synced.
+  const file = await open(join(listing.folder, manifestName((await readCurrent(listing.folder)) ?? 0)), 'r+')
+  try {
+    // Where that takes room, a full disk must not keep these files from going.
+    await writeAgain(file).catch((error: unknown) =>
+      hasCode(error, 'ENOSPC') ? undefined : Promise.reject(error as Error),
+    )
+    await file.sync()
+  } finally {
+    await file.close()
+  }
+  for (const name of names) await rm(join(listing.folder, name), { force: true })
 }
 
 function leftovers({ tables }: Listing, version: Version | undefined): string[] {

@@ -1,3 +1,4 @@
+import { writeFileSync } from 'node:fs'
 import { constants, open } from 'node:fs/promises'
 import { join } from 'node:path'
 import { UnsupportedError } from '#core'
@@ -38,13 +39,23 @@ export async function readState(folder: string): Promise<State | undefined> {
 }
 
 /** Writes in place, which works on a full disk too. */
-export async function writeState(folder: string, state: State): Promise<void> {
-  const bytes = new RecordWriter().frame(Buffer.from(JSON.stringify({ version: VERSION, ...state })))
+export async function writeState(folder: string, state: State, sync = false): Promise<void> {
+  const bytes = encodeState(state)
   const file = await open(join(folder, OWN.state), constants.O_WRONLY | constants.O_CREAT)
   try {
     await file.writeFile(bytes)
     await file.truncate(bytes.length)
+    if (sync) await file.sync()
   } finally {
     await file.close()
   }
+}
+
+/** `writeState` for a state whose numbers have only grown since it was written. It is quick enough for every synced write. */
+export function advanceState(folder: string, state: State): void {
+  writeFileSync(join(folder, OWN.state), encodeState(state), { flag: 'r+' })
+}
+
+function encodeState(state: State): Buffer {
+  return new RecordWriter().frame(Buffer.from(JSON.stringify({ version: VERSION, ...state })))
 }

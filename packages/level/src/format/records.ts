@@ -13,7 +13,7 @@ const PAGE = 4096
 const [FULL, FIRST, MIDDLE, LAST] = [1, 2, 3, 4]
 
 /** What reading a file of records showed. */
-interface RecordsRead {
+export interface RecordsRead {
   size: number
   /** Where the last whole record ends. Less than `size` without damage: a write was cut off, as by a crash. */
   end: number
@@ -21,6 +21,11 @@ interface RecordsRead {
   damagedAt: number | undefined
   /** The damage is to the last fragment, whose last page is zeros. A power failure leaves that, and LevelDB refuses it. */
   isTorn: boolean
+  /**
+   * Set if the first damage is a page that was never written, as a power failure leaves in what was not synced: where the
+   * last whole record before it ends. `isTorn` is one such case.
+   */
+  endBeforeHole: number | undefined
 }
 
 /**
@@ -33,7 +38,7 @@ export function readRecords(
   isEnough?: () => boolean,
 ): Promise<RecordsRead> {
   const readAll = async (file: FileWindow): Promise<RecordsRead> => {
-    const read: RecordsRead = { size: file.size, end: 0, damagedAt: undefined, isTorn: false }
+    const read: RecordsRead = { size: file.size, end: 0, damagedAt: undefined, isTorn: false, endBeforeHole: undefined }
     let parts: Buffer[] | undefined
 
     for (let base = 0; base < file.size && !isEnough?.(); base += BLOCK) {
@@ -50,6 +55,7 @@ export function readRecords(
             read.damagedAt = base + at
             const lastPage = Math.max(base + at, Math.floor((file.size - 1) / PAGE) * PAGE)
             read.isTorn = base + end === file.size && (await isUnwritten(file, lastPage))
+            if (hasHole(block, at, end)) read.endBeforeHole = read.end
           }
           parts = undefined
           continue
@@ -90,6 +96,20 @@ function isCutOff(block: Buffer, at: number, end: number): boolean {
     if (others.some((other) => endsAt(block, at, at + HEADER + other))) return false
   }
   return true
+}
+
+/**
+ * Whether a page has only zeros from a place in the fragment where the system may have last written it out: the page's
+ * start, the fragment's start, or a multiple of the size of LevelDB's write buffer from there, which is a page too.
+ */
+function hasHole(block: Buffer, at: number, end: number): boolean {
+  const nextPage = (from: number): number => from - (from % PAGE) + PAGE
+  for (const start of [at, nextPage(at)]) {
+    for (let from = start; from < Math.min(end, block.length); from += PAGE) {
+      if (block.subarray(from, nextPage(from)).every((byte) => byte === 0)) return true
+    }
+  }
+  return false
 }
 
 /** Whether the file goes on from here with zeros alone, as when the power failed after it grew but before it was filled. */

@@ -78,3 +78,12 @@ export async function failingAs<T>(
     throw Object.assign(new Failure(messageOf(error)), { cause: error })
   }
 }
+
+const OWN_OPTIONS = ['signal', 'sync', 'ttlMs', 'snapshot']
+
+/** Helia and libp2p pass on options of their own, such as an IPNS record's `ttl`, which are not meant for the store. */
+export function ownOptions(options: CallOptions | undefined): CallOptions | undefined {
+  if (!options) return undefined
+  const names = Reflect.ownKeys(options).filter((name) => typeof name === 'symbol' || OWN_OPTIONS.includes(name))
+  return Object.fromEntries(names.map((name) => [name, Reflect.get(options, name)]))
+}

@@ -6,17 +6,37 @@ import {
   type Datastore,
   type Entry,
   InvalidArgumentError,
+  InvalidKeyError,
   type Operation,
   type Range,
   type ReadOptions,
   type Traits,
+  UnsupportedError,
   compareKeys,
 } from '#core'
-import { allFinished, boundsOfPrefix, breathe, checkObject, contains, scanInOrder } from '#kit'
+import {
+  allFinished,
+  boundsOfPrefix,
+  breathe,
+  checkObject,
+  checkType,
+  contains,
+  declare,
+  isWithinJob,
+  quote,
+  scanInOrder,
+} from '#kit'
 import { isOurKey, toIpfsKey } from './ipfs-keys.js'
+import { isPrivate, makesPaths } from './known-stores.js'
 
 /** What the app knows of an interface-datastore, which has no way to say so itself. */
-export type IpfsDatastoreTraits = Partial<Omit<Traits, 'durable'>>
+export type IpfsDatastoreTraits = Partial<Omit<Traits, 'durable'>> & {
+  /**
+   * Whether other processes may write to it. If so, conditions, transactions and snapshots are refused. Default: true,
+   * except for datastore-level in Node and datastore-core's memory store.
+   */
+  shared?: boolean | undefined
+}
 
 /**
  * Any interface-datastore as a back end. Opening and closing call its `open` and `close`, or else its `start` and
@@ -27,25 +47,31 @@ export type IpfsDatastoreTraits = Partial<Omit<Traits, 'durable'>>
 export function fromIpfsDatastore(other: InterfaceDatastore, traits: IpfsDatastoreTraits = {}): Datastore {
   checkObject('The datastore', other)
   checkObject('traits', traits)
+  checkType('shared', traits.shared, 'boolean')
   const missing = METHODS.find((method) => typeof other[method] !== 'function')
   if (missing) throw new InvalidArgumentError(`The datastore is not an interface-datastore: it has no ${missing}.`)
   return new ForeignDatastore(other, traits)
 }
 
 const METHODS = ['get', 'has', 'put', 'putMany', 'delete', 'batch', 'query', 'queryKeys'] as const
+const JOBS = ['check', 'scrub', 'gc']
 const KEYS_PER_PASS = 100_000
 const CHUNK_ENTRIES = 256
 const CHUNK_BYTES = 1024 * 1024
+const AMBIGUOUS_PATH = /\/\.{0,2}(\/|$)|\\/
 const NO_VALUE = new Uint8Array(0)
 
 type Foreign = InterfaceDatastore & Partial<Record<'open' | 'close' | 'start' | 'stop', () => Awaitable<void>>>
 
 class ForeignDatastore extends BaseDatastore {
   readonly #other: Foreign
+  readonly #makesPaths: boolean
 
-  constructor(other: Foreign, traits: IpfsDatastoreTraits) {
+  constructor(other: Foreign, { shared, ...traits }: IpfsDatastoreTraits) {
     super({ ...traits, type: traits.type ?? 'ipfs' })
     this.#other = other
+    this.#makesPaths = makesPaths(other)
+    if (shared !== undefined || !isPrivate(other)) declare(this, { shared: shared ?? true })
   }
 
   protected override async _open(): Promise<void> {
@@ -59,7 +85,7 @@ class ForeignDatastore extends BaseDatastore {
   protected async _get(key: string, options: ReadOptions): Promise<Uint8Array | undefined> {
     try {
       // Stores in memory hand out their own buffers.
-      return new Uint8Array(await this.#other.get(toIpfsKey(key), abortOptions(options)))
+      return new Uint8Array(await this.#other.get(this.#keyOf(key), abortOptions(options)))
     } catch (error) {
       const { name, code } = Object(error) as Partial<NotFoundError>
       if (name === NotFoundError.name || code === NotFoundError.code) return undefined
@@ -68,7 +94,7 @@ class ForeignDatastore extends BaseDatastore {
   }
 
   protected override async _has(key: string, options: ReadOptions): Promise<boolean> {
-    return this.#other.has(toIpfsKey(key), abortOptions(options))
+    return this.#other.has(this.#keyOf(key), abortOptions(options))
   }
 
   /** Passes no signal: those stores reject on an abort while the write goes on, so a later one could overtake it. */
@@ -77,8 +103,8 @@ class ForeignDatastore extends BaseDatastore {
     const last = new Map(operations.map((operation) => [operation.key, operation]))
     const batch = this.#other.batch()
     for (const [key, operation] of last) {
-      if (operation.type === 'put') batch.put(toIpfsKey(key), operation.value)
-      else batch.delete(toIpfsKey(key))
+      if (operation.type === 'put') batch.put(this.#keyOf(key), operation.value)
+      else batch.delete(this.#keyOf(key))
     }
     await batch.commit()
   }
@@ -90,6 +116,14 @@ class ForeignDatastore extends BaseDatastore {
       (rest) => this.#list({ ...rest, keysOnly: true }, options),
       (keys) => allFinished(keys.map((key) => this._get(key, options))),
       KEYS_PER_PASS,
+    )
+  }
+
+  #keyOf(key: string): Key {
+    if (!this.#makesPaths || !AMBIGUOUS_PATH.test(key)) return toIpfsKey(key)
+    throw new InvalidKeyError(
+      `Key ${quote(key)} has a backslash, or a part that is empty, "." or "..". This datastore makes paths of its keys, ` +
+        'and would take it for another. Change the key, or use another back end.',
     )
   }
 
@@ -105,7 +139,9 @@ class ForeignDatastore extends BaseDatastore {
     for await (const item of listing) {
       const { key, value }: { key: Key; value: Uint8Array } = 'key' in item ? item : { key: item, value: NO_VALUE }
       const text = key.toString()
-      if (contains(range, text) && isOurKey(key, text)) {
+      if (!isOurKey(key, text)) {
+        if (prefix === undefined && !JOBS.some((job) => isWithinJob(job, options))) throw otherKeyError(text)
+      } else if (contains(range, text)) {
         chunk.push({ key: text, value: new Uint8Array(value) })
         bytes += value.length
       }
@@ -130,6 +166,13 @@ function folderOf({ gte = '', lt }: Range): string | undefined {
     if (!folder.endsWith('/') && compareKeys(lt, boundsOfPrefix(folder).lt) <= 0) return folder
   }
   return undefined
+}
+
+function otherKeyError(key: string): UnsupportedError {
+  return new UnsupportedError(
+    `The datastore holds the key ${quote(key)}, which ends with "/" or is not UTF-8, so it cannot be listed whole. ` +
+      'Rename or delete that key through the datastore itself, or give a prefix.',
+  )
 }
 
 function abortOptions({ signal }: ReadOptions): { signal?: AbortSignal } {

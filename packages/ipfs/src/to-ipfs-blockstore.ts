@@ -5,7 +5,7 @@ import * as raw from 'multiformats/codecs/raw'
 import { concatUint8Arrays, isUint8Array } from 'uint8array-extras'
 import { type CallOptions, type Datastore, InvalidKeyError, LimitError } from '#core'
 import { invalid, kindOf } from '#kit'
-import { Adapter, type IpfsLifecycle, failingAs } from './adapter.js'
+import { Adapter, type IpfsLifecycle, failingAs, ownOptions } from './adapter.js'
 import { keyOfMultihash, multihashOfKey } from './block-keys.js'
 import { type Source, pipelined } from './pipelined.js'
 
@@ -22,11 +22,11 @@ export function toIpfsBlockstore(store: Datastore): IpfsBlockstore {
 
 class BlockstoreAdapter extends Adapter implements IpfsBlockstore {
   has(cid: CID, options?: CallOptions): Promise<boolean> {
-    return failingAs(HasFailedError, options, () => this.store.has(keyOf(cid), options))
+    return failingAs(HasFailedError, options, () => this.store.has(keyOf(cid), ownOptions(options)))
   }
 
   async *get(cid: CID, options?: CallOptions): AsyncGenerator<Uint8Array> {
-    const block = await failingAs(GetFailedError, options, () => this.store.get(keyOf(cid), options))
+    const block = await failingAs(GetFailedError, options, () => this.store.get(keyOf(cid), ownOptions(options)))
     if (!block) throw new NotFoundError(`Block ${cid.toString()} was not found.`)
     yield block
   }
@@ -35,13 +35,13 @@ class BlockstoreAdapter extends Adapter implements IpfsBlockstore {
     await failingAs(PutFailedError, options, async () => {
       const key = keyOf(cid)
       const block = isUint8Array(bytes) ? bytes : await join(bytes, this.store.traits.maxValueBytes, options?.signal)
-      await this.store.put(key, block, options)
+      await this.store.put(key, block, ownOptions(options))
     })
     return cid
   }
 
   delete(cid: CID, options?: CallOptions): Promise<void> {
-    return failingAs(DeleteFailedError, options, () => this.store.delete(keyOf(cid), options))
+    return failingAs(DeleteFailedError, options, () => this.store.delete(keyOf(cid), ownOptions(options)))
   }
 
   async *getMany(source: Source<CID>, options?: CallOptions): AsyncGenerator<Pair> {
@@ -61,7 +61,7 @@ class BlockstoreAdapter extends Adapter implements IpfsBlockstore {
 
   /** Reads a block only when its bytes are asked for: Helia's `gc` wants just the CIDs, also of damaged blocks. */
   async *getAll(options?: CallOptions): AsyncGenerator<Pair> {
-    for await (const key of this.store.queryKeys({ ordered: false }, options)) {
+    for await (const key of this.store.queryKeys({ ordered: false }, ownOptions(options))) {
       const multihash = multihashOfKey(key)
       if (!multihash) continue
       const cid = CID.createV1(raw.code, multihash)

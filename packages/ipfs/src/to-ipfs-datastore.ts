@@ -2,7 +2,7 @@ import type { Batch, Datastore as InterfaceDatastore, Key, KeyQuery, Pair, Query
 import { DeleteFailedError, GetFailedError, HasFailedError, NotFoundError, PutFailedError } from 'interface-store'
 import type { CallOptions, Datastore, Operation } from '#core'
 import { quote } from '#kit'
-import { Adapter, type IpfsLifecycle, failingAs } from './adapter.js'
+import { Adapter, type IpfsLifecycle, failingAs, ownOptions } from './adapter.js'
 import { fromIpfsKey, toIpfsKey } from './ipfs-keys.js'
 import { answer } from './ipfs-query.js'
 import { type Source, pipelined } from './pipelined.js'
@@ -20,22 +20,22 @@ export function toIpfsDatastore(store: Datastore): IpfsDatastore {
 
 class DatastoreAdapter extends Adapter implements IpfsDatastore {
   has(key: Key, options?: CallOptions): Promise<boolean> {
-    return failingAs(HasFailedError, options, () => this.store.has(fromIpfsKey(key), options))
+    return failingAs(HasFailedError, options, () => this.store.has(fromIpfsKey(key), ownOptions(options)))
   }
 
   async get(key: Key, options?: CallOptions): Promise<Uint8Array> {
-    const value = await failingAs(GetFailedError, options, () => this.store.get(fromIpfsKey(key), options))
+    const value = await failingAs(GetFailedError, options, () => this.store.get(fromIpfsKey(key), ownOptions(options)))
     if (!value) throw new NotFoundError(`Key ${quote(key.toString())} was not found.`)
     return value
   }
 
   async put(key: Key, value: Uint8Array, options?: CallOptions): Promise<Key> {
-    await failingAs(PutFailedError, options, () => this.store.put(fromIpfsKey(key), value, options))
+    await failingAs(PutFailedError, options, () => this.store.put(fromIpfsKey(key), value, ownOptions(options)))
     return key
   }
 
   delete(key: Key, options?: CallOptions): Promise<void> {
-    return failingAs(DeleteFailedError, options, () => this.store.delete(fromIpfsKey(key), options))
+    return failingAs(DeleteFailedError, options, () => this.store.delete(fromIpfsKey(key), ownOptions(options)))
   }
 
   getMany(source: Source<Key>, options?: CallOptions): AsyncGenerator<Pair> {
@@ -61,7 +61,7 @@ class DatastoreAdapter extends Adapter implements IpfsDatastore {
         try {
           await failingAs(PutFailedError, options, () => {
             const operations = taken.map((each): Operation => ({ ...each, key: fromIpfsKey(each.key) }))
-            return this.store.batch(operations, options)
+            return this.store.batch(operations, ownOptions(options))
           })
         } catch (error) {
           // A second commit tries again, and does not report success for nothing.
@@ -75,12 +75,12 @@ class DatastoreAdapter extends Adapter implements IpfsDatastore {
   query(query: Query, options?: CallOptions): AsyncGenerator<Pair> {
     return answer(
       query,
-      (ours) => this.store.query(ours, options),
+      (ours) => this.store.query(ours, ownOptions(options)),
       ({ key, value }) => ({ key: toIpfsKey(key), value }),
     )
   }
 
   queryKeys(query: KeyQuery, options?: CallOptions): AsyncGenerator<Key> {
-    return answer(query, (ours) => this.store.queryKeys(ours, options), toIpfsKey)
+    return answer(query, (ours) => this.store.queryKeys(ours, ownOptions(options)), toIpfsKey)
   }
 }

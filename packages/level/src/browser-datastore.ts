@@ -8,7 +8,7 @@ import {
   type Range,
   type ReadOptions,
 } from '#core'
-import { declare, invalid, quote, scanLevel } from '#kit'
+import { checkObject, checkType, declare, invalid, quote, scanLevel } from '#kit'
 import { databaseExists, lockDatabase } from './browser-platform.js'
 import { findOtherKey, listsAll, otherKeysError } from './other-keys.js'
 
@@ -22,15 +22,19 @@ const DATABASE_PREFIX = 'level-js-'
 export class LevelDatastore extends BaseDatastore {
   /** The store's name within the page's origin. */
   readonly path: string
+  readonly #ignoresOtherKeys: boolean
   #db!: Level<string, Uint8Array>
   #unlock!: () => Promise<void>
 
-  constructor(path: string) {
+  constructor(path: string, options: { ignoreOtherKeys?: boolean | undefined } = {}) {
     if (typeof path !== 'string') throw invalid("The store's name", 'a string', path)
     if (path === '') throw new InvalidArgumentError("The store's name is empty.")
+    checkObject('options', options)
+    checkType('ignoreOtherKeys', options.ignoreOtherKeys, 'boolean')
     super({ type: 'level', atomicBatch: true })
     declare(this, { shared: false })
     this.path = path
+    this.#ignoresOtherKeys = options.ignoreOtherKeys === true
   }
 
   protected override async _open({ createIfMissing }: OpenOptions): Promise<void> {
@@ -68,7 +72,7 @@ export class LevelDatastore extends BaseDatastore {
     const refuse = (key: Uint8Array): never => {
       throw otherKeysError(`The store ${quote(this.path)}`, key)
     }
-    const isWhole = listsAll(range, options)
+    const isWhole = !this.#ignoresOtherKeys && listsAll(range, options)
     const other = isWhole && (await findOtherKey((given) => this.#db.iterator(given)))
     if (other) refuse(other)
     yield* scanLevel(this.#db, range, { onOtherKey: isWhole ? refuse : undefined })

@@ -28,6 +28,7 @@ import { compact } from './jobs/compact.js'
 import { examine } from './jobs/examine.js'
 import { decodePosition } from './jobs/position.js'
 import { scrub } from './jobs/scrub.js'
+import { listsAll } from './other-keys.js'
 
 /** Options of `LevelDatastore`. */
 export interface LevelOptions {
@@ -46,6 +47,8 @@ export interface LevelOptions {
    * would drop writes. Default: the folder above, if that is such a repo.
    */
   kuboRepo?: string | undefined
+  /** Pass over another program's keys that are not valid here. By default, a listing of the whole store refuses them. */
+  ignoreOtherKeys?: boolean | undefined
 }
 
 const DEFAULT_VERIFY_BYTES = 64 << 20
@@ -69,6 +72,7 @@ export class LevelDatastore
 
   readonly #location: string
   readonly #settings: Settings
+  readonly #ignoresOtherKeys: boolean
   /** Set by `_open`, before any other hook or job runs. */
   #engine!: Engine
 
@@ -85,6 +89,8 @@ export class LevelDatastore
     const { verifyBytes = DEFAULT_VERIFY_BYTES } = options
     if (typeof verifyBytes !== 'number' || !(verifyBytes >= 0))
       throw invalid('verifyBytes', 'a number, 0 or more', verifyBytes)
+    checkType('ignoreOtherKeys', options.ignoreOtherKeys, 'boolean')
+    this.#ignoresOtherKeys = options.ignoreOtherKeys === true
     checkType('kuboRepo', options.kuboRepo, 'string')
     const kuboRepo = options.kuboRepo === undefined ? undefined : resolve(options.kuboRepo)
     this.path = path
@@ -154,7 +160,8 @@ export class LevelDatastore
   }
 
   protected _scan(range: Range, options: ReadOptions): AsyncIterable<Entry[]> {
-    return scan(this.#engine, range, snapshotIn(options), options)
+    const isWhole = !this.#ignoresOtherKeys && listsAll(range, options)
+    return scan(this.#engine, range, snapshotIn(options), isWhole, options)
   }
 
   protected override _sync(): Awaitable<void> {

@@ -36,6 +36,6 @@ export function otherKeysError(path: string, key: string | Uint8Array): Unsuppor
   return new UnsupportedError(
     `${path} holds keys of another program that are not valid here, such as ${shown}, so it cannot be listed whole. ` +
       'To bring them in, copy its entries to a new store through toAbstractLevel, as docs/level-and-unstorage.md shows. ' +
-      'To pass over them, give a prefix.',
+      'To pass over them, give a prefix, or set ignoreOtherKeys.',
   )
 }

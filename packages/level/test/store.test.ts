@@ -127,7 +127,7 @@ describe('what is stored', () => {
     ])
   })
 
-  test('under keys that are not valid here is kept, and passed over between bounds', async () => {
+  test('under keys that are not valid here is kept, and not listed with ignoreOtherKeys', async () => {
     const folder = tempFolder()
     const foreign = [
       '!meta',
@@ -143,12 +143,11 @@ describe('what is stored', () => {
       keyEncoding: 'buffer',
     })
 
-    const store = level(folder)
+    const store = level(folder, { ignoreOtherKeys: true })
     await gc(store)
-    const bounds = { gte: '/a', lt: '/z' }
-    expect(await store.queryKeys(bounds).toArray()).toEqual(valid)
-    expect(await store.queryKeys({ ...bounds, reverse: true, limit: 3 }).toArray()).toEqual(valid.toReversed())
-    expect(await store.queryKeys({ ...bounds, limit: 2 }).toArray()).toEqual(valid.slice(0, 2))
+    expect(await store.queryKeys({ gte: '', lt: '~' }).toArray()).toEqual(valid)
+    expect(await store.queryKeys({ reverse: true, limit: 3 }).toArray()).toEqual(valid.toReversed())
+    expect(await store.queryKeys({ limit: 2 }).toArray()).toEqual(valid.slice(0, 2))
     await store.close()
     expect(await withBare(folder, (db) => db.keys().all())).toHaveLength(foreign.length + valid.length)
   })

@@ -51,6 +51,13 @@ export class Fields {
     return this.#take(field, kind).value as FieldKinds[Kind]
   }
 
+  /** A number, or `"Infinity"`, which JSON has no number for. */
+  optionalBound(field: string): number | undefined {
+    if (this.#values.get(field)?.value !== 'Infinity') return this.optional(field, 'number')
+    this.#asked.add(field)
+    return Infinity
+  }
+
   object(field: string): Fields {
     return new Fields(this.#file, this.#take(field, 'object'), this.#nameOf(field))
   }

@@ -66,6 +66,7 @@ function hintFor(name: string, found: string): string {
   if (name === 'ValueExpected' && found === '') return ' The file is empty, or cut short.'
   if (name !== 'InvalidSymbol') return ''
   if (found.startsWith('```')) return ' Remove the ``` lines around the JSON.'
-  if (/^-?(NaN|Infinity)/.test(found)) return ' A number must be finite.'
+  if (/^-?(NaN|Infinity)/.test(found))
+    return ' A number must be finite. Where a field takes Infinity, put it in quotes.'
   return ' Names and text need straight double quotes (").'
 }

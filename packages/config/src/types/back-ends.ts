@@ -32,7 +32,8 @@ function marginOf(spec: StoreSpec): Margined {
 
 /** The types of the back ends on this machine. */
 export const BACK_ENDS = {
-  level: (spec) => levelAt(spec.path(), marginOf(spec)),
+  level: (spec) =>
+    levelAt(spec.path(), { ...marginOf(spec), ignoreOtherKeys: spec.optional('ignoreOtherKeys', 'boolean') }),
   memory: async () => new (await import('#level')).MemoryDatastore(),
   sqlite: (spec) => sqliteAt(spec.path(), marginOf(spec)),
   lmdb: (spec) => lmdbAt(spec.path(), marginOf(spec)),

@@ -23,7 +23,11 @@ export const WRAPPERS = {
   readonly: async (spec) => new ReadOnlyDatastore(await spec.child()),
   checksum: async (spec) => new ChecksumDatastore(await spec.child()),
   mirror: async (spec) => new MirrorDatastore(await spec.children()),
-  cache: async (spec) => new CacheDatastore(await spec.child(), { maxBytes: spec.required('maxBytes', 'number') }),
+  cache: async (spec) =>
+    new CacheDatastore(await spec.child(), {
+      maxBytes: spec.required('maxBytes', 'number'),
+      maxAgeMs: spec.fields.optionalBound('maxAgeMs'),
+    }),
   expiring: async (spec) => new ExpiringDatastore(await spec.child(), { ttlMs: spec.optional('ttlMs', 'number') }),
   retry: async (spec) =>
     new RetryDatastore(await spec.child(), {

@@ -2,7 +2,7 @@ import { isUtf8 } from 'node:buffer'
 import type { CallOptions, Entry, Range } from '#core'
 import { DEFAULT_LIMITS, boundsOfPrefix, intersect, rangeAfter } from '#kit'
 import { CHUNK_ENTRIES } from '../chunks.js'
-import { listsAll, otherKeysError } from '../other-keys.js'
+import { otherKeysError } from '../other-keys.js'
 import { translate } from './database.js'
 import type { Engine } from './engine.js'
 import { plain } from './reader.js'
@@ -13,17 +13,20 @@ import type { Snapshot } from './snapshot.js'
 const SLASH = 0x2f
 const NO_VALUE = new Uint8Array()
 
-/** Lists a range, reading one chunk ahead. If LevelDB is restarted meanwhile, it goes on after its last key. */
+/**
+ * Lists a range, reading one chunk ahead. If LevelDB is restarted meanwhile, it goes on after its last key.
+ * @param isWhole - Refuse another program's keys, rather than pass over them.
+ */
 export async function* scan(
   engine: Engine,
   range: Range,
   snapshot: Snapshot | undefined,
+  isWhole: boolean,
   options: CallOptions,
 ): AsyncGenerator<Entry[]> {
   let rest = range
   let wanted = range.limit ?? Infinity
   let rawKeys = snapshot !== undefined
-  const isWhole = listsAll(range, options)
   const onOtherKey = (key: string | Uint8Array): void => {
     if (isWhole) throw otherKeysError(engine.path, key)
   }

@@ -1,6 +1,6 @@
 import pDefer, { type DeferredPromise } from 'p-defer'
 import { type CallOptions, IOError } from '#core'
-import { abortable, onAbort } from '#kit'
+import { abortable, bindContext, onAbort } from '#kit'
 import type { Note, Peer, PeerListener, Reply } from './protocol.js'
 
 /** How many short calls may be with the holder at once, and with how many bytes. It bounds what the holder buffers. */
@@ -31,9 +31,8 @@ export interface Asking extends CallOptions {
 
 interface Pending {
   id: number
-  method: string
-  args: unknown[]
   asking: Asking
+  send: () => void
   resolve: (value: unknown) => void
   reject: (reason: unknown) => void
 }
@@ -104,6 +103,7 @@ export class Caller implements PeerListener {
     this.#peer = undefined
     this.epoch++
     for (const pending of [...this.#sent.values(), ...this.#takeWaiting()]) this.#settle(pending, 'error', reason)
+    if (peer) peer.listener = undefined
     await peer?.close()
   }
 
@@ -137,7 +137,9 @@ export class Caller implements PeerListener {
     if (onNote) this.#listeners.set(id, onNote)
     const answer = new Promise<T>((resolve, reject) => {
       const done = (value: unknown): void => resolve((opens ? [value, this.epoch] : value) as T)
-      this.#unsent.push({ id, method, args, asking, resolve: done, reject })
+      // It may have to wait, and then reach a stack in this process, which must see its own caller's context.
+      const send = bindContext(() => this.#send(id, method, args, asking))
+      this.#unsent.push({ id, asking, send, resolve: done, reject })
     })
     this.#pump()
     if (!signal && !onNote) return answer
@@ -150,7 +152,7 @@ export class Caller implements PeerListener {
 
   #pump(): void {
     for (let pending; (pending = this.#unsent[this.#nextUnsent]);) {
-      const { id, method, args, asking } = pending
+      const { id, asking } = pending
       const { signal, within, hold, bytes } = asking
       const isLost =
         (within && within.epoch !== this.epoch) || (hold?.kind === 'exclusive' && hold.epoch !== this.epoch)
@@ -168,8 +170,12 @@ export class Caller implements PeerListener {
       if (this.#sent.set(id, pending).size === 1) this.#peer?.keepAlive(true)
       if (bytes !== undefined) this.#calls++
       this.#bytes += bytes ?? 0
-      this.#peer?.send([id, method, args, hold?.epoch === this.epoch ? hold.id : undefined, signal !== undefined])
+      pending.send()
     }
+  }
+
+  #send(id: number, method: string, args: unknown[], { hold, signal }: Asking): void {
+    this.#peer?.send([id, method, args, hold?.epoch === this.epoch ? hold.id : undefined, signal !== undefined])
   }
 
   #findPeer(isTakeover: boolean): void {

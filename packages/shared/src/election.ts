@@ -10,6 +10,8 @@ const POLL_MS = 10
 const LOCKED_POLL_MS = 100
 /** How long what a holder leaves may linger: the gap before the next, or the locks of a process that is dying. */
 const HANDOVER_MS = 1000
+/** How long a holder may take no connections. One whose socket was deleted makes it anew well within this. */
+const UNREACHABLE_MS = 5000
 
 /** One process's bid to reach the stack. */
 interface Bid extends HolderSettings {
@@ -26,8 +28,12 @@ export async function elect(place: MeetingPlace, bid: Bid, options: OpenOptions)
   const patientUntil = performance.now() + (isTakeover || (await place.exists()) ? HANDOVER_MS : 0)
   // Loaded now, so that a takeover does not wait for it.
   const holding = role === 'guest' ? undefined : await import('./holder.js')
+  let unreachableSince: number | undefined
   for (let pauseMs: number; ; await abortable(sleep(pauseMs), signal)) {
+    const asked = performance.now()
     const connection = await Connection.to(place, signal)
+    // That was a wait for a holder which listened, and then went.
+    if (performance.now() - asked > HANDOVER_MS) unreachableSince = undefined
     if (connection && role !== 'holder') return connection
     await connection?.close()
     if (connection && !connection.facts.isCommand) {
@@ -43,6 +49,13 @@ export async function elect(place: MeetingPlace, bid: Bid, options: OpenOptions)
     }
     pauseMs = connection ? LOCKED_POLL_MS : POLL_MS
     const seat = holding && !connection ? await takeSeat(place, bid, options) : undefined
+    unreachableSince = holding && !connection && !seat ? (unreachableSince ?? performance.now()) : undefined
+    if (unreachableSince !== undefined && performance.now() - unreachableSince >= UNREACHABLE_MS) {
+      throw new LockedError(
+        `${place.directory} is held by a process that has taken no connection for ${UNREACHABLE_MS / 1000} s. ` +
+          'Its socket may have been deleted while it is stopped or blocked. Let it go on, or restart it.',
+      )
+    }
     try {
       if (holding && seat) return await holding.Holder.start(place, seat.lock, bid, options)
     } catch (error) {

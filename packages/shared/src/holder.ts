@@ -2,12 +2,13 @@ import { randomUUID } from 'node:crypto'
 import { type Socket, createServer } from 'node:net'
 import { type Datastore, IOError, type OpenOptions } from '#core'
 import type { FolderLock } from '#disk'
-import { runOutsideContext } from '#kit'
+import { asSharedStack, runInEmptyContext } from '#kit'
 import { Channel } from './channel.js'
 import { factsOfStack } from './inspection.js'
 import type { MeetingPlace } from './meeting-place.js'
 import { GOODBYE, type HolderFacts, type Peer, type PeerListener, type Reply, type Request } from './protocol.js'
 import { Door, Session } from './session.js'
+import { Tenure } from './tenure.js'
 import { encodeError } from './wire-errors.js'
 
 export interface HolderSettings {
@@ -15,6 +16,8 @@ export interface HolderSettings {
   build(): Datastore
   guestTimeoutMs: number
   isCommand: boolean
+  /** Another process has become the holder, so this one's stack is about to close. */
+  onDeposed(): void
 }
 
 const CHECKS_PER_TIMEOUT = 4
@@ -35,16 +38,17 @@ export class Holder implements Peer {
   readonly stack: Datastore
   readonly door = new Door()
   readonly #place: MeetingPlace
-  readonly #lock: FolderLock | undefined
+  readonly #tenure: Tenure | undefined
   readonly #server = createServer((socket) => this.#accept(socket)).unref()
   /** Those that come while the stack opens or closes only wait. */
   readonly #sockets = new Map<Socket, Guest | undefined>()
   #own: Session | undefined
   #checks: NodeJS.Timeout | undefined
+  #closing: Promise<void> | undefined
 
   private constructor(place: MeetingPlace, lock: FolderLock | undefined, stack: Datastore) {
     this.#place = place
-    this.#lock = lock
+    this.#tenure = lock && new Tenure(place, lock, this.#server)
     this.stack = stack
     // Such as a lack of file descriptors for one more guest, who tries again.
     this.#server.on('error', () => {})
@@ -62,10 +66,10 @@ export class Holder implements Peer {
   ): Promise<Holder> {
     let holder: Holder | undefined
     try {
-      const { stack } = (holder = new Holder(place, lock, settings.build()))
-      if (lock) await runOutsideContext(() => place.listen((holder as Holder).#server))
-      await stack.open(options)
-      holder.#serve(settings)
+      const made = (holder = new Holder(place, lock, settings.build()))
+      await runInEmptyContext(() => made.#tenure?.listen())
+      await made.stack.open(lock ? ({ ...options, [asSharedStack]: true } as OpenOptions) : options)
+      runInEmptyContext(() => made.#serve(settings))
       return holder
     } catch (error) {
       await (holder ? holder.#leave() : lock && place.leave(lock))
@@ -82,7 +86,11 @@ export class Holder implements Peer {
     this.#server[wanted || this.facts.isCommand ? 'ref' : 'unref']()
   }
 
-  async close(): Promise<void> {
+  close(): Promise<void> {
+    return (this.#closing ??= this.#close())
+  }
+
+  async #close(): Promise<void> {
     const own = this.#own
     this.#own = undefined
     clearInterval(this.#checks)
@@ -98,11 +106,21 @@ export class Holder implements Peer {
     }
   }
 
-  #serve({ guestTimeoutMs, isCommand }: HolderSettings): void {
+  #serve(settings: HolderSettings): void {
+    const { guestTimeoutMs, isCommand } = settings
     this.facts = { id: randomUUID(), pid: process.pid, isCommand, guestTimeoutMs, ...factsOfStack(this.stack) }
     this.#own = new Session(this, (reply) => this.listener?.onReply(reply))
     this.#checks = setInterval(() => this.#checkGuests(), guestTimeoutMs / CHECKS_PER_TIMEOUT).unref()
     for (const socket of this.#sockets.keys()) this.#greet(socket)
+    this.#tenure?.keep(() => void this.#stepDown(settings))
+  }
+
+  /** Its guests and its own process go on at the other holder, as after any goodbye. */
+  async #stepDown(settings: HolderSettings): Promise<void> {
+    if (this.#closing) return
+    settings.onDeposed()
+    await this.close().catch(() => {})
+    this.listener?.onEnd(undefined)
   }
 
   /** The store's folder, as this process spells it. */
@@ -125,7 +143,7 @@ export class Holder implements Peer {
       channel.send([id, kind, kind === 'error' ? encodeError(value) : value])
     const session = new Session(this, send)
     const channel: Channel<Reply> = new Channel(socket, {
-      onMessage: (request) => session.receive(request as Request),
+      onMessage: (request) => runInEmptyContext(() => session.receive(request as Request)),
       onFault: (error) => void this.#dismiss(socket, [0, 'error', encodeError(error)]),
       onUnsendable: ([id], error) => send([id, 'error', error]),
     })
@@ -157,8 +175,7 @@ export class Holder implements Peer {
   }
 
   async #leave(farewells: Promise<void>[] = []): Promise<void> {
-    this.#server.close()
-    if (this.#lock) await this.#place.leave(this.#lock)
+    await this.#tenure?.end()
     for (const [socket, guest] of this.#sockets) if (!guest) socket.destroy()
     await Promise.all(farewells)
   }

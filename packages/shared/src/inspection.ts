@@ -83,13 +83,14 @@ function seenFrom(folder: string, path: string): string {
   return inside.split(sep)[0] === '..' ? resolve(path) : inside || '.'
 }
 
-/** The stack's only journal, or the one mounted at `mountPoint`. */
+/** The journal that records all of the stack, or the one mounted at `mountPoint`, with the mount points that it leaves out. */
 export function findJournal(
   store: Datastore,
   directory: string,
   mountPoint: string | undefined,
-): { journal: JournalDatastore; readOnly: boolean } {
-  const all = routesOf(store).flatMap((route) =>
+): { journal: JournalDatastore; readOnly: boolean; leftOut: string[] } {
+  const routes = routesOf(store)
+  const all = routes.flatMap((route) =>
     'rollbackTo' in route.store ? [{ journal: route.store as JournalDatastore, route, readOnly: route.readOnly }] : [],
   )
   const wanted = mountPoint === undefined ? undefined : normalizePrefix(mountPoint) || '/'
@@ -109,10 +110,21 @@ export function findJournal(
         'show the store as it is. That takes a journal above that wrapper.',
     )
   }
-  if (others.length === 0) return found
-  const choices = all.map(({ route }) => quote(mountPointOf(route))).join(', ')
+  if (others.length > 0) {
+    const choices = all.map(({ route }) => quote(mountPointOf(route))).join(', ')
+    throw new InvalidArgumentError(
+      `${directory} has journals at ${choices}. Choose one with --journal, or the option journal.`,
+    )
+  }
+  const beside = routes.filter(
+    ({ isBackEnd, span, steps }) => isBackEnd && span && !steps.some(({ parent }) => parent === found.journal),
+  )
+  const leftOut = [...new Set(beside.map(({ span }) => span?.outer || '/'))]
+  if (wanted !== undefined || leftOut.length === 0) return { ...found, leftOut }
+  const at = quote(mountPointOf(found.route))
   throw new InvalidArgumentError(
-    `${directory} has journals at ${choices}. Choose one with --journal, or the option journal.`,
+    `The journal at ${at} in ${directory} does not record the keys that are mounted at ${leftOut.map(quote).join(', ')}. ` +
+      `To leave those out, give --journal ${at}, or the option journal.`,
   )
 }
 

@@ -60,6 +60,13 @@ export class MeetingPlace {
     await chmod(socket, 0o600)
   }
 
+  /** What is there just now. A number tells a folder from another that took its path. */
+  async look(): Promise<{ directory: bigint | undefined; folder: bigint | undefined; hasSocket: boolean }> {
+    const paths = [join(this.#folder, '..'), this.#folder, join(this.#folder, 'socket')]
+    const [directory, folder, socket] = await Promise.all(paths.map((path) => unlessGone(stat(path, { bigint: true }))))
+    return { directory: directory?.ino, folder: folder?.ino, hasSocket: socket?.isSocket() === true }
+  }
+
   /** `undefined` if nobody listens. */
   async connect(): Promise<Socket | undefined> {
     if (!(await this.exists())) return undefined

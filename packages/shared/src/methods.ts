@@ -21,6 +21,7 @@ import type { ChangesOptions, Message } from '#journal'
 import {
   type Route,
   type WriteMethod,
+  allowsRecords,
   forwardWrite,
   guardRanges,
   keyAtTop,
@@ -31,6 +32,7 @@ import {
   routesOf,
   stopWhen,
   uncached,
+  verifyStored,
   writtenAt,
 } from '#kit'
 import type { Holder } from './holder.js'
@@ -48,6 +50,8 @@ export interface Call {
 }
 
 type Step = IteratorResult<unknown>
+/** The value of a read's option `uncached`. */
+type Fresh = true | 'ifShared'
 
 /** How much of a change stream goes in one reply, short of a checkpoint. */
 const CHANGES_BYTES = 1024 * 1024
@@ -61,11 +65,15 @@ const lasting = <Run>(run: Run): { lasts: true; run: Run } => ({ lasts: true, ru
 
 /** What a guest may ask of the stack. Each but a transaction's commit reaches the stack before it awaits, which keeps the guest's call order. */
 export const METHODS = {
-  get: short((call: Call, key: string, view?: number, fresh?: boolean) =>
-    storeOf(call, view).get(key, fresh ? ({ ...reading(call), [uncached]: true } as ReadOptions) : reading(call)),
+  get: short((call: Call, key: string, view?: number, fresh?: Fresh) =>
+    storeOf(call, view).get(key, reading(call, fresh)),
   ),
-  getMany: short((call: Call, keys: string[], view?: number) => storeOf(call, view).getMany(keys, reading(call))),
-  has: short((call: Call, key: string, view?: number) => storeOf(call, view).has(key, reading(call))),
+  getMany: short((call: Call, keys: string[], view?: number, fresh?: Fresh) =>
+    storeOf(call, view).getMany(keys, reading(call, fresh)),
+  ),
+  has: short((call: Call, key: string, view?: number, fresh?: Fresh) =>
+    storeOf(call, view).has(key, reading(call, fresh)),
+  ),
   readIndex: short((call: Call, request: IndexRequest, view?: number) =>
     readIndex(storeOf(call, view), request, call.options),
   ),
@@ -78,7 +86,7 @@ export const METHODS = {
   ),
   sync: short(({ holder, options }: Call) => holder.stack.sync(options)),
   findJournal: short(
-    ({ holder }: Call, directory: string, at?: string) => void findJournal(holder.stack, directory, at),
+    ({ holder }: Call, directory: string, at?: string) => findJournal(holder.stack, directory, at).leftOut,
   ),
   ping: short(() => undefined),
   preflight: short((call: Call, operations: Operation[], sent: SentOptions) =>
@@ -114,6 +122,9 @@ export const METHODS = {
   ),
   /** Has a job in slices return at its next step, with a cursor. */
   stopJob: short((_: Call, id: string) => Promise.resolve(stopping.has(id) && void stopping.set(id, true))),
+  verifyStored: lasting(({ holder, options }: Call, prefix: string) =>
+    verifyStored(holder.stack, { ...options, prefix }),
+  ),
   diskUsage: lasting(({ holder, options }: Call) => diskUsage(holder.stack, options)),
   describe: lasting(({ holder, options }: Call, measure: boolean): Promise<StoreInfo> =>
     describe(holder.stack, { ...options, measure, relativeTo: holder.directory }),
@@ -124,7 +135,8 @@ function storeOf({ holder, kept }: Call, view: number | undefined): Datastore {
   return view === undefined ? holder.stack : kept(view)
 }
 
-function reading({ holder, options, note }: Call): ReadOptions {
+function reading({ holder, options: given, note }: Call, fresh?: Fresh): ReadOptions {
+  const options = fresh ? { ...given, [uncached]: fresh } : given
   if (!holder.facts.expires) return options
   let routes: Route[] | undefined
   return listenForDeadlines(options, (deadline, source) => {
@@ -137,8 +149,14 @@ function reading({ holder, options, note }: Call): ReadOptions {
 
 function writing({ options }: Call, sent: SentOptions | undefined): BatchOptions {
   if (!sent) return options
-  const { writtenAt: time, replays: isReplay, ranges: _ranges, ...rest } = sent
-  return { ...options, ...rest, ...(time !== undefined && { [writtenAt]: time }), ...(isReplay && { [replays]: true }) }
+  const { writtenAt: time, replays: isReplay, allowsRecords: hasRecords, ranges: _ranges, ...rest } = sent
+  return {
+    ...options,
+    ...rest,
+    ...(time !== undefined && { [writtenAt]: time }),
+    ...(isReplay && { [replays]: true }),
+    ...(hasRecords && { [allowsRecords]: true }),
+  }
 }
 
 /** Answers with the first step, and keeps the rest for `next`. */

@@ -36,6 +36,7 @@ export type Note = { progress: Progress } | { deadline: number; key?: string | u
 export type SentOptions = Omit<BatchOptions, 'signal'> & {
   writtenAt?: number | undefined
   replays?: boolean | undefined
+  allowsRecords?: boolean | undefined
   ranges?: readonly ExpectedRange[] | undefined
 }
 

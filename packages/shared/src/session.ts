@@ -1,7 +1,6 @@
-import { AsyncLocalStorage } from 'node:async_hooks'
 import pDefer, { type DeferredPromise } from 'p-defer'
 import { type CallOptions, ClosedError, WrappingDatastore, exclusive } from '#core'
-import { abortable, asRead, pause, quote, readAt, runOutsideContext } from '#kit'
+import { abortable, asRead, keepLockContext, pause, quote, readAt, runOutsideContext } from '#kit'
 import type { Holder } from './holder.js'
 import { type Call, METHODS } from './methods.js'
 import type { Reply, Request } from './protocol.js'
@@ -33,7 +32,7 @@ interface Opened {
   value?: unknown
 }
 
-/** A hold that was granted. Its calls run in its context, so that a scan which began before it passes too. */
+/** A hold that was granted. Its calls run under its lock, so that a scan which began before it passes too. */
 interface Hold {
   options: CallOptions
   resume: <T>(fn: () => T) => T
@@ -133,7 +132,7 @@ const HOLD = {
     const granted = pDefer<void>()
     const stay = (given: CallOptions): Promise<never> => {
       const own = kind === 'traffic' ? { ...given, [readAt]: Date.now() } : given
-      keep({ options: own, resume: AsyncLocalStorage.snapshot() } satisfies Hold)
+      keep({ options: own, resume: keepLockContext() } satisfies Hold)
       granted.resolve()
       // The holder's own calls may be all that its process is waiting for.
       const alive = setInterval(() => {}, 2 ** 30)

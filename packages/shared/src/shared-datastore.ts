@@ -19,12 +19,14 @@ import {
   asDatastoreError,
   asRead,
   checkObject,
+  checkSelection,
   checkStore,
   declare,
   drive,
   invalid,
   onAbort,
   passesOptionsOn,
+  runInEmptyContext,
   runOutsideContext,
   sliceOf,
 } from '#kit'
@@ -71,7 +73,7 @@ export class SharedDatastore extends WrappingDatastore {
   readonly #build: () => Datastore
   readonly #settings: { role: 'any' | 'holder' | 'guest'; guestTimeoutMs: number; isCommand: boolean }
   readonly #seat: Seat = { holder: undefined, holderId: undefined, expires: false }
-  readonly #caller = new Caller((isTakeover) => this.#reach(isTakeover, this.#reopening))
+  readonly #caller = new Caller((isTakeover) => runInEmptyContext(() => this.#reach(isTakeover, this.#reopening)))
   readonly #driver = new SharedDriver(this, this.#seat, this.#caller)
   #facts: StackFacts | undefined
   /** A stack that was built for its traits, and is the one to open. */
@@ -128,6 +130,7 @@ export class SharedDatastore extends WrappingDatastore {
         hold: (kind, given, run) => driver.hold(kind, given, run),
         keepsRecords: () => this.#known().keepsRecords,
         encrypts: () => this.#known().encrypts === true,
+        verifyStored: ({ prefix, ...given }) => ask(this, 'verifyStored', [prefix], given),
         backup: ({ compression, maxBytes, ...given }) =>
           asRead(this, [], given, () => {
             // The holder gives secrets only to a guest that knows them for such, which one of an earlier release does not.
@@ -151,10 +154,11 @@ export class SharedDatastore extends WrappingDatastore {
   /**
    * The change stream of the stack's journal. At a takeover it goes on, unless it is then between two checkpoints.
    *
-   * @param options - `journal` is the mount point of the one that is meant, if the stack has several.
+   * @param options - `journal` is the mount point of the one that is meant, if the stack has several, or a mount beside it.
    */
   async *changes(options: ChangesOptions & { journal?: string | undefined } = {}): AsyncIterable<Message> {
     await asRead(this, [], options, () => undefined)
+    checkSelection('changes', options, ['from', 'prefix', 'live', 'journal'])
     yield* this.#driver.changes(this.#place.directory, options)
   }
 
@@ -210,9 +214,10 @@ export class SharedDatastore extends WrappingDatastore {
       this.#unopened = undefined
       return stack
     }
+    const onDeposed = (): void => void (this.#seat.holder = undefined)
     // A reader that took over would keep the next writer out.
     const staysGuest = this.#stop && (isCommand || options.readOnly)
-    const bid = { ...this.#settings, role: staysGuest ? 'guest' : role, isTakeover, build } as const
+    const bid = { ...this.#settings, role: staysGuest ? 'guest' : role, isTakeover, build, onDeposed } as const
     const peer = await runOutsideContext(() => elect(this.#place, bid, options)).catch((error: unknown) => {
       throw asDatastoreError(error, this.#place.directory, options.signal)
     })

@@ -4,6 +4,7 @@ import type { ChangesOptions, Message } from '#journal'
 import {
   type Driver,
   type WriteMethod,
+  allowsRecords,
   capturedBy,
   checkAtomic,
   forwardWrite,
@@ -212,7 +213,7 @@ export class SharedDriver implements Driver {
     const view = this.#viewOf(options)
     const { signal, onNote } = this.#reading(options, view)
     // Spelt out: a spread that then gains fields costs a third of a guest's time in a get.
-    return this.ask(method, uncached in options ? [keys, view?.id, true] : [keys, view?.id], {
+    return this.ask(method, uncached in options ? [keys, view?.id, options[uncached]] : [keys, view?.id], {
       signal,
       within: view,
       onNote,
@@ -238,9 +239,18 @@ export class SharedDriver implements Driver {
 }
 
 export function sentOptions(options: BatchOptions): SentOptions | undefined {
-  const given = options as BatchOptions & { [writtenAt]?: number; [replays]?: boolean }
-  const { sync, atomic, expect, ttlMs, [writtenAt]: time, [replays]: isReplay } = given
-  if ((sync ?? atomic ?? expect ?? ttlMs ?? time ?? isReplay) === undefined) return undefined
-  const sent = { sync, atomic, expect, ttlMs, writtenAt: time, replays: isReplay, ranges: rangesIn(options) }
+  const given = options as BatchOptions & { [writtenAt]?: number; [replays]?: boolean; [allowsRecords]?: boolean }
+  const { sync, atomic, expect, ttlMs, [writtenAt]: time, [replays]: isReplay, [allowsRecords]: hasRecords } = given
+  if ((sync ?? atomic ?? expect ?? ttlMs ?? time ?? isReplay ?? hasRecords) === undefined) return undefined
+  const sent = {
+    sync,
+    atomic,
+    expect,
+    ttlMs,
+    writtenAt: time,
+    replays: isReplay,
+    allowsRecords: hasRecords,
+    ranges: rangesIn(options),
+  }
   return Object.fromEntries(Object.entries(sent).filter(([, value]) => value !== undefined))
 }

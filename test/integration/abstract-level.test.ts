@@ -68,10 +68,11 @@ test('Quadstore runs on a stack, beside its jobs, and on a backup of it in anoth
 // It cannot be opened again after a close, which the conformance suite needs.
 test('two stores share a rave-level database, which is on abstract-level 1', async () => {
   const folder = tempFolder()
-  await using first = fromAbstractLevel(new RaveLevel(folder), { shared: true })
+  await using first = fromAbstractLevel(new RaveLevel(folder))
   await first.batch(['/b', '/a'].map((key) => ({ type: 'put', key, value: bytes(key) })))
-  await using second = fromAbstractLevel(new RaveLevel(folder), { shared: true })
+  await using second = fromAbstractLevel(new RaveLevel(folder))
   expect(await contents(second)).toEqual({ '/a': '/a', '/b': '/b' })
+  await expect(second.batch([], { expect: [{ key: '/c', value: undefined }] })).rejects.toThrow('shared: false')
   await second.delete('/a')
   expect([await first.get('/a'), await first.has('/a'), await first.has('/b')]).toEqual([undefined, false, true])
 })

@@ -32,6 +32,38 @@ test("the database's snapshots are used if its manifest has them", async () => {
   await expect(snapshot(fromAbstractLevel(db, { shared: true }))).rejects.toMatchObject({ code: 'ERR_UNSUPPORTED' })
 })
 
+test('expect is refused on a database that lasts and has no known lock, unless the app says shared: false', async () => {
+  const unlocked = () => {
+    const db = new MemoryLevel()
+    db.supports.permanence = true
+    return db
+  }
+  await using locked = new ClassicLevel(tempFolder())
+  const outcomes = []
+  for (const [db, options] of [
+    [unlocked()],
+    [unlocked().sublevel('a')],
+    [unlocked(), { shared: false }],
+    [new MemoryLevel()],
+    [locked.sublevel('a').sublevel('b')],
+  ]) {
+    await using store = fromAbstractLevel(db, options)
+    outcomes.push(await store.batch([], { expect: [{ key: '/a', value: undefined }] }).catch(({ code }) => code))
+  }
+  expect(outcomes).toEqual(['ERR_UNSUPPORTED', 'ERR_UNSUPPORTED', undefined, undefined, undefined])
+})
+
+test('expect is refused once two stores are open together on one sublevel', async () => {
+  await using db = new MemoryLevel()
+  const stores = ['a', 'a', 'b'].map((name) => fromAbstractLevel(db.sublevel(name)))
+  const tryExpect = (store) => store.batch([], { expect: [{ key: '/a', value: undefined }] }).catch(({ code }) => code)
+  for (const store of stores) await store.open()
+  expect(await Promise.all(stores.map(tryExpect))).toEqual(['ERR_UNSUPPORTED', 'ERR_UNSUPPORTED', undefined])
+  await stores[2].close()
+  await using next = fromAbstractLevel(db.sublevel('b'))
+  expect(await tryExpect(next)).toBeUndefined()
+})
+
 test.each([
   ['a sublevel', bytes('!users!1')],
   ['plain text', bytes('user')],

@@ -129,6 +129,84 @@ test('failures that the fs driver hides are IOError', async () => {
   }
 })
 
+/** As unstorage's S3 driver, to which a missing bucket is a 404 like any other. */
+function inBucket(bucket) {
+  const driver = memoryDriver()
+  const ifThere = (method, otherwise) => (name, item) => (bucket.exists ? driver[method](name, item) : otherwise)
+  return {
+    ...driver,
+    getItem: ifThere('getItem', null),
+    hasItem: ifThere('hasItem', false),
+    setItem: ifThere('setItem', undefined),
+    getKeys: ifThere('getKeys', []),
+  }
+}
+
+test('a driver that takes writes for a missing bucket fails open, and puts once the bucket goes', async () => {
+  const storesNothing = { code: 'ERR_IO', message: expect.stringContaining('stores nothing') }
+  await expect(fromUnstorageDriver(inBucket({ exists: false })).open()).rejects.toMatchObject(storesNothing)
+
+  const bucket = { exists: true }
+  await using store = fromUnstorageDriver(inBucket(bucket))
+  await store.batch([put('/a')])
+  bucket.exists = false
+  await expect(store.batch([put('/b')])).rejects.toMatchObject(storesNothing)
+})
+
+test('a driver that has evicted the version item still takes writes', async () => {
+  const driver = memoryDriver()
+  await using store = fromUnstorageDriver(driver)
+  await store.open()
+  driver.clear()
+  await store.batch([put('/a')])
+  expect(driver.getKeys().sort()).toEqual([nameOf('/a'), 'cairnstore-version'])
+})
+
+test.each([
+  ['getItem', {}],
+  ['getItem and hasItem', { hasItem: () => false }],
+])('a listed key is not left out because %s hid a failure', async (_, more) => {
+  const driver = memoryDriver()
+  let failures = 0
+  const getItem = (name) => (name === nameOf('/b') && failures-- > 0 ? null : driver.getItem(name))
+  await using store = fromUnstorageDriver({ ...driver, getItem, ...more })
+  await store.batch(['/a', '/b'].map(put))
+  failures = 2
+  expect(await contents(store)).toEqual({ '/a': '/a', '/b': '/b' })
+  failures = Infinity
+  await expect(contents(store)).rejects.toMatchObject({ code: 'ERR_IO', transient: true })
+})
+
+test('a read that fails as null is not taken for an absent key, or for an absent store', async () => {
+  const driver = memoryDriver()
+  await fromUnstorageDriver(driver).batch([put('/a')])
+  const failed = new Set()
+  const failingOnce = {
+    ...driver,
+    getItem: (name) => (failed.has(name) ? driver.getItem(name) : (failed.add(name), null)),
+  }
+  expect(text(await fromUnstorageDriver(failingOnce).get('/a'))).toBe('/a')
+
+  failed.clear()
+  driver.setItem('cairnstore-version', 'v2')
+  await expect(fromUnstorageDriver(failingOnce).open()).rejects.toMatchObject({ code: 'ERR_UNSUPPORTED' })
+})
+
+test('keys that are deleted after they were listed are left out, for one more listing', async () => {
+  const driver = memoryDriver()
+  const getKeys = vi.fn(driver.getKeys)
+  await using store = fromUnstorageDriver({ ...driver, getKeys })
+  const keys = Array.from({ length: 50 }, (_, n) => `/${n + 10}`)
+  await store.batch(keys.map(put))
+  getKeys.mockImplementationOnce(() => {
+    const names = driver.getKeys()
+    for (const key of keys.slice(1)) driver.removeItem(nameOf(key))
+    return names
+  })
+  expect(await contents(store)).toEqual({ '/10': '/10' })
+  expect(getKeys).toHaveBeenCalledTimes(2)
+})
+
 test('without Buffer, as in a browser, items are the same', async () => {
   const driver = memoryDriver()
   await using store = fromUnstorageDriver(driver)

@@ -20,7 +20,10 @@ import { codeOf, throwForStore } from './error-codes.js'
 export interface FromAbstractLevelOptions extends Partial<Traits> {
   /** The database honours `sync: true`, which every write then has. Its manifest must have `permanence`. */
   durable?: boolean
-  /** Others write to it too, as through rave-level. `expect` and transactions are then refused. */
+  /**
+   * Others may write to it too, as through rave-level or from another tab, so `expect` and transactions are refused.
+   * Default: true, unless it is in memory, or is a LevelDB or RocksDB, which locks its folder.
+   */
   shared?: boolean | undefined
   /** Accept keys that no store could have written. They are left as they are, and are in no listing or backup. */
   ignoreOtherKeys?: boolean | undefined
@@ -56,11 +59,17 @@ type Database = AbstractLevel<Uint8Array, Uint8Array, Uint8Array>
 
 const BINARY = { keyEncoding: 'view', valueEncoding: 'view' }
 
+/** For each database, the stores that are open on it or on its sublevels. */
+const openStores = new WeakMap<Database, Set<AbstractLevelDatastore>>()
+
 class AbstractLevelDatastore extends BaseDatastore {
   readonly #db: Database
   readonly #onOtherKey: typeof refuseOtherKey | undefined
 
-  constructor(db: Database, { shared, ignoreOtherKeys, ...traits }: FromAbstractLevelOptions) {
+  constructor(
+    db: Database,
+    { shared = mayHaveOtherWriters(db), ignoreOtherKeys, ...traits }: FromAbstractLevelOptions,
+  ) {
     // No manifest speaks of batches, since abstract-level requires them to be atomic.
     super({ ...traits, type: traits.type ?? 'abstract-level', atomicBatch: traits.atomicBatch ?? true })
     // Never `shared: false`, which would claim a lock.
@@ -70,7 +79,22 @@ class AbstractLevelDatastore extends BaseDatastore {
     if (db.supports.explicitSnapshots) this._snapshot = () => db.snapshot()
   }
 
-  protected override async _open({ createIfMissing }: OpenOptions): Promise<void> {
+  protected override async _open(options: OpenOptions): Promise<void> {
+    await this.#openDatabase(options)
+    const { root, prefix } = placeOf(this.#db)
+    const open = (openStores.get(root) ?? new Set()).add(this)
+    openStores.set(root, open)
+    // Two stores on the same keys are each other's other writer, whatever lock the database has.
+    const rivals = [...open].filter((store) => placeOf(store.#db).prefix === prefix)
+    if (rivals.length > 1) for (const store of rivals) declare(store, { shared: true })
+  }
+
+  protected override _close(): Promise<void> {
+    openStores.get(placeOf(this.#db).root)?.delete(this)
+    return this.#db.close()
+  }
+
+  async #openDatabase({ createIfMissing }: OpenOptions): Promise<void> {
     // `true` would overrule what the database's constructor was given.
     await this.#db.open(createIfMissing ? {} : { createIfMissing }).catch(throwForStore)
     if (!this.#onOtherKey) return
@@ -83,10 +107,6 @@ class AbstractLevelDatastore extends BaseDatastore {
       await this.#db.close()
       throwForStore(error)
     }
-  }
-
-  protected override _close(): Promise<void> {
-    return this.#db.close()
   }
 
   // There is no `_getMany`, since browser-level's gives a value that it fails to read as absent.
@@ -126,6 +146,17 @@ class AbstractLevelDatastore extends BaseDatastore {
       throwForStore(error)
     }
   }
+}
+
+function placeOf(db: Database): { root: Database; prefix: string } {
+  const { prefix, db: root } = db as Database & { prefix?: unknown; db?: Database }
+  return typeof prefix === 'string' && root ? { root, prefix } : { root: db, prefix: '' }
+}
+
+/** No manifest speaks of locks. `compactRange` marks the LevelDB family, whose engines lock their folders. */
+function mayHaveOtherWriters(db: Database): boolean {
+  const { permanence, additionalMethods } = placeOf(db).root.supports
+  return permanence && !additionalMethods.compactRange
 }
 
 function atSnapshot({ snapshot }: ReadOptions): typeof BINARY & { snapshot?: AbstractSnapshot } {

@@ -1,6 +1,6 @@
 import { type AbstractDatabaseOptions, AbstractLevel, type AbstractOpenOptions } from 'abstract-level'
 import { type Datastore, LimitError, type Operation, UnsupportedError, WrappingDatastore, snapshot } from '#core'
-import { checkObject, checkStore, checkType, utf8Length } from '#kit'
+import { checkObject, checkStore, checkType, routesOf, utf8Length } from '#kit'
 import { bytesOf } from '../utf8.js'
 import { levelError, throwForLevel } from './error-codes.js'
 import { readKey, spellKey } from './key-spelling.js'
@@ -60,13 +60,19 @@ class StoreLevel<K, V> extends AbstractLevel<Data, K, V> {
   async _open({ createIfMissing, errorIfExists }: AbstractOpenOptions): Promise<void> {
     if (errorIfExists) throw levelError('LEVEL_NOT_SUPPORTED', 'A store cannot honour errorIfExists. Leave it out.')
     await this.#holder.open({ createIfMissing }).catch(throwForLevel)
+    let advice = ''
     try {
+      // LevelDB refuses to list a folder that Level wrote, whose keys would all seem absent to `get`.
+      if (routesOf(this.store).some(({ store }) => store.traits.type === 'level')) {
+        await this.#holder.queryKeys({ limit: 1 }).toArray()
+      }
+      advice = ' Give toAbstractLevel { snapshots: false }.'
       // The manifest is fixed before the stack can be asked, so a claim that does not hold must end here.
       if (this.#snapshots) await (await snapshot(this.#holder)).close()
     } catch (error) {
       await this.#holder.close()
       if (!(error instanceof UnsupportedError)) throwForLevel(error)
-      throw levelError('LEVEL_NOT_SUPPORTED', `${error.message} Give toAbstractLevel { snapshots: false }.`, error)
+      throw levelError('LEVEL_NOT_SUPPORTED', error.message + advice, error)
     }
   }
 

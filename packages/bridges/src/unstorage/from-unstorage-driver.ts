@@ -1,4 +1,3 @@
-import pLimit from 'p-limit'
 import type { Driver } from 'unstorage'
 import {
   BaseDatastore,
@@ -13,9 +12,9 @@ import {
   ReadOnlyError,
   type Traits,
 } from '#core'
-import { allFinished, breathe, checkCount, checkObject, checkType, declare } from '#kit'
+import { TaskQueue, allFinished, breathe, checkCount, checkObject, checkType, declare } from '#kit'
 import { PORTABLE_KEY_BYTES, keyOf, nameOf } from './format.js'
-import { Items } from './items.js'
+import { Items, bare } from './items.js'
 
 /** What the app knows of a driver, which has no way to say so itself. No driver is atomic. */
 export interface FromUnstorageOptions extends Partial<Omit<Traits, 'atomicBatch'>> {
@@ -69,13 +68,14 @@ class UnstorageDatastore extends BaseDatastore {
 
   protected async _batch(operations: readonly Operation[], { signal }: CallOptions): Promise<void> {
     const last = new Map(operations.map((operation) => [operation.key, operation]))
-    const limit = pLimit(CALLS_AT_ONCE)
+    const queue = new TaskQueue(CALLS_AT_ONCE)
     const write = async (operation: Operation): Promise<void> => {
       await breathe()
       signal?.throwIfAborted()
       await this.#items.write(operation)
     }
-    await allFinished([...last.values()].map((operation) => limit(write, operation)))
+    const writes = [...last.values()].map((operation) => queue.run(() => write(operation)))
+    await allFinished([this.#items.checkStores(), ...writes])
   }
 
   /** A driver cannot be asked to sync. `durable` is the app's word that it has no need to. */
@@ -84,9 +84,10 @@ class UnstorageDatastore extends BaseDatastore {
   protected async *_scan(range: Range, { signal }: CallOptions): AsyncGenerator<Entry[], void> {
     const names = await this.#namesIn(range, signal)
     const count = Math.min(range.keysOnly ? KEYS_PER_CHUNK : CALLS_AT_ONCE, range.limit ?? Infinity)
+    const read = this.#items.readerOfListed()
     for (let start = 0; start < names.length; start += count) {
       const keys = names.slice(start, start + count).flatMap((name) => keyOf(name) ?? [])
-      const values = range.keysOnly ? keys.map(() => NO_VALUE) : await allFinished(keys.map((key) => this._get(key)))
+      const values = range.keysOnly ? keys.map(() => NO_VALUE) : await allFinished(keys.map(read))
       yield keys.flatMap((key, index) => (values[index] ? [{ key, value: values[index] }] : []))
     }
   }
@@ -95,8 +96,7 @@ class UnstorageDatastore extends BaseDatastore {
     const [first, end] = [nameOf(gte), nameOf(lt)]
     const names = new Set<string>()
     for (const [index, listed] of (await this.#items.names()).entries()) {
-      // Some drivers leave a separator where they took their base off.
-      const name = listed.replace(/^[:/]/, '')
+      const name = bare(listed)
       if (name >= first && name < end) names.add(name)
       if (index % KEYS_PER_CHUNK > 0) continue
       await breathe()

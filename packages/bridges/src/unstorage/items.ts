@@ -3,7 +3,7 @@ import { type Awaitable, CorruptError, IOError, InvalidArgumentError, type Opera
 import { quote } from '#kit'
 import { VERSION, VERSION_ITEM, decodeValue, encodeValue, nameOf } from './format.js'
 
-/** How long to wait for another process that is in the middle of writing an item. */
+/** How long to wait for another process that is in the middle of writing an item, or for a driver that fails to read. */
 const REREAD_DELAYS_MS = [5, 20, 80, 320]
 
 /** A store's items in a driver. It makes up for drivers that write in place, or that keep quiet about a failure. */
@@ -34,6 +34,37 @@ export class Items {
     }
     if (!create) throw new InvalidArgumentError(`The driver holds no store: it has no item ${VERSION_ITEM}.`)
     await checked(this.#driver.setItem?.(VERSION_ITEM, VERSION, {}))
+    if ((await untilFound(() => this.#get(VERSION_ITEM))) !== undefined) return
+    throw new IOError(
+      `The driver took the item ${VERSION_ITEM} and does not give it back, so it stores nothing. ` +
+        'See whether its bucket, container or table exists.',
+    )
+  }
+
+  /** The S3 driver takes writes for a bucket that is gone. One that evicts may have dropped just the version's item. */
+  async checkStores(): Promise<void> {
+    if ((await this.#get(VERSION_ITEM)) === undefined) await this.open(true)
+  }
+
+  /** Reads the keys of one listing. One that seems absent counts as deleted only if a later listing lacks it too. */
+  readerOfListed(): (key: string) => Promise<Uint8Array | undefined> {
+    let latest: Promise<Set<string>> | undefined
+    return async (key) => {
+      const value = await this.read(key)
+      if (value) return value
+      const look = async (): Promise<{ value?: Uint8Array } | undefined> => {
+        const known = latest
+        if (known && !(await known).has(nameOf(key))) return {}
+        // The keys that are read together share a listing.
+        if (latest === known) latest = this.names().then((names) => new Set(names.map(bare)))
+        if (!(await latest)?.has(nameOf(key))) return {}
+        const again = await this.read(key)
+        return again && { value: again }
+      }
+      const found = await untilFound(look)
+      if (found) return found.value
+      throw unreadable(nameOf(key))
+    }
   }
 
   async read(key: string): Promise<Uint8Array | undefined> {
@@ -71,8 +102,15 @@ export class Items {
     )
   }
 
+  /** Azure's drivers answer `null` when a read fails, so an item is absent only if `hasItem` agrees. */
   async #get(name: string): Promise<unknown> {
-    return (await checked(this.#driver.getItem(name, {}))) ?? undefined
+    const driver: Pick<Driver, 'getItem'> & Partial<Driver> = this.#driver
+    const found = await untilFound(async () => {
+      const item = (await checked(driver.getItem(name, {}))) ?? undefined
+      return item === undefined && (await checked(driver.hasItem?.(name, {}))) ? undefined : { item }
+    })
+    if (found) return found.item
+    throw unreadable(name)
   }
 
   /** Call order keeps a write apart from a `get`, but not from a scan's reads. */
@@ -85,6 +123,28 @@ export class Items {
       if (this.#turns.get(key) === turn) this.#turns.delete(key)
     }
   }
+}
+
+/** Some drivers leave a separator where they took their base off. */
+export function bare(listed: string): string {
+  return listed.replace(/^[:/]/, '')
+}
+
+/** Looks a few times, with growing pauses. `undefined` if nothing was found. */
+async function untilFound<T>(look: () => Promise<T | undefined>): Promise<T | undefined> {
+  for (const ms of REREAD_DELAYS_MS) {
+    const found = await look()
+    if (found !== undefined) return found
+    await new Promise((resolve) => setTimeout(resolve, ms))
+  }
+  return look()
+}
+
+function unreadable(name: string): IOError {
+  return new IOError(
+    `The driver says that it has the item ${name}, and gives no value for it. Its reads may be failing. Try again.`,
+    { transient: true },
+  )
 }
 
 /** The fs drivers resolve with most of their errors, instead of rejecting. */

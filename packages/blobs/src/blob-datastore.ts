@@ -20,6 +20,7 @@ import {
   checkCount,
   checkObject,
   checkOptions,
+  checkSelection,
   checkStore,
   checkType,
   declare,
@@ -32,15 +33,17 @@ import {
   quote,
   sliceOf,
   successor,
+  wrappersAbove,
 } from '#kit'
 import { type BlobStat, CHECKSUM_BYTES, decodeHead } from './format.js'
 import { HEADS_PREFIX, checkName, firstHeadKey, headKey, nameOfHead } from './keys.js'
 import { Superseded, readRange } from './pieces.js'
 import { type BlobSource, SourceReader } from './source.js'
-import { checkPlacement, isReplica } from './surroundings.js'
+import { checkNothingPassedBy, checkPlacement, isReplica } from './surroundings.js'
 import { OF_A_REPLICA, sweep } from './sweep.js'
+import { Turns } from './turns.js'
 import { verify } from './verify.js'
-import { readHead, replaceHead, retire } from './versions.js'
+import { type Site, readHead, replaceHead, retire } from './versions.js'
 import { BlobWrite, type Settings } from './write.js'
 
 /** Options of `BlobDatastore`. */
@@ -84,6 +87,7 @@ export class BlobDatastore extends WrappingDatastore {
   readonly online: readonly string[] = ['scrub', 'gc']
   readonly dryRuns: readonly string[] = ['scrub', 'gc']
   readonly #settings: Settings
+  readonly #site: Site = { store: this.child, turns: new Turns(this) }
   #top: Datastore = this
 
   static {
@@ -96,6 +100,8 @@ export class BlobDatastore extends WrappingDatastore {
     super(child, { type: 'blobs' })
     this.#settings = settings
     declare(this, { slices: { jobs: ['scrub', 'gc'] } })
+    // From here on it learns of the wrappers that are built on top of it.
+    wrappersAbove(this)
     // Unlike `_open`, this also runs when a wrapper is put over a store that is open.
     drive(this, {
       open: (given, openAll) => {
@@ -113,7 +119,7 @@ export class BlobDatastore extends WrappingDatastore {
     const reader = new SourceReader(source)
     try {
       return await this.#change(name, options, (signal, lasting) =>
-        new BlobWrite(this.child, name, this.#settings, signal, lasting).run(reader),
+        new BlobWrite(this.#site, name, this.#settings, signal, lasting).run(reader),
       )
     } finally {
       reader.close()
@@ -126,6 +132,7 @@ export class BlobDatastore extends WrappingDatastore {
    */
   async *readBlob(name: string, options: ReadBlobOptions = {}): AsyncIterable<Uint8Array> {
     this.#check(name, options)
+    checkSelection('readBlob', options, ['start', 'end', 'sha256'])
     const { start = 0, end = Infinity, sha256, ...passed } = options
     checkCount('start', start)
     checkCount('end', end)
@@ -156,7 +163,7 @@ export class BlobDatastore extends WrappingDatastore {
   /** Deletes the blob, on stable storage, and then its pieces. Deleting an absent one is no error. */
   deleteBlob(name: string, options: CallOptions = {}): Promise<void> {
     return this.#change(name, options, async (_signal, lasting) =>
-      retire(this.child, await replaceHead(this.child, name, undefined, lasting), lasting),
+      retire(this.#site, await replaceHead(this.#site, name, undefined, lasting), lasting),
     )
   }
 
@@ -181,7 +188,7 @@ export class BlobDatastore extends WrappingDatastore {
   /** Deletes what killed writers left. The stores beneath give the space back in their own `gc`, which comes after. */
   async gc(options: JobOptions = {}): Promise<JobResult> {
     if (await isReplica(this.child, this.#top, options)) return { notes: [OF_A_REPLICA] }
-    return sweep(this.child, this.#settings.abandonedAfterMs, sliceOf(this, options), options)
+    return sweep(this.#site, this.#settings.abandonedAfterMs, sliceOf(this, options), options)
   }
 
   protected override _open(options: OpenOptions): void {
@@ -190,6 +197,7 @@ export class BlobDatastore extends WrappingDatastore {
 
   async *#list(options: ListBlobsOptions): AsyncGenerator<BlobStat & { name: string }> {
     checkOptions(options)
+    checkSelection('listBlobs', options, ['prefix', 'after'])
     const { prefix = '', after, ...passed } = options
     checkBound('prefix', prefix)
     checkBound('after', after)
@@ -212,6 +220,7 @@ export class BlobDatastore extends WrappingDatastore {
     run: (signal: AbortSignal, lasting: CallOptions) => Promise<T>,
   ): Promise<T> {
     this.#check(name, options)
+    checkNothingPassedBy(this, name)
     const { sync: _, ...passed } = options
     const refused = (['ttlMs', 'expect'] as const).find((option) => options[option] !== undefined)
     if (refused) throw new UnsupportedError(`Blobs have no ${refused}. Nothing was changed.`)

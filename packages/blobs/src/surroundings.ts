@@ -1,7 +1,7 @@
 // What the stores above and beneath mean for blobs.
 
 import { type CallOptions, type Datastore, UnsupportedError } from '#core'
-import { RECORDS_PREFIX, type Route, covers, declarationsOf, keyAtTop, routesOf } from '#kit'
+import { RECORDS_PREFIX, type Route, covers, declarationsOf, keyAtTop, routesOf, wrappersAbove } from '#kit'
 import { BLOBS_PREFIX, headKey } from './keys.js'
 
 /** Blob calls start at the wrapper, so nothing above that has the blobs' keys may need to see them. */
@@ -13,12 +13,21 @@ export function checkPlacement(wrapper: Datastore, top: Datastore): void {
         (link.replica && 'keeps several copies') ||
         (declarationsOf(parent).records && 'records the writes')
       if (!what || keyAtTop({ ...route, steps: route.steps.slice(index) }, headKey('a')) === undefined) continue
-      throw new UnsupportedError(
-        `Blobs cannot lie beneath the ${parent.traits.type} wrapper, which ${what}: they would pass it by. ` +
-          'Put the BlobDatastore above it.',
-      )
+      throw misplaced(parent.traits.type, what)
     }
   }
+}
+
+/** The same as a blob changes, for a wrapper above that was built and never opened. */
+export function checkNothingPassedBy(wrapper: Datastore, name: string): void {
+  const [above] = wrappersAbove(wrapper).passedBy(headKey(name))
+  if (above) throw misplaced(above.type, above.does)
+}
+
+function misplaced(type: string, does: string): UnsupportedError {
+  return new UnsupportedError(
+    `Blobs cannot lie beneath the ${type} wrapper, which ${does}: they would pass it by. Put the BlobDatastore above it.`,
+  )
 }
 
 /** Whether no other process can write to the back ends that hold the blobs: they are locked, or lie in memory. */

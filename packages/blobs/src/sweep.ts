@@ -2,7 +2,7 @@ import { type Datastore, type JobOptions, type JobResult, UnsupportedError } fro
 import { RECORDS_PREFIX, type Slice, boundsOfPrefix, intersect, rangeOfSlice } from '#kit'
 import { isClaimed } from './claim.js'
 import { BLOBS_PREFIX, type Version, versionOf } from './keys.js'
-import { DELETES_PER_BATCH, deleteRevoked, findHead, revoke } from './versions.js'
+import { DELETES_PER_BATCH, type Site, deleteRevoked, findHead, revoke } from './versions.js'
 
 type Verdict = 'current' | 'garbage' | 'claimed' | 'unknown'
 
@@ -12,18 +12,19 @@ export const OF_A_REPLICA =
 
 /** Deletes the keys of the versions that no name has and nobody is writing. */
 export async function sweep(
-  store: Datastore,
+  site: Site,
   abandonedAfterMs: number,
   slice: Slice,
   options: JobOptions,
 ): Promise<JobResult> {
+  const { store } = site
   const judge = async (version: Version): Promise<Verdict> => {
     try {
       const { head, damage } = await findHead(store, version.name, options)
       if (damage) return 'unknown'
       if (head?.id === version.id) return 'current'
       if (await isClaimed(store, version, abandonedAfterMs, options)) return 'claimed'
-      return options.dryRun || (await revoke(store, version, options)) ? 'garbage' : 'current'
+      return options.dryRun || (await revoke(site, version, options)) ? 'garbage' : 'current'
     } catch (error) {
       if (error instanceof UnsupportedError) return 'unknown'
       throw error

@@ -15,8 +15,15 @@ import {
 import { checkExpectations, keysOf, uncached } from '#kit'
 import { type Head, countPieces, damaged, decodeHead } from './format.js'
 import { type Version, beatKey, claimKey, headKey, pieceKey } from './keys.js'
+import type { Turns } from './turns.js'
 
 export const DELETES_PER_BATCH = 64
+
+/** Where one wrapper changes blobs. */
+export interface Site {
+  store: Datastore
+  turns: Turns
+}
 
 /** A name's head as it was found. With `damage`, nothing says which version it named. */
 export interface Found {
@@ -56,19 +63,19 @@ export async function readHead(store: Datastore, name: string, options: CallOpti
  * Puts the head, or deletes it, on stable storage, and tells what it replaced.
  * @param conditions - Asked just before each try. If they fail, so does this, with `ConflictError`.
  */
-export async function replaceHead(
-  store: Datastore,
+export function replaceHead(
+  { store, turns }: Site,
   name: string,
   value: Uint8Array | undefined,
   options: CallOptions,
   conditions: () => Expectation[] = () => [],
 ): Promise<Found> {
-  for (;;) {
+  return turns.until(name, options, async () => {
     const old = await findHead(store, name, options)
     if (!value && !old.head && !old.damage) return old
     const expect = [...conditions(), ...old.expect]
-    if (await unlessHeadChanged(name, setHead(store, name, value, { ...options, expect }))) return old
-  }
+    return (await unlessHeadChanged(name, setHead(store, name, value, { ...options, expect }))) ? old : undefined
+  })
 }
 
 export function setHead(
@@ -82,15 +89,16 @@ export function setHead(
 }
 
 /** Makes sure that no write of this version can succeed any more. False if one has, or may have: its pieces must stay. */
-export async function revoke(store: Datastore, version: Version, options: CallOptions): Promise<boolean> {
+export function revoke({ store, turns }: Site, version: Version, options: CallOptions): Promise<boolean> {
   const { name, id } = version
-  for (let isRevoked = false; ;) {
-    const { head, damage, expect } = await findHead(store, name, options)
-    if (damage || head?.id === id) return false
-    if (isRevoked) return true
+  const isAnothers = ({ head, damage }: Found): boolean => !damage && head?.id !== id
+  return turns.until(name, options, async () => {
+    const found = await findHead(store, name, options)
+    if (!isAnothers(found)) return false
     const deletes = [claimKey(version), beatKey(version)].map(asDelete)
-    isRevoked = await unlessHeadChanged(name, writeIf(store, deletes, { ...options, expect }))
-  }
+    const isRevoked = await unlessHeadChanged(name, writeIf(store, deletes, { ...options, expect: found.expect }))
+    return isRevoked ? isAnothers(await findHead(store, name, options)) : undefined
+  })
 }
 
 /** Deletes keys of a version that was revoked. False if a rollback or a restore has brought it back meanwhile. */
@@ -110,21 +118,21 @@ export async function deleteRevoked(
 }
 
 /** Deletes a version with this many pieces, unless it is the name's. */
-export async function discard(store: Datastore, version: Version, pieces: number, options: CallOptions): Promise<void> {
-  let isGarbage = await revoke(store, version, options)
+export async function discard(site: Site, version: Version, pieces: number, options: CallOptions): Promise<void> {
+  let isGarbage = await revoke(site, version, options)
   for (let first = 0; isGarbage && first < pieces; first += DELETES_PER_BATCH) {
     const length = Math.min(DELETES_PER_BATCH, pieces - first)
     const keys = Array.from({ length }, (_, index) => pieceKey(version, first + index))
-    isGarbage = await deleteRevoked(store, version, keys, options)
+    isGarbage = await deleteRevoked(site.store, version, keys, options)
   }
 }
 
 /** Deletes the version that a head named before it was replaced. Those of a damaged one are left to `gc`. */
-export async function retire(store: Datastore, { head }: Found, options: CallOptions): Promise<void> {
-  if (head) await discard(store, head, countPieces(head), options)
+export async function retire(site: Site, { head }: Found, options: CallOptions): Promise<void> {
+  if (head) await discard(site, head, countPieces(head), options)
 }
 
-/** A batch with `expect`. Where the store cannot check and write in one step, it does one after the other. */
+/** A batch with `expect`. Where the store cannot check all of it as it writes, it is checked just before. */
 async function writeIf(store: Datastore, operations: readonly Operation[], options: BatchOptions): Promise<void> {
   try {
     await store.batch(operations, options)
@@ -132,7 +140,10 @@ async function writeIf(store: Datastore, operations: readonly Operation[], optio
     if (!(error instanceof UnsupportedError)) throw error
     const { expect = [], ...plain } = options
     checkExpectations(expect, await Promise.all(keysOf(expect).map((key) => getFresh(store, key, plain))))
-    await store.batch(operations, plain)
+    // S3 can check the one key that it writes.
+    const own = operations.length === 1 ? expect.filter(({ key }) => key === operations[0]?.key) : []
+    const isNarrower = own.length > 0 && own.length < expect.length
+    await (isNarrower ? writeIf(store, operations, { ...plain, expect: own }) : store.batch(operations, plain))
   }
 }
 

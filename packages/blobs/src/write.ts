@@ -5,7 +5,7 @@ import { type Version, claimKey, newVersion, pieceKey } from './keys.js'
 import { PieceWriter } from './pieces.js'
 import type { SourceReader } from './source.js'
 import { forEver, isAlone, keepsHistory } from './surroundings.js'
-import { type Found, discard, findHead, replaceHead, retire, setHead } from './versions.js'
+import { type Found, type Site, discard, findHead, replaceHead, retire, setHead } from './versions.js'
 
 export interface Settings {
   pieceBytes: number
@@ -14,6 +14,7 @@ export interface Settings {
 
 /** One write of a blob: its claim, its pieces, a sync, and only then its head. */
 export class BlobWrite {
+  readonly #site: Site
   readonly #store: Datastore
   readonly #version: Version
   readonly #pieceBytes: number
@@ -28,7 +29,9 @@ export class BlobWrite {
   #forOthers: CallOptions
   #hasSentHead = false
 
-  constructor(store: Datastore, name: string, settings: Settings, signal: AbortSignal, options: CallOptions) {
+  constructor(site: Site, name: string, settings: Settings, signal: AbortSignal, options: CallOptions) {
+    const { store } = site
+    this.#site = site
     this.#store = store
     this.#version = newVersion(name)
     this.#pieceBytes = settings.pieceBytes
@@ -52,11 +55,12 @@ export class BlobWrite {
       const stat = await this.#fill(source)
       const old = await this.#commit({ ...version, ...stat, pieceBytes: this.#pieceBytes })
       // The write has succeeded, whatever this leaves to gc.
-      await retire(store, old, this.#options).catch(() => {})
+      await retire(this.#site, old, this.#options).catch(() => {})
       return stat
     } catch (error) {
       await this.#pieces.settled()
-      if (!this.#mayYetLand(error)) await discard(store, version, this.#pieces.count, this.#options).catch(() => {})
+      if (!this.#mayYetLand(error))
+        await discard(this.#site, version, this.#pieces.count, this.#options).catch(() => {})
       throw error
     } finally {
       this.#claim.release()
@@ -82,9 +86,11 @@ export class BlobWrite {
       this.#hasSentHead = true
       return claim.expectations
     }
-    const old = await replaceHead(store, head.name, encodeHead(head), options, conditions).catch((error: unknown) => {
-      throw error instanceof ConflictError ? claim.lost() : error
-    })
+    const old = await replaceHead(this.#site, head.name, encodeHead(head), options, conditions).catch(
+      (error: unknown) => {
+        throw error instanceof ConflictError ? claim.lost() : error
+      },
+    )
     if (await claim.stands(options)) return old
 
     // Either the next writer has already replaced this version, or `expect` did not hold across processes and gc has it.

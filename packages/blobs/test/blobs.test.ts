@@ -87,10 +87,11 @@ describe('names', () => {
 
 test('bad options are refused', async () => {
   const { blobs, isUntouched } = await holdingOld()
-  for (const range of [{ start: -1 }, { end: 1.5 }, { start: '1' }, { sha256: 1 }]) {
+  for (const range of [{ start: -1 }, { end: 1.5 }, { start: '1' }, { sha256: 1 }, { offset: 1 }]) {
     expect((await failure(read(blobs, 'a', range))).code).toBe('ERR_INVALID_ARGUMENT')
   }
   await expect(blobs.writeBlob('a', NEW, { ttlMs: 5 })).rejects.toThrow('Blobs have no ttlMs')
+  await expect(blobs.listBlobs({ prefx: 'a' }).toArray()).rejects.toThrow('prefx')
   await expect(blobs.deleteBlob('a', { expect: [] })).rejects.toThrow('Blobs have no expect')
   await isUntouched()
   for (const options of [{ pieceBytes: 0 }, { abandonedAfterMs: -1 }, null]) {
@@ -272,6 +273,22 @@ describe('a write', () => {
     })
     await Promise.all([inside, blobs.writeBlob('a', NEW)])
     expect([await read(blobs, 'copy'), await read(blobs, 'a')]).toEqual([OLD, NEW])
+  })
+
+  test.each([30, 300])('costs a few batches, beside %i others on its name', async (count) => {
+    const { blobs, faulty, memory } = await faultyBlobs()
+    const batch = vi.spyOn(faulty, 'batch')
+    await Promise.all(Array.from({ length: count }, (_, seed) => blobs.writeBlob('a', content(5, String(seed)))))
+    expect(batch.mock.calls.length).toBeLessThanOrEqual(7 * count)
+    expect(await keysIn(memory)).toHaveLength(3)
+  })
+
+  test('within exclusive does not wait for those that wait for exclusive', async () => {
+    const { blobs, faulty, memory } = await faultyBlobs()
+    const race = (options?) => Promise.all(Array.from({ length: 20 }, () => blobs.writeBlob('a', OLD, options)))
+    const inLine = faulty.inject({ on: 'batch', key: isHead, skip: 22, times: 1, delay: 1 })
+    await Promise.all([race(), inLine.struck.then(() => exclusive(blobs, race))])
+    expect(await keysIn(memory)).toHaveLength(12)
   })
 
   test('races others on its name, beside gc and scrub: one wins, and the rest leave nothing', async () => {

@@ -90,6 +90,14 @@ test.each(
   if (type !== 'mirror') await closing(wrap(new NamespaceDatastore(blobs, '/users'))).open()
 })
 
+test('blobs beneath encryption that is not yet open are refused, and nothing is stored in clear', async () => {
+  const blobs = over(memory())
+  await blobs.open()
+  encrypted(blobs)
+  await expect(blobs.writeBlob('a', NEW)).rejects.toThrow('Put the BlobDatastore above it')
+  expect(await keysIn(blobs)).toEqual([])
+})
+
 test('what is read-only is read, and refuses changes', async () => {
   const folder = tempFolder()
   const blobs = over(new LevelDatastore(folder))

@@ -19,8 +19,8 @@ const SPECS = {
   sqlite: () => ({ from: 'sqlite', type: 'SqliteDatastore', argument: tempFolder() }),
   lmdb: () => ({ from: 'lmdb', type: 'LmdbDatastore', argument: tempFolder() }),
   postgres: () => ({ from: 'postgres', type: 'PostgresDatastore', argument: postgres.optionsFor() }),
-  s3: () => ({ from: 's3', type: 'S3Datastore', argument: s3.optionsFor() }),
-  'shared s3': () => ({ from: 's3', type: 'S3Datastore', argument: s3.optionsFor({ shared: true }) }),
+  s3: () => ({ from: 's3', type: 'S3Datastore', argument: s3.optionsFor({ shared: false }) }),
+  'shared s3': () => ({ from: 's3', type: 'S3Datastore', argument: s3.optionsFor() }),
 }
 
 /** Resolves once the writer has stopped, with the function that lets it go on and tells how it ended. */

@@ -1,4 +1,4 @@
-import { check, diskUsage, gc, scrub, snapshot } from 'cairnstore'
+import { check, diskUsage, exclusive, gc, scrub, snapshot } from 'cairnstore'
 import { JournalDatastore } from 'cairnstore/journal'
 import { PostgresDatastore } from 'cairnstore/postgres'
 import { describe, expect, test } from 'vitest'
@@ -123,6 +123,15 @@ describe.each(['transaction', 'session'])('in %s mode', (mode) => {
   test('the jobs of four processes never overlap', async () => {
     const options = optionsFor()
     await shareAmongFour(storeWith(options), { ...options, writes: 20, increments: 20 })
+    await expectNothingLeft()
+  })
+
+  test('exclusive holds its lock, runs a job within, and leaves nothing', async () => {
+    const store = storeWith()
+    await exclusive(store, async (options) => {
+      await gc(store, options)
+      expect(await advisoryLocks()).toHaveLength(1)
+    })
     await expectNothingLeft()
   })
 

@@ -2,7 +2,17 @@ import { randomBytes } from 'node:crypto'
 import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { inspect } from 'node:util'
-import { MeasureDatastore, MountDatastore, NamespaceDatastore, check, diskUsage, gc, scrub, snapshot } from 'cairnstore'
+import {
+  MeasureDatastore,
+  MountDatastore,
+  NamespaceDatastore,
+  check,
+  diskUsage,
+  exclusive,
+  gc,
+  scrub,
+  snapshot,
+} from 'cairnstore'
 import { JournalDatastore } from 'cairnstore/journal'
 import { PostgresDatastore } from 'cairnstore/postgres'
 import { describe, expect, onTestFinished, test } from 'vitest'
@@ -18,6 +28,7 @@ import {
   restartUnderLoad,
   shareAmongFour,
   startWorker,
+  takeTurnsAtExclusive,
   until,
 } from './servers/sharing.js'
 
@@ -258,6 +269,19 @@ describe('many processes', () => {
     const store = storeWith(options)
     await shareAmongFour(store, { ...options, writes: 250, increments: 250 })
     expect(text(await store.get('/count'))).toBe('1000')
+  })
+
+  test('processes take turns at exclusive', async () => {
+    const options = optionsFor()
+    await takeTurnsAtExclusive(() => new PostgresDatastore(options), options)
+  })
+
+  test('exclusive is aborted, and fails, if it loses its lock', async () => {
+    const losing = exclusive(storeWith(), async ({ signal }) => {
+      await server.sql("SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory'")
+      await until(() => signal.aborted)
+    })
+    await expect(losing).rejects.toMatchObject({ code: 'ERR_LOCKED' })
   })
 
   test('a killed holder does not block the next job', async () => {

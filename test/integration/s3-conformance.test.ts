@@ -8,10 +8,10 @@ const server = useS3()
 const storeIn = (prefix, shared?) =>
   new S3Datastore({ clientConfig: server.clientConfig, bucket: server.bucket, prefix, shared })
 
-testBareAndWrapped(({ id }) => storeIn(id), 0.1, RULED_OUT.s3)
+testBareAndWrapped(({ id }) => storeIn(id, false), 0.1, RULED_OUT.s3)
 
-describe('with shared', () =>
+describe('by default', () =>
   conform(
-    { create: ({ id }) => storeIn(id, true), scale: 0.1 },
+    { create: ({ id }) => storeIn(id), scale: 0.1 },
     { declare: test.concurrent, applies: ({ name }) => /^(two instances: (each|racing)|model)/.test(name) },
   ))

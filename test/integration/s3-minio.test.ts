@@ -35,4 +35,4 @@ test('the jobs of four processes never overlap', async () => {
   await shareAmongFour(storeWith(options), { ...options, writes: 10 })
 })
 
-testConformance(({ id }) => new S3Datastore(optionsFor({ prefix: id })), 0.1, RULED_OUT.s3)
+testConformance(({ id }) => new S3Datastore(optionsFor({ prefix: id, shared: false })), 0.1, RULED_OUT.s3)

@@ -20,14 +20,14 @@ const server = useS3()
 const { optionsFor, storeWith, newClient, nameOf, upload, download, list, intercepted } = s3Helpers(server)
 
 test.each([
-  [undefined, 'done'],
+  [undefined, 'ERR_UNSUPPORTED'],
   [false, 'done'],
   [true, 'ERR_UNSUPPORTED'],
-])('with shared: %s, expect, transactions, snapshots and backups are %s', async (shared, outcome) => {
+])('with shared: %s, expect and transactions that span keys, snapshots and backups are %s', async (shared, outcome) => {
   const store = storeWith(optionsFor({ shared }))
   for (const call of [
-    () => store.batch([put('/a')], { expect: [{ key: '/a', value: undefined }] }),
-    () => transaction(store, async (tx) => tx.put('/b', (await tx.get('/b')) ?? bytes('1'))),
+    () => store.batch([put('/a')], { expect: [{ key: '/c', value: undefined }] }),
+    () => transaction(store, async (tx) => tx.put('/b', (await tx.get('/c')) ?? bytes('1'))),
     () => snapshot(store),
     () => backup(store, new PassThrough().resume()),
   ]) {
@@ -38,7 +38,7 @@ test.each([
       ),
     ).toBe(outcome)
   }
-  expect(await store.queryKeys().toArray()).toEqual(shared ? [] : ['/a', '/b'])
+  expect(await store.queryKeys().toArray()).toEqual(shared === false ? ['/a', '/b'] : [])
 })
 
 test('a spec can say shared, and it must be a boolean', async () => {
@@ -53,10 +53,10 @@ test('a spec can say shared, and it must be a boolean', async () => {
     endpoint,
     region,
     ...keys,
-    shared: true,
+    shared: false,
   })
   await initStore(folder)
-  await expect(snapshot(closing(await openStore(folder)))).rejects.toMatchObject({ code: 'ERR_UNSUPPORTED' })
+  expect(await contents(await snapshot(closing(await openStore(folder))))).toEqual({})
   expect(() => new S3Datastore(optionsFor({ shared: 'false' }))).toThrow('shared must be')
 })
 

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import { IOError, type JobOptions, type JobResult } from '#core'
-import { onAbort } from '#kit'
+import { IOError, type JobOptions, type JobResult, LockedError } from '#core'
+import { type ProcessLock, abortable, onAbort } from '#kit'
 import { type Run, statement } from './round-trip.js'
 import type { Server } from './server.js'
-import { lockNumber } from './session.js'
+import { type Session, lockNumber } from './session.js'
 
 const LOCK_PAUSE_MS = 100
 /** All traffic queues behind a rewrite that waits for its lock, as it would for a running `pg_dump`. */
@@ -11,33 +11,68 @@ const REWRITE_LOCK_TIMEOUT = statement(`SET lock_timeout = '5s'`)
 const NO_TIMEOUT = statement('SET statement_timeout = 0')
 /** Stops a long statement whose client has gone, be it killed or aborted. A server on Windows refuses it. */
 const WATCH_CLIENT = statement(`SET client_connection_check_interval = '250ms'`)
+/** Tells this database from one of the same name on another server, and needs no privilege. */
+const DATABASE = statement(`SELECT current_database() || ' ' || extract(epoch FROM pg_postmaster_start_time())`)
 const SIZE = statement('SELECT pg_total_relation_size($1::regclass)')
 const MAY_VACUUM = statement(`
   SELECT pg_has_role(relowner, 'USAGE') OR pg_has_role(datdba, 'USAGE') OR CASE
     WHEN current_setting('server_version_num')::int >= 170000 THEN has_table_privilege(pg_class.oid, 'MAINTAIN') END
   FROM pg_class, pg_database WHERE pg_class.oid = $1::regclass AND datname = current_database()`)
 
-/** Runs a job once no other process runs one. It works on the connection that holds the lock, so both end together. */
-export async function asOnlyJob(
+/** Runs a job on a connection of its own, which ends if the signal aborts. */
+export async function withJobSession<T>(
   server: Server,
-  table: string,
-  { signal }: JobOptions,
-  job: (run: Run) => Promise<JobResult>,
-): Promise<JobResult> {
+  signal: AbortSignal | undefined,
+  job: (session: Session) => Promise<T>,
+): Promise<T> {
   const session = await server.openSession()
   const stopListening = onAbort(signal, () => void session.close())
   try {
     await session.settle()
     await session.run([[NO_TIMEOUT]])
     await session.run([[WATCH_CLIENT]]).catch(() => {})
-    while (!(await session.tryLock(lockNumber('job', table)))) {
-      await sleep(LOCK_PAUSE_MS * Math.random(), undefined, { signal })
-    }
-    return await job(session.run)
+    return await job(session)
   } finally {
     stopListening()
     await session.close()
   }
+}
+
+/** Waits until no other process runs a job. The lock ends with the session. */
+export async function lockJobs(session: Session, table: string, signal: AbortSignal | undefined): Promise<void> {
+  while (!(await session.tryLock(lockNumber('job', table)))) {
+    await sleep(LOCK_PAUSE_MS * Math.random(), undefined, { signal })
+  }
+}
+
+/** The jobs' lock, as `exclusive` takes it. */
+export async function processLockOf(server: Server, table: string): Promise<ProcessLock> {
+  const [database] = await server.run([[DATABASE]])
+  const hold: ProcessLock['hold'] = async (signal, run) => {
+    const session = await server.openSession()
+    const held = new AbortController()
+    const stopListening = onAbort(signal, (reason) => held.abort(reason))
+    try {
+      await abortable(
+        session.settle().then(() => lockJobs(session, table, signal)),
+        signal,
+      )
+      session.onEnd = () =>
+        held.abort(
+          new LockedError(`${server.where}: exclusive lost its connection, and with it its lock. Run it again.`),
+        )
+      const result = await run(held.signal)
+      // A connection may have broken without a word.
+      await session.run([]).catch(() => session.close())
+      if (session.ended) held.signal.throwIfAborted()
+      return result
+    } finally {
+      stopListening()
+      session.onEnd = undefined
+      await session.close()
+    }
+  }
+  return { name: `postgres ${table} in ${String(database?.[0])}`, hold }
 }
 
 /** The bytes of the table, with its index and its large values. */

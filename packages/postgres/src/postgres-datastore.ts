@@ -12,8 +12,8 @@ import {
   type Range,
   type ReadOptions,
 } from '#core'
-import { type GroupCommit, asRead, declare, passesOptionsOn, rangesIn, soleWriter } from '#kit'
-import { asOnlyJob, sizeOfTable, vacuum } from './jobs.js'
+import { type GroupCommit, asRead, declare, holdsProcessLock, passesOptionsOn, rangesIn, soleWriter } from '#kit'
+import { lockJobs, processLockOf, sizeOfTable, vacuum, withJobSession } from './jobs.js'
 import { type JoinedWrite, joinedWrites } from './joined-writes.js'
 import { type PostgresOptions, normalizeOptions } from './options.js'
 import { Reads } from './reads.js'
@@ -95,6 +95,7 @@ export class PostgresDatastore extends BaseDatastore {
     const server = await Server.reach(this.#options)
     try {
       const table = await openTable(server, this.#options.table, options)
+      declare(this, { processLock: await processLockOf(server, table) })
       const writes = new Writes(table)
       const joined = joinedWrites((operations) => writes.write(server.run, operations))
       this.#parts = {
@@ -152,7 +153,13 @@ export class PostgresDatastore extends BaseDatastore {
   }
 
   #job(options: JobOptions, job: (run: Run) => Promise<JobResult>): Promise<JobResult> {
-    return asOnlyJob(this.#parts.server, this.#parts.table, options, job)
+    const { server, table } = this.#parts
+    const hasLock = holdsProcessLock(this, options)
+    return withJobSession(server, options.signal, async (session) => {
+      // The job works on the connection that holds the lock, so both end together.
+      if (!hasLock) await lockJobs(session, table, options.signal)
+      return job(session.run)
+    })
   }
 
   async #checkTable(run: Run): Promise<Finding[]> {

@@ -1,7 +1,6 @@
-import pLimit, { type LimitFunction } from 'p-limit'
 import type { Client, ClientConfig, Pool, PoolClient } from 'pg'
 import { UnsupportedError } from '#core'
-import { quote } from '#kit'
+import { TaskQueue, quote } from '#kit'
 import { stateOf, translate, wasRolledBack } from './failures.js'
 import type { PostgresOptions } from './options.js'
 import { BEGIN, ROLLBACK, type Row, type Run, type Step, roundTrip, statement } from './round-trip.js'
@@ -20,7 +19,7 @@ export class Server {
   readonly #pool: Pool
   readonly #ownsPool: boolean
   /** Calls wait here, where they cannot time out or get ahead of the app's own queries. */
-  readonly #limit: LimitFunction
+  readonly #queue: TaskQueue
   /** Not known until the first connection has shown it. */
   #route: 'direct' | 'pooled' | undefined
   /** The pool drops an idle connection that breaks, and then ends the process unless someone listens. */
@@ -30,7 +29,7 @@ export class Server {
     this.where = `PostgreSQL table ${quote(options.table)}`
     this.#pool = pool
     this.#ownsPool = options.pool === undefined
-    this.#limit = pLimit(pool.options.max)
+    this.#queue = new TaskQueue(pool.options.max)
     // Any number of stores may share a pool.
     if (pool.getMaxListeners() > 0) pool.setMaxListeners(pool.getMaxListeners() + 1)
     pool.on('error', this.#onIdleError)
@@ -41,16 +40,12 @@ export class Server {
   }
 
   /** Makes a round trip on a pooled connection. */
-  readonly run: Run = (steps, answer) => this.#limit(() => this.#run(steps, answer))
+  readonly run: Run = (steps, answer) => this.#queue.run(() => this.#run(steps, answer))
 
   /** The same, but a call that is aborted while it waits for a connection sends nothing. */
   runUnless(signal: AbortSignal | undefined): Run {
     if (!signal) return this.run
-    return (steps, answer) =>
-      this.#limit(() => {
-        signal.throwIfAborted()
-        return this.#run(steps, answer)
-      })
+    return (steps, answer) => this.#queue.run(() => this.#run(steps, answer), signal)
   }
 
   /** A connection of its own, set up as the pool's are, so that holding it starves no call. */

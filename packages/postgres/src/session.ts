@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto'
 import type { Socket } from 'node:net'
-import pLimit from 'p-limit'
 import type { Client } from 'pg'
+import { TaskQueue } from '#kit'
 import { translate } from './failures.js'
 import {
   BEGIN,
@@ -43,10 +43,12 @@ export function lockNumber(...name: string[]): string {
 export class Session {
   /** The connection broke, or was closed. */
   ended = false
+  /** Hears that the connection broke, or was closed. */
+  onEnd: (() => void) | undefined
   readonly #client: Client
   #route: Route
   readonly #where: string
-  readonly #inTurn = pLimit(1)
+  readonly #queue = new TaskQueue()
   #closing: Promise<void> | undefined
 
   constructor(client: Client, route: Route, where: string) {
@@ -58,7 +60,7 @@ export class Session {
 
   /** Between two round trips, the connection does not keep the process alive. */
   readonly run: Run = (steps, answer = steps.length - 1) =>
-    this.#inTurn(async () => {
+    this.#queue.run(async () => {
       const sent = !this.ended
       this.#socket.ref()
       try {
@@ -89,6 +91,7 @@ export class Session {
 
   close(): Promise<void> {
     this.ended = true
+    this.onEnd?.()
     this.#socket.ref()
     return (this.#closing ??= this.#client.end().catch(() => {}))
   }

@@ -12,7 +12,7 @@ const NETWORK_CODES = /^E(CONN[A-Z]+|PIPE|TIMEDOUT|(HOST|NET)(UNREACH|DOWN)|AI_A
 /** What the SDK adds to an error. */
 interface Failure extends Error {
   code?: string
-  $metadata?: { httpStatusCode?: number }
+  $metadata?: { httpStatusCode?: number; attempts?: number }
 }
 
 /** What `client.send` takes besides the command. */
@@ -32,6 +32,11 @@ export function reasonOf(error: unknown): string | undefined {
 
 export function statusOf(error: unknown): number | undefined {
   return error instanceof IOError ? (error.cause as Failure | undefined)?.$metadata?.httpStatusCode : undefined
+}
+
+/** Whether the client had tried the request before the answer that failed it. */
+export function wasResent(error: unknown): boolean {
+  return error instanceof IOError && ((error.cause as Failure | undefined)?.$metadata?.attempts ?? 1) > 1
 }
 
 export function isTransientReason(reason: string | undefined): boolean {
@@ -95,6 +100,16 @@ export class Bucket {
   async upload(input: Omit<Sdk.PutObjectCommandInput, 'Bucket'>, signal?: AbortSignal): Promise<string | undefined> {
     const command = new this.sdk.PutObjectCommand({ ...input, Bucket: this.name })
     return (await this.send(command, signal)).ETag
+  }
+
+  async remove(input: Pick<Sdk.DeleteObjectCommandInput, 'Key' | 'IfMatch'>): Promise<void> {
+    await this.send(new this.sdk.DeleteObjectCommand({ ...input, Bucket: this.name }))
+  }
+
+  /** Tells the store from any other, also from one of the same name on another server. */
+  async address(): Promise<string> {
+    const { hostname = '', port = '' } = (await this.#client.config.endpoint?.()) ?? {}
+    return `s3 ${this.name}/${this.prefix} at ${hostname}:${port}`
   }
 
   /** Pages of objects, in the order of their names. */

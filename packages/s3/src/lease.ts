@@ -141,7 +141,9 @@ class Lease {
   }
 
   #unsupported(fault: string): UnsupportedError {
-    return new UnsupportedError(`${this.#bucket.where}: the server ${fault}. Only dry runs work on it.`)
+    return new UnsupportedError(
+      `${this.#bucket.where}: the server ${fault}. Of the jobs, only dry runs work on it, and exclusive and restore need shared: false.`,
+    )
   }
 
   #lose(): void {

@@ -1,14 +1,16 @@
 import { crc32c } from '@node-rs/crc32'
-import pLimit, { type LimitFunction } from 'p-limit'
-import { CorruptError, IOError, type Operation } from '#core'
-import { allFinished, quote } from '#kit'
+import { CorruptError, type Expectation, IOError, type Operation } from '#core'
+import { TaskQueue, allFinished, checkExpectations, quote } from '#kit'
 import { type Bucket, isTransientReason, statusOf } from './bucket.js'
 import { addContentMd5 } from './client.js'
+import { type Condition, Conditions, wasApplied } from './conditions.js'
 import type { Names } from './names.js'
 
 /** Travels as the header `x-amz-meta-crc32c`. */
 const CHECKSUM = 'crc32c'
 const DELETES_PER_REQUEST = 1000
+/** How often a conditional write is sent, while it is refused though the value is as expected. */
+const CONDITIONAL_TRIES = 10
 /** How the SDK words it when a body does not match the server's own checksum. */
 const SDK_MISMATCH = 'Checksum mismatch'
 
@@ -16,34 +18,42 @@ const SDK_MISMATCH = 'Checksum mismatch'
 export class Objects {
   readonly bucket: Bucket
   readonly names: Names
-  readonly #limit: LimitFunction
+  readonly #concurrency: number
+  readonly #requests: TaskQueue
+  readonly #conditions: Conditions
 
   constructor(bucket: Bucket, names: Names, concurrency: number) {
     this.bucket = bucket
     this.names = names
-    this.#limit = pLimit(concurrency)
+    this.#concurrency = concurrency
+    this.#requests = new TaskQueue(concurrency)
+    this.#conditions = new Conditions(bucket)
   }
 
   /** The bytes that were put, or `CorruptError`. */
   async get(key: string, signal: AbortSignal | undefined): Promise<Uint8Array | undefined> {
+    return (await this.#read(key, signal))?.value
+  }
+
+  async #read(key: string, signal: AbortSignal | undefined): Promise<{ value: Uint8Array; etag: string } | undefined> {
     let found
     try {
-      found = await this.#limit(() => this.bucket.download(this.names.nameOf(key), signal))
+      found = await this.#requests.run(() => this.bucket.download(this.names.nameOf(key), signal), signal)
     } catch (error) {
       throw error instanceof IOError && error.message.includes(SDK_MISMATCH) ? this.#damaged(key, error) : error
     }
     if (!found) return undefined
-    const { body, metadata } = found
+    const { body, metadata, etag = '' } = found
     if (metadata[CHECKSUM] !== checksumOf(key, body)) throw this.#damaged(key)
     // A small body lies in Node's shared pool.
-    return body.length === body.buffer.byteLength ? new Uint8Array(body.buffer) : new Uint8Array(body)
+    return { value: body.length === body.buffer.byteLength ? new Uint8Array(body.buffer) : new Uint8Array(body), etag }
   }
 
   async has(key: string, signal: AbortSignal | undefined): Promise<boolean> {
     const { bucket } = this
     const command = new bucket.sdk.HeadObjectCommand({ Bucket: bucket.name, Key: this.names.nameOf(key) })
     try {
-      await this.#limit(() => bucket.send(command, signal))
+      await this.#requests.run(() => bucket.send(command, signal), signal)
       return true
     } catch (error) {
       if (statusOf(error) === 404) return false
@@ -67,7 +77,7 @@ export class Objects {
         throw error
       }
     }
-    await allFinished(Array.from({ length: Math.min(items.length, this.#limit.concurrency) }, work))
+    await allFinished(Array.from({ length: Math.min(items.length, this.#concurrency) }, work))
     return results
   }
 
@@ -82,16 +92,41 @@ export class Objects {
     for (let at = 0; at < deleted.length; at += DELETES_PER_REQUEST) {
       requests.push(() => this.#delete(deleted.slice(at, at + DELETES_PER_REQUEST)))
     }
-    await this.each(requests, (request) =>
-      this.#limit(() => {
-        signal?.throwIfAborted()
-        return request()
-      }),
+    await this.each(requests, (request) => this.#requests.run(request, signal))
+  }
+
+  /** Writes the one key that the expectations are about, if they hold, in one step for all processes. */
+  async writeIf(
+    key: string,
+    operation: Operation | undefined,
+    expect: readonly Expectation[],
+    signal: AbortSignal | undefined,
+  ): Promise<void> {
+    const { bucket } = this
+    for (let tries = 0; tries < CONDITIONAL_TRIES; tries++) {
+      const found = await this.#read(key, signal).catch(throwUnapplied)
+      checkExpectations(
+        expect,
+        Array.from(expect, () => found?.value),
+      )
+      if (!operation || (operation.type === 'delete' && !found)) return
+      const condition = await this.#conditions.for(operation.type, found?.etag).catch(throwUnapplied)
+      const send = (): Promise<unknown> =>
+        operation.type === 'put'
+          ? this.#put(key, operation.value, condition)
+          : bucket.remove({ Key: this.names.nameOf(key), ...condition })
+      if (await wasApplied(bucket, this.#requests.run(send, signal))) return
+    }
+    throw new IOError(
+      `${bucket.where}: the server refused ${CONDITIONAL_TRIES} conditional writes of key ${quote(key)} in a row. ` +
+        'Nothing was written. Try again.',
+      { transient: true, unapplied: true },
     )
   }
 
-  #put(key: string, value: Uint8Array): Promise<unknown> {
+  #put(key: string, value: Uint8Array, condition?: Condition): Promise<unknown> {
     return this.bucket.upload({
+      ...condition,
       Key: this.names.nameOf(key),
       Body: value,
       Metadata: { [CHECKSUM]: checksumOf(key, value) },
@@ -102,11 +137,7 @@ export class Objects {
     const { bucket, names } = this
     const { sdk, name: Bucket } = bucket
     const Objects = keys.map((key) => ({ Key: names.nameOf(key) }))
-    if (Objects[0] && Objects.length === 1) {
-      const command = new sdk.DeleteObjectCommand({ Bucket, ...Objects[0] })
-      await bucket.send(command)
-      return
-    }
+    if (Objects[0] && Objects.length === 1) return bucket.remove(Objects[0])
     const command = new sdk.DeleteObjectsCommand({ Bucket, Delete: { Objects, Quiet: true } })
     addContentMd5(command)
     // The request succeeds even if no object was deleted.
@@ -129,6 +160,12 @@ export class Objects {
       cause === undefined ? {} : { cause },
     )
   }
+}
+
+/** For a failure before the write is sent, so that a `RetryDatastore` may try again. */
+function throwUnapplied(error: unknown): never {
+  if (!(error instanceof IOError)) throw error
+  throw new IOError(error.message, { cause: error.cause, transient: error.transient, unapplied: true })
 }
 
 /** It covers the key, so that an object that was copied to another's name is noticed. */

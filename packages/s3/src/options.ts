@@ -18,7 +18,10 @@ export interface S3Options {
   leaseMs?: number | undefined
   /** How long an upload must have been idle for `gc` to remove it. Default: a day. */
   abandonedAfterMs?: number | undefined
-  /** Others write here too: refuse `expect`, transactions, snapshots and backups, which would miss their writes. */
+  /**
+   * False: nothing else writes to the prefix, which allows snapshots, backups, and any `expect` or transaction. By default
+   * others may, so those work only where they read and write one key.
+   */
   shared?: boolean | undefined
 }
 
@@ -29,6 +32,7 @@ export interface Settings extends Pick<S3Options, 'client' | 'clientConfig' | 'b
   concurrency: number
   leaseMs: number
   abandonedAfterMs: number
+  shared: boolean
 }
 
 const MAX_PREFIX_BYTES = 255
@@ -38,7 +42,7 @@ const DAY_MS = 24 * 60 * 60 * 1000
 export function settingsOf(options: S3Options): Settings {
   checkObject('The options of S3Datastore', options)
   const { client, clientConfig, bucket, prefix = '' } = options
-  const { concurrency = 32, leaseMs = 30_000, abandonedAfterMs = DAY_MS } = options
+  const { concurrency = 32, leaseMs = 30_000, abandonedAfterMs = DAY_MS, shared = true } = options
   if ((client === undefined) === (clientConfig === undefined)) {
     throw new InvalidArgumentError('S3Datastore takes either client or clientConfig.')
   }
@@ -49,13 +53,13 @@ export function settingsOf(options: S3Options): Settings {
   if (!/^(\w[\w.-]*|arn:[\w.:/-]+)$/.test(bucket)) {
     throw new InvalidArgumentError("bucket must be a bucket's name alone, such as my-data. A folder goes in prefix.")
   }
-  checkType('shared', options.shared, 'boolean')
+  checkType('shared', shared, 'boolean')
   checkCount('concurrency', concurrency, 1)
   checkCount('abandonedAfterMs', abandonedAfterMs)
   if (!Number.isInteger(leaseMs) || leaseMs < MIN_LEASE_MS || leaseMs > DAY_MS) {
     throw invalid('leaseMs', `a whole number from ${MIN_LEASE_MS} to ${DAY_MS}`, leaseMs)
   }
-  return { client, clientConfig, bucket, prefix: asFolder(prefix), concurrency, leaseMs, abandonedAfterMs }
+  return { client, clientConfig, bucket, prefix: asFolder(prefix), concurrency, leaseMs, abandonedAfterMs, shared }
 }
 
 /** Some servers take a name as a path, and would put `a//b` or `a/../b` somewhere else. */

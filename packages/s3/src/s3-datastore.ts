@@ -9,9 +9,10 @@ import {
   type Operation,
   type Range,
   type ReadOptions,
+  UnsupportedError,
   exclusive,
 } from '#core'
-import { asRead, declare, passesOptionsOn, quote } from '#kit'
+import { type ProcessLock, asRead, declare, holdsProcessLock, keysOf, passesOptionsOn, quote } from '#kit'
 import { Bucket } from './bucket.js'
 import { isMarked, markName, openFolder } from './format.js'
 import { withLease } from './lease.js'
@@ -24,7 +25,7 @@ import { removeAbandonedUploads } from './uploads.js'
 
 /**
  * A store under one prefix of an S3 bucket, an object a key, which any number of processes may share. Every read is
- * verified against a checksum. Batches are not atomic, and `expect` and snapshots know only this instance's writes.
+ * verified against a checksum. Batches are not atomic. Snapshots, and an `expect` that spans keys, need `shared: false`.
  */
 export class S3Datastore extends BaseDatastore {
   readonly online = ['check', 'scrub', 'gc']
@@ -44,7 +45,7 @@ export class S3Datastore extends BaseDatastore {
     const names = new Names(settings.prefix)
     super({ type: 's3', durable: true, maxKeyBytes: names.maxKeyBytes })
     // Never `shared: false`, which would claim a lock.
-    declare(this, { loadsFence: true, ...(options.shared && { shared: true }) })
+    declare(this, { loadsFence: true, ...(settings.shared && { shared: true, checksExpect: true }) })
     this.#settings = settings
     this.#names = names
   }
@@ -86,6 +87,9 @@ export class S3Datastore extends BaseDatastore {
     const bucket = await Bucket.reach(this.#settings)
     try {
       await openFolder(bucket, options)
+      const { shared, leaseMs } = this.#settings
+      const hold: ProcessLock['hold'] = (signal, run) => withLease(bucket, leaseMs, signal, run)
+      if (shared) declare(this, { processLock: { name: await bucket.address(), hold } })
     } catch (error) {
       bucket.close()
       throw error
@@ -109,8 +113,16 @@ export class S3Datastore extends BaseDatastore {
     return this.#objects.has(key, signal)
   }
 
-  protected _batch(operations: readonly Operation[], { signal }: BatchOptions): Promise<void> {
-    return this.#objects.write(operations, signal)
+  protected _batch(operations: readonly Operation[], { expect, signal }: BatchOptions): Promise<void> {
+    if (!expect?.[0]) return this.#objects.write(operations, signal)
+    const { key } = expect[0]
+    const other = keysOf([...expect, ...operations]).find((each) => each !== key)
+    if (other === undefined) return this.#objects.writeIf(key, operations.at(-1), expect, signal)
+    throw new UnsupportedError(
+      `${this.#objects.bucket.where} may have other writers, and S3 checks only the key that it writes, so expect or a ` +
+        `transaction cannot span ${quote(key)} and ${quote(other)}. Nothing was written. ` +
+        'If nothing else writes to the store, give it the option shared: false.',
+    )
   }
 
   protected _scan(range: Range, { signal }: ReadOptions): AsyncIterable<Entry[]> {
@@ -128,7 +140,7 @@ export class S3Datastore extends BaseDatastore {
       return { findings: [{ file, message, repaired: false }] }
     }
     // A dry run writes nothing, not even a lease, so the right to read is enough for it.
-    if (options.dryRun) return job(options)
+    if (options.dryRun || holdsProcessLock(this, options)) return job(options)
     return withLease(bucket, this.#settings.leaseMs, options.signal, (signal) => job({ ...options, signal }))
   }
 }

@@ -6,8 +6,9 @@ import { blobsOn, contentOf } from '../../torture/blobs/versions.js'
 const blobs = await blobsOn(JSON.parse(process.argv[2]))
 const { child } = blobs
 const batch = child.batch.bind(child)
-// Where `expect` is refused, the head follows without it.
-let headsLeft = JSON.parse(process.argv[2]).argument.shared ? 2 : 1
+// Where an `expect` that spans keys is refused, the head follows without it.
+const { from, argument } = JSON.parse(process.argv[2])
+let headsLeft = from === 's3' && argument.shared !== false ? 2 : 1
 child.batch = (operations, options) => {
   if (operations[0].key === '/.blobs/names/a' && --headsLeft === 0) {
     writeSync(1, 'paused\n')

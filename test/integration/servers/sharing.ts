@@ -3,9 +3,9 @@ import { once } from 'node:events'
 import { createInterface } from 'node:readline'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
-import { IOError, RetryDatastore, check, gc, scrub } from 'cairnstore'
+import { IOError, MountDatastore, RetryDatastore, check, exclusive, gc, scrub } from 'cairnstore'
 import { expect, onTestFinished, vi } from 'vitest'
-import { bytes, contents, text } from '../../support/values.js'
+import { bytes, contents, latch, text } from '../../support/values.js'
 
 export const put = (key, value = key) => ({ type: 'put' as const, key, value: bytes(value) })
 export const puts = (count) => Array.from({ length: count }, (_, n) => put(`/${String(n).padStart(6, '0')}`))
@@ -53,6 +53,35 @@ export async function shareAmongFour(store, options) {
     const written = Array.from({ length: options.writes }, (_, n) => [`/${name}/${n}`, `${name} ${n}`])
     expect(await contents(store, { prefix: name })).toEqual(Object.fromEntries(written))
   }
+}
+
+/** Two processes count. Gives the codes of the transactions that failed. */
+export async function countInTwo(options) {
+  const workers = await Promise.all(['a', 'b'].map((name) => startWorker('count', name, options)))
+  return (await Promise.all(workers.map((worker) => worker.finish()))).flat()
+}
+
+export async function takeTurnsAtExclusive(create, options) {
+  const [store, other] = [closing(create()), closing(create())]
+  await countInTwo({ ...options, writes: 3 })
+  expect(text(await store.get('/turns'))).toBe('6')
+
+  const [entered, leave] = [latch(), latch()]
+  const inside = exclusive(store, async (given) => {
+    const report = await gc(store, given)
+    entered.open()
+    await leave.opened
+    return report
+  })
+  await Promise.race([entered.opened, inside])
+  const [signal, fn] = [AbortSignal.timeout(300), vi.fn()]
+  const waited = await exclusive(other, fn, { signal }).catch((error) => error)
+  await other.put('/plain', bytes('goes on'))
+  leave.open()
+  expect([waited, fn.mock.calls, (await inside).ran.length]).toEqual([signal.reason, [], 1])
+
+  // Two instances on the same data need the lock once.
+  expect(await exclusive(new MountDatastore({ '/a': store, '/b': other }), () => 'ran')).toBe('ran')
 }
 
 export async function outliveKilledHolder(store, options) {

@@ -1,5 +1,5 @@
 // One of several processes that share a store. Usage: worker.js <task> <name> <the store's options as JSON>
-import { gc, scrub, snapshot, transaction } from 'cairnstore'
+import { exclusive, gc, scrub, snapshot, transaction } from 'cairnstore'
 import { JournalDatastore } from 'cairnstore/journal'
 import { PostgresDatastore } from 'cairnstore/postgres'
 import { S3Datastore } from 'cairnstore/s3'
@@ -37,6 +37,28 @@ const tasks = {
     await new Promise((resolve) => process.stdin.on('end', resolve).resume())
     await Promise.all([write(), increment(), collect()])
     console.log(JSON.stringify(spans))
+    await store.close()
+  },
+
+  /** Increments one key in transactions, and another inside `exclusive`. Prints the codes of the calls that failed. */
+  async count() {
+    const plusOne = (value) => Buffer.from(`${Number(Buffer.from(value ?? '0')) + 1}`)
+    const failures = []
+    await store.open()
+    console.log('ready')
+    await new Promise((resolve) => process.stdin.on('end', resolve).resume())
+    for (let n = 0; n < increments; n++) {
+      const addOne = async (tx) => tx.put('/count', plusOne(await tx.get('/count')))
+      await transaction(store, addOne).catch(({ code }) => failures.push(code))
+    }
+    for (let n = 0; n < writes; n++) {
+      await exclusive(store, async () => {
+        const value = await store.get('/turns')
+        block(50)
+        await store.put('/turns', plusOne(value))
+      })
+    }
+    console.log(JSON.stringify(failures))
     await store.close()
   },
 

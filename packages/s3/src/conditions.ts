@@ -1,0 +1,94 @@
+import { randomUUID } from 'node:crypto'
+import { IOError, UnsupportedError } from '#core'
+import { type Bucket, statusOf, wasResent } from './bucket.js'
+
+const NO_OBJECTS_ETAG = `"${'0'.repeat(32)}"`
+/** The object is gone, another write of it is under way, or it has another ETag. */
+const REFUSALS = [404, 409, 412]
+const FORBIDDEN = 403
+const NOT_IMPLEMENTED = 501
+
+/** What the object must be for a write to go ahead. */
+export type Condition = { IfNoneMatch: '*' } | { IfMatch: string }
+
+/** Which conditions a server honours. */
+interface Support {
+  create: boolean
+  /** Of one that replaces an object. */
+  put: boolean
+  delete: boolean
+  /** Some versions of Ceph match an ETag only without its quotes. */
+  unquoted: boolean
+}
+
+/** A server that does not know a condition ignores it in silence, so each is tried on an object of no worth first. */
+export class Conditions {
+  readonly #bucket: Bucket
+  #support: Promise<Support> | undefined
+
+  constructor(bucket: Bucket) {
+    this.#bucket = bucket
+  }
+
+  /** The condition that an object still has this ETag, or is still absent. Throws if the server would not honour it. */
+  async for(type: 'put' | 'delete', etag: string | undefined): Promise<Condition> {
+    const support = await (this.#support ??= probe(this.#bucket).catch((error: unknown) => {
+      this.#support = undefined
+      throw error
+    }))
+    if (!support[etag === undefined ? 'create' : type]) {
+      throw new UnsupportedError(
+        `${this.#bucket.where}: the server does not honour every condition of a ${type}, so expect would miss other ` +
+          'writers. Nothing was written. If nothing else writes to the store, give it the option shared: false.',
+      )
+    }
+    if (etag === undefined) return { IfNoneMatch: '*' }
+    return { IfMatch: support.unquoted ? etag.replaceAll('"', '') : etag }
+  }
+}
+
+/** Whether a conditional request was applied. Throws if that cannot be told. */
+export async function wasApplied(bucket: Bucket, request: Promise<unknown>): Promise<boolean> {
+  try {
+    await request
+    return true
+  } catch (cause) {
+    if (!REFUSALS.includes(statusOf(cause) ?? 0)) throw cause
+    if (!wasResent(cause)) return false
+    // The second try may have been refused because of the first.
+    throw new IOError(
+      `${bucket.where}: a conditional write was sent again and then refused, so it may have been applied. ` +
+        'Read the key to learn what happened.',
+      { cause, transient: true },
+    )
+  }
+}
+
+async function probe(bucket: Bucket): Promise<Support> {
+  const Key = `${bucket.prefix}probes/${randomUUID()}`
+  let etag = ''
+  const answer = (request: Promise<unknown>, ...refusals: number[]): Promise<boolean | 'refused'> =>
+    wasApplied(bucket, request).catch((error: unknown) => {
+      if ([NOT_IMPLEMENTED, ...refusals].includes(statusOf(error) ?? 0)) return 'refused'
+      throw error
+    })
+  const put = (condition: Condition, name = Key): ReturnType<typeof answer> =>
+    answer(bucket.upload({ Key: name, Body: 'probe\n', ...condition }).then((given = '') => (etag = given)))
+  // A client that may not delete can still put with a condition.
+  const remove = (IfMatch: string): ReturnType<typeof answer> => answer(bucket.remove({ Key, IfMatch }), FORBIDDEN)
+
+  const support: Support = { create: false, put: false, delete: false, unquoted: false }
+  const current = (): string => (support.unquoted ? etag.replaceAll('"', '') : etag)
+  try {
+    support.create = (await put({ IfNoneMatch: '*' })) === true && (await put({ IfNoneMatch: '*' })) === false
+    if (!support.create || (await put({ IfMatch: NO_OBJECTS_ETAG })) !== false) return support
+    support.unquoted = (await put({ IfMatch: etag })) !== true
+    if (support.unquoted && (await put({ IfMatch: current() })) !== true) return support
+    support.delete = (await remove(NO_OBJECTS_ETAG)) === false && (await remove(current())) === true
+    // MinIO takes If-Match on an absent object, which would bring back a key that was just deleted.
+    support.put = (await put({ IfMatch: current() }, `${Key}-absent`)) === false
+    return support
+  } finally {
+    await Promise.allSettled([Key, `${Key}-absent`].map((each) => bucket.remove({ Key: each })))
+  }
+}

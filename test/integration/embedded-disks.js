@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict'
 import { execFileSync, spawnSync } from 'node:child_process'
 import { createHash } from 'node:crypto'
-import { appendFileSync, mkdirSync, rmSync, statfsSync, writeSync } from 'node:fs'
+import { appendFileSync, existsSync, mkdirSync, rmSync, statfsSync, writeSync } from 'node:fs'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { clear, gc, scrub, snapshot } from 'cairnstore'
@@ -137,6 +137,22 @@ const scenarios = {
     for (let index = 0; index < 14; index++) await store.put(keyOf(index), valueOf(index, 1e6))
     await assert.rejects(gc(store, { full: true }), ({ errors }) => saysWhatToDo(errors[0]))
     await expectAll(store, 14, 1e6)
+    await store.close()
+  },
+
+  /** As in a container whose root is read-only. These are the folders in which SQLite makes temporary files. */
+  async noTemporaryFolder() {
+    for (const name of ['SQLITE_TMPDIR', 'TMPDIR']) delete process.env[name]
+    for (const each of ['/var/tmp', '/usr/tmp', '/tmp'].filter(existsSync)) {
+      mount('--rbind', each, each)
+      mount('-o', 'remount,ro,bind', each)
+    }
+    process.chdir('/tmp')
+    const store = create()
+    for (let index = 0; index < 1000; index++) await store.put(keyOf(index), valueOf(index, 3000))
+    await clear(store, { prefix: '/0' })
+    for (const options of [{}, { full: true }]) await gc(store, options)
+    await expectAll(store, 1000, 3000, (key) => !key.startsWith('/0'))
     await store.close()
   },
 

@@ -34,6 +34,8 @@ describe.each([
 
   test('a write or a full gc that meets the end of the disk says what to do', () => passes('noRoom'))
 
+  test("a full gc needs no writable folder but the store's", () => passes('noTemporaryFolder'))
+
   test.each(['close', 'kill'])('with the last byte taken after a %s, it reads, and writes once there is room', (how) =>
     passes('lastByte', how),
   )

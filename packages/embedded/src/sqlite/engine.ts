@@ -1,4 +1,5 @@
 import { UnsupportedError } from '#core'
+import { openToLock, tryLock } from '#disk'
 import { DEFAULT_LIMITS } from '#kit'
 import { type Fault, type Step, isBusy } from '../damage.js'
 import type { Access, Engine, Release } from '../engine.js'
@@ -8,6 +9,7 @@ import { connect, setUp } from './driver.js'
 import { UNSAFE, isUnsafe, sizeOf } from './files.js'
 import { beginDraft, finishDraft } from './format.js'
 import { inChild } from './in-child.js'
+import { hasLastingLocks, loadLastingLocks } from './lasting-locks.js'
 import { lacksSharedMemory, openSession } from './opening.js'
 import { SqliteSession } from './session.js'
 import type * as tasks from './tasks.js'
@@ -31,20 +33,10 @@ export const SQLITE: Engine = {
         cause,
       })
     }
+    await loadLastingLocks()
   },
 
-  /** SQLite's own lock on an empty file, so that no addon is needed. */
-  tryLock(path, shared): Release | undefined {
-    try {
-      return setUp(connect(path, shared), (db) => {
-        db.exec(shared ? 'BEGIN; PRAGMA user_version' : 'PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE')
-        return () => void db.close()
-      })
-    } catch (error) {
-      if (isBusy(error)) return undefined
-      throw error
-    }
-  },
+  tryLock: (path, shared) => (hasLastingLocks() ? trySystemLock(path, shared) : tryOwnLock(path, shared)),
 
   async create(file) {
     const db = beginDraft(file)
@@ -80,6 +72,31 @@ export const SQLITE: Engine = {
   },
 
   verifyOverall: checkIntegrity,
+}
+
+/** A copy of the folder does not drop it. It and SQLite's own keep each other out. */
+async function trySystemLock(path: string, readOnly: boolean): Promise<Release | undefined> {
+  const handle = await openToLock(path, { readOnly })
+  let held = false
+  try {
+    held = handle !== undefined && (await tryLock(handle, { readOnly }))
+    return held ? () => handle?.close() : undefined
+  } finally {
+    if (!held) await handle?.close()
+  }
+}
+
+/** SQLite's own lock on an empty file, which needs no addon. */
+function tryOwnLock(path: string, shared: boolean): Release | undefined {
+  try {
+    return setUp(connect(path, shared), (db) => {
+      db.exec(shared ? 'BEGIN; PRAGMA user_version' : 'PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE')
+      return () => void db.close()
+    })
+  } catch (error) {
+    if (isBusy(error)) return undefined
+    throw error
+  }
 }
 
 /** It is one statement, which neither driver can interrupt. Where it takes long, it gets a process that can be ended. */

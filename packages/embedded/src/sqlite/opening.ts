@@ -3,19 +3,26 @@ import { type Coded, isBusy } from '../damage.js'
 import type { Access } from '../engine.js'
 import { type Database, setUp, takesUris } from './driver.js'
 import { openStore } from './format.js'
+import { lockLastingly } from './lasting-locks.js'
 
 const [SQLITE_READONLY, SQLITE_IOERR_SHMOPEN, SQLITE_IOERR_SHMSIZE] = [8, 4618, 4874]
 
 export interface Connection {
   db: Database
   access: Access
+  /** To be called before it closes. */
+  unlock?: (() => void) | undefined
 }
 
 /** A session's own connection. On a full disk it is cramped. */
 export function openSession(file: string, access: Access, waitMs = 0): Connection {
   if (access === 'frozen') checkUris()
   try {
-    return { db: setUp(openStore(file, access, waitMs), (db) => prepare(db, access)), access }
+    return setUp(openStore(file, access, waitMs), (db) => ({
+      db: prepare(db, access),
+      access,
+      unlock: access === 'frozen' ? undefined : lockLastingly(file),
+    }))
   } catch (error) {
     if (access === 'frozen' || !lacksSharedMemory(error) || !takesUris()) throw error
     return { db: setUp(openStore(file, 'cramped', waitMs), (db) => prepare(db, 'cramped')), access: 'cramped' }

@@ -37,6 +37,7 @@ export class SqliteSession implements Session {
   readonly #file: string
   readonly #safety: Safety
   #table: Table
+  #unlock: Connection['unlock']
   #thread: Thread<typeof tasks> | undefined
   /** At most this many pages were logged since the last checkpoint began. SQLite has no cheap way to ask. */
   #logged: number
@@ -46,12 +47,13 @@ export class SqliteSession implements Session {
   #logRoom = 0
   #reclaiming: Promise<void> | undefined
 
-  constructor(file: string, { db, access }: Connection) {
+  constructor(file: string, { db, access, unlock }: Connection) {
     this.access = access
     this.syncedFile = `${file}-wal`
     this.#file = file
     this.#safety = new Safety(file)
     this.#table = new Table(db)
+    this.#unlock = unlock
     this.#logged = sizeOf(this.syncedFile) / PAGE_BYTES
   }
 
@@ -164,8 +166,9 @@ export class SqliteSession implements Session {
     const hasRoom = freeOnDisk(this.#file) >= WIDEN_BYTES
     if (hasRoom) {
       this.#table.db.close()
-      const { db, access } = openSession(this.#file, 'write', WIDEN_WAIT_MS)
+      const { db, access, unlock } = openSession(this.#file, 'write', WIDEN_WAIT_MS)
       this.#table = new Table(db)
+      this.#unlock = unlock
       this.access = access
       if (access === 'write') return
     }
@@ -184,11 +187,13 @@ export class SqliteSession implements Session {
   async close(): Promise<void> {
     await this.#checkpoint
     await this.#safety.settled()
-    const keeper = this.access === 'write' ? keepUnsafeLog(this.#file) : undefined
+    let keeper
     try {
+      if (this.access === 'write') keeper = keepUnsafeLog(this.#file)
+    } finally {
+      this.#unlock?.()
       this.#table.db.close()
       await this.#thread?.call('close', []).finally(() => this.#thread?.giveBack())
-    } finally {
       keeper?.close()
     }
   }

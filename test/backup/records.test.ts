@@ -43,13 +43,13 @@ async function withHistory(stack, ...journals) {
   return stack
 }
 
-async function restoreAcross(from, to) {
+async function restoreAcross(from, to, options?) {
   const [source, target] = [journal(), journal()]
   const stack = STACKS[to](target)
   await target.commit([], { watermark: 70 })
   await stack.put('/index/old', bytes('gone'))
   const data = await backupOf(await withHistory(STACKS[from](source), source))
-  expect((await restore(streamOf(data), stack, { replace: true })).entries).toBe(1)
+  expect((await restore(streamOf(data), stack, { replace: true, ...options })).entries).toBe(1)
   expect(await contents(stack)).toEqual({ '/index/k': 'two' })
   expect((await scrub(stack)).findings).toEqual([])
   return { stack, target }
@@ -77,7 +77,7 @@ test.each([
   ['checksummed', 'top'],
   ['namespaced', 'top'],
 ])('a journal starts afresh from %s to %s', async (from, to) => {
-  expect(await watermarkOf((await restoreAcross(from, to)).target)).toBe(-1)
+  expect(await watermarkOf((await restoreAcross(from, to, { ignoreHead: true })).target)).toBe(-1)
 })
 
 test('a journal beneath a namespace keeps its history, and gives none of it away', async () => {

@@ -91,7 +91,7 @@ test("the replica's last record does not set back an indexer that has gone on fr
   const file = await backupOf(await index(await restored([await backupOf(await replicaAt(3))], newJournal()), 5))
   const [same, elsewhere] = [newJournal(), newJournal()]
   await restored([file], same)
-  await restored([file], new ChecksumDatastore(elsewhere))
+  await expect(restored([file], new ChecksumDatastore(elsewhere))).rejects.toMatchObject({ code: 'ERR_UNSUPPORTED' })
   expect([(await same.head()).id, await same.finalized(), (await elsewhere.head()).watermark]).toEqual(['5a', 3, -1])
 })
 

@@ -18,10 +18,10 @@ const keysUnder = (prefix, length = 30) => Array.from({ length }, (_, index) => 
 const puts = (keys) => keys.map((key) => ({ type: 'put', key, value: bytes(key) }))
 const holding = (keys) => Object.fromEntries(keys.map((key) => [key, key]))
 
-async function copy(source, target) {
+async function copy(source, target, options?) {
   const file = join(tempFolder(), 'backup')
   await backup(source, file)
-  await restore(file, target)
+  await restore(file, target, options)
 }
 
 test.each([
@@ -91,7 +91,8 @@ test("each shard's journal is restored into the same shard, and can still roll b
 test('a restore into another number of shards moves the keys, and the journals start afresh', async () => {
   await using source = await shardsWithHistory()
   await using target = sharded(journal, 4)
-  await copy(source, target)
+  await expect(copy(source, target)).rejects.toThrow('ignoreHead')
+  await copy(source, target, { ignoreHead: true })
   const keys = [...keysUnder('/old'), ...keysUnder('/new')]
   expect((await target.getMany(keys)).map(text)).toEqual(keys)
   for (const shard of target.children) expect((await shard.head()).watermark).toBe(-1)

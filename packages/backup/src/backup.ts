@@ -1,6 +1,15 @@
 import type { Writable } from 'node:stream'
-import { type CallOptions, type Datastore, InvalidArgumentError, snapshot } from '#core'
-import { type StandIn, asMaintenance, checkCount, checkStore, checkType, declarationsOf, quote } from '#kit'
+import { type Datastore, InvalidArgumentError, type OpenOptions, snapshot } from '#core'
+import {
+  type StandIn,
+  asMaintenance,
+  checkCount,
+  checkSelection,
+  checkStore,
+  checkType,
+  declarationsOf,
+  quote,
+} from '#kit'
 import { verifyBase } from './base.js'
 import { Chain, MAX_LINKS, checkChain } from './chain.js'
 import { changesSince } from './changes.js'
@@ -9,6 +18,7 @@ import { checkKeys, encryptionTo } from './encryption.js'
 import { COMPRESSIONS, type Compression, writeFrames } from './frames.js'
 import { type Item, writeItems } from './items.js'
 import { type BackupSummary, checkProgressOptions, tellProgress } from './progress.js'
+import { checkNothingToLose } from './replaced.js'
 import { checkNoSecrets } from './secrets.js'
 import { type BackupSource, openSources } from './source.js'
 import { Spill } from './spill.js'
@@ -30,6 +40,8 @@ export interface BackupOptions extends VerifyOptions {
   recipients?: readonly string[] | undefined
   /** Save the values of a stack that encrypts in clear. A file is then readable by its owner alone. */
   plaintext?: boolean | undefined
+  /** Let a backup with no keys replace a file that has some, or may have. Without it: `InvalidArgumentError`. */
+  allowEmpty?: boolean | undefined
 }
 
 /** A full backup of one instant, which is read once, in either form. */
@@ -41,13 +53,14 @@ interface Origin {
   close?(): Promise<void>
 }
 
-type OriginOptions = CallOptions & { signal: AbortSignal; compression: Compression; maxBytes: number }
+type OriginOptions = OpenOptions & { signal: AbortSignal; compression: Compression; maxBytes: number }
 
+const OPTIONS = ['base', 'compression', 'maxBytes', 'recipients', 'identities', 'plaintext', 'allowEmpty']
 const DEFAULT_MAX_BYTES = 16 * 1024 * 1024
 
 /**
  * Saves the store as it is at the moment of the call, while it goes on serving reads and writes. A stack that
- * encrypts needs `recipients` or `plaintext`.
+ * encrypts needs `recipients` or `plaintext`. A store that does not exist is refused, not created.
  *
  * @param destination - A file appears under its name only when it is complete and synced, and may replace an earlier
  * backup that is not in `base`, but nothing else. A stream is ended, or destroyed if the backup fails.
@@ -60,7 +73,15 @@ export async function backup(
   checkStore('The store', store)
   checkDestination(destination)
   checkProgressOptions(options)
-  const { base = [], compression = 'none', maxBytes = DEFAULT_MAX_BYTES, onProgress, ...rest } = options
+  checkSelection('backup', options, OPTIONS)
+  const {
+    base = [],
+    compression = 'none',
+    maxBytes = DEFAULT_MAX_BYTES,
+    allowEmpty = false,
+    onProgress,
+    ...rest
+  } = options
   const { recipients: givenRecipients, identities: givenIdentities, plaintext = false, ...callOptions } = rest
   // The new backup will be a link too.
   const links = Array.isArray(base) && base.length === 0 ? undefined : checkChain('The base', base, MAX_LINKS - 1)
@@ -71,6 +92,7 @@ export async function backup(
   const recipients = checkKeys('recipients', givenRecipients)
   const identities = checkKeys('identities', givenIdentities)
   checkType('plaintext', plaintext, 'boolean')
+  checkType('allowEmpty', allowEmpty, 'boolean')
   if (recipients && plaintext) {
     throw new InvalidArgumentError('Give recipients (--recipient) or plaintext: true (--plaintext), not both.')
   }
@@ -79,7 +101,13 @@ export async function backup(
   const ended = new AbortController()
   return asMaintenance([store], [options.signal, ended.signal], async (signal) => {
     const { standIn } = declarationsOf(store)
-    const wanted = { ...callOptions, signal, maxBytes, compression: links ? 'none' : compression } as const
+    const wanted = {
+      ...callOptions,
+      signal,
+      createIfMissing: false,
+      maxBytes,
+      compression: links ? 'none' : compression,
+    } as const
     const origin = standIn ? relayedOrigin(standIn, wanted) : ownOrigin(store, wanted)
     const chain = new Chain(openSources(links ?? [], { signal, twice: true }), { isBase: true, identities })
     const counts = { entries: 0, deleted: 0, unchanged: 0 }
@@ -108,8 +136,11 @@ export async function backup(
       if (!plaintext) await origin.begun.then(() => checkNoSecrets(store))
       return counted(all)
     }
+    async function mayReplace(path: string): Promise<void> {
+      if (!allowEmpty && counts.entries + counts.unchanged === 0) await checkNothingToLose(path, { signal, identities })
+    }
     try {
-      await writeTo(destination, begin, { signal, ownerOnly: plaintext })
+      await writeTo(destination, begin, { signal, ownerOnly: plaintext, mayReplace })
       return summary()
     } finally {
       // The snapshot may still be waiting for a job, and the base may still be being read.

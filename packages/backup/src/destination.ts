@@ -17,6 +17,8 @@ interface WriteOptions {
   signal: AbortSignal
   /** Nobody else may read the file, at any time. */
   ownerOnly: boolean
+  /** Is asked once the bytes are written. If it rejects, whatever is at the path stays. */
+  mayReplace: (path: string) => Promise<void>
 }
 
 /** Syncing as it goes keeps the last sync, and other writers' syncs on the same disk, short. */
@@ -61,7 +63,7 @@ async function writeStream(stream: Writable, begin: Begin, signal: AbortSignal):
 }
 
 /** The file appears under its name only when it is complete and synced. */
-async function writeFile(given: string, begin: Begin, { signal, ownerOnly }: WriteOptions): Promise<void> {
+async function writeFile(given: string, begin: Begin, { signal, ownerOnly, mayReplace }: WriteOptions): Promise<void> {
   if (/[/\\]$/.test(given)) throw notAFile(given, true)
   const path = (await unlessGone(realpath(given))) ?? resolve(given)
   const mode = await modeOfReplaced(given)
@@ -84,6 +86,7 @@ async function writeFile(given: string, begin: Begin, { signal, ownerOnly }: Wri
     } finally {
       await file.close()
     }
+    await mayReplace(given)
     signal.throwIfAborted()
     await rename(partial, path)
   } catch (error) {

@@ -10,6 +10,7 @@ export type Encrypt = (chunks: AsyncIterable<Uint8Array>) => AsyncIterable<Uint8
 
 /** So that the header stays within what a reader takes, also with post-quantum recipients. */
 const MAX_RECIPIENTS = 1000
+const POST_QUANTUM = /^age1(tag)?pq1/
 /** A stanza with no key in it, which age passes over. Without an identity, nothing else tells a backup from any age file. */
 const LABEL = 'cairnstore-backup'
 const LABELLED_START = Buffer.from(`age-encryption.org/v1\n-> ${LABEL}\n`)
@@ -46,6 +47,13 @@ export async function encryptionTo(recipients: readonly string[]): Promise<Encry
     } catch {
       throw new InvalidArgumentError(`Recipient ${index + 1} ${faultOf(recipient)}`)
     }
+  }
+  const classic = recipients.findIndex((recipient) => !POST_QUANTUM.test(recipient))
+  if (classic >= 0 && recipients.some((recipient) => POST_QUANTUM.test(recipient))) {
+    throw new InvalidArgumentError(
+      `Recipient ${classic + 1} is a classic key and another is post-quantum. Whoever breaks the classic key opens ` +
+        'the backup, so give recipients of one kind only.',
+    )
   }
   return async function* (chunks) {
     // Not even the header goes out before the backup has passed its checks.

@@ -8,16 +8,26 @@ import {
   type WrappingDatastore,
   exclusive,
 } from '#core'
-import { checkStore, checkType, declarationsOf, lifecycleOf, preflight, quote, replays, routesOf } from '#kit'
+import {
+  checkSelection,
+  checkStore,
+  checkType,
+  declarationsOf,
+  lifecycleOf,
+  preflight,
+  quote,
+  replays,
+  routesOf,
+} from '#kit'
 import { type Chain, checkChain, withChain } from './chain.js'
 import { readContents } from './contents.js'
 import { checkKeys } from './encryption.js'
+import { Heads, checkNoCommits } from './heads.js'
 import type { Item } from './items.js'
 import { type Keeper, type Position, fits, keepersOf } from './keepers.js'
 import { Marker, markerKeysOf } from './marker.js'
 import { type BackupSummary, type ProgressOptions, checkProgressOptions } from './progress.js'
 import { isCurrent, shownRoutesOf } from './reached.js'
-import { ReplicaHeads } from './replica-heads.js'
 import type { BackupSource } from './source.js'
 import { Target } from './target.js'
 import type { VerifyOptions } from './verify.js'
@@ -29,8 +39,8 @@ export interface RestoreOptions extends VerifyOptions {
   /** Where the target cannot expire a key that has a deadline, keep it for ever. Without it: `UnsupportedError`. */
   ignoreDeadlines?: boolean | undefined
   /**
-   * Start a journal afresh on a replica's data. Without it, the journal gets the replica's watermark as its head, and a
-   * backup that does not tell that is `UnsupportedError`.
+   * Start a journal afresh on the data of a replica, or of a journal whose records do not fit it. Without it, the journal
+   * gets a replica's watermark as its head, and a backup whose head it cannot get is `UnsupportedError`.
    */
   ignoreHead?: boolean | undefined
 }
@@ -52,6 +62,8 @@ export async function restore(
   const links = checkChain('The source', source)
   checkStore('The store', store)
   checkProgressOptions(options)
+  checkSelection('restore', options, ['replace', 'ignoreDeadlines', 'ignoreHead', 'identities'])
+  if (Reflect.get(options, 'dryRun')) throw new UnsupportedError('restore has no dry run. Use verifyBackup.')
   const { replace = false, ignoreDeadlines = false, ignoreHead = false, onProgress, ...rest } = options
   const { identities: givenIdentities, ...callOptions } = rest
   const identities = checkKeys('identities', givenIdentities)
@@ -67,7 +79,7 @@ export async function restore(
   }
   return withChain(links, { signal: options.signal, twice: true, identities }, async (chain) => {
     const target = new Target(store, markerKeysOf(store), ignoreDeadlines)
-    const heads = new ReplicaHeads(ignoreHead ? [] : writableKeepersOf(store))
+    const heads = new Heads(ignoreHead ? [] : writableKeepersOf(store))
     await verify(chain, store, target, heads, options)
 
     const apply = async (held: CallOptions): Promise<BackupSummary> => {
@@ -75,7 +87,8 @@ export async function restore(
       const marker = new Marker(store)
       return marker.lifted(async () => {
         const resumed = await marker.isSet(locked)
-        if (!replace && !resumed) await checkEmpty(store, locked)
+        if (!replace && !resumed)
+          await checkEmpty(store, locked).then(() => checkNoCommits(writableKeepersOf(store), locked))
         if (shownRoutesOf(store).some(({ readOnly }) => readOnly)) {
           for await (const deletes of deletesOfAll(store, locked)) preflight(store, deletes, {})
         }
@@ -107,7 +120,7 @@ async function verify(
   chain: Chain,
   store: Datastore,
   target: Target,
-  heads: ReplicaHeads,
+  heads: Heads,
   options: ProgressOptions,
 ): Promise<void> {
   preflight(store, [], {})

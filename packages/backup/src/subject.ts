@@ -7,7 +7,8 @@ import {
   UnsupportedError,
   compareKeys,
 } from '#core'
-import { checkWhole, declarationsOf, keyAtTop, listenForDeadlines, quote, routesOf, sourceOfSnapshot } from '#kit'
+import { checkWhole, declarationsOf, quote, sourceOfSnapshot, verifyStored } from '#kit'
+import { scanWithDeadlines } from './deadlines.js'
 import { END, type Item, Kind } from './items.js'
 import { type Keeper, type Position, encodePosition, fits, keepersOf } from './keepers.js'
 import { isCurrent, shownRoutesOf } from './reached.js'
@@ -43,21 +44,15 @@ export async function* itemsOf(
       `A backup from here would leave out the records within ${path}. Back up that store itself.`,
     )
   }
-  const deadlines = new Map<string, number>()
-  const routes = routesOf(stack)
-  const listening = listenForDeadlines(options, (deadline, source) => {
-    for (const route of routes) {
-      const key = route.store === source?.store ? keyAtTop(route, source.key) : undefined
-      if (key !== undefined) deadlines.set(key, Math.min(deadline, deadlines.get(key) ?? Infinity))
-    }
-  })
-  for await (const chunk of inOrder(view.scan({}, listening))) {
+  await verifyStored(stack, options)
+  for await (const chunk of inOrder(scanWithDeadlines(view, {}, options, stack))) {
     count.entries += chunk.length
-    yield chunk.map(({ key, value }) => {
-      const deadline = deadlines.get(key)
-      deadlines.delete(key)
-      return { kind: deadline === undefined ? Kind.entry : Kind.expiring, key, value, deadline }
-    })
+    yield chunk.map(({ key, value, deadline }) => ({
+      kind: deadline === undefined ? Kind.entry : Kind.expiring,
+      key,
+      value,
+      deadline,
+    }))
   }
 
   const saved: Position[] = []
@@ -70,11 +65,12 @@ export async function* itemsOf(
       yield chunk.map(({ key, value }) => ({ kind: Kind.entry, key, value }))
     }
   }
+  await verifyStored(stack, options)
   yield [END]
 }
 
 /** A store that lists its keys wrongly must fail the backup now, and not the restore on the day it is needed. */
-async function* inOrder(chunks: AsyncIterable<Entry[]>): AsyncGenerator<Entry[]> {
+async function* inOrder<T extends Entry>(chunks: AsyncIterable<T[]>): AsyncGenerator<T[]> {
   let last = ''
   for await (const chunk of chunks) {
     for (const { key } of chunk) {

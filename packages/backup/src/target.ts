@@ -1,6 +1,5 @@
-import pLimit from 'p-limit'
 import { type CallOptions, type Datastore, InvalidKeyError, type Operation, UnsupportedError } from '#core'
-import { allFinished, declarationsOf, preflight, quote, routesOf, takesTtl } from '#kit'
+import { TaskQueue, allFinished, declarationsOf, preflight, quote, routesOf, takesTtl, writtenAt } from '#kit'
 import type { Item } from './items.js'
 
 /** Operations that share a `ttlMs`. */
@@ -29,12 +28,13 @@ export class Target {
   }
 
   async write(entries: readonly Item[], options: CallOptions): Promise<void> {
-    const limit = pLimit(CONCURRENT_BATCHES)
+    const queue = new TaskQueue(CONCURRENT_BATCHES)
     const start = Date.now()
     const batches = Array.from(this.#group(entries, start), ([ttlMs, operations]) =>
-      limit(() => {
+      queue.run(() => {
         // Time spent waiting for a turn must not lengthen a key's life.
-        const left = ttlMs === undefined ? {} : { ttlMs: Math.max(0, ttlMs - (Date.now() - start)) }
+        const now = Date.now()
+        const left = ttlMs === undefined ? {} : { ttlMs: Math.max(0, ttlMs - (now - start)), [writtenAt]: now }
         return this.#store.batch(operations, { ...options, ...left })
       }),
     )

@@ -14,8 +14,9 @@ export function closedAfterTest(store) {
   return store
 }
 
-export async function filled(values, store = new MemoryDatastore()) {
-  await store.batch(Object.entries(values).map(([key, value]) => ({ type: 'put', key, value: bytes(value) })))
+export async function filled(values, store = new MemoryDatastore(), options?) {
+  const puts = Object.entries(values).map(([key, value]) => ({ type: 'put', key, value: bytes(value) }))
+  await store.batch(puts, options)
   return store
 }
 

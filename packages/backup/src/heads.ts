@@ -1,11 +1,15 @@
 import { z } from 'zod'
-import { type CallOptions, type Entry, UnsupportedError } from '#core'
-import { RECORDS_PREFIX, quote } from '#kit'
+import { type CallOptions, type Entry, InvalidArgumentError, UnsupportedError } from '#core'
+import { RECORDS_PREFIX, covers, quote } from '#kit'
 import { type Keeper, type Position, fits } from './keepers.js'
+import { isCurrent } from './reached.js'
 
 /** What `replicate` keeps in its store. */
 const RECORD_KEY = `${RECORDS_PREFIX}/replica`
 const record = z.object({ version: z.literal(1), watermark: z.int().min(-1), id: z.string().max(512).optional() })
+/** A journal's own head record, of one that has had a commit. */
+const HEAD_KEY = `${RECORDS_PREFIX}/journal/head`
+const committed = z.object({ head: z.object({ watermark: z.int().min(0) }) })
 
 interface Head {
   watermark: number
@@ -20,15 +24,17 @@ interface Journal {
 }
 
 /**
- * Gives the target's journals the heads of the replicas in a backup. A replica has its source's data without the
- * journal's records, so an indexer that is restored from it would apply every block again.
+ * Sees that no journal gets an indexer's data without its head, since the indexer would apply every block again. A replica
+ * has its source's data without the journal's records, so the target's journal gets the head from the replica's record.
  */
-export class ReplicaHeads {
+export class Heads {
   readonly #journals: readonly Keeper[]
   /** For each journal's prefix at which the backup holds a replica: its head, if its record tells that. */
   readonly #heads = new Map<string, Head | undefined>()
   /** The journals that the backup has records of. */
   readonly #saved = new Set<Position>()
+  /** Those of them that have had a commit. */
+  readonly #committed: Position[] = []
 
   constructor(keepers: readonly Keeper[]) {
     this.#journals = keepers.filter(({ position }) => position.name === 'journal')
@@ -36,19 +42,31 @@ export class ReplicaHeads {
 
   /** Is shown all of the backup. */
   note(entries: readonly Entry[], saved: Position | undefined): void {
-    if (saved?.name === 'journal') this.#saved.add(saved)
+    if (saved?.name === 'journal') {
+      this.#saved.add(saved)
+      if (entries.some(({ key, value }) => key === HEAD_KEY && parse(committed, value))) this.#committed.push(saved)
+    }
     if (saved || this.#journals.length === 0) return
     for (const { key, value } of entries) {
       const journal =
         key.endsWith(RECORD_KEY) && this.#journals.find(({ position }) => key === position.prefix + RECORD_KEY)
-      if (journal) this.#heads.set(journal.position.prefix, headIn(value))
+      if (journal) this.#heads.set(journal.position.prefix, parse(record, value))
     }
   }
 
-  /** Throws if a journal would get a replica's data, and no word of its head. */
+  /** Throws if a journal would get the data of a replica or another journal, and no word of its head. */
   check(backupName: string): void {
+    const lost = this.#committed.filter((saved) => !this.#journals.some(({ position }) => fits(saved, position)))
     for (const { position, route } of this.#journals) {
       const { prefix } = position
+      const other = lost.find((saved) => overlap(saved, position))
+      if (other) {
+        throw new UnsupportedError(
+          `${backupName} has the head of a journal at ${quote(other.prefix || '/')}, whose records do not fit ${route.path}. ` +
+            'That would have no head, and an indexer would apply its blocks again. Nothing was changed. Restore into ' +
+            'a stack like the one that was saved, or pass ignoreHead (--ignore-head) to start the journal afresh.',
+        )
+      }
       if (!this.#heads.has(prefix) || this.#heads.get(prefix) || this.#savedAt(prefix)) continue
       throw new UnsupportedError(
         `${backupName} is of a replica whose record ${quote(prefix + RECORD_KEY)} has no watermark, so ${route.path} ` +
@@ -77,9 +95,29 @@ export class ReplicaHeads {
   }
 }
 
-function headIn(value: Uint8Array): Head | undefined {
+/** A journal that has had a commit is not empty, though all its keys may be deleted: a rollback brings them back. */
+export async function checkNoCommits(keepers: readonly Keeper[], options: CallOptions): Promise<void> {
+  for (const { position, route } of keepers) {
+    if (position.name !== 'journal' || !isCurrent(route)) continue
+    const { watermark } = await (route.store as unknown as Journal).head(options)
+    if (watermark < 0) continue
+    throw new InvalidArgumentError(
+      `The target is not empty: ${route.path} has a history up to watermark ${watermark}. Nothing was changed. ` +
+        'To delete all that it holds, pass replace: true (--replace).',
+    )
+  }
+}
+
+/** Whether some keys belong to both. */
+function overlap(a: Position, b: Position): boolean {
+  const holds = ({ prefix, except }: Position, inner: string): boolean =>
+    covers(prefix, inner) && !except.some((taken) => covers(taken, inner))
+  return holds(a, b.prefix) || holds(b, a.prefix)
+}
+
+function parse<T>(shape: z.ZodType<T>, value: Uint8Array): T | undefined {
   try {
-    return record.parse(JSON.parse(new TextDecoder().decode(value)))
+    return shape.parse(JSON.parse(new TextDecoder().decode(value)))
   } catch {
     return undefined
   }

@@ -1,0 +1,3 @@
+// For the command.
+
+export { type TimedEntry, scanWithDeadlines } from './deadlines.js'

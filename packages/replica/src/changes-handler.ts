@@ -5,6 +5,7 @@ import type { ChangesOptions } from '#journal'
 import { breathe, checkCount, checkObject, checkType, invalid, quote } from '#kit'
 import { bears, checkToken, isLoopback } from './access.js'
 import { type ChangeSource, checkSource } from './source.js'
+import { verified } from './verified.js'
 import { type Refusal, refusalOf } from './wire-errors.js'
 import { CONTENT_TYPE, FROM_HEADER, PROTOCOL_VERSION, VERSION_HEADER, messageLines, noticeLine } from './wire.js'
 
@@ -25,6 +26,9 @@ export interface ChangesHandlerOptions {
 export const DEFAULT_MAX_CONNECTIONS = 64
 /** The longest that a timer can wait. */
 const MAX_MS = 2 ** 31 - 1
+
+/** A proxy on this machine makes anyone's request come from loopback. */
+const PROXY_HEADERS = ['forwarded', 'via', 'x-forwarded-for', 'x-forwarded-host', 'x-real-ip']
 
 const HEADERS = { 'content-type': CONTENT_TYPE, 'cache-control': 'no-store', [VERSION_HEADER]: PROTOCOL_VERSION }
 const HEADERS_BY_STATUS: Record<number, Record<string, string>> = {
@@ -53,7 +57,7 @@ export function changesHandler(journal: ChangeSource, options: ChangesHandlerOpt
       if (!response.writableNeedDrain) write(response, noticeLine({ kind: 'heartbeat' }))
     }, heartbeatMs)
     try {
-      for await (const message of journal.changes({ ...optionsOf(request), signal: gone.signal })) {
+      for await (const message of verified(journal).changes({ ...optionsOf(request), signal: gone.signal })) {
         for (const line of messageLines(message)) {
           if (!write(response, line)) await drained(response, stallMs, gone.signal)
           await breathe()
@@ -92,11 +96,12 @@ function whyNotAllowed({ headers, method, socket }: IncomingMessage, token: stri
   if (token === undefined) {
     // A web page can point a name of its own at loopback, but cannot choose the Host header. A Unix socket has no address.
     const host = (headers.host ?? 'localhost').replace(/:\d+$/, '')
-    if (!isLoopback(socket.localAddress ?? 'localhost') || !isLoopback(host)) {
+    const isProxied = PROXY_HEADERS.some((name) => name in headers)
+    if (isProxied || !isLoopback(socket.localAddress ?? 'localhost') || !isLoopback(host)) {
       return {
         status: 403,
         code: 'ERR_ACCESS',
-        message: 'This server has no bearer token, so it serves only loopback.',
+        message: 'This server has no bearer token, so it serves only loopback, and no proxy.',
       }
     }
   } else if (!bears(headers.authorization, token)) {

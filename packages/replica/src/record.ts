@@ -31,6 +31,14 @@ export function putRecord({ token, watermark, id, ahead }: ReplicaRecord): Opera
   return { type: 'put', key: RECORD_KEY, value: stringToUint8Array(JSON.stringify(record)) }
 }
 
+/** A damaged one counts, since `restart` is the way on from it. */
+export function hasRecord(store: Datastore, options: CallOptions): Promise<boolean> {
+  return store.has(RECORD_KEY, options).catch((error: unknown) => {
+    if (error instanceof CorruptError) return true
+    throw error
+  })
+}
+
 export async function readRecord(store: Datastore, options: CallOptions): Promise<ReplicaRecord> {
   const stored = await store.get(RECORD_KEY, options)
   if (!stored) return {}

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { CursorError, IOError, InvalidArgumentError } from '#core'
 import type { ChangesOptions, Message } from '#journal'
-import { checkCount, checkObject, checkOptions, checkType, normalizePrefix, quote } from '#kit'
+import { checkCount, checkObject, checkOptions, checkSelection, checkType, normalizePrefix, quote } from '#kit'
 import { checkToken } from './access.js'
 import { checkDuration } from './changes-handler.js'
 import { connect } from './connection.js'
@@ -96,6 +96,7 @@ function parseUrl(url: string | URL): URL {
 
 function checkChangesOptions(options: ChangesOptions): void {
   checkOptions(options)
+  checkSelection('changes', options, ['from', 'prefix', 'live'])
   const { from, prefix, live } = options
   checkType('from', from, 'string')
   checkType('prefix', prefix, 'string')

@@ -1,15 +1,18 @@
-import { type CallOptions, type Datastore, InvalidArgumentError } from '#core'
+import { type CallOptions, type Datastore, InvalidArgumentError, UnsupportedError } from '#core'
 import type { Cursor } from '#journal'
-import { checkOptions, checkStore, checkType, routesOf } from '#kit'
-import { readRecord } from './record.js'
+import { checkOptions, checkSelection, checkStore, checkType, quote, routesOf } from '#kit'
+import { hasRecord, readRecord } from './record.js'
 import { ListingCutError } from './resumption.js'
 import { type ChangeSource, checkSource } from './source.js'
 import { Target } from './target.js'
+import { storeOf, verified } from './verified.js'
 
 /** Options of `replicate`. */
 export interface ReplicateOptions extends CallOptions {
   /** Go on following the source, until the signal aborts. */
   live?: boolean | undefined
+  /** Delete all that a store holds which is no replica yet. Without it, one that has keys is `InvalidArgumentError`. */
+  replace?: boolean | undefined
   /** Ignore the saved token and copy everything anew. This is the way on after a `CursorError`. */
   restart?: boolean | undefined
   /** Called each time that the store has become equal to the source as of this cursor. */
@@ -17,35 +20,42 @@ export interface ReplicateOptions extends CallOptions {
 }
 
 /**
- * Makes the store equal to the source: its first run deletes all else that the store holds. It keeps its token in the
- * store, so it can be killed at any moment and run again.
+ * Makes the store equal to the source. Its first run needs an empty store, or `replace`. It keeps its token in the store,
+ * so it can be killed at any moment and run again.
  */
 export async function replicate(source: ChangeSource, store: Datastore, options: ReplicateOptions = {}): Promise<void> {
   checkSource('source', source)
   checkStore('store', store)
   checkOptions(options)
-  const { live, restart, onCheckpoint, ...callOptions } = options
+  checkSelection('replicate', options, ['live', 'replace', 'restart', 'onCheckpoint'])
+  if (Reflect.get(options, 'dryRun')) throw new UnsupportedError('replicate has no dry run.')
+  const { live, replace, restart, onCheckpoint, ...callOptions } = options
   checkType('live', live, 'boolean')
+  checkType('replace', replace, 'boolean')
   checkType('restart', restart, 'boolean')
   checkType('onCheckpoint', onCheckpoint, 'function')
-  const local = 'scan' in source ? (source as unknown as Datastore) : undefined
+  const local = storeOf(source)
   if (local && (holds(store, local) || holds(local, store))) {
     throw new InvalidArgumentError('A journal cannot be replicated into a store above or beneath itself.')
   }
 
+  const mayEmpty = async (): Promise<void> => {
+    if (!replace) await checkReplicaOrEmpty(store, callOptions)
+  }
+  await mayEmpty()
   for (let record = restart ? {} : await readRecord(store, callOptions); ;) {
     const { token, ahead } = record
     const target = new Target(store, record, callOptions)
     // Only a stream that ends shows that an idle source lacks what the store is ahead by.
     const catchesUp = live && ahead !== undefined
     try {
-      for await (const message of source.changes({
+      for await (const message of verified(source).changes({
         ...callOptions,
         from: token ?? 'start',
         live: !catchesUp && live,
       })) {
         // Not before the source has answered: a wrong address or bearer token must cost nothing.
-        if (token === undefined && message.count === 0) await target.empty()
+        if (token === undefined && message.count === 0) await mayEmpty().then(() => target.empty())
         if (message.kind !== 'checkpoint') await target.apply(message.changes)
         else if (await target.reach(message.cursor)) onCheckpoint?.(message.cursor)
       }
@@ -56,6 +66,17 @@ export async function replicate(source: ChangeSource, store: Datastore, options:
       if (!(error instanceof ListingCutError)) throw error
     }
   }
+}
+
+/** A first run deletes all that the store holds, which a mistyped path must not bring about. */
+async function checkReplicaOrEmpty(store: Datastore, options: CallOptions): Promise<void> {
+  if (await hasRecord(store, options)) return
+  const [key] = await store.queryKeys({ limit: 1, ordered: false }, options).toArray()
+  if (key === undefined) return
+  throw new InvalidArgumentError(
+    `The target is no replica, and is not empty: it holds ${quote(key)}. Nothing was changed. ` +
+      'To delete all that it holds, pass replace: true (--replace).',
+  )
 }
 
 function holds(stack: Datastore, store: Datastore): boolean {

@@ -23,7 +23,7 @@ test.each([
   await using store = create()
   await store.batch([put('/stale'), put('/tip', 'stale')])
   await commitRange(journal, 1, 3)
-  await replicate(journal, store)
+  await replicate(journal, store, { replace: true })
   expect(await dataOf(store)).toEqual(await contents(journal))
   await journal.rollbackTo(1)
   await commitRange(journal, 2, 2, 'b')
@@ -47,7 +47,7 @@ test.each([true, false])('cut at any write (atomic: %s), it converges when run a
     for (const branch of 'abc') {
       await journal.rollbackTo(1)
       await commitRange(journal, branch === 'a' ? 1 : 2, branch === 'c' ? 2 : 4, branch)
-      await replicate(journal, store).catch((error) => expect(error.message).toBe('Killed'))
+      await replicate(journal, store, { replace: true }).catch((error) => expect(error.message).toBe('Killed'))
     }
     wasCut = batches > cut
     child.onBatch = undefined
@@ -112,8 +112,9 @@ test('a source that refuses, or a record that cannot be read, leaves the store u
   const journal = newJournal()
   const store = new MemoryDatastore()
   await store.put('/mine', bytes('1'))
-  await expect(replicate(remoteJournal(await serve(journal, { token: 'sesame' })), store)).rejects.toThrow('401')
-  await expect(replicate(journal, new MountDatastore({ '/only': store }))).rejects.toMatchObject({
+  const guarded = remoteJournal(await serve(journal, { token: 'sesame' }))
+  await expect(replicate(guarded, store, { replace: true })).rejects.toThrow('401')
+  await expect(replicate(journal, new MountDatastore({ '/only': store }), { replace: true })).rejects.toMatchObject({
     code: 'ERR_NO_MOUNT',
   })
   expect(await contents(store)).toEqual({ '/mine': '1' })

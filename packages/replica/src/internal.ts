@@ -1,0 +1,3 @@
+// For the command.
+
+export { verified } from './verified.js'

@@ -1,4 +1,4 @@
-import type { Datastore } from '#core'
+import type { BatchOptions, Datastore } from '#core'
 import { checkWrite } from './joined.js'
 
 const NO_BYTES = new Uint8Array()
@@ -11,11 +11,12 @@ export async function checkPut(
   store: Datastore,
   key: string,
   read: () => Promise<Uint8Array | undefined>,
+  options: BatchOptions = {},
 ): Promise<void> {
   try {
-    await checkWrite(store, [{ type: 'put', key, value: NO_BYTES }])
+    await checkWrite(store, [{ type: 'put', key, value: NO_BYTES }], options)
   } catch {
     const value = await read()
-    if (value) await checkWrite(store, [{ type: 'put', key, value }])
+    if (value) await checkWrite(store, [{ type: 'put', key, value }], options)
   }
 }

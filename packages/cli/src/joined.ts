@@ -2,8 +2,7 @@
 
 import { isAbsolute, join } from 'node:path'
 import { type BatchOptions, type CallOptions, type Datastore, LockedError, type Operation } from '#core'
-import { declarationsOf, preflight } from '#kit'
-import type { ChangeSource } from '#replica'
+import { declarationsOf, preflight, routesOf } from '#kit'
 import type { SharedDatastore } from '#shared'
 import type { StoreInfo } from '#shared/internal'
 import type { OpenStack } from '#config/internal'
@@ -14,6 +13,11 @@ export const sharing = (): Promise<typeof import('#shared/internal')> => import(
 /** The store as a guest, if it is one. */
 export function asGuest(store: Datastore): SharedDatastore | undefined {
   return declarationsOf(store).standIn && (store as SharedDatastore)
+}
+
+/** Whether a store in the stack expires keys. A guest declares that for its holder's. */
+export function hasExpiry(stack: Datastore): boolean {
+  return routesOf(stack).some(({ store }) => declarationsOf(store).expires)
 }
 
 /** For a verb that would pull the data from under a running app. */
@@ -46,17 +50,4 @@ export async function describeStack(
   const { ask, describe, locations } = await sharing()
   for (const [each, path] of paths) locations.set(each, path)
   return guest ? fromHere(await ask(guest, 'describe', [options.measure], options)) : describe(store, options)
-}
-
-/** The stack's only journal, or the one mounted at `journal`. */
-export async function changeSourceIn(
-  store: Datastore,
-  directory: string,
-  journal: string | undefined,
-): Promise<ChangeSource> {
-  const guest = asGuest(store)
-  const { ask, findJournal } = await sharing()
-  if (!guest) return findJournal(store, directory, journal).journal
-  await ask(guest, 'findJournal', [directory, journal], {})
-  return { changes: (options) => guest.changes({ ...options, journal }) }
 }

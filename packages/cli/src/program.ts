@@ -10,9 +10,13 @@ type Verb = (run: Invocation, options: never, ...args: never[]) => Promise<numbe
 const DRY_RUN = ['-n, --dry-run', 'say what would happen, and change nothing'] as const
 const PREFIX = ['-p, --prefix <prefix>', 'only the keys beneath this prefix'] as const
 const SALVAGE = ['--salvage', 'give up what cannot be repaired, and keep the damaged files aside'] as const
-const JOURNAL = ['--journal <mountpoint>', 'which journal, if the stack has several'] as const
+const JOURNAL = ['--journal <mountpoint>', 'which journal, if it is not all of the stack'] as const
 const LIVE = ['--live', 'go on until Ctrl-C'] as const
 const TOKEN_FILE = ['--token-file <file>', 'holds the bearer token (default: $CAIRNSTORE_TOKEN)'] as const
+const IGNORE_DEADLINES = [
+  '--ignore-deadlines',
+  'keep expiring keys for ever where the target cannot expire them',
+] as const
 const IDENTITY = ['-i, --identity <file>', 'holds the age identities that open an encrypted backup', repeated] as const
 
 /** The command line. Nothing but commander is loaded until a verb runs, and then only that verb's modules. */
@@ -40,7 +44,7 @@ export function program(): Command {
 function addStoreVerbs(root: Command): void {
   verb(root, 'init <directory>', () => import('./verbs/init.js'), 'init')
     .description('create a store, or the back ends that its spec names')
-    .option('--engine <name>', 'the back end: level (the default), sqlite or lmdb')
+    .option('--engine <name>', 'the back end: level (the default, beneath a checksum), sqlite or lmdb')
     .option('--shared', 'let any number of processes, and this command, use the store at once')
   verb(root, 'info <directory>', () => import('./verbs/info.js'), 'info').description(
     'show the stack, its capabilities and its disk use',
@@ -150,10 +154,12 @@ function addTransferVerbs(root: Command): void {
   verb(root, 'export <directory> <folder>', () => import('./verbs/export.js'), 'exportFolder')
     .description('write keys to a folder as files')
     .option('-p, --prefix <prefix>', 'only the keys beneath this prefix, which is left out of the paths')
+    .option('--ignore-deadlines', 'also write the keys that expire, as files that do not')
     .option(...DRY_RUN)
   verb(root, 'copy <from> <to>', () => import('./verbs/copy.js'), 'copy')
     .description('copy keys to another store, and verify them')
     .option(...PREFIX)
+    .option(...IGNORE_DEADLINES)
     .option(...DRY_RUN)
   verb(root, 'backup <directory> <file>', () => import('./verbs/backups.js'), 'backup')
     .description('save the store to a file; - for a pipe')
@@ -166,11 +172,12 @@ function addTransferVerbs(root: Command): void {
     .option('-r, --recipient <age1...>', 'encrypt the backup to this age public key; give it once for each', repeated)
     .option(...IDENTITY)
     .option('--plaintext', 'save the values of a stack that encrypts in clear')
+    .option('--allow-empty', 'let a backup with no keys replace one that has some')
   verb(root, 'restore <directory> <file...>', () => import('./verbs/backups.js'), 'restore')
     .description('fill the store from a backup, or a chain of them; - for a pipe')
     .option('--replace', 'delete all that the store holds')
-    .option('--ignore-deadlines', 'keep expiring keys for ever where the store cannot expire them')
-    .option('--ignore-head', 'start a journal afresh, without the head of the replica in the backup')
+    .option(...IGNORE_DEADLINES)
+    .option('--ignore-head', 'start a journal afresh, without the head that the backup has')
     .option(...IDENTITY)
   verb(root, 'verify <file...>', () => import('./verbs/backups.js'), 'verify')
     .description('read a whole backup, or a chain of them; - for a pipe')

@@ -18,6 +18,7 @@ interface BackupFlags extends ReadFlags {
   base?: string[]
   recipient?: string[]
   plaintext?: boolean
+  allowEmpty?: boolean
 }
 
 type RestoreFlags = ReadFlags & Pick<backups.RestoreOptions, 'replace' | 'ignoreDeadlines' | 'ignoreHead'>
@@ -27,7 +28,7 @@ const PIPE = '-'
 /** `cairnstore backup` */
 export async function backup(
   run: Invocation,
-  { compress, base = [], recipient: recipients, identity, plaintext }: BackupFlags,
+  { compress, base = [], recipient: recipients, identity, plaintext, allowEmpty }: BackupFlags,
   directory: string,
   file: string,
 ): Promise<void> {
@@ -39,7 +40,13 @@ export async function backup(
   const secrecy = { recipients, plaintext, identities: await readIdentities(identity) }
   const summary = await run.reading(directory, async (stack) => {
     if (file !== PIPE) await foldersToAvoid(stack, directory, file, await whereItLeads(file))
-    const options = { ...reporting(run), ...secrecy, base: links, compression: compress ? 'deflate' : 'none' } as const
+    const options = {
+      ...reporting(run),
+      ...secrecy,
+      allowEmpty,
+      base: links,
+      compression: compress ? 'deflate' : 'none',
+    } as const
     return backups.backup(stack.store, file === PIPE ? process.stdout : file, options)
   })
   const line = `Backed up ${showSummary(summary)}.`

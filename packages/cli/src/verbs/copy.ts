@@ -1,22 +1,34 @@
-import type { OpenStack } from '#config/internal'
-import { CorruptError, type Datastore, type Entry } from '#core'
-import { keysOf, quote, sameValue } from '#kit'
-import { asPut, inBatches } from '../batches.js'
-import { checkPut } from '../check-put.js'
+import { type TimedEntry, scanWithDeadlines } from '#backup/internal'
+import { CorruptError, type Datastore } from '#core'
+import { boundsOfPrefix, keysOf, normalizePrefix, quote, sameValue, verifyStored } from '#kit'
+import { inBatches } from '../batches.js'
+import { CopyTarget } from '../copy-target.js'
 import { checkDifferent } from '../files/store-folders.js'
 import type { Invocation } from '../invocation.js'
-import { checkWrite } from '../joined.js'
+import { hasExpiry } from '../joined.js'
 import { type Totals, showTotals } from '../terminal/amounts.js'
 
+interface CopyFlags {
+  prefix?: string
+  ignoreDeadlines?: boolean
+}
+
 /** `cairnstore copy` */
-export async function copy(run: Invocation, { prefix }: { prefix?: string }, from: string, to: string): Promise<void> {
+export async function copy(
+  run: Invocation,
+  { prefix, ignoreDeadlines = false }: CopyFlags,
+  from: string,
+  to: string,
+): Promise<void> {
   await checkDifferent(from, to)
-  const withTarget = (use: (target: OpenStack) => Promise<Totals>): Promise<Totals> =>
-    run.withStore(to, use, { readOnly: false })
+  const withTarget = (use: (target: CopyTarget) => Promise<Totals>): Promise<Totals> =>
+    run.withStore(to, ({ store }) => use(new CopyTarget(store, ignoreDeadlines)), { readOnly: false })
   const totals = await run.reading(from, async ({ store }) => {
     const source = new Source(run, store, prefix)
-    if (run.dryRun) return withTarget((target) => source.checkEntries(target.store))
-    const { entries } = await withTarget((target) => source.copyTo(target.store))
+    await source.verifyStored()
+    if (run.dryRun) return withTarget((target) => source.checkEntries(target))
+    const { entries } = await withTarget((target) => source.copyTo(target))
+    await source.verifyStored()
     // Opened anew, so that no cache can answer for what was stored.
     return withTarget((target) => source.verify(target.store, to, entries))
   })
@@ -37,42 +49,55 @@ class Source {
     this.#options = { signal: run.signal }
   }
 
+  verifyStored(): Promise<void> {
+    return verifyStored(this.#store, { ...this.#options, prefix: this.#query.prefix })
+  }
+
   /** Finds what the target would refuse before it writes anything. */
-  async copyTo(target: Datastore): Promise<Totals> {
-    const takesAnySize = target.traits.maxValueBytes >= this.#store.traits.maxValueBytes
-    const total = takesAnySize ? await this.#checkKeys(target) : (await this.checkEntries(target)).entries
-    const copied = await this.#pass('copy', total, (batch) => target.batch(batch.map(asPut), this.#options))
-    await target.sync()
+  async copyTo(target: CopyTarget): Promise<Totals> {
+    const keysSuffice = target.store.traits.maxValueBytes >= this.#store.traits.maxValueBytes && !hasExpiry(this.#store)
+    const total = keysSuffice ? await this.#checkKeys(target) : (await this.checkEntries(target)).entries
+    const copied = await this.#pass('copy', total, (batch) => target.write(batch, this.#options))
+    await target.store.sync()
     return copied
   }
 
-  checkEntries(target: Datastore): Promise<Totals> {
-    return this.#pass('count', undefined, (batch) => checkWrite(target, batch.map(asPut)))
+  checkEntries(target: CopyTarget): Promise<Totals> {
+    return this.#pass('count', undefined, (batch) => target.check(batch))
   }
 
   verify(target: Datastore, name: string, total: number): Promise<Totals> {
     return this.#pass('verify', total, async (batch) => {
       const found = await target.getMany(keysOf(batch), this.#options)
-      for (const [index, { key, value }] of batch.entries()) {
-        if (sameValue(value, found[index])) continue
+      for (const [index, { key, value, deadline = Infinity }] of batch.entries()) {
+        if (sameValue(value, found[index]) || deadline <= Date.now()) continue
         const problem = found[index] ? 'has another value than in the source' : 'is missing'
         throw new CorruptError(`The copy is not whole: in ${name}, the key ${quote(key)} ${problem}. Keep the source.`)
       }
     })
   }
 
-  async #checkKeys(target: Datastore): Promise<number> {
+  async #checkKeys(target: CopyTarget): Promise<number> {
     let done = 0
     for await (const key of this.#store.queryKeys(this.#query, this.#options)) {
-      await checkPut(target, key, () => this.#store.get(key, this.#options))
+      await target.checkKey(key, () => this.#store.get(key, this.#options))
       this.#run.progress.show({ label: 'count', done: ++done })
     }
     return done
   }
 
-  async #pass(label: string, total: number | undefined, visit: (batch: Entry[]) => Promise<void>): Promise<Totals> {
+  async *#entries(): AsyncGenerator<TimedEntry> {
+    const range = { ...boundsOfPrefix(normalizePrefix(this.#query.prefix ?? '')), ordered: false }
+    for await (const chunk of scanWithDeadlines(this.#store, range, this.#options)) yield* chunk
+  }
+
+  async #pass(
+    label: string,
+    total: number | undefined,
+    visit: (batch: TimedEntry[]) => Promise<void>,
+  ): Promise<Totals> {
     const totals: Totals = { entries: 0, bytes: 0 }
-    for await (const batch of inBatches(this.#store.query(this.#query, this.#options), ({ value }) => value.length)) {
+    for await (const batch of inBatches(this.#entries(), ({ value }) => value.length)) {
       await visit(batch)
       totals.entries += batch.length
       for (const { value } of batch) totals.bytes += value.length

@@ -1,20 +1,21 @@
 import { mkdir, stat } from 'node:fs/promises'
 import { refuseUrl } from '#config/internal'
-import { CorruptError, type Datastore, InvalidArgumentError } from '#core'
+import { CorruptError, type Datastore, InvalidArgumentError, expiresAt } from '#core'
 import { hasCode } from '#disk'
-import { boundsOfPrefix, normalizePrefix } from '#kit'
+import { boundsOfPrefix, normalizePrefix, verifyStored } from '#kit'
 import { FAILURE } from '../exit-status.js'
 import { ExportFolder } from '../files/export-folder.js'
 import { markParents, whyNoFile } from '../files/file-names.js'
 import { foldersToAvoid, whereItLeads } from '../files/store-folders.js'
 import type { Invocation } from '../invocation.js'
+import { hasExpiry } from '../joined.js'
 import { type Totals, count, showTotals } from '../terminal/amounts.js'
 import { toJson } from '../terminal/harmless.js'
 
 /** `cairnstore export` */
 export async function exportFolder(
   run: Invocation,
-  options: { prefix?: string },
+  options: { prefix?: string; ignoreDeadlines?: boolean },
   directory: string,
   folder: string,
 ): Promise<number> {
@@ -23,8 +24,18 @@ export async function exportFolder(
   const result = await run.reading(directory, async (stack) => {
     const real = await whereItLeads(folder)
     const avoid = await foldersToAvoid(stack, directory, folder, real)
+    const verify = (): Promise<void> => verifyStored(stack.store, { prefix, signal: run.signal })
+    await verify()
     if (!run.dryRun) await mkdir(real, { recursive: true })
-    return writeAll(run, stack.store, prefix, new ExportFolder(real, avoid, run.dryRun))
+    const mindsDeadlines = !options.ignoreDeadlines && hasExpiry(stack.store)
+    const totals = await writeAll(
+      run,
+      stack.store,
+      { prefix, mindsDeadlines },
+      new ExportFolder(real, avoid, run.dryRun),
+    )
+    await verify()
+    return totals
   })
   await run.result(result, `${run.dryRun ? 'Would export' : 'Exported'} ${showTotals(result, 'file')}.`)
   if (result.skipped === 0) return 0
@@ -44,7 +55,7 @@ async function checkFolder(folder: string): Promise<void> {
 async function writeAll(
   run: Invocation,
   store: Datastore,
-  prefix: string,
+  { prefix, mindsDeadlines }: { prefix: string; mindsDeadlines: boolean },
   folder: ExportFolder,
 ): Promise<Totals & { skipped: number }> {
   const options = { signal: run.signal }
@@ -60,6 +71,9 @@ async function writeAll(
       throw error
     }
     if (!value) return 'it expired or was deleted meanwhile'
+    if (mindsDeadlines && (await expiresAt(store, key, options)) !== Infinity) {
+      return 'it expires, and a file would not. To export such keys, pass --ignore-deadlines'
+    }
     const problem = await folder.add(partsOf(key), value)
     if (problem !== undefined) return problem
     totals.entries++

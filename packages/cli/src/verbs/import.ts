@@ -1,9 +1,8 @@
 import { accessSync, constants } from 'node:fs'
 import { readFile, realpath } from 'node:fs/promises'
-import pLimit from 'p-limit'
 import { refuseUrl } from '#config/internal'
 import { type Datastore, LimitError } from '#core'
-import { normalizePrefix, quote } from '#kit'
+import { TaskQueue, normalizePrefix, quote } from '#kit'
 import { asPut, inBatches } from '../batches.js'
 import { checkPut } from '../check-put.js'
 import { cannotRead } from '../files/cannot-read.js'
@@ -74,14 +73,13 @@ async function store(
   plan: Totals,
 ): Promise<Totals> {
   const { signal } = run
-  const limit = pLimit(FILES_AT_ONCE)
+  const queue = new TaskQueue(FILES_AT_ONCE)
   const totals: Totals = { entries: 0, bytes: 0 }
   for await (const batch of inBatches(found, (file) => ('size' in file ? file.size : 0))) {
     const files = batch.filter((file) => 'path' in file)
-    const entries = await limit.map(files, async ({ name, path }) => ({
-      key: prefix + name,
-      value: await readFile(path),
-    }))
+    const entries = await Promise.all(
+      files.map(async ({ name, path }) => ({ key: prefix + name, value: await queue.run(() => readFile(path)) })),
+    )
     await target.batch(entries.map(asPut), { signal })
     totals.entries += entries.length
     for (const { value } of entries) totals.bytes += value.length

@@ -1,7 +1,7 @@
 import { isUrl } from '#config/internal'
-import { CursorError, type Datastore, InvalidArgumentError } from '#core'
+import { CursorError, InvalidArgumentError } from '#core'
 import type { Cursor } from '#journal'
-import { RECORDS_PREFIX, quote } from '#kit'
+import { quote } from '#kit'
 import { type ChangeSource, replicate as follow } from '#replica'
 import { type SourceOptions, withChangeSource } from '../change-source.js'
 import { checkDifferent } from '../files/store-folders.js'
@@ -22,16 +22,24 @@ export async function replicate(
   run.endless = live
 
   let reached: Cursor | undefined
+  let without = ''
+  const caughtUp = ({ watermark }: Cursor): string => `${to} equals the source${without} as of watermark ${watermark}.`
   const onCheckpoint = (cursor: Cursor): void => {
-    if (live && cursor.token !== reached?.token) void run.result(cursor, caughtUp(to, cursor)).catch(() => {})
+    if (live && cursor.token !== reached?.token) void run.result(cursor, caughtUp(cursor)).catch(() => {})
     reached = cursor
   }
-  await withChangeSource(run, from, options, (source) =>
+  await withChangeSource(run, from, options, (source, leftOut) =>
     run.withStore(
       to,
       async ({ store }) => {
-        if (!replace) await checkReplicaOrEmpty(store, to, run.signal)
-        await follow(withProgress(run, source), store, { live, restart: replace, onCheckpoint, signal: run.signal })
+        if (leftOut.length > 0) without = `, without what is mounted at ${leftOut.map(quote).join(', ')},`
+        await follow(withProgress(run, source), store, {
+          live,
+          replace,
+          restart: replace,
+          onCheckpoint,
+          signal: run.signal,
+        })
         await store.sync()
       },
       { readOnly: false },
@@ -40,21 +48,7 @@ export async function replicate(
     if (!(cause instanceof CursorError)) throw cause
     throw new CursorError(`${cause.message} To copy everything anew, run again with --replace.`, { cause })
   })
-  if (reached) await run.result(reached, caughtUp(to, reached))
-}
-
-function caughtUp(directory: string, { watermark }: Cursor): string {
-  return `${directory} equals the source as of watermark ${watermark}.`
-}
-
-/** A first run deletes all that the target holds, which a mistyped directory must not bring about. */
-async function checkReplicaOrEmpty(store: Datastore, directory: string, signal: AbortSignal): Promise<void> {
-  if (await store.has(`${RECORDS_PREFIX}/replica`, { signal })) return
-  const [key] = await store.queryKeys({ limit: 1, ordered: false }, { signal }).toArray()
-  if (key === undefined) return
-  throw new InvalidArgumentError(
-    `${directory} is no replica, and is not empty: it holds ${quote(key)}. To delete all that it holds, pass --replace.`,
-  )
+  if (reached) await run.result(reached, caughtUp(reached))
 }
 
 function withProgress(run: Invocation, source: ChangeSource): ChangeSource {

@@ -1,6 +1,6 @@
 import { FinalityError, ReadOnlyError } from '#core'
 import { findJournal } from '#shared/internal'
-import type { JournalChoice } from '../change-source.js'
+import { type JournalChoice, tellLeftOut } from '../change-source.js'
 import { refuseGuest } from '../joined.js'
 import type { Invocation } from '../invocation.js'
 
@@ -14,8 +14,9 @@ export async function rollback(
   const { signal } = run
   const [before, after] = await run.withStore(directory, async ({ store }) => {
     refuseGuest(store, directory, 'rollback')
-    const { journal, readOnly } = findJournal(store, directory, options.journal)
+    const { journal, readOnly, leftOut } = findJournal(store, directory, options.journal)
     if (readOnly) throw new ReadOnlyError(`The journal in ${directory} is read-only. Nothing was changed.`)
+    tellLeftOut(run, leftOut)
     const head = await journal.head({ signal })
     if (run.dryRun) {
       const finalized = await journal.finalized({ signal })

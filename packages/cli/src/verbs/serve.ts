@@ -2,15 +2,13 @@ import { once } from 'node:events'
 import { InvalidArgumentError } from '#core'
 import { serveChanges } from '#replica'
 import { bearerToken } from '../bearer-token.js'
-import type { JournalChoice } from '../change-source.js'
-import { changeSourceIn } from '../joined.js'
+import { type SourceOptions, withJournalIn } from '../change-source.js'
 import type { Invocation } from '../invocation.js'
 
-interface ServeOptions extends JournalChoice {
+interface ServeOptions extends SourceOptions {
   host: string
   port: number
   maxConnections?: number
-  tokenFile?: string
 }
 
 /** `cairnstore serve` */
@@ -18,8 +16,7 @@ export async function serve(run: Invocation, options: ServeOptions, directory: s
   const { host, port, maxConnections } = options
   const token = await bearerToken(options.tokenFile)
   run.endless = true
-  await run.reading(directory, async ({ store }) => {
-    const journal = await changeSourceIn(store, directory, options.journal)
+  await withJournalIn(run, directory, options, async (journal) => {
     const server = await serveChanges(journal, { host, port, token, maxConnections }).catch((cause: unknown) => {
       if (token !== undefined || !(cause instanceof InvalidArgumentError)) throw cause
       throw new InvalidArgumentError(`${cause.message} Put it in CAIRNSTORE_TOKEN, or use --token-file.`, { cause })

@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest'
 import { MeasureDatastore, MountDatastore, ReadOnlyDatastore, json, transaction, typed } from 'cairnstore'
+import { declare } from 'cairnstore/kit'
 import { bytes, contents, latch, settle, text } from '../../../test/support/values.js'
 import { ProbeDatastore, code, handWritten } from './stores.js'
 
@@ -125,4 +126,14 @@ test('one key needs no atomic batches, and reading needs no writes', async () =>
   await transaction(store, async (tx) => tx.put('/a', (await tx.get('/b')) ?? bytes('1')))
   const read = await transaction(new ReadOnlyDatastore(store), (tx) => Promise.all([tx.get('/a'), tx.get('/b')]))
   expect(read.map(text)).toEqual(['1', undefined])
+})
+
+test('several reads are refused where others write and no read is of one instant', async () => {
+  const remote = new ProbeDatastore({ atomicBatch: false })
+  declare(remote, { shared: true })
+  await using store = new MountDatastore({ '/remote': remote, '/': new ProbeDatastore() })
+  const read = (...keys) => transaction(store, (tx) => tx.getMany(keys))
+  await expect(read('/remote/a', '/remote/b')).rejects.toThrow('may have other writers')
+  expect(await read('/remote/a')).toEqual([undefined])
+  expect(await read('/a', '/b')).toEqual([undefined, undefined])
 })

@@ -13,7 +13,7 @@ import { Pass, passOf } from '../../runtime/lock/pass.js'
 import { CallOrder } from '../../runtime/order/call-order.js'
 import { refusalOfTtls } from '../../runtime/rebuilt-operations.js'
 import { type Member, memberOf } from '../../runtime/stack/member.js'
-import { keyAtBottom } from '../../runtime/stack/routes.js'
+import { keyAtBottom, prefixAtBottom, routesOf } from '../../runtime/stack/routes.js'
 import { snapshot } from '../snapshots/snapshot.js'
 import { checkRangeNow, isEmptyAtOnce } from './guard-ranges.js'
 import { PendingWrites } from './pending-writes.js'
@@ -146,8 +146,10 @@ async function confirm(
   const ranges = pending.ranges()
   const [first] = ranges
   const isOneRead = reads.length + ranges.length < 2
-  if (!first) return isOneRead ? undefined : checkExpectations(reads, await store.getMany(keysOf(reads), options))
-  if (isOneRead && (await isEmptyAtOnce(store, first, options))) return
+  if (isOneRead && (!first || (await isEmptyAtOnce(store, first, options)))) return
+  if (!first && !mayChangeWhileRead(store, reads)) {
+    return checkExpectations(reads, await store.getMany(keysOf(reads), options))
+  }
   try {
     return await store.batch([], await pending.guard({ ...options, sync: undefined }))
   } catch (error) {
@@ -161,6 +163,15 @@ async function confirm(
   } finally {
     await view.close()
   }
+}
+
+/** On a back end such as S3, a `getMany` is several requests, and other writers can change a key and change it back meanwhile. */
+function mayChangeWhileRead(store: Datastore, reads: readonly Expectation[]): boolean {
+  return routesOf(store).some((route) => {
+    const { shared, standIn } = memberOf(route.store).declared
+    if (!shared || standIn || route.store.traits.atomicBatch) return false
+    return reads.some(({ key }) => prefixAtBottom(route, key) !== undefined)
+  })
 }
 
 /** The same name through every stack. The start of a range is no key, and a wrapper may refuse to spell it. */

@@ -1,3 +1,4 @@
+import { transaction } from 'cairnstore'
 import { fromIpfsDatastore, toIpfsDatastore } from 'cairnstore/ipfs'
 import { MemoryDatastore } from 'cairnstore/level'
 import { MemoryDatastore as TheirMemoryDatastore } from 'datastore-core'
@@ -68,7 +69,7 @@ function fileStore() {
 }
 
 test('refuses conditions on a store that others may write, unless it is told that none does', async () => {
-  const increment = (store) => store.transaction(async (tx) => tx.put('/n', bytes(`${(await tx.get('/n'))?.length}`)))
+  const increment = (store) => transaction(store, async (tx) => tx.put('/n', bytes(`${(await tx.get('/n'))?.length}`)))
   await expect(increment(fromIpfsDatastore(fileStore()))).rejects.toMatchObject({ code: 'ERR_UNSUPPORTED' })
   await increment(fromIpfsDatastore(fileStore(), { shared: false }))
   await increment(fromIpfsDatastore(new TheirMemoryDatastore()))

@@ -13,6 +13,7 @@ interface Libc {
   library: unknown
   flock: (fd: number, operation: number) => number
   lockRecords: (fd: number, readOnly: boolean) => number
+  shareBytes: (fd: number, command: number, start: number, length: number) => number
 }
 
 const WINDOWS = process.platform === 'win32'
@@ -23,8 +24,12 @@ const UV_FS_O_EXLOCK = 0x10000000
 const [LOCK_SH, LOCK_EX, LOCK_NB, LOCK_UN] = [1, 2, 4, 8]
 /** Unlike `F_SETLK`, whose locks it respects, it belongs to the handle: closing another one does not drop it. */
 const F_OFD_SETLK = 37
+const F_SETLK = 6
 /** A `struct flock` for a whole file. On any architecture, that is `F_RDLCK` or `F_WRLCK` and then zeros. */
 const wholeFile = (readOnly: boolean): Int16Array => Int16Array.of(readOnly ? 0 : 1, ...new Int16Array(15))
+/** A `struct flock` of `F_RDLCK` for some bytes, on a 64-bit machine. */
+const sharedBytes = (start: number, length: number): BigInt64Array =>
+  BigInt64Array.of(0n, BigInt(start), BigInt(length), 0n)
 
 /** How to lock. */
 export interface LockOptions {
@@ -70,6 +75,17 @@ export async function tryLock({ fd }: FileHandle, { readOnly = false }: LockOpti
 }
 
 /**
+ * Backs up an engine's record lock, which its process loses when it closes any descriptor of the file. These bytes stay
+ * locked, in shared mode, until `handle` is closed. An exclusive lock of this process on them becomes a shared one.
+ * False if another holds them exclusively. It does nothing except on 64-bit Linux.
+ */
+export async function keepSharedLock({ fd }: FileHandle, start: number, length = 1): Promise<boolean> {
+  if (!LINUX || !process.arch.includes('64')) return true
+  const { shareBytes } = await libc()
+  return [F_SETLK, F_OFD_SETLK].every((command) => granted(shareBytes(fd, command, start, length)))
+}
+
+/**
  * Locks a folder itself, which no deleting of files undoes. `undefined` if it is held. Where the system cannot lock a
  * folder, this keeps nobody out.
  */
@@ -112,5 +128,6 @@ async function load(): Promise<Libc> {
     library,
     flock: (fd, operation) => errnoOf(flock(fd, operation)),
     lockRecords: (fd, readOnly) => errnoOf(fcntl(fd, F_OFD_SETLK, 'void *', wholeFile(readOnly))),
+    shareBytes: (fd, command, start, length) => errnoOf(fcntl(fd, command, 'void *', sharedBytes(start, length))),
   }
 }

@@ -7,6 +7,7 @@ import {
   IOError,
   MirrorDatastore,
   RetryDatastore,
+  UnsupportedError,
   WrappingDatastore,
   check,
   json,
@@ -228,10 +229,18 @@ test('a retry on a shared side outlasts a passing failure of its record', async 
   expect(states(mirror)).toEqual(['current', 'current'])
 })
 
-test('expect is refused where no side can keep other writers out', async () => {
+/** As on S3, a condition holds only for the one key that is written. */
+class OneKeyConditions extends MemoryDatastore {
+  _batch(operations, options) {
+    if (options.expect && operations.length > 0) throw new UnsupportedError('Not this condition.')
+    return super._batch(operations, options)
+  }
+}
+
+test.each([false, true])('expect is refused where no side can keep other writers out (%#)', async (checksExpect) => {
   const bucket = () => {
-    const store = new MemoryDatastore()
-    declare(store, { shared: true })
+    const store = new OneKeyConditions()
+    declare(store, { shared: true, checksExpect })
     return store
   }
   const unmet = { expect: [{ key: '/a', value: undefined }] }

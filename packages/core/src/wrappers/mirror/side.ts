@@ -226,7 +226,8 @@ export class Side {
     try {
       await this.store.batch(operations, this.#reserving(writer, own))
     } catch (error) {
-      if (!(error instanceof UnsupportedError || (error instanceof IOError && error.transient))) throw error
+      if (error instanceof UnsupportedError) this.canReserve = false
+      else if (!(error instanceof IOError && error.transient)) throw error
       // A `RetryDatastore` repeats each of these two, but no write that has a condition.
       await this.reserve(writer, options)
       await this.store.batch(operations, own)

@@ -1,4 +1,4 @@
-import { ExpiringDatastore, gc, transaction } from 'cairnstore'
+import { ExpiringDatastore, gc, scrub, transaction } from 'cairnstore'
 import { S3Datastore } from 'cairnstore/s3'
 import { describe, expect, test } from 'vitest'
 import { useMinio, useS3 } from '../support/servers.js'
@@ -11,7 +11,7 @@ const appending = async (tx) => tx.put('/a', bytes(`${text((await tx.get('/a')) 
 const REFUSED = { code: 'ERR_UNSUPPORTED', message: expect.stringContaining('shared: false') }
 
 describe('on a server that honours conditions', () => {
-  const { optionsFor, storeWith, intercepted, newClient, nameOf, list } = s3Helpers(useS3())
+  const { optionsFor, storeWith, intercepted, newClient, nameOf, upload, list } = s3Helpers(useS3())
   const isConditional = ({ Key, IfMatch, IfNoneMatch }) => Key?.includes('/data/') && (IfMatch ?? IfNoneMatch)
 
   /** A store on which `meanwhile` runs between the read and the write of a batch with `expect`. */
@@ -53,6 +53,19 @@ describe('on a server that honours conditions', () => {
       { '/renewed': 'new' },
       ['/renewed'],
     ])
+  })
+
+  test('a salvage spares a damaged key that another writer has just put again', async () => {
+    const options = optionsFor()
+    const other = storeWith(options)
+    await other.open()
+    await upload(nameOf(options, '/a'), 'damaged')
+    const store = intercepted(options, async (input, send, command) => {
+      if (command === 'DeleteObjectCommand' && input.Key === nameOf(options, '/a')) await other.put('/a', bytes('new'))
+      return send()
+    })
+    expect((await scrub(store, { salvage: true })).findings).toEqual([])
+    expect([await contents(other), await list(`${options.prefix}/damaged`)]).toEqual([{ '/a': 'new' }, []])
   })
 
   test('what spans keys or a range is refused, with nothing written', async () => {

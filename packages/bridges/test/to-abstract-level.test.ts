@@ -12,6 +12,7 @@ import { JournalDatastore } from 'cairnstore/journal'
 import { declare, normalizeKey } from 'cairnstore/kit'
 import { LevelDatastore, MemoryDatastore } from 'cairnstore/level'
 import { FaultyDatastore } from 'cairnstore/testing'
+import { ClassicLevel } from 'classic-level'
 import fc from 'fast-check'
 import { MemoryLevel } from 'memory-level'
 import { expect, test } from 'vitest'
@@ -223,4 +224,13 @@ test('sync reaches the store', async () => {
   await db.put('a', '1')
   await db.put('a', '2', { sync: true })
   expect(synced).toEqual([false, true])
+})
+
+test('a folder that Level wrote is refused at open, since its keys would seem absent', async () => {
+  const old = new ClassicLevel(tempFolder())
+  await old.put('greeting', 'hello')
+  await old.close()
+  await expect(toAbstractLevel(new LevelDatastore(old.location)).open()).rejects.toMatchObject({
+    cause: { code: 'LEVEL_NOT_SUPPORTED', message: expect.stringContaining('greeting') },
+  })
 })

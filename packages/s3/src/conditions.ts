@@ -66,29 +66,46 @@ export async function wasApplied(bucket: Bucket, request: Promise<unknown>): Pro
 
 async function probe(bucket: Bucket): Promise<Support> {
   const Key = `${bucket.prefix}probes/${randomUUID()}`
-  let etag = ''
-  const answer = (request: Promise<unknown>, ...refusals: number[]): Promise<boolean | 'refused'> =>
-    wasApplied(bucket, request).catch((error: unknown) => {
-      if ([NOT_IMPLEMENTED, ...refusals].includes(statusOf(error) ?? 0)) return 'refused'
-      throw error
-    })
-  const put = (condition: Condition, name = Key): ReturnType<typeof answer> =>
-    answer(bucket.upload({ Key: name, Body: 'probe\n', ...condition }).then((given = '') => (etag = given)))
-  // A client that may not delete can still put with a condition.
-  const remove = (IfMatch: string): ReturnType<typeof answer> => answer(bucket.remove({ Key, IfMatch }), FORBIDDEN)
-
+  const absent = `${Key}-absent`
   const support: Support = { create: false, put: false, delete: false, unquoted: false }
+  let etag = ''
   const current = (): string => (support.unquoted ? etag.replaceAll('"', '') : etag)
+  const put = async (condition: Condition, name = Key): Promise<void> => {
+    etag = (await bucket.upload({ Key: name, Body: 'probe\n', ...condition })) ?? ''
+  }
+  const remove = (IfMatch: string): Promise<void> => bucket.remove({ Key, IfMatch })
+  const takes = (request: Promise<void>): Promise<boolean> =>
+    wasApplied(bucket, request).catch(falseIf(NOT_IMPLEMENTED))
+
   try {
-    support.create = (await put({ IfNoneMatch: '*' })) === true && (await put({ IfNoneMatch: '*' })) === false
-    if (!support.create || (await put({ IfMatch: NO_OBJECTS_ETAG })) !== false) return support
-    support.unquoted = (await put({ IfMatch: etag })) !== true
-    if (support.unquoted && (await put({ IfMatch: current() })) !== true) return support
-    support.delete = (await remove(NO_OBJECTS_ETAG)) === false && (await remove(current())) === true
+    support.create = (await takes(put({ IfNoneMatch: '*' }))) && (await isRefused(put({ IfNoneMatch: '*' })))
+    if (!support.create || !(await isRefused(put({ IfMatch: NO_OBJECTS_ETAG })))) return support
+    support.unquoted = !(await takes(put({ IfMatch: current() })))
+    if (support.unquoted && !(await takes(put({ IfMatch: current() })))) return support
+    // A client that may not delete can still put with a condition.
+    support.delete =
+      (await isRefused(remove(NO_OBJECTS_ETAG)).catch(falseIf(FORBIDDEN))) && (await takes(remove(current())))
     // MinIO takes If-Match on an absent object, which would bring back a key that was just deleted.
-    support.put = (await put({ IfMatch: current() }, `${Key}-absent`)) === false
+    support.put = await isRefused(put({ IfMatch: current() }, absent))
     return support
   } finally {
-    await Promise.allSettled([Key, `${Key}-absent`].map((each) => bucket.remove({ Key: each })))
+    await Promise.allSettled([Key, absent].map((each) => bucket.remove({ Key: each })))
+  }
+}
+
+/** For a request whose condition does not hold, and which may therefore be sent any number of times. */
+async function isRefused(request: Promise<void>): Promise<boolean> {
+  try {
+    await request
+    return false
+  } catch (error) {
+    return REFUSALS.includes(statusOf(error) ?? 0) || falseIf(NOT_IMPLEMENTED)(error)
+  }
+}
+
+function falseIf(status: number): (error: unknown) => false {
+  return (error) => {
+    if (statusOf(error) !== status) throw error
+    return false
   }
 }

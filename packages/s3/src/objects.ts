@@ -1,5 +1,5 @@
 import { crc32c } from '@node-rs/crc32'
-import { CorruptError, type Expectation, IOError, type Operation } from '#core'
+import { CorruptError, type Expectation, IOError, type Operation, UnsupportedError } from '#core'
 import { TaskQueue, allFinished, checkExpectations, quote } from '#kit'
 import { type Bucket, isTransientReason, statusOf } from './bucket.js'
 import { addContentMd5 } from './client.js'
@@ -50,13 +50,16 @@ export class Objects {
   }
 
   async has(key: string, signal: AbortSignal | undefined): Promise<boolean> {
+    return (await this.etagOf(key, signal)) !== undefined
+  }
+
+  async etagOf(key: string, signal: AbortSignal | undefined): Promise<string | undefined> {
     const { bucket } = this
     const command = new bucket.sdk.HeadObjectCommand({ Bucket: bucket.name, Key: this.names.nameOf(key) })
     try {
-      await this.#requests.run(() => bucket.send(command, signal), signal)
-      return true
+      return (await this.#requests.run(() => bucket.send(command, signal), signal)).ETag ?? ''
     } catch (error) {
-      if (statusOf(error) === 404) return false
+      if (statusOf(error) === 404) return undefined
       throw error
     }
   }
@@ -122,6 +125,15 @@ export class Objects {
         'Nothing was written. Try again.',
       { transient: true, unapplied: true },
     )
+  }
+
+  /** Deletes the object, unless it has been put anew. A server without that condition is asked just before instead. */
+  async deleteIfStill(key: string, etag: string, signal: AbortSignal | undefined): Promise<boolean> {
+    const condition = await this.#conditions.for('delete', etag).catch((error: unknown) => {
+      if (!(error instanceof UnsupportedError)) throw error
+    })
+    if (!condition && (await this.etagOf(key, signal)) !== etag) return false
+    return wasApplied(this.bucket, this.bucket.remove({ Key: this.names.nameOf(key), ...condition }))
   }
 
   #put(key: string, value: Uint8Array, condition?: Condition): Promise<unknown> {

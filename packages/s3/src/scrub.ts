@@ -69,14 +69,18 @@ async function faultOf(
 
 async function setAside(objects: Objects, key: string, signal: AbortSignal | undefined): Promise<Finding | undefined> {
   // The key may have been put again since it was read.
-  if ((await faultOf(objects, key, signal)) !== 'damaged') return undefined
+  const etag = await objects.etagOf(key, signal)
+  if (etag === undefined || (await faultOf(objects, key, signal)) !== 'damaged') return undefined
   const { bucket, names } = objects
   const file = `${bucket.prefix}damaged/${randomUUID()}`
   const source = bucket.name.startsWith('arn:') ? `${bucket.name}/object` : bucket.name
   const CopySource = `${source}/${names.nameOf(key)}`.split('/').map(encodeURIComponent).join('/')
   const copy = new bucket.sdk.CopyObjectCommand({ Bucket: bucket.name, Key: file, CopySource })
   await bucket.send(copy, signal)
-  await objects.write([{ type: 'delete', key }], signal)
+  if (!(await objects.deleteIfStill(key, etag, signal))) {
+    await bucket.remove({ Key: file })
+    return undefined
+  }
   return {
     key,
     file,

@@ -1,4 +1,4 @@
-import { openSync, statfsSync } from 'node:fs'
+import { type StatsFs, openSync, statfsSync } from 'node:fs'
 import { dirname } from 'node:path'
 
 /** A file's descriptor, or `undefined` if there is no such file. */
@@ -11,8 +11,8 @@ export function openToRead(file: string): number | undefined {
   }
 }
 
-/** The bytes that are left on a file's disk. Some file systems give no size. */
+/** The bytes that are left on a file's disk. Threads need this too, and `roomOn` would have them load all of core. */
 export function freeOnDisk(file: string): number {
-  const { bavail, bsize, blocks } = statfsSync(dirname(file))
-  return blocks === 0 ? Infinity : bavail * bsize
+  const { bavail, bsize, frsize, blocks }: StatsFs & { frsize?: number } = statfsSync(dirname(file))
+  return blocks === 0 ? Infinity : bavail * (frsize || bsize)
 }

@@ -21,6 +21,7 @@ import {
   contains,
   declare,
   fenceOf,
+  holdsProcessLock,
   invalid,
   passesOptionsOn,
   pause,
@@ -83,7 +84,11 @@ export abstract class EmbeddedDatastore extends BaseDatastore {
     this.path = path
     this.#wording = new Wording(this, engine, path)
     this.#instance = new Instance(engine, this.#wording, fenceOf(this).key, Margin.check(options.minFreeBytes))
-    declare(this, { slices: { jobs: ['scrub', 'gc'], place: this.#instance.folder.location } })
+    const { folder, locks } = this.#instance
+    declare(this, {
+      slices: { jobs: ['scrub', 'gc'], place: folder.location },
+      processLock: { name: folder.location, hold: (signal, run) => locks.holding('jobs', signal, () => run(signal)) },
+    })
     this.#jobs = new Jobs(this.#instance, (options, work) => pause(this, options, work))
   }
 
@@ -205,7 +210,7 @@ export abstract class EmbeddedDatastore extends BaseDatastore {
     const slice = sliceOf(this, options)
     const run = (): Promise<JobResult> => this.#jobs[name](options, slice)
     // A slow job must not keep those of other processes waiting. Its steps are transactions, so it need not.
-    const takesTurns = !readOnly && (!slice.isPaced || options.full)
+    const takesTurns = !readOnly && (!slice.isPaced || options.full) && !holdsProcessLock(this, options)
     return this.#worded(takesTurns ? locks.holding('jobs', options.signal, run) : run(), options)
   }
 

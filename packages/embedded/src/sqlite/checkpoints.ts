@@ -12,6 +12,7 @@ const WRITE_LOCK_WAIT_MS = 1000
 const SQLITE_IOERR_FSYNC = 1034
 
 type Mode = 'PASSIVE' | 'RESTART' | 'TRUNCATE'
+type Counts = Record<'busy' | 'log' | 'checkpointed', number>
 
 interface Outcome {
   /** No reader or writer kept it from doing all that its mode asks. */
@@ -57,11 +58,9 @@ function hasResetRace(version: string): boolean {
 }
 
 function checkpoint(db: Database, mode: Mode): Outcome {
-  const { busy, log, checkpointed } = db.prepare<never>(`PRAGMA wal_checkpoint(${mode})`).get() as Record<
-    string,
-    number
-  >
-  return { isDone: !busy && log === checkpointed, frames: log as number }
+  const statement = db.prepare<Counts>(`PRAGMA wal_checkpoint(${mode})`)
+  const { busy, log, checkpointed } = statement.get() as Counts
+  return { isDone: !busy && log === checkpointed, frames: log }
 }
 
 /** Keeps writers out by a second connection. SQLite's own stricter modes go on without the write lock if it is held. */

@@ -1,6 +1,7 @@
+import { statSync } from 'node:fs'
 import { type FileHandle, open } from 'node:fs/promises'
 import pDefer from 'p-defer'
-import { type BatchOptions, ConflictError, type Operation } from '#core'
+import { type BatchOptions, ConflictError, IOError, type Operation } from '#core'
 import { syncFolder } from '#disk'
 import { type Group, GroupCommit, rangesIn } from '#kit'
 import { isBusy, isFull } from './damage.js'
@@ -27,11 +28,17 @@ export class WriteQueue {
   readonly #session: Session
   readonly #folder: Folder
   readonly #room: Room
+  readonly #wording: Wording
   #synced: FileHandle | undefined
+  /** Which file each of the engine's paths led to when it was opened. */
+  readonly #identities = new Map<string, string | undefined>()
+  #wasDisplaced = false
 
   private constructor(session: Session, folder: Folder, wording: Wording, minFreeBytes: number) {
     this.#session = session
     this.#folder = folder
+    this.#wording = wording
+    this.#identities.set(folder.file, identityOf(folder.file))
     this.#room = new Room(session, folder.location, { minFreeBytes, shownAs: wording.path })
     this.#commits = new GroupCommit(() => new Commit(session, wording, this.#room))
     this.#syncs = new GroupCommit(() => {
@@ -49,6 +56,7 @@ export class WriteQueue {
 
   /** It is done with the values when it returns. */
   write(operations: readonly Operation[], options: BatchOptions): Promise<void> {
+    if (this.#wasDisplaced) this.#checkInPlace()
     const { expect, signal } = options
     const write = pack(operations, expect, expect && rangesIn(options))
     let count = operations.length + (expect?.length ?? 0)
@@ -70,6 +78,17 @@ export class WriteQueue {
     if (!this.#synced) await this.#openSynced()
     const syncFile = async (): Promise<void> => this.#synced?.datasync()
     await (this.#session.sync?.(syncFile) ?? syncFile())
+    this.#checkInPlace()
+  }
+
+  /** A file that has lost its name takes writes and syncs as before, and the next `open` finds none of them. */
+  #checkInPlace(): void {
+    this.#wasDisplaced = [...this.#identities].some(([path, identity]) => identityOf(path) !== identity)
+    if (!this.#wasDisplaced) return
+    throw new IOError(
+      `${this.#wording.path}: the files of this open store were deleted, moved or replaced, so it can keep no write. ` +
+        'Close it, and open it again.',
+    )
   }
 
   /** A session that is cramped has written nothing, and may have another log by the time that it does. */
@@ -79,7 +98,13 @@ export class WriteQueue {
     // SQLite may have made its log just now, and leaves the name to its own first sync.
     if (syncedFile !== this.#folder.file) await syncFolder(this.#folder.location)
     this.#synced = await open(syncedFile, 'r+')
+    this.#identities.set(syncedFile, identityOf(syncedFile))
   }
+}
+
+function identityOf(path: string): string | undefined {
+  const stats = statSync(path, { bigint: true, throwIfNoEntry: false })
+  return stats && `${stats.dev}:${stats.ino}`
 }
 
 class Commit implements Group<Waiting> {

@@ -3,6 +3,7 @@ import pDefer, { type DeferredPromise } from 'p-defer'
 import { runOutsideContext } from '#kit'
 import type { Coded, Step } from '../damage.js'
 import { DRIVER_FLAGS } from '../sqlite/choice.js'
+import { exitState } from './exit.js'
 
 // By way of `dist`, so that the path also holds for tests that load this file from `src`.
 const MAIN = new URL('../../dist/thread/main.js', import.meta.url)
@@ -94,7 +95,9 @@ export function resultOf(reply: Reply): unknown {
 class Line {
   failure: Error | undefined
   // The app's own options for Node may not suit a thread, and the app has been warned already that SQLite is new.
-  readonly #worker = runOutsideContext(() => new Worker(MAIN, { execArgv: ['--no-warnings', ...DRIVER_FLAGS] }))
+  readonly #worker = runOutsideContext(
+    () => new Worker(MAIN, { workerData: exitState(), execArgv: ['--no-warnings', ...DRIVER_FLAGS] }),
+  )
   readonly #waiting: DeferredPromise<Reply>[] = []
 
   constructor() {

@@ -66,6 +66,7 @@ const PHASES = {
   async 'new log'() {
     for (let left = 20 + random.below(100); left > 0; left--) await write(nextWrite(store, 0, random), false)
     await sync(0)
+    say('doing', { what: 'new log' })
     const before = logId()
     writeAllBack()
     for (let writes = 0; logId() === before; writes++) {

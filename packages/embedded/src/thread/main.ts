@@ -1,7 +1,8 @@
 // The other end of a `Thread`.
 
-import { type MessagePort, parentPort } from 'node:worker_threads'
+import { type MessagePort, parentPort, workerData } from 'node:worker_threads'
 import { type Step, coded, isFault } from '../damage.js'
+import { withoutExit } from './exit.js'
 import type { Reply, Request } from './thread.js'
 
 /** How long a generator runs before it hears of an abort. */
@@ -19,12 +20,13 @@ port.on('message', (request: Request) => {
 })
 
 async function answer({ engine, task, args }: Request): Promise<Reply> {
+  const run = <T>(work: () => T): T => (engine === 'lmdb' ? withoutExit(workerData as Int32Array, work) : work())
   try {
-    if (task === 'next') return { result: nextSteps() }
-    if (task === 'return') return { result: void running?.return() }
+    if (task === 'next') return { result: run(nextSteps) }
+    if (task === 'return') return { result: void run(() => running?.return()) }
     const tasks = loaded.get(engine) ?? ((await import(`../${engine}/tasks.js`)) as Tasks)
     loaded.set(engine, tasks)
-    const result = tasks[task]?.(...args)
+    const result = run(() => tasks[task]?.(...args))
     if (String(result) !== '[object Generator]') return { result: await result }
     running = result as typeof running
     return { result: undefined }

@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto'
 import { existsSync } from 'node:fs'
 import { mkdir, readdir, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
-import { setTimeout as sleep } from 'node:timers/promises'
+import { setTimeout } from 'node:timers/promises'
 import { LockedError } from '#core'
 import { hasCode, unlessGone } from '#disk'
 import { allFinished, onAbort } from '#kit'
@@ -19,6 +19,9 @@ const [READERS, FROZEN] = ['readers', 'frozen']
 const LONGEST_PAUSE_MS = 20
 /** A writer that has just finished takes a moment to let go. */
 const WRITER_TRIES = 12
+
+// Taken now, so that an app's fake timers cannot stall a store.
+const sleep = setTimeout
 
 /** Waits a random time, which grows with the tries. */
 export function pauseBeforeTry(tries: number): Promise<void> {

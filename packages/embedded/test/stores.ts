@@ -46,9 +46,10 @@ function engine(type, BackEnd, fileName, pageBytes) {
         .toString()
         .trim(),
 
-    /** Starts such a program. `next` gives its next line. */
-    start(folder, code) {
-      const child = spawn(process.execPath, nodeArguments(folder, code), { cwd: root, stdio: ['pipe', 'pipe', 2] })
+    /** Starts such a program. `next` gives its next line. `through` is a command that runs Node. */
+    start(folder, code, through = []) {
+      const [program, ...args] = [...through, process.execPath, ...nodeArguments(folder, code)]
+      const child = spawn(program, args, { cwd: root, stdio: ['pipe', 'pipe', 2] })
       const ended = once(child, 'close')
       const kill = () => (child.kill('SIGKILL'), ended)
       onTestFinished(kill)

@@ -1,6 +1,6 @@
-import { accessSync, constants } from 'node:fs'
+import { accessSync, constants, existsSync } from 'node:fs'
 import { endianness } from 'node:os'
-import { UnsupportedError } from '#core'
+import { LockedError, UnsupportedError } from '#core'
 import { openToLock, tryLock } from '#disk'
 import type { Step } from '../damage.js'
 import type { Access, Engine } from '../engine.js'
@@ -54,7 +54,16 @@ export const LMDB: Engine = {
     }
   },
 
-  open: (file, access) => LmdbSession.open(file, access),
+  async open(file, access, alone) {
+    // With a lock file each, two writers would overwrite each other's pages.
+    if (access === 'write' && !alone && !existsSync(`${file}-lock`)) {
+      throw new LockedError(
+        `${file}-lock was deleted while the store is open in another process or instance. Close it there first.`,
+      )
+    }
+    return LmdbSession.open(file, access)
+  },
+
   verify,
   verifyOverall: verify,
 }

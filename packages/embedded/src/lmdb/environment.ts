@@ -1,5 +1,6 @@
 import { rmSync, writeFileSync } from 'node:fs'
 import { createRequire } from 'node:module'
+import { constants } from 'node:os'
 import type * as Lmdb from 'lmdb'
 
 /** Twice the usual size, which doubles the longest key. */
@@ -10,6 +11,13 @@ const LOCK_FILE_BYTES = 64 << 10
 
 /** What a read gives is lmdb's own buffer, which the next read fills anew. Only its `length` tells the size. */
 export type Environment = Lmdb.RootDatabase<Uint8Array, string | Uint8Array>
+
+/** What lmdb exports and its types leave out. */
+interface Addon {
+  nativeAddon: { Txn: new (env: unknown, flags: number) => { abort(): void } }
+}
+
+const MDB_RDONLY = 0x20000
 
 const require = createRequire(import.meta.url)
 const asItIs = (bytes: Uint8Array): Uint8Array => bytes
@@ -51,6 +59,8 @@ export function openEnvironment(file: string, use: 'read' | 'write' | 'draft'): 
       // Each commit syncs its pages, so a power failure can undo the last commit and never harms the file.
       noMetaSync: true,
       overlappingSync: false,
+      // lmdb would take this option, which its types leave out, from LMDB_RESTORE in the environment.
+      ...{ safeRestore: false },
       keyEncoder: UTF_8,
       encoder: { encode: asItIs, decode: asItIs },
     }),
@@ -80,6 +90,21 @@ function makeLockFile(path: string): void {
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code === 'EEXIST') return
     rmSync(path, { force: true })
+    throw error
+  }
+}
+
+/**
+ * Has LMDB lock the byte of its lock file that stands for this process's id, as a first read does. False if another
+ * process has that id, in another container. A read would try for 10 s, and then throw from a timer.
+ */
+export function claimProcessId(environment: Environment): boolean {
+  const { Txn } = (loadDriver() as unknown as Addon).nativeAddon
+  try {
+    new Txn((environment as unknown as { env: unknown }).env, MDB_RDONLY).abort()
+    return true
+  } catch (error) {
+    if ((error as { code?: unknown }).code === constants.errno.EAGAIN) return false
     throw error
   }
 }

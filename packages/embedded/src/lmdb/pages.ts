@@ -12,6 +12,8 @@ const [MAGIC, DATA_VERSION] = [0xbeefc0de, 2]
 const ON_OVERFLOW_PAGES = 1
 /** The free list has whole numbers for keys. Its flags also record that the file has no folder of its own. */
 const FREE_LIST_FLAGS = 0x4008
+/** A flag that means nothing there, in a file that was made with LMDB_RESTORE=safe in the environment. */
+const SAFE_RESTORE = 0x800
 /** 16 TiB. LMDB maps as much as the header claims. */
 const MOST_PAGES = 2 ** 31
 
@@ -171,7 +173,7 @@ function parseMeta(bytes: Buffer, slot: number): Meta {
     bytes.readUInt32LE(28) === DATA_VERSION &&
     wordAt(bytes, 32) === 0 &&
     bytes.readUInt32LE(48) === PAGE_BYTES &&
-    bytes.readUInt16LE(52) === FREE_LIST_FLAGS &&
+    (bytes.readUInt16LE(52) & ~SAFE_RESTORE) === FREE_LIST_FLAGS &&
     bytes.readUInt16LE(100) === 0 &&
     [wordAt(bytes, 40) / PAGE_BYTES / 4, lastPage].every((pages) => pages > 0 && pages < MOST_PAGES) &&
     commit % 2 === slot

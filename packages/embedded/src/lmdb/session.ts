@@ -1,8 +1,10 @@
 import { closeSync, fstatSync } from 'node:fs'
-import type { Entry, NativeSnapshot, ReadOptions } from '#core'
+import type { FileHandle } from 'node:fs/promises'
+import { type Entry, LockedError, type NativeSnapshot, type ReadOptions } from '#core'
 import { isWithinJob, successor } from '#kit'
 import { type Coded, type Fault, type Step, asFault, faultOf, noSpace } from '../damage.js'
 import type { Access, Reader, Session } from '../engine.js'
+import { pauseBeforeTry } from '../locks.js'
 import { type Bounds, type Part, takePart } from '../parts.js'
 import { freeOnDisk } from '../reading.js'
 import { BORROWED_BYTES } from '../room.js'
@@ -11,10 +13,19 @@ import { type Refusal, type Write, buffersOf } from '../writes.js'
 import { CarefulReader } from './careful-reader.js'
 import { type Environment, PAGE_BYTES, openEnvironment, pin } from './environment.js'
 import { Inspection } from './inspection.js'
+import { keepLocks } from './lock-file.js'
 import { NativeReader } from './native-reader.js'
 import { type Meta, currentMeta, openPages } from './pages.js'
 import type * as tasks from './tasks.js'
 import { spanOf } from './walk.js'
+
+/** An instance of this process that has just closed takes a moment to let go of the process id. */
+const OPEN_TRIES = 12
+/** lmdb adds this to any error once two threads share an environment. */
+const STALE_DETAIL = /: Attempting to setup locks.*/
+
+// Taken now, so that an app's fake timers cannot leave reads in the past.
+const nextTick = process.nextTick.bind(process)
 
 /** Reads run on the event loop, and commits on a thread. A frozen one reads the pages itself, and has no use for LMDB. */
 export class LmdbSession implements Session {
@@ -22,6 +33,7 @@ export class LmdbSession implements Session {
   readonly syncedFile: string
   readonly #thread: Thread<typeof tasks>
   readonly #environment: Environment | undefined
+  readonly #lockFile: FileHandle | undefined
   readonly #fd: number
   readonly #native: Reader | undefined
   #damage: readonly Fault[] = []
@@ -33,11 +45,14 @@ export class LmdbSession implements Session {
   #isSparing = false
   /** How far puts have grown the file all the same: the pages lie apart, a reader holds them, or each commit needs as many. */
   #grown = 0
+  /** The headers are written anew after any failure, and before the first write, since an earlier process may have had one. */
+  #rewritten: Promise<void> | undefined
 
-  private constructor(file: string, access: Access, thread: Thread<typeof tasks>) {
+  private constructor(file: string, access: Access, thread: Thread<typeof tasks>, lockFile: FileHandle | undefined) {
     this.access = access
     this.syncedFile = file
     this.#thread = thread
+    this.#lockFile = lockFile
     this.#environment = access === 'frozen' ? undefined : openEnvironment(file, 'read')
     this.#fd = openPages(file)
     this.#native = this.#environment && new NativeReader(this.#environment)
@@ -45,11 +60,17 @@ export class LmdbSession implements Session {
 
   static async open(file: string, access: Access): Promise<LmdbSession> {
     const thread = new Thread<typeof tasks>('lmdb')
+    let lockFile: FileHandle | undefined
     try {
-      await thread.call('open', [file, access])
-      return new LmdbSession(file, access, thread)
+      for (let tries = 1; !(await thread.call('open', [file, access])); tries++) {
+        if (tries === OPEN_TRIES) throw sameProcessId(file)
+        await thread.call('close', [])
+        await pauseBeforeTry(tries)
+      }
+      if (access !== 'frozen') lockFile = await keepLocks(file)
+      return new LmdbSession(file, access, thread, lockFile)
     } catch (error) {
-      await thread.call('close', []).finally(() => thread.giveBack())
+      await letGo(thread, lockFile)
       throw error
     }
   }
@@ -80,7 +101,15 @@ export class LmdbSession implements Session {
     }
   }
 
-  async commit(writes: Write[]): Promise<Refusal[]> {
+  commit(writes: Write[]): Promise<Refusal[]> {
+    return this.#writing(() => this.#commit(writes))
+  }
+
+  sync(syncFile: () => Promise<void>): Promise<void> {
+    return this.#writing(syncFile)
+  }
+
+  async #commit(writes: Write[]): Promise<Refusal[]> {
     const deletes = writes.some(({ sizes }) => sizes.includes(-1))
     const sizeBefore = this.#isSparing && !deletes ? fstatSync(this.#fd).size : undefined
     if (deletes) this.#grown = 0
@@ -137,7 +166,7 @@ export class LmdbSession implements Session {
   async reclaim(): Promise<void> {
     if (!this.#hasFreed) return
     this.#hasFreed = false
-    await this.#thread.call('commitNothing', []).catch(() => {})
+    await this.#writing(() => this.#thread.call('commitNothing', [])).catch(() => {})
   }
 
   /** The file cannot shrink in place. The readers of dead processes can be cleared, so that pages are reused. */
@@ -150,7 +179,18 @@ export class LmdbSession implements Session {
   async close(): Promise<void> {
     closeSync(this.#fd)
     await this.#environment?.close()
-    await this.#thread.call('close', []).finally(() => this.#thread.giveBack())
+    await letGo(this.#thread, this.#lockFile)
+  }
+
+  async #writing<T>(write: () => Promise<T>): Promise<T> {
+    try {
+      await (this.#rewritten ??= this.#thread.call('rewriteHeaders', []))
+      return await write()
+    } catch (error) {
+      this.#rewritten = undefined
+      if (error instanceof Error) error.message = error.message.replace(STALE_DETAIL, '')
+      throw error
+    }
   }
 
   #careful(): Reader {
@@ -173,9 +213,10 @@ export class LmdbSession implements Session {
    * News comes in a later tick, or by a call that blocks, which takes more than the clock's millisecond.
    */
   #keepFresh(): void {
-    const now = Date.now()
+    // Fake timers leave this clock running.
+    const now = Math.ceil(1000 * process.uptime())
     if (now === this.#readingSince) return
-    if (this.#readingSince === 0) process.nextTick(this.#stopReading)
+    if (this.#readingSince === 0) nextTick(this.#stopReading)
     else this.#environment?.resetReadTxn()
     this.#readingSince = now
   }
@@ -184,4 +225,21 @@ export class LmdbSession implements Session {
     this.#readingSince = 0
     this.#environment?.resetReadTxn()
   }
+}
+
+/** The locks go last, so that nobody takes the store for unused while LMDB still has a place among its readers. */
+async function letGo(thread: Thread<typeof tasks>, lockFile: FileHandle | undefined): Promise<void> {
+  try {
+    await thread.call('close', [])
+  } finally {
+    thread.giveBack()
+    await lockFile?.close()
+  }
+}
+
+function sameProcessId(file: string): Error {
+  return new LockedError(
+    `${file} is open in another container, by a process with the same process id, ${process.pid}. LMDB tells its readers ` +
+      'apart by that id. Close it there first, give the containers one PID namespace, or use SQLite.',
+  )
 }

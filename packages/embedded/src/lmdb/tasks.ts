@@ -1,11 +1,11 @@
 // What a store on LMDB does on a thread: all that writes, since LMDB's write lock and its commits block.
 
-import { closeSync, fstatSync } from 'node:fs'
+import { closeSync, fstatSync, ftruncateSync, openSync, writeSync } from 'node:fs'
 import { type Fault, type Step, Unknown, VERSION, asFault, isFault } from '../damage.js'
 import type { Access } from '../engine.js'
 import { openToRead } from '../reading.js'
 import { HEADER_BYTES, type Refusal, type Target, type Write, apply } from '../writes.js'
-import { type Environment, PAGE_BYTES, openEnvironment, pin } from './environment.js'
+import { type Environment, PAGE_BYTES, claimProcessId, openEnvironment, pin } from './environment.js'
 import { Inspection } from './inspection.js'
 import { NativeReader } from './native-reader.js'
 import { type Meta, commitOf, currentMeta, nodesIn, openPages, readMetas, readPage, valueOf } from './pages.js'
@@ -21,6 +21,8 @@ const COPY_BYTES = 4 << 20
 
 /** That of the store which has borrowed this thread. */
 let environment: Environment
+/** Its file, if it may write. */
+let writable: number | undefined
 let readersCheckedAt = 0
 
 const target: Target = {
@@ -42,15 +44,21 @@ export async function create(file: string): Promise<void> {
   }
 }
 
-export function open(file: string, access: Access): void {
+/** False if another process with this one's id has the file open. */
+export function open(file: string, access: Access): boolean {
   withPages(file, (fd) => {
     if (readMetas(fd).every((meta) => isForeign(fd, meta))) throw new Unknown()
     currentMeta(fd)
   })
-  if (access !== 'frozen') environment = openEnvironment(file, 'write')
+  if (access === 'frozen') return true
+  if (access === 'write') writable = openSync(file, 'r+')
+  environment = openEnvironment(file, 'write')
+  return claimProcessId(environment)
 }
 
 export async function close(): Promise<void> {
+  if (writable !== undefined) closeSync(writable)
+  writable = undefined
   await environment?.close()
   environment = undefined as never
 }
@@ -66,6 +74,23 @@ export function commit(writes: Write[]): Refusal[] {
 /** The pages that a commit frees can be used only once there has been another. */
 export function commitNothing(): void {
   environment.transactionSync(() => environment.putSync(FORMAT_KEY, formatEntry()))
+}
+
+/**
+ * After a sync that failed, Linux takes the pages for written, and no later sync writes them. A commit syncs all its
+ * other pages before it counts, so only a header can be left out that way. Written anew, it is part of the next sync.
+ */
+export function rewriteHeaders(): void {
+  const fd = writable as number
+  environment.transactionSync(() => {
+    if (currentMeta(fd).commit !== environment.getWriteTxnId() - 1) {
+      throw new Error('The disk has lost the last commit. Close the store in every process, and open it again.')
+    }
+    for (const number of [0, 1]) writeSync(fd, readPage(fd, number), 0, PAGE_BYTES, number * PAGE_BYTES)
+    // The file system may take the new blocks of a failed commit for unwritten, even once another has written them.
+    const usedBytes = PAGE_BYTES * (1 + Math.max(...readMetas(fd).map(({ lastPage }) => lastPage)))
+    if (process.platform === 'linux' && fstatSync(fd).size > usedBytes) ftruncateSync(fd, usedBytes)
+  })
 }
 
 export function check(file: string, access: Access, key: string): Fault[] {

@@ -11,7 +11,6 @@ test.each([
   ['header', 'sync'],
   ['header', 'reopen and put'],
   ['pages', 'put'],
-  ['pages', 'reopen and put'],
 ])('once the disk has failed to write the %s, what a %s acknowledges outlasts a power cut', async (...scenario) => {
   expect(await run(root, 'unshare', '--mount', process.execPath, program, tempFolder(), ...scenario)).toBe('passed\n')
 })

@@ -4,7 +4,7 @@ import { mkdir, readdir, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { setTimeout } from 'node:timers/promises'
 import { LockedError } from '#core'
-import { hasCode, unlessGone } from '#disk'
+import { hasCode, openToLock, tryLock, unlessGone } from '#disk'
 import { allFinished, onAbort } from '#kit'
 import type { Engine, Release } from './engine.js'
 
@@ -26,6 +26,18 @@ const sleep = setTimeout
 /** Waits a random time, which grows with the tries. */
 export function pauseBeforeTry(tries: number): Promise<void> {
   return sleep(Math.random() * Math.min(2 * tries, LONGEST_PAUSE_MS))
+}
+
+/** A `tryLock` for an engine. A copy of the folder does not drop it, and it and SQLite's own keep each other out. */
+export async function trySystemLock(path: string, readOnly: boolean): Promise<Release | undefined> {
+  const handle = await openToLock(path, { readOnly })
+  let held = false
+  try {
+    held = handle !== undefined && (await tryLock(handle, { readOnly }))
+    return held ? () => handle?.close() : undefined
+  } finally {
+    if (!held) await handle?.close()
+  }
 }
 
 /**

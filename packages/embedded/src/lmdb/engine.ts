@@ -1,9 +1,9 @@
 import { accessSync, constants, existsSync } from 'node:fs'
 import { endianness } from 'node:os'
 import { LockedError, UnsupportedError } from '#core'
-import { openToLock, tryLock } from '#disk'
 import type { Step } from '../damage.js'
 import type { Access, Engine } from '../engine.js'
+import { trySystemLock } from '../locks.js'
 import { callOnce, stepsOf } from '../thread/thread.js'
 import { MAX_KEY_BYTES, loadDriver } from './environment.js'
 import { LmdbSession } from './session.js'
@@ -31,16 +31,7 @@ export const LMDB: Engine = {
     }
   },
 
-  async tryLock(path, readOnly) {
-    const handle = await openToLock(path, { readOnly })
-    let held = false
-    try {
-      held = handle !== undefined && (await tryLock(handle, { readOnly }))
-      return held ? () => handle?.close() : undefined
-    } finally {
-      if (!held) await handle?.close()
-    }
-  },
+  tryLock: trySystemLock,
 
   create: (file) => callOnce<typeof tasks>('lmdb', 'create', [file]),
 

@@ -2,6 +2,8 @@ import { rmSync, writeFileSync } from 'node:fs'
 import { createRequire } from 'node:module'
 import { constants } from 'node:os'
 import type * as Lmdb from 'lmdb'
+import { type Coded, faultOf, noSpace } from '../damage.js'
+import { freeOnDisk } from '../reading.js'
 
 /** Twice the usual size, which doubles the longest key. */
 export const PAGE_BYTES = 8192
@@ -10,7 +12,7 @@ export const MAX_KEY_BYTES = 4026
 const LOCK_FILE_BYTES = 64 << 10
 
 /** What a read gives is lmdb's own buffer, which the next read fills anew. Only its `length` tells the size. */
-export type Environment = Lmdb.RootDatabase<Uint8Array, string | Uint8Array>
+export type Environment = Lmdb.RootDatabase<Uint8Array, string | Uint8Array> & { env?: unknown; path?: string }
 
 /** What lmdb exports and its types leave out. */
 interface Addon {
@@ -94,6 +96,21 @@ function makeLockFile(path: string): void {
   }
 }
 
+/** Runs `work` in a transaction, and commits that. */
+export function transact<T>(environment: Environment, work: () => T): T {
+  try {
+    return environment.transactionSync(work)
+  } catch (error) {
+    const failure = error as Coded
+    if (typeof failure.code !== 'number' || faultOf(error)) throw error
+    // LMDB calls a write that was cut short an I/O error.
+    if (freeOnDisk(environment.path as string) < PAGE_BYTES) throw noSpace()
+    // lmdb adds these words to any error, once two threads share an environment.
+    failure.message = failure.message.replace(/: Attempting to setup locks.*/, '')
+    throw error
+  }
+}
+
 /**
  * Has LMDB lock the byte of its lock file that stands for this process's id, as a first read does. False if another
  * process has that id, in another container. A read would try for 10 s, and then throw from a timer.
@@ -101,7 +118,7 @@ function makeLockFile(path: string): void {
 export function claimProcessId(environment: Environment): boolean {
   const { Txn } = (loadDriver() as unknown as Addon).nativeAddon
   try {
-    new Txn((environment as unknown as { env: unknown }).env, MDB_RDONLY).abort()
+    new Txn(environment.env, MDB_RDONLY).abort()
     return true
   } catch (error) {
     if ((error as { code?: unknown }).code === constants.errno.EAGAIN) return false

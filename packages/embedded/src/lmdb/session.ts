@@ -2,11 +2,10 @@ import { closeSync, fstatSync } from 'node:fs'
 import type { FileHandle } from 'node:fs/promises'
 import { type Entry, LockedError, type NativeSnapshot, type ReadOptions } from '#core'
 import { isWithinJob, successor } from '#kit'
-import { type Coded, type Fault, type Step, asFault, faultOf, noSpace } from '../damage.js'
+import { type Fault, type Step, asFault } from '../damage.js'
 import type { Access, Reader, Session } from '../engine.js'
 import { pauseBeforeTry } from '../locks.js'
 import { type Bounds, type Part, takePart } from '../parts.js'
-import { freeOnDisk } from '../reading.js'
 import { BORROWED_BYTES } from '../room.js'
 import { Thread } from '../thread/thread.js'
 import { type Refusal, type Write, buffersOf } from '../writes.js'
@@ -21,8 +20,6 @@ import { spanOf } from './walk.js'
 
 /** An instance of this process that has just closed takes a moment to let go of the process id. */
 const OPEN_TRIES = 12
-/** lmdb adds this to any error once two threads share an environment. */
-const STALE_DETAIL = /: Attempting to setup locks.*/
 
 // Taken now, so that an app's fake timers cannot leave reads in the past.
 const nextTick = process.nextTick.bind(process)
@@ -116,11 +113,6 @@ export class LmdbSession implements Session {
     this.#hasFreed = true
     try {
       return await this.#thread.call('commit', [writes], buffersOf(writes))
-    } catch (error) {
-      // LMDB calls a write that was cut short an I/O error.
-      throw typeof (error as Coded).code === 'number' && !faultOf(error) && freeOnDisk(this.syncedFile) < PAGE_BYTES
-        ? noSpace()
-        : error
     } finally {
       if (sizeBefore !== undefined) this.#grown += fstatSync(this.#fd).size - sizeBefore
     }
@@ -188,7 +180,6 @@ export class LmdbSession implements Session {
       return await write()
     } catch (error) {
       this.#rewritten = undefined
-      if (error instanceof Error) error.message = error.message.replace(STALE_DETAIL, '')
       throw error
     }
   }

@@ -5,7 +5,7 @@ import { type Fault, type Step, Unknown, VERSION, asFault, isFault } from '../da
 import type { Access } from '../engine.js'
 import { openToRead } from '../reading.js'
 import { HEADER_BYTES, type Refusal, type Target, type Write, apply } from '../writes.js'
-import { type Environment, PAGE_BYTES, claimProcessId, openEnvironment, pin } from './environment.js'
+import { type Environment, PAGE_BYTES, claimProcessId, openEnvironment, pin, transact } from './environment.js'
 import { Inspection } from './inspection.js'
 import { NativeReader } from './native-reader.js'
 import { type Meta, commitOf, currentMeta, nodesIn, openPages, readMetas, readPage, valueOf } from './pages.js'
@@ -68,12 +68,12 @@ export function commit(writes: Write[]): Refusal[] {
     environment.readerCheck()
     readersCheckedAt = performance.now()
   }
-  return environment.transactionSync(() => apply(writes, target))
+  return transact(environment, () => apply(writes, target))
 }
 
 /** The pages that a commit frees can be used only once there has been another. */
 export function commitNothing(): void {
-  environment.transactionSync(() => environment.putSync(FORMAT_KEY, formatEntry()))
+  transact(environment, () => environment.putSync(FORMAT_KEY, formatEntry()))
 }
 
 /**
@@ -82,7 +82,7 @@ export function commitNothing(): void {
  */
 export function rewriteHeaders(): void {
   const fd = writable as number
-  environment.transactionSync(() => {
+  transact(environment, () => {
     if (currentMeta(fd).commit !== environment.getWriteTxnId() - 1) {
       throw new Error('The disk has lost the last commit. Close the store in every process, and open it again.')
     }
@@ -129,7 +129,7 @@ export function* copy(from: string, to: string, faults: readonly Fault[]): Gener
   let waiting: [key: Buffer, stored: Buffer][] = []
   let bytes = 0
   const flush = (append: boolean): void => {
-    draft.transactionSync(() => {
+    transact(draft, () => {
       for (const [key, stored] of waiting) {
         if (append || !draft.doesExist(key)) done++
         draft.putSync(key, seal(key, stored, HEADER_BYTES, stored.length), { append })
@@ -197,7 +197,7 @@ function lostPages(fd: number, { accounted }: Inspection, end: number): number[]
 
 /** Twice, so that each header leads to a copy, and no single fault makes an empty store look like another program's. */
 function putFormat(draft: Environment): void {
-  for (let copies = 0; copies < 2; copies++) draft.transactionSync(() => draft.putSync(FORMAT_KEY, formatEntry()))
+  for (let copies = 0; copies < 2; copies++) transact(draft, () => draft.putSync(FORMAT_KEY, formatEntry()))
 }
 
 function formatEntry(): Uint8Array {

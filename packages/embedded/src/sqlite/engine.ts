@@ -1,9 +1,8 @@
 import { UnsupportedError } from '#core'
-import { openToLock, tryLock } from '#disk'
 import { DEFAULT_LIMITS } from '#kit'
 import { type Fault, type Step, isBusy } from '../damage.js'
 import type { Access, Engine, Release } from '../engine.js'
-import { pauseBeforeTry } from '../locks.js'
+import { pauseBeforeTry, trySystemLock } from '../locks.js'
 import { callOnce, stepsOf } from '../thread/thread.js'
 import { connect, setUp } from './driver.js'
 import { UNSAFE, isUnsafe, sizeOf } from './files.js'
@@ -72,18 +71,6 @@ export const SQLITE: Engine = {
   },
 
   verifyOverall: checkIntegrity,
-}
-
-/** A copy of the folder does not drop it. It and SQLite's own keep each other out. */
-async function trySystemLock(path: string, readOnly: boolean): Promise<Release | undefined> {
-  const handle = await openToLock(path, { readOnly })
-  let held = false
-  try {
-    held = handle !== undefined && (await tryLock(handle, { readOnly }))
-    return held ? () => handle?.close() : undefined
-  } finally {
-    if (!held) await handle?.close()
-  }
 }
 
 /** SQLite's own lock on an empty file, which needs no addon. */

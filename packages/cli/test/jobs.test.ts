@@ -50,7 +50,7 @@ test('gc shrinks the folder, and its dry run does not', async () => {
   expect(report.ran.map(({ path }) => path)).toEqual(['mount[/] > checksum > level'])
   expect(report.freedBytes).toBeGreaterThan(1_000_000)
   expect(size()).toBeLessThan(100_000)
-  expect(await ok('check', repo)).toMatch(/^mount\[\/\] > level: .*\ncheck found no damage\.\n$/s)
+  expect(await ok('check', repo)).toMatch(/^mount\[\/\] > checksum > level: .*\ncheck found no damage\.\n$/s)
 })
 
 test('a job that no store has is a failure', async () => {

@@ -62,8 +62,9 @@ class StoreLevel<K, V> extends AbstractLevel<Data, K, V> {
     await this.#holder.open({ createIfMissing }).catch(throwForLevel)
     let advice = ''
     try {
-      // LevelDB refuses to list a folder that Level wrote, whose keys would all seem absent to `get`.
-      if (routesOf(this.store).some(({ store }) => store.traits.type === 'level')) {
+      // LevelDB refuses to list a folder that Level wrote, whose keys would all seem absent to `get`. Stores without
+      // atomic batches, such as flatfs, are no databases, and would read all their keys to find the first.
+      if (routesOf(this.store).some(({ isBackEnd, store }) => isBackEnd && store.traits.atomicBatch)) {
         await this.#holder.queryKeys({ limit: 1 }).toArray()
       }
       advice = ' Give toAbstractLevel { snapshots: false }.'

@@ -27,14 +27,15 @@ test("a rotation on PostgreSQL undoes no other instance's write", async () => {
   await expectRotation(storeWith(options), storeWith(options))
 })
 
-test('a rotation on S3 undoes no write of its own instance', async () => {
-  const child = s3Helpers(s3).storeWith()
-  await expectRotation(child, child)
+test('a rotation on S3 undoes no write of another instance', async () => {
+  const { optionsFor, storeWith } = s3Helpers(s3)
+  const options = optionsFor()
+  await expectRotation(storeWith(options), storeWith(options))
 })
 
-test('a rotation on a shared S3 prefix is refused, and changes nothing', async () => {
-  const { optionsFor, storeWith } = s3Helpers(s3)
-  const child = storeWith(optionsFor({ shared: true }))
+test('a rotation on an S3 server that ignores conditions is refused, and changes nothing', async () => {
+  const { optionsFor, intercepted } = s3Helpers(s3)
+  const child = intercepted(optionsFor(), (input, send) => (delete input.IfMatch, send()))
   const data = await fill(encrypted(child, OLD), 3)
   await expect(gc(encrypted(child, NEW, OLD))).rejects.toMatchObject({ errors: [{ code: 'ERR_UNSUPPORTED' }] })
   expect(await contents(encrypted(child, OLD))).toEqual(data)

@@ -41,7 +41,7 @@ export const needsLock: Need = (trial) =>
   declarationsOf(trial.store).shared === false ? needsDurable(trial) : 'the store does not declare shared: false'
 
 export const needsExpect: Need = async ({ store, mayRefuseExpect: may }) => {
-  const probe = (): Promise<void> => store.batch([remove('/k')], { expect: [{ key: '/k', value: undefined }] })
+  const probe = (): Promise<void> => store.batch([remove('/k')], { expect: [{ key: '/l', value: undefined }] })
   return !may || (await succeedsUnless('ERR_UNSUPPORTED', probe())) ? undefined : 'the store refuses expect'
 }
 

@@ -124,8 +124,13 @@ export class Trial {
     return !this.stack.every(lifecycleOf)
   }
 
+  /** A shared store without atomic batches, such as S3, can check at most the one key that it writes. */
   get mayRefuseExpect(): boolean {
-    return this.handWritten || this.stack.map(declarationsOf).some((each) => each.shared && !each.checksExpect)
+    const isLimited = (store: Datastore): boolean => {
+      const { shared, checksExpect, standIn } = declarationsOf(store)
+      return shared === true && !standIn && !(checksExpect && store.traits.atomicBatch)
+    }
+    return this.handWritten || this.stack.some(isLimited)
   }
 
   get mayRefuseSnapshots(): boolean {

@@ -45,10 +45,12 @@ export const instanceChecks: Check[] = [
         await refuses(() => race([first, second], ['/k', '/k'], 0), 'ERR_UNSUPPORTED', 'expect without checksExpect')
         return holds(first, [], 'after refused batches')
       }
+      const judge = (raced: Promise<void>): Promise<unknown> =>
+        trial.mayRefuseExpect ? succeedsUnless('ERR_UNSUPPORTED', raced) : raced
       for (let round = 0; round < ROUNDS; round++) {
         // The first race on a key finds it absent.
-        for (const version of [1, 2]) await race([first, second], [`/${round}`, `/${round}`], version)
-        for (const version of [1, 2]) await race([second, first], [`/a${round}`, `/b${round}`], version)
+        for (const version of [1, 2]) await judge(race([first, second], [`/${round}`, `/${round}`], version))
+        for (const version of [1, 2]) await judge(race([second, first], [`/a${round}`, `/b${round}`], version))
       }
     },
   },

@@ -1,4 +1,4 @@
-import { ExpiringDatastore, gc, scrub, transaction } from 'cairnstore'
+import { ExpiringDatastore, MirrorDatastore, gc, scrub, transaction } from 'cairnstore'
 import { S3Datastore } from 'cairnstore/s3'
 import { describe, expect, test } from 'vitest'
 import { useMinio, useS3 } from '../support/servers.js'
@@ -21,6 +21,17 @@ describe('on a server that honours conditions', () => {
       return send()
     })
   }
+
+  test('a mirror of prefixes takes writes only with the word that it is the only writer', async () => {
+    const [first, second] = [optionsFor(), optionsFor()]
+    await using unguarded = new MirrorDatastore([storeWith(first), storeWith(second)])
+    await expect(unguarded.put('/a', bytes('1'))).rejects.toMatchObject(REFUSED)
+    expect(await list(`${first.prefix}/data`)).toEqual([])
+
+    await using sole = new MirrorDatastore([storeWith({ ...first, shared: false }), storeWith(second)])
+    await sole.put('/a', bytes('1'))
+    expect([text(await storeWith(second).get('/a')), sole.status().degraded]).toEqual(['1', false])
+  })
 
   test('the transactions of two processes on one key are exact', async () => {
     const options = optionsFor()

@@ -7,7 +7,6 @@ import {
   IOError,
   MirrorDatastore,
   RetryDatastore,
-  UnsupportedError,
   WrappingDatastore,
   check,
   json,
@@ -229,24 +228,20 @@ test('a retry on a shared side outlasts a passing failure of its record', async 
   expect(states(mirror)).toEqual(['current', 'current'])
 })
 
-/** As on S3, a condition holds only for the one key that is written. */
-class OneKeyConditions extends MemoryDatastore {
-  _batch(operations, options) {
-    if (options.expect && operations.length > 0) throw new UnsupportedError('Not this condition.')
-    return super._batch(operations, options)
+test('a mirror is opened only to read, unless one of its sides can keep other writers out', async () => {
+  const [first, second] = [new MemoryDatastore(), new MemoryDatastore()]
+  for (const side of [first, second]) await side.open()
+  declare(first, { shared: true })
+  {
+    await using guarded = new MirrorDatastore([first, second])
+    await guarded.put('/a', bytes('1'))
+    await expect(guarded.batch([], { expect: [{ key: '/a', value: undefined }] })).rejects.toThrow(ConflictError)
   }
-}
 
-test.each([false, true])('expect is refused where no side can keep other writers out (%#)', async (checksExpect) => {
-  const bucket = () => {
-    const store = new OneKeyConditions()
-    declare(store, { shared: true, checksExpect })
-    return store
-  }
-  const unmet = { expect: [{ key: '/a', value: undefined }] }
-  await using open = new MirrorDatastore([bucket(), bucket()])
-  await using guarded = new MirrorDatastore([bucket(), new MemoryDatastore()])
-  for (const mirror of [open, guarded]) await mirror.put('/a', bytes('1'))
-  await expect(open.batch([], unmet)).rejects.toThrow('No side of the mirror can keep other writers out')
-  await expect(guarded.batch([], unmet)).rejects.toThrow(ConflictError)
+  declare(second, { shared: true })
+  const before = await contents(first)
+  await using unguarded = new MirrorDatastore([first, second])
+  await expect(unguarded.put('/a', bytes('2'))).rejects.toThrow('No side of the mirror can keep other writers out')
+  await unguarded.open({ readOnly: true })
+  expect([await contents(unguarded), await contents(first)]).toEqual([{ '/a': '1' }, before])
 })

@@ -136,7 +136,7 @@ export class MirrorDriver implements Driver {
       if (this.#sides.isRecordKey(key)) throw new InvalidKeyError(`Key ${quote(key)} is the mirror's own record.`)
     }
     checkAtomic(this.#mirror.traits, operations, options)
-    if (options.expect) this.#sides.lock.checkExcludesOthers()
+    this.#sides.lock.checkExcludesOthers()
     const passed = { ...options, expect: undefined }
     for (const { store } of this.#sides.all) preflight(store, operations, passed)
   }

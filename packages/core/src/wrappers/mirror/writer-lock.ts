@@ -35,6 +35,7 @@ export class WriterLock {
           if (error instanceof LockedError) throw lockedOut(error)
         })
       }
+      this.checkExcludesOthers()
       const found = await catchUp()
       this.#tenure = tenure
       return found
@@ -49,13 +50,13 @@ export class WriterLock {
     this.#tenure = undefined
   }
 
-  /** A mirror checks `expect` by reading, which is right only while no other process writes. */
+  /** Two writers would leave the sides different, and each could take back a side that the other had left behind. */
   checkExcludesOthers(): void {
     if (this.#all.some(({ isShared, canReserve }) => !isShared || canReserve)) return
     throw new UnsupportedError(
-      'No side of the mirror can keep other writers out, so it cannot honour expect or a transaction. Nothing was ' +
-        'written. If this is the only writer of an S3 side, give that side shared: false. If the sides are shared ' +
-        'stacks, put the mirror inside one shared stack instead.',
+      'No side of the mirror can keep other writers out, so it can only be opened with readOnly. If this is the only ' +
+        'writer, give one side the option shared: false. If the sides are shared stacks, put the mirror inside one ' +
+        'shared stack instead.',
     )
   }
 }

@@ -17,6 +17,7 @@ import {
 import { Margin, folderSize } from '#disk'
 import {
   breathe,
+  checkFields,
   checkObject,
   contains,
   declare,
@@ -81,6 +82,7 @@ export abstract class EmbeddedDatastore extends BaseDatastore {
     if (typeof path !== 'string' || path === '' || path.includes('\0'))
       throw invalid('path', 'the path of a folder', path)
     checkObject('options', options)
+    checkFields(`A store on ${engine.title}`, options, ['minFreeBytes'])
     this.path = path
     this.#wording = new Wording(this, engine, path)
     this.#instance = new Instance(engine, this.#wording, fenceOf(this).key, Margin.check(options.minFreeBytes))

@@ -22,6 +22,7 @@ import { type FolderLock, Margin, folderSize } from '#disk'
 import {
   asDatastoreError,
   asRead,
+  checkFields,
   checkObject,
   checkType,
   contains,
@@ -89,6 +90,7 @@ export class FlatfsDatastore
     if (typeof path !== 'string') throw invalid('path', 'a string', path)
     if (path === '' || path.includes('\0')) throw new InvalidArgumentError(`${quote(path)} is not a folder's path.`)
     checkObject('options', options)
+    checkFields('FlatfsDatastore', options, ['sharding', 'sync', 'minFreeBytes'])
     checkType('sharding', options.sharding, 'string')
     checkType('sync', options.sync, 'boolean')
     this.path = resolve(path)

@@ -19,7 +19,7 @@ import {
   type WriteOptions,
 } from '#core'
 import { Margin, folderSize } from '#disk'
-import { checkType, declare, despiteDamage, invalid, passesOptionsOn, sliceOf } from '#kit'
+import { checkFields, checkObject, checkType, declare, despiteDamage, invalid, passesOptionsOn, sliceOf } from '#kit'
 import { translate } from './engine/database.js'
 import { Engine, type Settings } from './engine/engine.js'
 import { scan } from './engine/scan.js'
@@ -85,7 +85,8 @@ export class LevelDatastore
     super({ type: 'level', atomicBatch: true, durable: true })
     if (typeof path !== 'string' || path === '' || path.includes('\0'))
       throw invalid('path', 'the path of a folder', path)
-    if (typeof options !== 'object' || options === null) throw invalid('options', 'an object', options)
+    checkObject('options', options)
+    checkFields('LevelDatastore', options, ['verifyBytes', 'minFreeBytes', 'kuboRepo', 'ignoreOtherKeys'])
     const { verifyBytes = DEFAULT_VERIFY_BYTES } = options
     if (typeof verifyBytes !== 'number' || !(verifyBytes >= 0))
       throw invalid('verifyBytes', 'a number, 0 or more', verifyBytes)

@@ -1,5 +1,5 @@
 import { InvalidArgumentError, LimitError } from '#core'
-import { checkObject, invalid, quote, utf8Length } from '#kit'
+import { checkFields, checkObject, invalid, quote, utf8Length } from '#kit'
 
 /** A `Pool` of the package `pg`. Spelled out so that an app needs no `@types/pg`. */
 export interface PostgresPool {
@@ -23,6 +23,7 @@ const MAX_TABLE_BYTES = 63
 /** The options, checked, in a new object. */
 export function normalizeOptions(options: PostgresOptions): PostgresOptions {
   checkObject('The options of PostgresDatastore', options)
+  checkFields('PostgresDatastore', options, ['connectionString', 'pool', 'table'])
   const { connectionString, pool, table } = options
   if ((connectionString === undefined) === (pool === undefined)) {
     throw new InvalidArgumentError('PostgresDatastore takes either connectionString or pool.')

@@ -1,6 +1,6 @@
 import type { S3Client, S3ClientConfig } from '@aws-sdk/client-s3'
 import { InvalidArgumentError, LimitError } from '#core'
-import { checkCount, checkObject, checkType, invalid, quote, utf8Length } from '#kit'
+import { checkCount, checkFields, checkObject, checkType, invalid, quote, utf8Length } from '#kit'
 
 /** Where an `S3Datastore` keeps its data. Give either `client` or `clientConfig`. */
 export interface S3Options {
@@ -37,10 +37,12 @@ export interface Settings extends Pick<S3Options, 'client' | 'clientConfig' | 'b
 
 const MAX_PREFIX_BYTES = 255
 const MIN_LEASE_MS = 1000
+const OPTIONS = ['client', 'clientConfig', 'bucket', 'prefix', 'concurrency', 'leaseMs', 'abandonedAfterMs', 'shared']
 const DAY_MS = 24 * 60 * 60 * 1000
 
 export function settingsOf(options: S3Options): Settings {
   checkObject('The options of S3Datastore', options)
+  checkFields('S3Datastore', options, OPTIONS)
   const { client, clientConfig, bucket, prefix = '' } = options
   const { concurrency = 32, leaseMs = 30_000, abandonedAfterMs = DAY_MS, shared = true } = options
   if ((client === undefined) === (clientConfig === undefined)) {

@@ -12,7 +12,7 @@ import {
   type Traits,
   UnsupportedError,
 } from '#core'
-import { checkObject, checkType, declare, quote, scanLevel } from '#kit'
+import { allowsRecords, checkObject, checkType, declare, quote, scanLevel } from '#kit'
 import { bytesOf, textOf } from '../utf8.js'
 import { codeOf, throwForStore } from './error-codes.js'
 
@@ -132,7 +132,8 @@ class AbstractLevelDatastore extends BaseDatastore {
         ? { type: 'put' as const, key: bytesOf(each.key), value: each.value }
         : { type: 'del' as const, key: bytesOf(each.key) },
     )
-    const options = { ...BINARY, sync: this.traits.durable || sync === true }
+    // The keys have been checked, and the database may be a store again, which would refuse our records.
+    const options = { ...BINARY, sync: this.traits.durable || sync === true, [allowsRecords]: true }
     return this.#db.batch(writes, options).catch(throwForStore)
   }
 

@@ -1,6 +1,6 @@
 import { type AbstractDatabaseOptions, AbstractLevel, type AbstractOpenOptions } from 'abstract-level'
 import { type Datastore, LimitError, type Operation, UnsupportedError, WrappingDatastore, snapshot } from '#core'
-import { checkObject, checkStore, checkType, routesOf, utf8Length } from '#kit'
+import { allowsRecords, checkObject, checkStore, checkType, routesOf, utf8Length } from '#kit'
 import { bytesOf } from '../utf8.js'
 import { levelError, throwForLevel } from './error-codes.js'
 import { readKey, spellKey } from './key-spelling.js'
@@ -111,14 +111,17 @@ class StoreLevel<K, V> extends AbstractLevel<Data, K, V> {
     return this._batch([{ type: 'del', key }], options)
   }
 
-  async _batch(writes: Write[], { sync }: EncodedOptions): Promise<void> {
+  async _batch(writes: Write[], options: EncodedOptions): Promise<void> {
+    const { sync } = options
     const operations = writes.map((write): Operation =>
       write.type === 'put'
         ? { type: 'put', key: spellKey(write.key), value: bytesOf(write.value) }
         : { type: 'delete', key: spellKey(write.key) },
     )
+    // `fromAbstractLevel` sets it, for the records of the stack on top of this database.
+    const records = allowsRecords in options && { [allowsRecords]: true }
     try {
-      await this.#holder.batch(operations, { sync, atomic: this.#atomic && operations.length > 1 })
+      await this.#holder.batch(operations, { sync, atomic: this.#atomic && operations.length > 1, ...records })
     } catch (error) {
       this.#fail(error, operations)
     }

@@ -1,6 +1,6 @@
 // A third-party wrapper that answers reads by itself: a cache that also keeps what is written.
 
-import { WrappingDatastore } from 'cairnstore'
+import { UnsupportedError, WrappingDatastore } from 'cairnstore'
 import type { BatchOptions, Datastore, Operation, ReadOptions } from 'cairnstore'
 import { checkCount, declarationsOf, declare, drive, forwardWrite, routesOf } from 'cairnstore/kit'
 import { type WriteMethod, listenForDeadlines, tellDeadline } from 'cairnstore/kit'
@@ -25,7 +25,11 @@ export class WriteThroughDatastore extends WrappingDatastore {
     super(child, { type: 'write-through' })
     checkCount('maxBytes', maxBytes)
     this.#maxBytes = maxBytes
-    this.#expires = routesOf(child).some(({ store }) => declarationsOf(store).expires)
+    const beneath = routesOf(child).map(({ store }) => declarationsOf(store))
+    if (beneath.some(({ shared }) => shared)) {
+      throw new UnsupportedError('Other processes may write to this store, and the cache would not hear of it.')
+    }
+    this.#expires = beneath.some(({ expires }) => expires)
     declare(this, { afterJobs: () => this.#clear() })
     // In the default order no key is written while a read has it, so a slow read cannot keep an old value.
     drive(this, {

@@ -1,6 +1,7 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { CacheDatastore, ExpiringDatastore, MeasureDatastore, gc, snapshot } from 'cairnstore'
 import { MemoryDatastore } from 'cairnstore/level'
+import { LmdbDatastore } from 'cairnstore/lmdb'
 import { FaultyDatastore } from 'cairnstore/testing'
 import { WriteThroughDatastore } from '../../examples/write-through-datastore.js'
 import { bytes, latch, settle, text } from '../support/values.js'
@@ -9,6 +10,10 @@ const memory = () => new MemoryDatastore()
 const expiring = () => new ExpiringDatastore(memory(), { ttlMs: 2000 })
 const cached = (child, maxBytes = 10_000) => new WriteThroughDatastore(new MeasureDatastore(child), maxBytes)
 const readsBeneath = (store) => store.child.metrics().get.count
+
+test('it refuses a store that other processes may write', () => {
+  expect(() => cached(new LmdbDatastore('data'))).toThrow('Other processes may write')
+})
 
 describe.each([
   ['memory', memory],

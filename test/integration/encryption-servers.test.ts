@@ -35,7 +35,11 @@ test('a rotation on S3 undoes no write of another instance', async () => {
 
 test('a rotation on an S3 server that ignores conditions is refused, and changes nothing', async () => {
   const { optionsFor, intercepted } = s3Helpers(s3)
-  const child = intercepted(optionsFor(), (input, send) => (delete input.IfMatch, send()))
+  const child = intercepted(optionsFor(), (input, send) => {
+    // The lease of S3's own gc keeps its conditions.
+    if (!input.Key?.endsWith('/lease')) delete input.IfMatch
+    return send()
+  })
   const data = await fill(encrypted(child, OLD), 3)
   await expect(gc(encrypted(child, NEW, OLD))).rejects.toMatchObject({ errors: [{ code: 'ERR_UNSUPPORTED' }] })
   expect(await contents(encrypted(child, OLD))).toEqual(data)

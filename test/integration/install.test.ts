@@ -64,7 +64,7 @@ async function useCommand(app) {
   expect(await cairnstore('import', 'repo', folder, '--prefix', '/src')).toContain(`Imported ${files.length} files`)
   for (const job of ['check', 'scrub', 'gc']) {
     expect(JSON.parse(await cairnstore(job, 'repo', '--json'))).toMatchObject({
-      ran: [{ type: 'level' }],
+      ran: [...(job === 'scrub' ? [{ type: 'checksum' }] : []), { type: 'level' }],
       findings: [],
     })
   }

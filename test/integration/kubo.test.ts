@@ -109,7 +109,7 @@ test('Kubo is kept out of an open store even when repo.lock is deleted', async (
   const { repo, ipfs } = initRepo('default')
   await using store = await openStore(repo)
   rmSync(join(repo, 'repo.lock'))
-  expect(() => ipfs(['pin', 'ls'])).toThrow(/resource temporarily unavailable/)
+  expect(() => ipfs(['pin', 'ls'])).toThrow(/cairnstore has not closed/)
   await store.put('/x/1', randomBytes(10))
   await store.close()
   expect(countIn(ipfs)).toBe(1)

@@ -13,8 +13,14 @@ const WIDENED = ['NamespaceDatastore', 'TransformingDatastore'].flatMap((name) =
   ['encodeValue', 'decodeValue'].map((hook) => `${name}.${hook} no longer suits its users`),
 )
 
+// The cache's stats have one more field, which shows only to code that makes such an object itself. The expiring
+// store defines a hook that was optional, and any override of that still compiles.
+const GROWN = ['CacheDatastore.stats', 'CacheStats', 'ExpiringDatastore._close'].map(
+  (name) => `${name} no longer suits its implementers`,
+)
+
 test('every name and member of 0.1.0 is there, with a type that suits its callers and implementers', () => {
-  expect(breaksOf(listing)).toEqual(WIDENED)
+  expect(breaksOf(listing)).toEqual([...GROWN, ...WIDENED])
 })
 
 test('a listing that promised otherwise is found broken', () => {

@@ -68,7 +68,7 @@ export class LevelDatastore extends BaseDatastore {
     return this.#db.batch(operations.map((each) => (each.type === 'put' ? each : { type: 'del', key: each.key })))
   }
 
-  protected async *_scan(range: Range, options: ReadOptions): AsyncGenerator<Entry[]> {
+  protected async *_scan(range: Range, options: ReadOptions = {}): AsyncGenerator<Entry[]> {
     const refuse = (key: Uint8Array): never => {
       throw otherKeysError(`The store ${quote(this.path)}`, key)
     }

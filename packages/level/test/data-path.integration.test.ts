@@ -86,6 +86,8 @@ describe('reads', () => {
   test('that leave a scan early leave no iterator open', async () => {
     const store = await opened()
     await store.batch(Array.from({ length: 2500 }, (_, i) => ({ type: 'put', key: keyOf(i), value: bytes('1') })))
+    // The first listing also looks for another program's keys.
+    await store.queryKeys({ limit: 1 }).toArray()
     const attached = vi.spyOn(ClassicLevel.prototype, 'attachResource')
     const detached = vi.spyOn(ClassicLevel.prototype, 'detachResource')
     for (let i = 0; i < 100; i++) for await (const entry of store.query()) if (entry) break

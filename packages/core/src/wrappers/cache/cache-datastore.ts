@@ -50,4 +50,9 @@ export class CacheDatastore extends WrappingDatastore {
   stats(): CacheStats {
     return this.#driver.stats()
   }
+
+  /** Others may write while it is closed. */
+  protected override _close(): void {
+    this.#driver.reset()
+  }
 }

@@ -84,12 +84,11 @@ export class CacheDriver implements Driver {
     return openAll(options)
   }
 
-  /** Others may write while it is closed. */
-  close(closeAll: () => Promise<void>): Promise<void> {
+  /** Forgets the values, and all that it has learnt of the stack. */
+  reset(): void {
     this.empty()
     this.#known = undefined
     this.#isInSharedStack = false
-    return closeAll()
   }
 
   get(key: string, options: Options): Awaitable<Value> {

@@ -8,7 +8,7 @@ import { exclusive, gc, snapshot } from 'cairnstore'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { tempFolder } from '../../../test/support/folders.js'
 import { bytes, contents, text } from '../../../test/support/values.js'
-import { ENGINES, STAY, edit, expectToHold, failure, lmdb, numbers, puts } from './stores.js'
+import { ENGINES, STAY, edit, expectToHold, failure, lmdb, puts } from './stores.js'
 
 const SYNC = { sync: true }
 

@@ -84,6 +84,9 @@ async function collect(blobs, expected, measuresSpace) {
   await gc(blobs)
   assert.deepEqual([await countKeys('data'), await countKeys('claims')], [pieces, sizes.length])
   if (measuresSpace) assert((await diskUsage(blobs)) < sum(sizes) + SLACK_BYTES, 'gc did not return the space.')
-  assert.deepEqual((await scrub(blobs)).findings, [])
+  // A piece takes LevelDB several writes to its log, and the kill may land between two of them.
+  const isCutLog = ({ file, repaired }) => repaired && file?.endsWith('.log')
+  const damage = (await scrub(blobs)).findings.filter((finding) => !isCutLog(finding))
+  assert.deepEqual(damage, [])
   return before - pieces
 }

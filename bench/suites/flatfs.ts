@@ -1,14 +1,14 @@
 import { createHash, randomBytes } from 'node:crypto'
 import { FsBlockstore } from 'blockstore-fs'
-import { FlatfsDatastore } from 'cairnstore/flatfs'
+import { FlatfsDatastore, type FlatfsOptions } from 'cairnstore/flatfs'
 import { toIpfsBlockstore } from 'cairnstore/ipfs'
 import type { Blockstore } from 'interface-blockstore'
 import { CID } from 'multiformats/cid'
 import * as Digest from 'multiformats/hashes/digest'
 import { type Figure, inParallel, inTempFolder, interleave, rateOf, ratio } from '../harness.js'
 
-// Both are driven as blockstores, so ours pays for turning CIDs into keys as theirs does. Neither syncs, since ours has
-// `sync: false`: a put is a temporary file and a rename.
+// Both are driven as blockstores, so ours pays for turning CIDs into keys as theirs does. With `sync: false` neither
+// syncs: a put is a temporary file and a rename. By default ours syncs that file too.
 
 const SIZES = [
   { name: '4 KB', bytes: 4 * 1024, count: 10_000 },
@@ -60,13 +60,15 @@ export async function run(): Promise<Figure[]> {
   for (const { name, bytes, count } of SIZES) {
     const cids = Array.from({ length: count }, (_, index) => cidOf(index))
     const block = randomBytes(bytes)
-    const { ours, theirs } = await interleave({
-      ours: () =>
-        inTempFolder(async (folder) => {
-          await using store = new FlatfsDatastore(folder, { sync: false })
-          await store.open()
-          return await measure(toIpfsBlockstore(store), cids, block)
-        }),
+    const flatfsWith = (options: FlatfsOptions) => (): Promise<Rates> =>
+      inTempFolder(async (folder) => {
+        await using store = new FlatfsDatastore(folder, options)
+        await store.open()
+        return await measure(toIpfsBlockstore(store), cids, block)
+      })
+    const { ours, byDefault, theirs } = await interleave({
+      ours: flatfsWith({ sync: false }),
+      byDefault: flatfsWith({}),
       theirs: () =>
         inTempFolder(async (folder) => {
           const store = new FsBlockstore(folder)
@@ -76,10 +78,9 @@ export async function run(): Promise<Figure[]> {
     })
     for (const work of ours[0]?.keys() ?? []) {
       const ratesOf = (rounds: Rates[]): number[] => rounds.map((rates) => rates.get(work) ?? NaN)
-      figures.push({
-        ...ratio(`flatfs to blockstore-fs, ${name}: ${work}`, ratesOf(ours), ratesOf(theirs)),
-        atLeast: 1,
-      })
+      const label = `flatfs to blockstore-fs, ${name}: ${work}`
+      figures.push({ ...ratio(label, ratesOf(ours), ratesOf(theirs)), atLeast: 1 })
+      if (work.startsWith('put')) figures.push(ratio(`${label}, each file synced`, ratesOf(byDefault), ratesOf(theirs)))
     }
   }
   return figures

@@ -127,7 +127,7 @@ async function useLibrary(app, entries, skipLibCheck = false) {
     void (() => store.put('/key', 'text'))
     console.log(store instanceof MountDatastore, report.ran.length)`
   await compile(app, program, skipLibCheck)
-  expect(await run(app, process.execPath, 'app.js')).toBe('true 1\n')
+  expect(await run(app, process.execPath, 'app.js')).toBe('true 2\n')
 }
 
 test.each([

@@ -2,8 +2,18 @@
 
 import { existsSync } from 'node:fs'
 import Database from 'better-sqlite3'
-import { BaseDatastore, IOError, InvalidArgumentError } from 'cairnstore'
-import type { BatchOptions, Entry, NativeSnapshot, OpenOptions, Operation, Range, ReadOptions } from 'cairnstore'
+import {
+  BaseDatastore,
+  type BatchOptions,
+  type Entry,
+  IOError,
+  InvalidArgumentError,
+  type NativeSnapshot,
+  type OpenOptions,
+  type Operation,
+  type Range,
+  type ReadOptions,
+} from 'cairnstore'
 import { checkExpectations, declare } from 'cairnstore/kit'
 
 const CHUNK_ENTRIES = 256
@@ -16,7 +26,7 @@ export class SharedSqliteDatastore extends BaseDatastore {
 
   constructor(file: string) {
     super({ type: 'shared-sqlite', atomicBatch: true, durable: true })
-    declare(this, { shared: true, checksExpect: true, loadsFence: true })
+    declare(this, { shared: true, checksExpect: true })
     this.#file = file
   }
 

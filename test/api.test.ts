@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import ts from 'typescript'
 import { expect, test } from 'vitest'
-import { root, typeErrorsOf } from './support/docs.js'
+import { root } from './support/docs.js'
 
 const { exports } = JSON.parse(readFileSync(join(root, 'package.json'), 'utf8'))
 const entries = Object.entries(exports)
@@ -61,29 +61,4 @@ test('the public API is the one in docs/api.txt', async () => {
     return `//// ${name}\n\n${declarations.join('\n')}\n`
   })
   await expect(sections.join('\n')).toMatchFileSnapshot('../docs/api.txt')
-})
-
-test('a program that implements the first Transaction, or calls code with one, compiles', () => {
-  const program = `
-    import { type Awaitable, type Transaction, type TypedDatastore, json, transaction, typed } from 'cairnstore'
-    import { BlockFollower, type Block, type BlockFollowerOptions, JournalDatastore } from 'cairnstore/journal'
-    import { MemoryDatastore } from 'cairnstore/level'
-
-    class Fake<T> implements Transaction<T> {
-      async get(_key: string): Promise<T | undefined> { return undefined }
-      put(_key: string, _value: T): void {}
-      delete(_key: string): void {}
-    }
-    const count = async (tx: Transaction<number>) => tx.put('/n', ((await tx.get('/n')) ?? 0) + 1)
-    const real: TypedDatastore<number> = typed<number>(new MemoryDatastore(), json)
-    const faked: TypedDatastore<number> = {
-      ...real,
-      transaction: async <R>(fn: (tx: Transaction<number>) => Awaitable<R>) => fn(new Fake()),
-    }
-    await Promise.all([transaction(real, count), real.transaction(count), faked.transaction(count)])
-
-    const options: BlockFollowerOptions<Block> = { apply: (block, tx) => tx.delete(block.hash) }
-    await options.apply({ number: 1, hash: 'b', parentHash: 'a' }, new Fake())
-    new BlockFollower(new JournalDatastore(new MemoryDatastore()), options)`
-  expect(typeErrorsOf({ 'released.ts': program })).toBe('')
 })

@@ -9,7 +9,7 @@ import { MemoryDatastore } from 'cairnstore/level'
 import { SharedDatastore } from 'cairnstore/shared'
 import { keyPair } from '../../packages/backup/test/age.js'
 import { backupOf, closedAfterTest, code, linkOn, streamOf } from '../../packages/backup/test/support.js'
-import { exchange, frame, joinAt, level } from '../../packages/shared/test/support.js'
+import { joinAt, level } from '../../packages/shared/test/support.js'
 import { tempFolder } from '../support/folders.js'
 import { bytes } from '../support/values.js'
 
@@ -56,13 +56,5 @@ describe('a shared stack that encrypts', () => {
     const copy = new MemoryDatastore()
     await restore(streamOf(await backupOf(newGuest(), to)), copy, by)
     expect(await backupOf(copy)).toEqual(plain)
-  })
-
-  test('gives no backup to a guest of an earlier release, which would write it in clear', async () => {
-    const folder = tempFolder()
-    await joinAt(folder, encrypting)
-    const request = frame([[1, 'backup', [{ compression: 'none', maxBytes: 1000 }]]])
-    const [, kind, error] = (await exchange(folder, request, ([id]) => id === 1)).at(-1)
-    expect([kind, JSON.stringify(error)]).toEqual(['error', expect.stringContaining('The stack encrypts')])
   })
 })

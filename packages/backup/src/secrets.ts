@@ -7,7 +7,7 @@ export function checkNoSecrets(stack: Datastore): void {
     const source = sourceOfSnapshot(store)
     if (source) checkNoSecrets(source.stack)
     const { encrypts, standIn } = declarationsOf(store)
-    if (!encrypts && !standIn?.encrypts?.()) continue
+    if (!encrypts && !standIn?.encrypts()) continue
     throw new InvalidArgumentError(
       `The stack encrypts its values (in ${path}), and this backup would hold them in clear. Nothing was written. ` +
         'Give recipients (--recipient) to encrypt it, or pass plaintext: true (--plaintext).',

@@ -28,7 +28,6 @@ import {
   intersect,
   onAbort,
   openedThrough,
-  passesOptionsOn,
   preflight,
   quote,
   sliceOf,
@@ -89,10 +88,6 @@ export class BlobDatastore extends WrappingDatastore {
   readonly #settings: Settings
   readonly #site: Site = { store: this.child, turns: new Turns(this) }
   #top: Datastore = this
-
-  static {
-    passesOptionsOn(this.prototype, 'scrub', 'gc')
-  }
 
   constructor(child: Datastore, options: BlobOptions = {}) {
     checkStore('A wrapped store', child)

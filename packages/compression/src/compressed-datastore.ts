@@ -10,7 +10,7 @@ import {
   type WriteOptions,
 } from '#core'
 import { deflate, inflate } from '#deflate'
-import { checkStore, checkValue, declare, onValue, passesOptionsOn, quote, scrubValues } from '#kit'
+import { checkStore, checkValue, declare, onValue, quote, scrubValues } from '#kit'
 import { OVERHEAD_BYTES, pack, unpack } from './packed-value.js'
 
 /** Deflate takes some 15 µs to set up, and could save only a few bytes of less than this. */
@@ -23,10 +23,6 @@ const LEAST_DEFLATED_BYTES = 64
 export class CompressedDatastore extends TransformingDatastore implements ScrubbedDatastore {
   readonly online: readonly string[] = ['scrub']
   readonly dryRuns: readonly string[] = ['scrub']
-
-  static {
-    passesOptionsOn(this.prototype, 'scrub')
-  }
 
   constructor(child: Datastore) {
     checkStore('A wrapped store', child)

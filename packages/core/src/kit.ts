@@ -7,7 +7,6 @@
 export type { Driver } from './contract/driver.js'
 export { asRead, asWrite, closeChild, drive, lifecycleOf, openChild, preflight, takesTtl } from './base/drive.js'
 export * from './contract/writes.js'
-export { passesOperationsOn } from './runtime/rebuilt-operations.js'
 export { type Group, GroupCommit, SplittingGroup } from './runtime/order/group-commit.js'
 
 // Declarations, and the stack that they describe
@@ -44,7 +43,7 @@ export { scrubValues } from './operations/jobs/scrub-values.js'
 export { verifyStored } from './operations/jobs/verify-stored.js'
 export { writeIfUnchanged } from './operations/jobs/write-if-unchanged.js'
 export { STEP_BYTES, type Slice, rangeOfSlice, scanSlice, sliceOf, stopWhen } from './contract/slice.js'
-export { isWithinJob, passesOptionsOn } from './runtime/lock/job.js'
+export { isWithinJob } from './runtime/lock/job.js'
 export { asMaintenance, holdsProcessLock, pause } from './runtime/lock/lock.js'
 export { bindContext, keepLockContext, runInEmptyContext, runOutsideContext } from '#platform'
 export { abortable, onAbort } from './async/abort.js'

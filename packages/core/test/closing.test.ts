@@ -1,16 +1,6 @@
 import { describe, expect, test } from 'vitest'
-import {
-  MeasureDatastore,
-  MountDatastore,
-  NamespaceDatastore,
-  TransformingDatastore,
-  WrappingDatastore,
-  check,
-  exclusive,
-  gc,
-  snapshot,
-} from 'cairnstore'
-import { bytes, latch, settle, text } from '../../../test/support/values.js'
+import { MeasureDatastore, MountDatastore, NamespaceDatastore, gc, snapshot } from 'cairnstore'
+import { bytes, latch, settle } from '../../../test/support/values.js'
 import { JobDatastore, ProbeDatastore, code, handWritten, heldJob, watch } from './stores.js'
 
 const aborted = (signal) => new Promise((resolve) => signal.addEventListener('abort', resolve))
@@ -116,65 +106,6 @@ test('close holds while a job has closed the store in order to open it again', a
   goOn.open()
   await Promise.all([closing, running])
   expect(store.log.at(-1)).toBe('close')
-})
-
-describe('a wrapper that calls its several children itself, and that its first call opens', () => {
-  class Tee extends WrappingDatastore {
-    async put(key, value, options) {
-      await Promise.all([super.put(key, value, options), this.children[1].put(key, value, options)])
-    }
-  }
-  class Shards extends WrappingDatastore {
-    put(key, value, options) {
-      return this.children[key.length % 2].put(key, value, options)
-    }
-  }
-
-  test.each([Tee, Shards])('closes them all, and then refuses calls (%#)', async (Wrapper) => {
-    const children = [new ProbeDatastore(), new ProbeDatastore()]
-    const store = new Wrapper(children)
-    await expect(store.put('/', bytes('1'))).rejects.toEqual(code('ERR_INVALID_KEY'))
-    expect(children.flatMap(({ log }) => log)).toEqual([])
-    await Promise.all([store.put('/a', bytes('1')), store.put('/ab', bytes('2')), store.close()])
-    expect(children.map(({ log }) => log.at(-1))).toEqual(['close', 'close'])
-    await Promise.all(children.map((child) => child.open()))
-    await expect(store.put('/a', bytes('1'))).rejects.toEqual(code('ERR_CLOSED'))
-  })
-})
-
-describe("a subclass's own open, when a first call runs it", () => {
-  class Keyed extends TransformingDatastore {
-    async open(options) {
-      await super.open(options)
-      await settle()
-      await this.has('/key')
-      await check(this)
-      if (this.failure) throw this.failure
-      this.key = 'secret'
-    }
-    encodeValue(value) {
-      return bytes(`${this.key} ${text(value)}`)
-    }
-  }
-
-  test('ends before that call, or a job, goes ahead', async () => {
-    const child = new JobDatastore()
-    const store = new Keyed(child)
-    const [, key] = await Promise.all([store.put('/a', bytes('1')), exclusive(store, () => store.key)])
-    expect([text(child.data.get('/a')), key]).toEqual(['secret 1', 'secret'])
-  })
-
-  test('fails that call if it fails, and leaves nothing open', async () => {
-    const child = new ProbeDatastore()
-    const store = new Keyed(child)
-    store.failure = new Error('wrong passphrase')
-    await expect(store.put('/a', bytes('1'))).rejects.toThrow('wrong passphrase')
-    await expect(gc(store)).rejects.toThrow('wrong passphrase')
-    expect(child.log).toEqual(['open', 'close', 'open', 'close'])
-    store.failure = undefined
-    await store.put('/a', bytes('1'))
-    expect(text(child.data.get('/a'))).toBe('secret 1')
-  })
 })
 
 test('an aborted scan rejects at once, and close waits until its chunk has come and it has ended', async () => {

@@ -28,8 +28,8 @@ const put = { type: 'put', key: '/a', value: bytes('1') }
 const absent = { expect: [{ key: '/a', value: undefined }] }
 
 test('declarations add up, and one that is misspelt, mistyped or out of place is refused', () => {
-  const store = declared({ shared: true }, declared({ loadsFence: true }))
-  expect(declarationsOf(store)).toEqual({ shared: true, loadsFence: true })
+  const store = declared({ shared: true }, declared({ checksExpect: true }))
+  expect(declarationsOf(store)).toEqual({ shared: true, checksExpect: true })
   expect(() => declare(store, { checkExpect: true })).toThrow('cannot declare "checkExpect"')
   expect(() => declare(store, { shared: 'yes' })).toThrow('shared must be of type boolean')
   expect(() => declare(new WrappingDatastore(store), { shared: true })).toThrow('cannot declare "shared"')
@@ -60,6 +60,7 @@ describe('a back end that others write to', () => {
 
 test('a back end that expires keys gets ttlMs, and the stores above go by its deadlines', async () => {
   const store = declared({ expires: true })
+  await store.open()
   let reads = 0
   store._batch = (_operations, { ttlMs }) => void (store.ttlMs = ttlMs)
   store._get = (key, options) => (tellDeadline(options, ++reads > 1 ? Infinity : 0, { store, key }), put.value)
@@ -72,15 +73,12 @@ test('a back end that expires keys gets ttlMs, and the stores above go by its de
   expect(() => new JournalDatastore(store)).toThrow('Keys that expire beneath a journal')
 })
 
-test.each([
-  [{ loadsFence: true }, 'rejected'],
-  [{}, 'fulfilled'],
-])('with %o, the first read of a part that was left fenced off is %s', async (declarations, status) => {
+test('the first read of a part that was left fenced off is refused', async () => {
   const first = new ProbeDatastore({ durable: true })
   await fenceOf(first).save([['/part', 1]], {})
-  const second = Object.assign(declared(declarations, new ProbeDatastore({ durable: true })), { data: first.data })
+  const second = Object.assign(new ProbeDatastore({ durable: true }), { data: first.data })
   expect(await Promise.allSettled([second.get('/part/a'), second.get('/other')])).toMatchObject([
-    { status },
+    { status: 'rejected' },
     { status: 'fulfilled' },
   ])
   await expect(check(second)).rejects.toThrow('did not finish')

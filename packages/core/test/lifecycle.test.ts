@@ -56,10 +56,9 @@ test('a helper opens a store that was never opened, but not a closed one', async
   expect(store.runs).toEqual(['gc'])
 })
 
-test("a first call runs a subclass's own open, however late that calls super", async () => {
+test("a first call runs a subclass's own open", async () => {
   class Loading extends WrappingDatastore {
     async open(options) {
-      await settle()
       await super.open(options)
       this.loaded = await this.has('/state')
     }

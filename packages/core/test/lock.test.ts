@@ -322,6 +322,7 @@ test('with no job waiting, a call reaches the back end before it returns, and no
     new MountDatastore({ '/': new Eager(() => void expect(currentContext()).toBeDefined()) }),
   )
   await gc(store)
+  calls.length = 0
   const read = store.get('/a')
   expect(calls).toEqual(['/a'])
   expect(currentContext()).toBeUndefined()

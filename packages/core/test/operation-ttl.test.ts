@@ -14,11 +14,10 @@ import {
   typed,
 } from 'cairnstore'
 import { JournalDatastore } from 'cairnstore/journal'
-import { passesOperationsOn } from 'cairnstore/kit'
 import { MemoryDatastore } from 'cairnstore/level'
 import { afterEach, beforeEach, expect, test, vi } from 'vitest'
 import { bytes, contents } from '../../../test/support/values.js'
-import { code, handWritten } from './stores.js'
+import { code } from './stores.js'
 
 const NOW = 1_800_000_000_000
 beforeEach(() => void vi.useFakeTimers({ now: NOW, toFake: ['Date'] }))
@@ -29,19 +28,6 @@ const expiring = (options?) => new ExpiringDatastore(memory(), options)
 const put = (key, ttlMs?) => ({ type: 'put', key, value: bytes('1'), ttlMs })
 const lives = (store, keys) => Promise.all(keys.map(async (key) => (await expiresAt(store, key)) - NOW))
 
-class Rebuilding extends WrappingDatastore {
-  batch(operations, options) {
-    return super.batch(
-      operations.map(({ type, key, value }) => ({ type, key, value })),
-      options,
-    )
-  }
-}
-
-class RebuildingField extends WrappingDatastore {
-  batch = (operations, options) => Rebuilding.prototype.batch.call(this, operations, options)
-}
-
 class Spreading extends WrappingDatastore {
   batch(operations, options) {
     return super.batch(
@@ -50,7 +36,6 @@ class Spreading extends WrappingDatastore {
     )
   }
 }
-passesOperationsOn(Spreading.prototype)
 
 test.each(
   Object.entries({
@@ -62,7 +47,7 @@ test.each(
       new CacheDatastore(new CacheDatastore(expiring(), { maxBytes: 9999 }), { maxBytes: 9999 }),
     'as the sides of a mirror': () => new MirrorDatastore([expiring(), expiring()]),
     'over a journal': () => new ExpiringDatastore(new JournalDatastore(memory())),
-    'under a wrapper that says it keeps them': () => new Spreading(expiring()),
+    'under a wrapper that overrides batch': () => new Spreading(expiring()),
   }),
 )('each operation has its own deadline, with expiry %s', async (_, make) => {
   await using store = make()
@@ -85,12 +70,6 @@ test.each(
     'a checksum over one': () => new ChecksumDatastore(memory()),
     'a journal': () => new JournalDatastore(memory()),
     'one mount of two': () => new MountDatastore({ '/': expiring(), '/b': memory() }),
-    'a wrapper that builds operations anew': () => new Rebuilding(expiring()),
-    'such a wrapper of two stores': () => new Rebuilding([expiring(), expiring()]),
-    'such a wrapper in one mount': () => new MountDatastore({ '/': expiring(), '/b': new Rebuilding(expiring()) }),
-    'its subclass': () => new (class extends Rebuilding {})(expiring()),
-    'a wrapper whose batch is a field, beneath another': () => new MeasureDatastore(new RebuildingField(expiring())),
-    'a hand-written wrapper': () => new MeasureDatastore(handWritten({}, expiring())),
   }),
 )("an operation's ttlMs is refused by %s, and nothing is written", async (_, make) => {
   await using store = make()
@@ -101,33 +80,6 @@ test.each(
   expect(await contents(store)).toEqual({})
   await store.batch([put('/a')])
   expect(await expiresAt(store, '/a')).toBe(Infinity)
-})
-
-test('a batch that is a field is seen as soon as its store is built', async () => {
-  const asTyped = typed(new RebuildingField(expiring()), json)
-  await expect(asTyped.batch([{ ...put('/a', 10), value: 1 }])).rejects.toEqual(code('ERR_UNSUPPORTED'))
-  const opened = new RebuildingField(expiring())
-  await opened.open()
-  await expect(opened.batch([put('/a', 10)])).rejects.toEqual(code('ERR_UNSUPPORTED'))
-  await opened.batch([put('/a')], { ttlMs: 10 })
-  expect(await lives(opened, ['/a'])).toEqual([10])
-})
-
-test('a batch that is a field may say that it keeps them, as may that of a wrapper of two stores', async () => {
-  class Field extends WrappingDatastore {
-    batch = (operations, options) => super.batch(operations, options)
-  }
-  passesOperationsOn(Field.prototype)
-  await using store = new MeasureDatastore(new Field(new (class extends Spreading {})([expiring(), expiring()])))
-  await store.batch([put('/a', 10)])
-  expect(await lives(store, ['/a'])).toEqual([10])
-})
-
-test('a spy on batch stays one', async () => {
-  const child = memory()
-  vi.spyOn(child, 'batch')
-  await new MeasureDatastore(child).batch([put('/a')])
-  expect(child.batch).toHaveBeenCalledOnce()
 })
 
 test.each([-1, NaN, '10', null])('%s is no ttlMs', async (bad) => {

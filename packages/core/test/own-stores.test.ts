@@ -14,7 +14,6 @@ import {
   transaction,
 } from 'cairnstore'
 import { currentContext } from '#platform'
-import { passesOptionsOn } from 'cairnstore/kit'
 import { bytes, latch, settle, text } from '../../../test/support/values.js'
 import { JobDatastore, ProbeDatastore, code, handWritten } from './stores.js'
 
@@ -90,7 +89,6 @@ test('a job that replaces a built-in one on the instance need not pass its optio
   class BuiltIn extends ProbeDatastore {
     async gc() {}
   }
-  passesOptionsOn(BuiltIn.prototype, 'gc')
   class Replacing extends BuiltIn {
     gc = () => this.put('/a', bytes('1'))
   }

@@ -211,6 +211,7 @@ describe('saved values', () => {
   test('cost one read a key, and none once the snapshot is closed', async () => {
     const store = new YieldingDatastore()
     const view = await snapshot(store)
+    store.reads = 0
     await store.batch([put('/k', '1'), put('/k', '2')])
     await store.put('/k', bytes('3'))
     await view.close()

@@ -24,7 +24,6 @@ import {
   fenceOf,
   holdsProcessLock,
   invalid,
-  passesOptionsOn,
   pause,
   rangeAfter,
   sliceOf,
@@ -64,10 +63,6 @@ export abstract class EmbeddedDatastore extends BaseDatastore {
   readonly #instance: Instance
   readonly #jobs: Jobs
 
-  static {
-    passesOptionsOn(this.prototype, 'check', 'scrub', 'gc')
-  }
-
   /** @internal */
   constructor(engine: Engine, path: string, options: EmbeddedOptions) {
     super({ type: engine.type, atomicBatch: true, durable: true, maxKeyBytes: engine.maxKeyBytes })
@@ -76,7 +71,6 @@ export abstract class EmbeddedDatastore extends BaseDatastore {
       checksExpect: true,
       checksRanges: true,
       checkOperations,
-      loadsFence: true,
       tuning: { copiesValues: true },
     })
     if (typeof path !== 'string' || path === '' || path.includes('\0'))

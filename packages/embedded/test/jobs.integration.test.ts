@@ -1,6 +1,6 @@
 import { statSync } from 'node:fs'
 import { WrappingDatastore, check, gc, scrub, snapshot } from 'cairnstore'
-import { isWithinJob, passesOptionsOn } from 'cairnstore/kit'
+import { isWithinJob } from 'cairnstore/kit'
 import { describe, expect, test } from 'vitest'
 import { bytes } from '../../../test/support/values.js'
 import { ENGINES, dataFiles, deletes, expectToHold, jobFailure, keyOf, lmdb, numbers, puts, sqlite } from './stores.js'
@@ -143,7 +143,6 @@ test('isWithinJob tells the calls of a job above from traffic beside it', async 
       await this.child.get('/traffic')
     }
   }
-  passesOptionsOn(Scrubbing.prototype, 'scrub')
   await using store = new Scrubbing(new Watching(sqlite.create()))
   await scrub(store)
   expect(seen).toEqual([

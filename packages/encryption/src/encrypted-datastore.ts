@@ -7,7 +7,7 @@ import {
   type OpenOptions,
   TransformingDatastore,
 } from '#core'
-import { checkObject, checkStore, checkValue, declare, onValue, passesOptionsOn, scrubValues } from '#kit'
+import { checkObject, checkStore, checkValue, declare, onValue, scrubValues } from '#kit'
 import { Keyring, MissingSecretError } from './keyring.js'
 import { checkSecrets } from './opening.js'
 import { Rotation } from './rotation.js'
@@ -27,10 +27,6 @@ export class EncryptedDatastore extends TransformingDatastore {
   readonly online: readonly string[] = ['scrub', 'gc']
   readonly dryRuns: readonly string[] = ['scrub', 'gc']
   readonly #keyring: Awaitable<Keyring>
-
-  static {
-    passesOptionsOn(this.prototype, 'scrub', 'gc')
-  }
 
   /** @param child - Empty, or written only through an `EncryptedDatastore`. */
   constructor(child: Datastore, options: EncryptedOptions) {

@@ -28,7 +28,6 @@ import {
   contains,
   declare,
   invalid,
-  passesOptionsOn,
   quote,
   sliceOf,
 } from '#kit'
@@ -86,7 +85,7 @@ export class FlatfsDatastore
 
   constructor(path: string, options: FlatfsOptions = {}) {
     super({ type: 'flatfs', durable: true, maxKeyBytes: MAX_KEY_BYTES })
-    declare(this, { shared: false, loadsFence: true, tuning: { copiesValues: true, syncsBatches: true } })
+    declare(this, { shared: false, tuning: { copiesValues: true, syncsBatches: true } })
     if (typeof path !== 'string') throw invalid('path', 'a string', path)
     if (path === '' || path.includes('\0')) throw new InvalidArgumentError(`${quote(path)} is not a folder's path.`)
     checkObject('options', options)
@@ -213,5 +212,3 @@ export class FlatfsDatastore
     }
   }
 }
-
-passesOptionsOn(FlatfsDatastore.prototype, 'check', 'scrub', 'gc')

@@ -6,7 +6,7 @@ import {
   type ReadOptions,
   WrappingDatastore,
 } from '#core'
-import { asRead, asWrite, declare, drive, passesOptionsOn, sliceOf } from '#kit'
+import { asRead, asWrite, declare, drive, sliceOf } from '#kit'
 import { Catalog } from './catalog.js'
 import { type IndexDefinition, checkDefinitions } from './definitions.js'
 import { IndexingDriver } from './indexing-driver.js'
@@ -30,10 +30,6 @@ export class IndexingDatastore extends WrappingDatastore {
 
   readonly #writer: Writer
   readonly #reader: Reader
-
-  static {
-    passesOptionsOn(this.prototype, 'scrub', 'gc')
-  }
 
   /**
    * @param child - A store with `atomicBatch`. It may hold data already. From now on, write to it only through this.

@@ -23,7 +23,7 @@ export function checkPlacement(wrapper: WrappingDatastore, secret: string | unde
   }
   for (const { store } of routesOf(child)) {
     const { records, standIn, encrypts } = declarationsOf(store)
-    if (secret !== undefined && (encrypts || standIn?.encrypts?.())) {
+    if (secret !== undefined && (encrypts || standIn?.encrypts())) {
       throw new UnsupportedError(
         `The keys of the index ${quote(secret)} would show the values of its fields, since the ${store.traits.type} store ` +
           'beneath hides no keys. If those fields may be stored in clear, give the index plaintextKeys: true.',

@@ -28,7 +28,6 @@ import {
   intersect,
   isUnder,
   normalizePrefix,
-  passesOptionsOn,
   preflight,
   quote,
   rangeOfSlice,
@@ -62,10 +61,6 @@ export class ContentAddressedDatastore extends WrappingDatastore {
   readonly dryRuns: readonly string[] = ['scrub']
   readonly #hashers: BlockHashers
   readonly #prefix: string
-
-  static {
-    passesOptionsOn(this.prototype, 'scrub')
-  }
 
   constructor(child: Datastore, options: ContentAddressedOptions = {}) {
     checkObject('options', options)

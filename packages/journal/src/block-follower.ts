@@ -1,7 +1,7 @@
-import { type CallOptions, ConflictError, FinalityError, type FullTransaction, type Transaction } from '#core'
+import { type CallOptions, ConflictError, FinalityError, type FullTransaction } from '#core'
 import { PendingWrites, TaskQueue, checkCount, checkObject, checkOptions, invalid, keysOf, quote } from '#kit'
 import { checkId, checkWatermark } from './arguments.js'
-import { JournalDatastore, blockDetails, readLog } from './journal-datastore.js'
+import { JournalDatastore, blockDetails, readLog, rollbackTold } from './journal-datastore.js'
 import type { Log } from './log.js'
 import { checkNothingAbove } from './placement.js'
 import { NONE, type State } from './state.js'
@@ -13,10 +13,10 @@ export interface Block {
   parentHash: string
 }
 
-/** Options of `BlockFollower`. `Tx` is as much of a `FullTransaction` as `apply` needs. */
-export interface BlockFollowerOptions<B extends Block, Tx extends Transaction = Transaction> {
+/** Options of `BlockFollower`. */
+export interface BlockFollowerOptions<B extends Block> {
   /** Says what a block does to the store. It runs again if another write changes what it read. */
-  apply(block: B, tx: Tx): void | Promise<void>
+  apply(block: B, tx: FullTransaction): void | Promise<void>
   /** Finalizes the block that is this many behind the head. Default: nothing is finalized. */
   confirmations?: number | undefined
 }
@@ -29,10 +29,10 @@ const MAX_CONFLICTS = 16
 /** Keeps a journal on a chain that may fork. All that it knows is in the journal, so it goes on after a restart. */
 export class BlockFollower<B extends Block = Block> {
   readonly #journal: JournalDatastore
-  readonly #options: BlockFollowerOptions<B, FullTransaction>
+  readonly #options: BlockFollowerOptions<B>
   readonly #inOrder = new TaskQueue()
 
-  constructor(journal: JournalDatastore, options: BlockFollowerOptions<B, FullTransaction>) {
+  constructor(journal: JournalDatastore, options: BlockFollowerOptions<B>) {
     if (!(journal instanceof JournalDatastore)) throw invalid('journal', 'a JournalDatastore', journal)
     checkObject('options', options)
     if (typeof options.apply !== 'function') throw invalid('apply', 'a function', Reflect.get(options, 'apply'))
@@ -51,6 +51,7 @@ export class BlockFollower<B extends Block = Block> {
     checkBlock(block)
     checkOptions(options)
     return this.#inOrder.run(async () => {
+      await this.#journal[rollbackTold](options)
       for (let conflicts = 0; ;) {
         const step = await this.#journal[readLog](options, (state, log) => stepFor(block, state, log))
         if (step === 'apply') {
@@ -70,6 +71,7 @@ export class BlockFollower<B extends Block = Block> {
   async next(options: CallOptions = {}): Promise<number | undefined> {
     checkOptions(options)
     return this.#inOrder.run(async () => {
+      await this.#journal[rollbackTold](options)
       const { watermark } = await this.#journal.head(options)
       return watermark === NONE ? undefined : watermark + 1
     }, options.signal)

@@ -24,7 +24,6 @@ import {
   drive,
   keysOf,
   lifecycleOf,
-  passesOptionsOn,
   pause,
   sliceOf,
   wrappersAbove,
@@ -57,6 +56,8 @@ const DEFAULT_KEEP_BYTES = 64 * 1024 * 1024
 
 /** For `BlockFollower`: in a commit's `at`, what it adds to the commit. */
 export const blockDetails = Symbol('cairnstore.blockDetails')
+/** For `BlockFollower`: opens the journal, and waits for the `onRollback` that was still owed. */
+export const rollbackTold = Symbol('cairnstore.rollbackTold')
 /** For `BlockFollower`: reads the log while it holds still. */
 export const readLog = Symbol('cairnstore.readLog')
 
@@ -74,7 +75,8 @@ export class JournalDatastore extends WrappingDatastore {
   readonly #onRollback: JournalOptions['onRollback']
   readonly #keepBytes: number
   #release: (() => void) | undefined
-  #justOpened = false
+  /** The call of `onRollback` that the last opening began, until somebody has waited for it. */
+  #telling: Promise<void> | undefined
   /** What `open` salvaged, for the next job to report. */
   readonly #salvaged: Finding[] = []
 
@@ -192,12 +194,8 @@ export class JournalDatastore extends WrappingDatastore {
   override async open(options?: OpenOptions): Promise<void> {
     const forParent = lifecycleOf(this)?.forParent
     await super.open(options)
-    if (!this.#justOpened) return
-    this.#justOpened = false
-    const told = this.#tell(options ?? {})
-    // The hook may use the stack, whose calls wait until all of it is open. If it fails, it stays owed.
-    if (forParent) told.catch(() => {})
-    else await told
+    // The hook may use the stack, whose calls wait until all of it is open.
+    if (!forParent) await this.#told()
   }
 
   protected override async _open(options: OpenOptions): Promise<void> {
@@ -226,8 +224,9 @@ export class JournalDatastore extends WrappingDatastore {
       throw error
     }
     this.#release = release
-    // The hook stays owed to whoever next opens it for writing.
-    this.#justOpened = !options.readOnly
+    // If the hook fails, or may not run, it stays owed to whoever next opens the journal for writing.
+    this.#telling = options.readOnly ? undefined : this.#tell(options)
+    this.#telling?.catch(() => {})
   }
 
   protected override async _close(): Promise<void> {
@@ -238,6 +237,15 @@ export class JournalDatastore extends WrappingDatastore {
   /** @internal */
   [readLog]<T>(options: CallOptions, fn: (state: State, log: Log) => Promise<T>): Promise<T> {
     return this.#ledger.turn(options, () => fn(this.#ledger.wholeState(), new Log(this.child, options)))
+  }
+
+  /** @internal */
+  async [rollbackTold](options: CallOptions): Promise<void> {
+    await this.#refresh(options).then(() => this.#told())
+  }
+
+  async #told(): Promise<void> {
+    await this.#telling?.finally(() => (this.#telling = undefined))
   }
 
   #refresh(options: CallOptions = {}): Promise<State> {
@@ -263,5 +271,3 @@ export class JournalDatastore extends WrappingDatastore {
     await ledger.turn(given, forget).catch(() => {})
   }
 }
-
-passesOptionsOn(JournalDatastore.prototype, 'check', 'scrub', 'gc')

@@ -19,7 +19,7 @@ import {
   type WriteOptions,
 } from '#core'
 import { Margin, folderSize } from '#disk'
-import { checkFields, checkObject, checkType, declare, despiteDamage, invalid, passesOptionsOn, sliceOf } from '#kit'
+import { checkFields, checkObject, checkType, declare, despiteDamage, invalid, sliceOf } from '#kit'
 import { translate } from './engine/database.js'
 import { Engine, type Settings } from './engine/engine.js'
 import { scan } from './engine/scan.js'
@@ -76,10 +76,6 @@ export class LevelDatastore
   /** Set by `_open`, before any other hook or job runs. */
   #engine!: Engine
 
-  static {
-    passesOptionsOn(this.prototype, 'check', 'scrub', 'gc')
-  }
-
   /** @param path - The store's folder. Nothing is read or created until the store is opened. */
   constructor(path: string, options: LevelOptions = {}) {
     super({ type: 'level', atomicBatch: true, durable: true })
@@ -98,7 +94,6 @@ export class LevelDatastore
     this.#location = resolve(path)
     declare(this, {
       shared: false,
-      loadsFence: true,
       verifiesReads: false,
       slices: { jobs: ['scrub', 'gc'], place: this.#location },
       tuning: { copiesValues: true, readsAtOnce: true, syncsBatches: true },

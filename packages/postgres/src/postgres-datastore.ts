@@ -12,7 +12,7 @@ import {
   type Range,
   type ReadOptions,
 } from '#core'
-import { type GroupCommit, asRead, declare, holdsProcessLock, passesOptionsOn, rangesIn, soleWriter } from '#kit'
+import { type GroupCommit, asRead, declare, holdsProcessLock, rangesIn, soleWriter } from '#kit'
 import { lockJobs, processLockOf, sizeOfTable, vacuum, withJobSession } from './jobs.js'
 import { type JoinedWrite, joinedWrites } from './joined-writes.js'
 import { type PostgresOptions, normalizeOptions } from './options.js'
@@ -51,10 +51,6 @@ export class PostgresDatastore extends BaseDatastore {
   /** Set by `_open`, before which no other hook runs. */
   #parts!: Parts
 
-  static {
-    passesOptionsOn(this.prototype, 'check', 'scrub', 'gc')
-  }
-
   constructor(options: PostgresOptions) {
     super({ type: 'postgres', atomicBatch: true, durable: true, maxKeyBytes: MAX_KEY_BYTES })
     declare(this, {
@@ -62,7 +58,6 @@ export class PostgresDatastore extends BaseDatastore {
       checksExpect: true,
       checksRanges: true,
       checkOperations: checkBatchSize,
-      loadsFence: true,
       tuning: { syncsBatches: true },
     })
     this.#options = normalizeOptions(options)

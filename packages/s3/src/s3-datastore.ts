@@ -12,7 +12,7 @@ import {
   UnsupportedError,
   exclusive,
 } from '#core'
-import { type ProcessLock, asRead, declare, holdsProcessLock, keysOf, passesOptionsOn, quote, soleWriter } from '#kit'
+import { type ProcessLock, asRead, declare, holdsProcessLock, keysOf, quote, soleWriter } from '#kit'
 import { Bucket } from './bucket.js'
 import { isMarked, markName, openFolder } from './format.js'
 import { withLease } from './lease.js'
@@ -36,16 +36,12 @@ export class S3Datastore extends BaseDatastore {
   /** Set by `_open`, before which no other hook runs. */
   #objects!: Objects
 
-  static {
-    passesOptionsOn(this.prototype, 'check', 'scrub', 'gc')
-  }
-
   constructor(options: S3Options) {
     const settings = settingsOf(options)
     const names = new Names(settings.prefix)
     super({ type: 's3', durable: true, maxKeyBytes: names.maxKeyBytes })
     // Never `shared: false`, which would claim a lock.
-    declare(this, { loadsFence: true, ...(settings.shared && { shared: true, checksExpect: true }) })
+    declare(this, { ...(settings.shared && { shared: true, checksExpect: true }) })
     this.#settings = settings
     this.#names = names
   }

@@ -40,7 +40,7 @@ export function factsOfStack(stack: Datastore): StackFacts {
     traits: { type, atomicBatch, durable, maxKeyBytes, maxValueBytes },
     expires: declared.some(({ expires }) => expires),
     keepsRecords: declared.some(({ records, standIn }) => records ?? standIn?.keepsRecords()),
-    encrypts: declared.some(({ encrypts, standIn }) => encrypts || standIn?.encrypts?.()),
+    encrypts: declared.some(({ encrypts, standIn }) => encrypts || standIn?.encrypts()),
   }
 }
 

@@ -6,8 +6,7 @@ export interface StackFacts {
   traits: Traits
   expires: boolean
   keepsRecords: boolean
-  /** A holder of an earlier release does not say. */
-  encrypts?: boolean
+  encrypts: boolean
 }
 
 /** What a guest learns as it connects. */

@@ -25,7 +25,6 @@ import {
   drive,
   invalid,
   onAbort,
-  passesOptionsOn,
   runInEmptyContext,
   runOutsideContext,
   sliceOf,
@@ -82,10 +81,6 @@ export class SharedDatastore extends WrappingDatastore {
   #reopening: OpenOptions = {}
   #stop: AbortController | undefined
 
-  static {
-    passesOptionsOn(this.prototype, 'check', 'scrub', 'gc')
-  }
-
   /**
    * @param directory - Where the processes meet. All that name one folder, however they spell it, share one stack.
    * @param build - Makes the stack, and does not open it. It is called again for each time that this process holds it.
@@ -129,14 +124,12 @@ export class SharedDatastore extends WrappingDatastore {
       standIn: {
         hold: (kind, given, run) => driver.hold(kind, given, run),
         keepsRecords: () => this.#known().keepsRecords,
-        encrypts: () => this.#known().encrypts === true,
+        encrypts: () => this.#known().encrypts,
         verifyStored: ({ prefix, ...given }) => ask(this, 'verifyStored', [prefix], given),
         backup: ({ compression, maxBytes, ...given }) =>
-          asRead(this, [], given, () => {
-            // The holder gives secrets only to a guest that knows them for such, which one of an earlier release does not.
-            const wanted = { compression, maxBytes, plaintext: this.#known().encrypts }
-            return driver.stream('backup', [wanted], { signal: given.signal })
-          }),
+          asRead(this, [], given, () =>
+            driver.stream('backup', [{ compression, maxBytes, plaintext: true }], { signal: given.signal }),
+          ),
       },
     })
   }

@@ -73,7 +73,7 @@ class AbstractLevelDatastore extends BaseDatastore {
     // No manifest speaks of batches, since abstract-level requires them to be atomic.
     super({ ...traits, type: traits.type ?? 'abstract-level', atomicBatch: traits.atomicBatch ?? true })
     // Never `shared: false`, which would claim a lock.
-    declare(this, { loadsFence: db.supports.permanence, tuning: { syncsBatches: true }, ...(shared && { shared }) })
+    declare(this, { tuning: { syncsBatches: true }, ...(shared && { shared }) })
     this.#db = db
     this.#onOtherKey = ignoreOtherKeys ? undefined : refuseOtherKey
     if (db.supports.explicitSnapshots) this._snapshot = () => db.snapshot()

@@ -54,7 +54,7 @@ class UnstorageDatastore extends BaseDatastore {
     this.#items = new Items(driver)
     this.#maxSortedKeys = maxSortedKeys
     // Never `shared: false`, which would claim a lock.
-    declare(this, { loadsFence: true, ...(shared && { shared }) })
+    declare(this, { ...(shared && { shared }) })
     if (!this.#items.writable) declare(this, { checkOperations: refuseWrite })
   }
 

@@ -18,7 +18,6 @@ import { queryEntries, queryKeys } from '../contract/query.js'
 import { Calls } from '../runtime/calls.js'
 import { Lifecycle, type LifecycleSteps } from '../runtime/lifecycle.js'
 import { trackedCapabilities } from '../runtime/lock/tracked.js'
-import { guardOverriddenBatch } from '../runtime/rebuilt-operations.js'
 import { Member, memberOf } from '../runtime/stack/member.js'
 
 /** What back ends and wrappers have in common: the gate, the lifecycle, queries, and the lock around their jobs. */
@@ -34,11 +33,8 @@ export abstract class AbstractDatastore implements Datastore {
       this,
       children.map((child) => memberOf(child)),
     )
-    const overridesOpen = (): boolean => this.open !== AbstractDatastore.prototype.open
-    this.#lifecycle = member.lifecycle = new Lifecycle(member, steps, overridesOpen)
+    this.#lifecycle = member.lifecycle = new Lifecycle(member, steps)
     this.#calls = member.calls = new Calls(member, children[0] as Datastore)
-
-    guardOverriddenBatch(member, AbstractDatastore.prototype)
 
     // A subclass's jobs take the lock even when they are called directly, without having to mention it.
     for (const [name, value] of trackedCapabilities(member, Object.getPrototypeOf(this) as object)) {

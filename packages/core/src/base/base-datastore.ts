@@ -10,7 +10,7 @@ import type {
   Traits,
 } from '../contract/datastore.js'
 import { WEAKEST, completeTraits } from '../contract/traits.js'
-import { declarationsOf } from '../runtime/stack/declare.js'
+import { memberOf } from '../runtime/stack/member.js'
 import { AbstractDatastore } from './abstract-datastore.js'
 import { BackEndDriver, asDatastoreError } from './back-end-driver.js'
 import { callsOf } from './drive.js'
@@ -37,8 +37,7 @@ export abstract class BaseDatastore extends AbstractDatastore {
     super([], {
       open: async (options) => {
         await this.#step(options, () => this._open?.({ ...options, createIfMissing: options.createIfMissing ?? true }))
-        // Only if it is declared, since an author's hooks otherwise see no call that the app did not make.
-        if (declarationsOf(this).loadsFence) await fence.loadOnOpen(options)
+        if (!memberOf(this).snapshotOf) await fence.loadOnOpen(options)
       },
       close: () => this.#step({}, () => this._close?.()),
     })

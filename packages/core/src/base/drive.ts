@@ -6,7 +6,6 @@ import { InvalidArgumentError, ReadOnlyError, UnsupportedError } from '../contra
 import { checkAtomic } from '../contract/writes.js'
 import type { Calls } from '../runtime/calls.js'
 import { checkHonoured } from '../runtime/hand-written.js'
-import { refusalOfTtls } from '../runtime/rebuilt-operations.js'
 import { memberOf } from '../runtime/stack/member.js'
 import type { WrappingDatastore } from './wrapping-datastore.js'
 
@@ -44,8 +43,6 @@ export function preflight(store: Datastore, given: readonly Operation[], options
   const member = memberOf(store)
   const { calls, children, declared } = member
   member.checkWritable()
-  const refusal = refusalOfTtls(member, given)
-  if (refusal) throw refusal
   const only = calls && children.length === 1 ? children[0] : undefined
   if (calls?.driver.preflight) {
     calls.driver.preflight(normalizeOperations(given, calls.driver.limits ?? DEFAULT_LIMITS), options)

@@ -7,7 +7,6 @@ import { underLock } from '../runtime/hand-written.js'
 import { declarationsOf } from '../runtime/stack/declare.js'
 import { memberOf } from '../runtime/stack/member.js'
 import { AbstractDatastore } from './abstract-datastore.js'
-import { watchDirectCalls } from './direct-calls.js'
 import { callsOf, openChild } from './drive.js'
 
 /**
@@ -43,7 +42,6 @@ export class WrappingDatastore<Child extends Datastore = Datastore> extends Abst
     this.child = children[0] as Child
     const inherited = commonTraits(children.map((each) => each.traits))
     this.traits = completeTraits(traits, { ...inherited, type: new.target.name || 'wrapper' })
-    if (children.length > 1) watchDirectCalls(memberOf(this))
   }
 
   /** Runs once the children are open, before any call gets through. It works on `this.child`, not on `this`. */

@@ -19,8 +19,6 @@ export interface Declarations {
   processLock?: ProcessLock
   /** Throws for a write that a back end cannot hold though it is within the limits. */
   checkOperations?(operations: readonly Operation[]): void
-  /** A back end is asked for its fence as it opens, so that a restore which died is refused from the first call. */
-  loadsFence?: boolean
   /** What a back end does itself. It changes speed alone. */
   tuning?: {
     /** `_batch` is done with the values by the time that it returns, before its promise settles. */
@@ -83,9 +81,9 @@ export interface StandIn {
   /** Whether a backup of just its data would leave records out. */
   keepsRecords(): boolean
   /** Whether a store in that stack declares `encrypts`. */
-  encrypts?(): boolean
+  encrypts(): boolean
   /** Runs `verifyStored` on that stack. */
-  verifyStored?(options: CallOptions & { prefix: string }): Promise<void>
+  verifyStored(options: CallOptions & { prefix: string }): Promise<void>
 }
 
 /** How a wrapper relates to one child. Without one, the child has the wrapper's keys and values. */

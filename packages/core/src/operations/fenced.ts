@@ -6,7 +6,7 @@ import { boundsOfPrefix } from '../contract/ranges.js'
 import { type Member, memberOf } from '../runtime/stack/member.js'
 import { type Route, walk, whyUnavailable } from '../runtime/stack/routes.js'
 
-/** Finds the fenced-off parts of a stack. It asks each durable back end that did not load its fence as it opened. */
+/** Finds the fenced-off parts of a stack. A hand-written back end is asked, since it does not load its fence as it opens. */
 export class FenceSearch {
   readonly findings: Report['findings'] = []
   readonly #unasked = new Map<Member, Route[]>()
@@ -14,7 +14,7 @@ export class FenceSearch {
   /** @param asks - Which back ends are to be asked. What is known of the others is taken at once. */
   constructor(
     root: Member,
-    asks: (backEnd: Member) => boolean = ({ store, declared }) => store.traits.durable && !declared.loadsFence,
+    asks: (backEnd: Member) => boolean = ({ store, lifecycle }) => store.traits.durable && !lifecycle,
   ) {
     for (const [member, all] of walk(root)) {
       // The stack that a store stands for has fences of its own.

@@ -1,7 +1,5 @@
 // A browser cannot follow a context across an await, so there a job must pass its options on.
 
-export const followsContext: boolean = false
-
 export function currentContext(): object | undefined {
   return undefined
 }

@@ -14,9 +14,6 @@ for (const name of Object.getOwnPropertySymbols(nobody)) {
     Reflect.deleteProperty(nobody, name)
 }
 
-/** Whether a context lasts across an `await`. */
-export const followsContext: boolean = true
-
 /** The value given to the `runInContext` that the running code descends from. */
 export function currentContext(): object | undefined {
   return contexts === 0 ? undefined : storage.getStore()

@@ -3,7 +3,6 @@ import { UnsupportedError } from '../contract/errors.js'
 import { queryEntries, queryKeys } from '../contract/query.js'
 import { Calls, type DataCalls } from './calls.js'
 import { trackedCapabilities } from './lock/tracked.js'
-import { refusalOfTtls } from './rebuilt-operations.js'
 import { type Member, memberOf } from './stack/member.js'
 
 const views = new WeakMap<Member, Datastore>()
@@ -46,10 +45,7 @@ function createView(member: Member): Datastore {
     has: (key, options) => counted(options, () => store.has(key, options)),
     put: (key, value, options) => counted(options, () => store.put(key, value, options)),
     delete: (key, options) => counted(options, () => store.delete(key, options)),
-    batch(operations, options) {
-      const refusal = refusalOfTtls(member, operations)
-      return refusal ? Promise.reject(refusal) : counted(options, () => store.batch(operations, options))
-    },
+    batch: (operations, options) => counted(options, () => store.batch(operations, options)),
     sync: (options) => counted(options, () => store.sync(options)),
     scan(range, options) {
       checkHonoured(store, options)

@@ -1,5 +1,5 @@
 import pDefer, { type DeferredPromise } from 'p-defer'
-import { followsContext, runInContext } from '#platform'
+import { runInContext } from '#platform'
 import { abortable } from '../async/abort.js'
 import { type Awaitable, attempt, ignore } from '../async/promises.js'
 import type { CallOptions, OpenOptions } from '../contract/datastore.js'
@@ -42,20 +42,14 @@ export class Lifecycle {
 
   readonly #member: Member
   readonly #steps: LifecycleSteps
-  readonly #overridesOpen: () => boolean
   #wanted: 'new' | 'open' | 'closed' = 'new'
   #isOpen = false
   #opening: Promise<void> = Promise.resolve()
   /** How many closes are under way that wait for the store's jobs. */
   #closesAwaitingJobs = 0
-  /** An automatic open that is running a subclass's `open`, and keeps the gate until that has ended. */
-  #overridden: { pass: Pass; ended: Promise<void> } | undefined
-  /** An automatic open that has its place at the gate, and waits for a subclass's `open` to call `super`. */
-  #reserved: DeferredPromise<OpenOptions> | undefined
   #closeOptions: CallOptions | undefined
 
-  constructor(member: Member, steps: LifecycleSteps, overridesOpen: () => boolean) {
-    this.#overridesOpen = overridesOpen
+  constructor(member: Member, steps: LifecycleSteps) {
     this.#member = member
     this.#steps = steps
     member.gate.refuse(() => this.closedError())
@@ -76,7 +70,7 @@ export class Lifecycle {
 
   /** False for a back end, and for a wrapper that does work as it opens. */
   get onlyOpensChildren(): boolean {
-    return this.#steps.onlyOpensChildren?.() === true && !this.#overridesOpen()
+    return this.#steps.onlyOpensChildren?.() === true
   }
 
   closedError(): ClosedError {
@@ -102,11 +96,9 @@ export class Lifecycle {
   /** Opens a store that was never opened, and waits until it is open. */
   async ready(options: OpenOptions): Promise<void> {
     if (this.#wanted === 'closed') throw this.closedError()
-    const overridden = this.#overridden
-    const opening = overridden && !passOf(options)?.isWithin(overridden.pass) ? overridden.ended : this.#opening
     // Other calls share this open, so one helper's abort must not fail it. A salvage is that helper's own work.
     const shared = options.salvage ? options : { ...options, signal: undefined }
-    await abortable(this.#wanted === 'new' ? this.#openUnasked(shared) : opening, options.signal)
+    await abortable(this.#wanted === 'new' ? this.#member.store.open(shared) : this.#opening, options.signal)
     this.checkOpen()
   }
 
@@ -114,11 +106,6 @@ export class Lifecycle {
     if (this.#closesAwaitingJobs > 0 && this.#isOwnJob(options)) throw this.closedError()
     const forParent = this.#member.parentsOpening > 0
     this.#noteOpener()
-    if (this.#reserved) {
-      this.#reserved.resolve(options)
-      this.#reserved = undefined
-      return this.#opening
-    }
     if (this.#wanted !== 'open') return this.#startOpen(options, passOf(options))
     await this.#opening
     const { readOnly } = this.#member
@@ -205,68 +192,21 @@ export class Lifecycle {
     await this.#steps.close(options)
   }
 
-  #openUnasked(options: OpenOptions): Promise<void> {
-    // Without a context, an override's own calls could not be told from those that must wait for it.
-    if (!followsContext || !this.#overridesOpen()) return this.#callOpen(options, passOf(options))
-    const pass = new Pass(passOf(options))
-    const opened = pDefer<void>()
-    opened.promise.catch(ignore)
-    const ended = this.#atGate(pass, async () => {
-      try {
-        await opened.promise
-      } catch (error) {
-        await this.#shut(pass.stamp({})).catch(ignore)
-        this.#failOpen(error, this.#opening === opening, 'new')
-        throw error
-      } finally {
-        if (this.#overridden?.pass === pass) this.#overridden = undefined
-      }
-    })
-    this.#overridden = { pass, ended }
-    runInContext(pass, () => this.#callOpen(options, pass)).then(opened.resolve, opened.reject)
-    const opening = this.#opening
-    return ended
-  }
-
-  /** Goes through the public `open`, so that a subclass's override runs. */
-  async #callOpen(options: OpenOptions, caller: Pass | undefined): Promise<void> {
-    const reserved = (this.#reserved = pDefer<OpenOptions>())
-    reserved.promise.catch(ignore)
-    const opening = this.#startOpen(reserved.promise, caller)
-    opening.catch(ignore)
-    try {
-      await this.#member.store.open(options)
-      reserved.resolve(options)
-    } catch (error) {
-      reserved.reject(error)
-      throw error
-    } finally {
-      if (this.#reserved === reserved) this.#reserved = undefined
-      await opening.catch(ignore)
-    }
-    // An override may have got over a failure, by a second try.
-    if (!this.#isOpen) await opening
-  }
-
-  /** The calls that waited for an open share its error. */
-  #failOpen(error: unknown, isLatest: boolean, before: Lifecycle['wanted']): void {
-    this.#member.gate.refuse(() => error)
-    if (!isLatest || this.#wanted !== 'open') return
-    this.#want(before)
-    this.openedByApp = false
-  }
-
-  #startOpen(options: Awaitable<OpenOptions>, caller: Pass | undefined): Promise<void> {
+  #startOpen(given: OpenOptions, caller: Pass | undefined): Promise<void> {
     const { gate } = this.#member
     const before = this.#wanted
     this.#want('open')
-    const opening = this.#atGate(new Pass(caller), async () => {
+    const opening: Promise<void> = this.#atGate(new Pass(caller), async () => {
       try {
-        const given = await options
         this.#member.readOnly = given.readOnly === true
         await this.#steps.open(given.readOnly ? { ...given, createIfMissing: false, salvage: false } : given)
       } catch (error) {
-        this.#failOpen(error, this.#opening === opening, before)
+        // The calls that waited for the open share its error.
+        gate.refuse(() => error)
+        if (this.#opening === opening && this.#wanted === 'open') {
+          this.#want(before)
+          this.openedByApp = false
+        }
         throw error
       }
       this.#isOpen = true

@@ -5,7 +5,7 @@ import {
   type ScrubbedDatastore,
   TransformingDatastore,
 } from '../framework.js'
-import { SEAL_BYTES, checkStore, checkValue, declare, passesOptionsOn, scrubValues, seal, unseal } from '../kit.js'
+import { SEAL_BYTES, checkStore, checkValue, declare, scrubValues, seal, unseal } from '../kit.js'
 
 /**
  * Stores a checksum of each key and value with the value. A read gives the bytes that were put, or `CorruptError`.
@@ -34,5 +34,3 @@ export class ChecksumDatastore extends TransformingDatastore implements Scrubbed
     return unseal(key, stored)
   }
 }
-
-passesOptionsOn(ChecksumDatastore.prototype, 'scrub')

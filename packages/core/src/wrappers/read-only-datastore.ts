@@ -6,7 +6,7 @@ import {
   WrappingDatastore,
   type WriteOptions,
 } from '../framework.js'
-import { declare, passesOperationsOn } from '../kit.js'
+import { declare } from '../kit.js'
 
 /**
  * Refuses every write with `ReadOnlyError`. Through it, `check` and `scrub` run only as dry runs, and so reject on
@@ -30,8 +30,6 @@ export class ReadOnlyDatastore extends WrappingDatastore {
     return Promise.reject(refusal())
   }
 }
-
-passesOperationsOn(ReadOnlyDatastore.prototype)
 
 function refusal(): ReadOnlyError {
   return new ReadOnlyError('The store is read-only. Nothing was written.')

@@ -12,7 +12,6 @@ import {
   WrappingDatastore,
   type WriteOptions,
 } from '#core'
-import { passesOperationsOn } from '#kit'
 
 /** Sits beneath a wrapper under test, and notes what reaches it. */
 export class SpyDatastore extends WrappingDatastore {
@@ -86,5 +85,3 @@ export class SpyDatastore extends WrappingDatastore {
     return Promise.reject(new IOError('The conformance suite made this write fail.'))
   }
 }
-
-passesOperationsOn(SpyDatastore.prototype)

@@ -30,7 +30,7 @@ export async function verifyStored(
     const { standIn, verifiesReads } = declarationsOf(store)
     const source = sourceOfSnapshot(store)
     if (source) await verifyStored(source.stack, { ...options, prefix: inner })
-    await standIn?.verifyStored?.({ ...options, prefix: inner })
+    await standIn?.verifyStored({ ...options, prefix: inner })
     if (verifiesReads !== false) continue
     const damage = (await dryScrub(store, inner, options)).findings.find((each) => touches(each, inner))
     if (!damage) continue

@@ -24,8 +24,6 @@ export interface SnapshotOptions extends CallOptions {
 
 const DEFAULT_MAX_BYTES = 64 * 1024 * 1024
 
-const sources = new WeakMap<Datastore, ReturnType<typeof sourceOfSnapshot>>()
-
 /**
  * A read-only view of the whole stack at one instant: it holds every write that was called before it, and none called
  * after. Its `close` releases it, and so does closing the stack.
@@ -66,7 +64,7 @@ export async function snapshot(store: Datastore, options: SnapshotOptions = {}):
 export function sourceOfSnapshot(
   view: Datastore,
 ): { stack: Datastore; at(options: CallOptions): ReadOptions } | undefined {
-  return sources.get(view)
+  return memberOf(view).snapshotOf
 }
 
 function checkSpill(spill: Datastore, members: readonly Member[]): void {
@@ -105,7 +103,7 @@ class SnapshotDatastore extends BaseDatastore {
   constructor(source: Datastore, instant: Instant) {
     super({ type: 'snapshot', atomicBatch: true })
     declare(this, { checkOperations: refuseWrite })
-    sources.set(this, { stack: source, at: (options) => ({ ...options, snapshot: this.#newRead() }) })
+    memberOf(this).snapshotOf = { stack: source, at: (options) => ({ ...options, snapshot: this.#newRead() }) }
     this.#source = source
     this.#instant = instant
   }

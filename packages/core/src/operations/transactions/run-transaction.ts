@@ -11,7 +11,6 @@ import { checkHonoured } from '../../runtime/hand-written.js'
 import { holdGates, holdStandIns } from '../../runtime/lock/lock.js'
 import { Pass, passOf } from '../../runtime/lock/pass.js'
 import { CallOrder } from '../../runtime/order/call-order.js'
-import { refusalOfTtls } from '../../runtime/rebuilt-operations.js'
 import { type Member, memberOf } from '../../runtime/stack/member.js'
 import { keyAtBottom, prefixAtBottom, routesOf } from '../../runtime/stack/routes.js'
 import { snapshot } from '../snapshots/snapshot.js'
@@ -131,8 +130,6 @@ async function commit(store: Datastore, pending: PendingWrites, options: WriteOp
   const operations = pending.operations()
   const guarded = await pending.guard({ ...options, atomic: operations.length > 1 })
   checkHonoured(store, guarded)
-  const refusal = refusalOfTtls(memberOf(store), operations)
-  if (refusal) throw refusal
   await store.batch(operations, guarded)
 }
 

@@ -1,18 +1,12 @@
 import type { Entry, Query, Results } from '../../contract/datastore.js'
 import type { Codec } from '../values/codecs.js'
 
-/** The least that a transaction does: reads and writes that take effect together, or not at all. It reads its own writes. */
-export interface Transaction<T = Uint8Array> {
+/** What a transaction's function is given: reads and writes that take effect together, or not at all. It reads its own writes. */
+export interface FullTransaction<T = Uint8Array> {
   get(key: string): Promise<T | undefined>
-  /** Nothing reaches the store before the end, so there is nothing to await. */
-  put(key: string, value: T): void
-  delete(key: string): void
-}
-
-/** What a transaction's function is given. */
-export interface FullTransaction<T = Uint8Array> extends Transaction<T> {
-  /** `ttlMs` takes the place of the transaction's, for this key. */
+  /** Nothing reaches the store before the end, so there is nothing to await. `ttlMs` takes the place of the transaction's. */
   put(key: string, value: T, options?: { ttlMs?: number | undefined }): void
+  delete(key: string): void
   getMany(keys: readonly string[]): Promise<(T | undefined)[]>
   /**
    * Always in order. It sees the transaction's writes up to its first entry. A key that appears in, or leaves, the part

@@ -14,15 +14,13 @@ import type {
   WriteOptions,
 } from '../../contract/datastore.js'
 import { queryMapped } from '../../contract/query.js'
-import { guardBatchField } from '../../runtime/rebuilt-operations.js'
-import { memberOf } from '../../runtime/stack/member.js'
 import { runTransaction } from '../transactions/run-transaction.js'
-import type { FullTransaction, Transaction } from '../transactions/transaction-types.js'
+import type { FullTransaction } from '../transactions/transaction-types.js'
 import type { Codec } from './codecs.js'
 import { Coding } from './coding.js'
 
-/** A store's calls, on values of `T`. `Tx` is what its transactions give; `typed` gives a `FullTransaction`. */
-export interface TypedDatastore<T, Tx extends Transaction<T> = Transaction<T>> extends AsyncDisposable {
+/** A store's calls, on values of `T`. */
+export interface TypedDatastore<T> extends AsyncDisposable {
   /** The store of bytes, for helpers such as `gc` and `backup`. */
   readonly store: Datastore
   open(options?: OpenOptions): Promise<void>
@@ -40,17 +38,15 @@ export interface TypedDatastore<T, Tx extends Transaction<T> = Transaction<T>> e
   sync(options?: CallOptions): Promise<void>
   query(query?: Query<T>, options?: ReadOptions): Results<Entry<T>>
   queryKeys(query?: Query<T>, options?: ReadOptions): Results<string>
-  // With `& object`, the compiler lets a `TypedDatastore<T>` be assigned to what `typed` gave, as programs for 0.1.0 may.
-  transaction<R>(fn: ((tx: Tx) => Awaitable<R>) & object, options?: WriteOptions): Promise<R>
+  transaction<R>(fn: (tx: FullTransaction<T>) => Awaitable<R>, options?: WriteOptions): Promise<R>
 }
 
 /**
  * The store's calls on values of `T`. A value that the codec cannot write is `InvalidArgumentError`, and stored bytes
  * that it cannot read are `CorruptError`. Both name the key.
  */
-export function typed<T>(store: Datastore, codec: Codec<T>): TypedDatastore<T, FullTransaction<T>> {
+export function typed<T>(store: Datastore, codec: Codec<T>): TypedDatastore<T> {
   checkStore('The store', store)
-  guardBatchField(memberOf(store))
   return new Typed(store, codec)
 }
 
@@ -59,7 +55,7 @@ export function decoderOf<T>(store: Datastore | TypedDatastore<T>): ((entry: Ent
   return Typed.decoderOf(store)
 }
 
-export class Typed<T> implements TypedDatastore<T, FullTransaction<T>> {
+export class Typed<T> implements TypedDatastore<T> {
   readonly store: Datastore
   readonly #codec: Codec<T>
   readonly #coding: Coding<T>

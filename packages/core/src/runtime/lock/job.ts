@@ -36,13 +36,6 @@ interface RunningJob {
 }
 
 const running = new WeakMap<Pass, RunningJob>()
-const contextFree = new WeakSet<object>()
-const ownerOfLocked = new WeakMap<object, object>()
-
-/** Marks job methods that pass their options to all that they call, so that Node need not follow their context. */
-export function passesOptionsOn(prototype: object, ...names: ('check' | 'scrub' | 'gc')[]): void {
-  for (const name of names) contextFree.add(Reflect.get(prototype, name) as object)
-}
 
 /** Whether the store names the job in one of its lists. */
 export function lists(member: Member, list: 'online' | 'dryRuns', name: string | undefined): boolean {
@@ -92,13 +85,6 @@ export function openOptionsFor(options: MaintenanceOptions): OpenOptions {
   return { ...options, salvage: options.salvage === true && !options.dryRun }
 }
 
-/** True unless the store's method of this name is known to pass its options on. An instance may have replaced it. */
-function needsContext({ store }: Member, name: string | undefined): boolean {
-  if (name === undefined) return true
-  const owner = ownerOfLocked.get(Reflect.get(store, name) as object)
-  return !owner || !contextFree.has(Reflect.get(owner, name) as object)
-}
-
 /** Runs one job under its lock. What it throws is part of the outcome. */
 export async function runJob(job: Job, options: MaintenanceOptions): Promise<Outcome> {
   const { name, member, path } = job
@@ -118,7 +104,7 @@ export async function runJob(job: Job, options: MaintenanceOptions): Promise<Out
       }),
   }
   const online = lists(member, 'online', name)
-  const request = { online, needsContext: needsContext(member, name), open: openOptionsFor(options) }
+  const request = { online, open: openOptionsFor(options) }
 
   try {
     await withLock(member, request, jobOptions, async (stamped, pass) => {
@@ -145,7 +131,7 @@ export function lockedJob(member: Member, name: string, owner: object): (options
   const perform = (options: JobOptions): Promise<JobResult | void> =>
     (Reflect.get(owner, name) as (options: JobOptions) => Promise<JobResult | void>).call(member.store, options)
 
-  const locked = async (options: JobOptions = {}): Promise<unknown> => {
+  return async (options: JobOptions = {}): Promise<unknown> => {
     if (enclosingJobs(name, options)[0]?.job.member === member) return perform(options)
     checkMaintenanceOptions(options)
     const path = member.store.traits.type
@@ -165,6 +151,4 @@ export function lockedJob(member: Member, name: string, owner: object): (options
     if (failure) throw failure.error
     return result
   }
-  ownerOfLocked.set(locked, owner)
-  return locked
 }

@@ -83,8 +83,6 @@ class WaitingPass extends Pass {
 interface LockRequest {
   /** Traffic goes on meanwhile. */
   online: boolean
-  /** False for code that is known to pass its options on, which spares the process `AsyncLocalStorage`. */
-  needsContext: boolean
   /** How to open a store that was never opened. */
   open: OpenOptions
 }
@@ -108,8 +106,7 @@ export function withLock<Options extends CallOptions, T>(
     member.gate.checkOpen()
     member.lifecycle?.checkOpen()
     const start = (): Promise<T> => attempt(() => fn(pass.stamp({ ...options, signal }), pass))
-    const whole = (): Promise<T> =>
-      (request.needsContext ? runInContext(pass, start) : start()).finally(() => pass.end())
+    const whole = (): Promise<T> => runInContext(pass, start).finally(() => pass.end())
     return request.online ? whole() : holdStandIns(members, 'exclusive', { signal }, whole)
   }
   const inQueue = async (parent: Pass | undefined, signal: AbortSignal): Promise<T> => {
@@ -254,7 +251,7 @@ export async function exclusive<T>(
   const member = memberOf(store)
   if (typeof fn !== 'function') throw invalid('fn', 'a function', fn)
   checkOptions(options)
-  return withLock(member, { online: false, needsContext: true, open: options }, options, (stamped, pass) =>
+  return withLock(member, { online: false, open: options }, options, (stamped, pass) =>
     holdProcessLocks(processLocksFor(pass), pass, pass.signal, async (signal) => fn({ ...stamped, signal })),
   )
 }

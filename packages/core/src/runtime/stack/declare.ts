@@ -10,7 +10,6 @@ const OF_BACK_ENDS = {
   shared: 'boolean',
   processLock: 'object',
   checkOperations: 'function',
-  loadsFence: 'boolean',
   tuning: 'object',
 }
 const TYPES: Record<string, string> = {

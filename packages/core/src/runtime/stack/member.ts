@@ -1,5 +1,5 @@
 import { checkStore } from '../../contract/arguments.js'
-import type { CallOptions, Datastore, Entry, OpenOptions, Range } from '../../contract/datastore.js'
+import type { CallOptions, Datastore, Entry, OpenOptions, Range, ReadOptions } from '../../contract/datastore.js'
 import type { Declarations } from '../../contract/declarations.js'
 import { LimitError, ReadOnlyError } from '../../contract/errors.js'
 import type { Calls, DataCalls } from '../calls.js'
@@ -39,8 +39,8 @@ export class Member {
   declared: Readonly<Declarations> = NO_DECLARATIONS
   /** It was last opened with `readOnly`. */
   readOnly = false
-  /** It overrides `batch`, and has not said that it keeps an operation's `ttlMs`. */
-  mayDropTtls = false
+  /** For a snapshot: the stack that it was taken of, and options that read any store in that stack as of the snapshot. */
+  snapshotOf: { stack: Datastore; at(options: CallOptions): ReadOptions } | undefined
   /** It lies beneath a wrapper that may copy stored keys between its children, as a mirror does. */
   takesCopies = false
   /** Set only while part of the store is fenced off, so that a whole one pays nothing. */

@@ -10,7 +10,7 @@ import {
   WrappingDatastore,
   type WriteOptions,
 } from '../../framework.js'
-import { checkObject, checkType, declare, invalid, passesOperationsOn } from '../../kit.js'
+import { checkObject, checkType, declare, invalid } from '../../kit.js'
 import { Meter, type OperationMetrics } from './meter.js'
 
 /** What `MeasureDatastore` counts. A query counts as the `scan` that it makes. */
@@ -107,8 +107,6 @@ export class MeasureDatastore extends WrappingDatastore {
     }
   }
 }
-
-passesOperationsOn(MeasureDatastore.prototype)
 
 /**
  * Tells `observer` of each call or run of one operation, for an exporter that keeps histograms of its own. It must not

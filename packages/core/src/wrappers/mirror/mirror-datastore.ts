@@ -18,7 +18,6 @@ import {
   declare,
   drive,
   lifecycleOf,
-  passesOptionsOn,
   routesOf,
   sliceOf,
 } from '../../kit.js'
@@ -136,8 +135,6 @@ export class MirrorDatastore extends WrappingDatastore implements CheckedDatasto
     return dryRun ? this.#salvaged : this.#salvaged.splice(0)
   }
 }
-
-passesOptionsOn(MirrorDatastore.prototype, 'check', 'scrub')
 
 function checkSides(sides: readonly Datastore[]): void {
   checkArray('The sides of a mirror', sides)

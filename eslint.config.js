@@ -36,7 +36,7 @@ export default defineConfig(
     },
   },
   {
-    files: ['packages/core/src/**/*.ts'],
+    files: ['packages/{core,mirror}/src/**/*.ts'],
     ignores: ['packages/core/src/platform/node.ts'],
     rules: { 'no-restricted-globals': ['error', 'Buffer', 'process', 'setImmediate'] },
   },
@@ -55,6 +55,7 @@ export default defineConfig(
     onlyPublic('^(#|\\.\\./(?!\\.\\./(framework|kit)\\.js$))'),
   ),
   restrict(['packages/!(core)/src/**'], onlyPublic(`^#\\w+/|${OTHER_PACKAGE}`)),
+  restrict(['packages/mirror/src/**'], IN_BROWSERS, onlyPublic(`^#\\w+/|${OTHER_PACKAGE}`)),
   // These are no stores, but for the wrappers among them.
   { ...restrict(['packages/{cli,config,testing}/src/**'], onlyPublic(OTHER_PACKAGE)), ignores: ['**/*-datastore.ts'] },
   {

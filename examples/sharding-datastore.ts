@@ -1,8 +1,7 @@
 // A third-party wrapper with several children: it spreads keys over them by a hash.
 
-import { UnsupportedError, WrappingDatastore, compareKeys } from 'cairnstore'
-import type { BatchOptions, Datastore, Entry, Operation, Range, ReadOptions } from 'cairnstore'
-import { allFinished, declare, drive, forwardWrite, keysOf, preflight } from 'cairnstore/kit'
+import { type BatchOptions, type Datastore, type Operation, UnsupportedError, WrappingDatastore } from 'cairnstore'
+import { allFinished, declare, drive, forwardWrite, keysOf, mergeScans, preflight } from 'cairnstore/kit'
 
 /** Keeps each key in one of its shards. Always give it the same shards in the same order: to change them, restore. */
 export class ShardingDatastore extends WrappingDatastore {
@@ -28,7 +27,11 @@ export class ShardingDatastore extends WrappingDatastore {
       sync: async (options) => {
         await allFinished(this.children.map((shard) => shard.sync(options)))
       },
-      scan: (range, options) => this.#merge(range, options),
+      scan: (range, options) =>
+        mergeScans(
+          this.children.map((shard) => shard.scan({ ...range, ordered: true }, options)),
+          range,
+        ),
     })
   }
 
@@ -48,35 +51,5 @@ export class ShardingDatastore extends WrappingDatastore {
     }
     for (const operation of operations) shares.get(this.#shardOf(operation.key))?.push(operation)
     return shares
-  }
-
-  /** Merges the shards' ordered scans, and holds one chunk of each at a time. */
-  async *#merge(range: Range, options: ReadOptions): AsyncGenerator<Entry[]> {
-    const compare = (a: Entry, b: Entry): number => compareKeys(a.key, b.key) * (range.reverse ? -1 : 1)
-    const scans = this.children.map((shard) => ({
-      chunks: shard.scan({ ...range, ordered: true }, options)[Symbol.asyncIterator](),
-      held: [] as Entry[],
-      done: false,
-    }))
-    try {
-      for (;;) {
-        await allFinished(
-          scans.map(async (scan) => {
-            while (!scan.done && scan.held.length === 0) {
-              const next = await scan.chunks.next()
-              if (next.done) scan.done = true
-              else scan.held = [...next.value]
-            }
-          }),
-        )
-        // No shard can still bring a key that comes before the end of the chunk that ends first.
-        const [last] = scans.flatMap(({ held }) => held.slice(-1)).sort(compare)
-        if (!last) return
-        const ready = scans.flatMap(({ held }) => held.splice(0, held.filter((e) => compare(e, last) <= 0).length))
-        yield ready.sort(compare)
-      }
-    } finally {
-      await allFinished(scans.map(({ chunks }) => chunks.return?.()))
-    }
   }
 }

@@ -60,16 +60,6 @@ test.each([
   expect(text(await store.get('/a'))).toBe(value)
 })
 
-test('a write stands if the read for its deadline fails', async () => {
-  freezeTime()
-  const disk = new FaultyDatastore(expiring())
-  await using store = cached(disk)
-  await store.put('/a', bytes('old'))
-  const fault = disk.inject({ on: 'read', times: 1, fail: true })
-  await store.put('/a', bytes('new'))
-  expect([fault.hits, text(await store.get('/a'))]).toEqual([1, 'new'])
-})
-
 test('a slow read does not put an old value back', async () => {
   const disk = new FaultyDatastore(memory())
   await using store = cached(disk)

@@ -1,12 +1,13 @@
 import { readFileSync } from 'node:fs'
 import { gunzipSync } from 'node:zlib'
-import { scrub } from 'cairnstore'
+import { ExpiringDatastore, scrub } from 'cairnstore'
 import { BlockFollower } from 'cairnstore/journal'
 import { MemoryDatastore } from 'cairnstore/level'
-import { replicate } from 'cairnstore/replica'
+import { remoteJournal, replicate } from 'cairnstore/replica'
 import { expect, test } from 'vitest'
-import { briefs, newJournal, put } from '../journal/support.js'
-import { contents } from '../support/values.js'
+import { listen } from '../../packages/replica/test/support.js'
+import { briefs, collect, newJournal, put } from '../journal/support.js'
+import { contents, text } from '../support/values.js'
 
 // Blocks 1, 2, 3a and 3b, pruned up to block 1, which is final. The token and the replica are from just after block 1.
 const sample = JSON.parse(gunzipSync(readFileSync(new URL('samples/journal/v1.json.gz', import.meta.url))).toString())
@@ -59,4 +60,28 @@ test("a replica's record in format 2 is resumed from, unless the source lacks wh
   await replicate(source, replica, { onCheckpoint: ({ id }) => seen.push(id) })
   expect(seen).toEqual(['3a', '2', '3b'])
   expect(await replica.queryKeys({ prefix: '/blocks' }).toArray()).toEqual(['/blocks/1', '/blocks/2', '/blocks/3b'])
+})
+
+test('a journal in format 2, and its stream in protocol 2, have deadlines and times', async () => {
+  const unzipped = (name) => gunzipSync(readFileSync(new URL(`samples/${name}.gz`, import.meta.url)))
+  const { source, token } = JSON.parse(unzipped('journal/v2.json').toString())
+  const journal = newJournal(new ExpiringDatastore(await load(source)))
+  const url = await listen((_request, response) =>
+    response.writeHead(200, { 'cairnstore-protocol': '2' }).end(unzipped('change-stream/v2.ndjson')),
+  )
+  for (const each of [journal, remoteJournal(url)]) {
+    const changes = (await collect(each.changes({ from: token }))).flatMap((message) => message.changes ?? [])
+    expect(
+      changes.map(({ key, value, expiresAt, time }) => [key, text(value), expiresAt, time - 1_790_000_000_000]),
+    ).toEqual([
+      ['/session', 'first', 5e12, 0],
+      ['/user', 'ann', undefined, 0],
+      ['/session', 'second', 6e12, 1000],
+      ['/session', 'first', 5e12, 2000],
+      ['/session', 'lasting', undefined, 3000],
+      ['/user', 'leaving', 7e12, 3000],
+    ])
+  }
+  await journal.rollbackTo(1)
+  expect((await journal.query().toArray()).map(({ expiresAt }) => expiresAt)).toEqual([5e12, undefined])
 })

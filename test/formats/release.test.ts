@@ -1,5 +1,4 @@
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs'
-import { join } from 'node:path'
 import { MirrorDatastore, expiresAt, findCapability, gc, paginate, scrub } from 'cairnstore'
 import { backup, restore } from 'cairnstore/backup'
 import { initStore, openStore } from 'cairnstore/config'
@@ -8,21 +7,12 @@ import { LevelDatastore } from 'cairnstore/level'
 import { remoteJournal, replicate } from 'cairnstore/replica'
 import { expect, onTestFinished, test } from 'vitest'
 import { listen } from '../../packages/replica/test/support.js'
-import { tempFolder } from '../support/folders.js'
-import { expectChainSince, expectRollback, unpacked } from '../support/release.js'
+import { expectChainSince, expectRollback, onDisk, unpacked } from '../support/release.js'
 import { bytes, contents } from '../support/values.js'
 
 const { files, entries, token, cursors, stream, deadline } = unpacked('folders')
 
-/** Puts the release's folders on disk, and gives the path of a name among them. */
-function unpack() {
-  const folder = tempFolder()
-  for (const [path, base64] of Object.entries(files)) {
-    if (base64 === null) mkdirSync(join(folder, path))
-    else writeFileSync(join(folder, path), base64, 'base64')
-  }
-  return (name) => join(folder, name)
-}
+const unpack = () => onDisk(files)
 
 function closing(store) {
   onTestFinished(() => store.close())

@@ -6,6 +6,7 @@ import { afterAll, expect, test } from 'vitest'
 import { blocksOf, root } from '../support/docs.js'
 import { tempFolder } from '../support/folders.js'
 import { copyOfProject, env, install, manifest, node22, run, tarball } from '../support/installing.js'
+import { useRedis } from '../support/redis.js'
 
 const ENTRIES = Object.keys(manifest.exports)
   .filter((name) => name !== './package.json')
@@ -39,6 +40,7 @@ async function gitUrl() {
   return `git+${pathToFileURL(copy)}`
 }
 
+const redis = await useRedis()
 const projects = new Map()
 afterAll(() => projects.forEach(({ app }) => rmSync(app, { recursive: true, force: true })))
 
@@ -164,18 +166,21 @@ test(
     const folder = join(await projectWith(tarball), 'adapters')
     // SQLite takes minutes to compile. The links lie in a folder of their own, where npm does not look.
     mkdirSync(join(folder, 'node_modules/@types'), { recursive: true })
-    for (const name of ['node_modules/better-sqlite3', 'node_modules/@types/better-sqlite3']) {
+    for (const name of ['node_modules/better-sqlite3', 'node_modules/@types/better-sqlite3', 'node_modules/ioredis']) {
       symlinkSync(join(root, name), join(folder, name), 'junction')
     }
-    for (const name of ['sharding', 'write-through', 'shared-sqlite']) {
+    for (const name of ['sharding', 'write-through', 'shared-sqlite', 'quota', 'redis']) {
       cpSync(join(root, `examples/${name}-datastore.ts`), join(folder, `${name}.ts`))
     }
     const program = `
       import { mkdtempSync } from 'node:fs'
       import { type Datastore, text, typed } from 'cairnstore'
       import { backup, restore } from 'cairnstore/backup'
+      import { JournalDatastore } from 'cairnstore/journal'
       import { MemoryDatastore } from 'cairnstore/level'
       import { conformanceCases } from 'cairnstore/testing'
+      import { QuotaDatastore } from './quota.js'
+      import { RedisDatastore } from './redis.js'
       import { ShardingDatastore } from './sharding.js'
       import { SharedSqliteDatastore } from './shared-sqlite.js'
       import { WriteThroughDatastore } from './write-through.js'
@@ -184,6 +189,8 @@ test(
         () => new ShardingDatastore([1, 2, 3].map(() => new MemoryDatastore())),
         () => new WriteThroughDatastore(new MemoryDatastore(), 20_000),
         (folder) => new SharedSqliteDatastore(folder + '/store.db'),
+        () => new JournalDatastore(new QuotaDatastore(new MemoryDatastore(), 1e9)),
+        (folder) => new JournalDatastore(new RedisDatastore(folder.replace(/\\W/g, ''), ${JSON.stringify(redis)})),
       ]
       const results = []
       for (const create of stores) {
@@ -203,9 +210,15 @@ test(
     await compile(folder, program)
 
     const passed = expect.arrayContaining(['keys', 'batches', 'queries', 'expect', 'snapshots', 'model'])
-    expect(JSON.parse(await run(folder, process.execPath, 'app.js'))).toEqual(
-      ['sharding', 'write-through', 'shared-sqlite'].map((type) => ({ type, passed, restored: [...'abcdef'] })),
+    const results = JSON.parse(await run(folder, process.execPath, 'app.js'))
+    expect(results).toEqual(
+      ['sharding', 'write-through', 'shared-sqlite', 'journal', 'journal'].map((type) => ({
+        type,
+        passed,
+        restored: [...'abcdef'],
+      })),
     )
+    expect(results.at(-1).passed).toEqual(expect.arrayContaining(['deadlines', 'transactions', 'backups']))
   },
   TIMEOUT,
 )

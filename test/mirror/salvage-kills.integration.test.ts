@@ -8,7 +8,7 @@ import { expect, test } from 'vitest'
 import { tempFolder } from '../support/folders.js'
 import { contents, text } from '../support/values.js'
 import { copyOf, flip, keyOf, noise, tables } from '../../packages/level/test/stores.js'
-import { puts } from '../../packages/core/test/mirror-parts.js'
+import { puts } from '../../packages/mirror/test/mirror-parts.js'
 
 const SCRIPT = fileURLToPath(new URL('killed-scrub.js', import.meta.url))
 const NUMBERS = Array.from({ length: 40 }, (_, n) => n)

@@ -1,13 +1,26 @@
-import { readFileSync } from 'node:fs'
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
 import { gunzipSync } from 'node:zlib'
 import { expect } from 'vitest'
 import { briefs } from '../journal/support.js'
+import { tempFolder } from './folders.js'
 import { contents } from './values.js'
 
-/** A file that release 0.1.0 wrote, or that was written against it. `write.js`, beside them, shows what they hold. */
-export const released = (name) => readFileSync(new URL(`../formats/samples/0.1.0/${name}`, import.meta.url))
+/** A file that a release wrote. `write.js`, beside it, shows what it holds. */
+export const released = (name, release = '0.1.0') =>
+  readFileSync(new URL(`../formats/samples/${release}/${name}`, import.meta.url))
 
-export const unpacked = (name) => JSON.parse(gunzipSync(released(`${name}.json.gz`)).toString())
+export const unpacked = (name, release?) => JSON.parse(gunzipSync(released(`${name}.json.gz`, release)).toString())
+
+/** Puts a release's folders on disk, and gives the path of a name among them. */
+export function onDisk(files) {
+  const folder = tempFolder()
+  for (const [path, base64] of Object.entries(files)) {
+    if (base64 === null) mkdirSync(join(folder, path))
+    else writeFileSync(join(folder, path), base64, 'base64')
+  }
+  return (name) => join(folder, name)
+}
 
 const large = (hash) => hash.padEnd(20_000, '.')
 

@@ -1,7 +1,7 @@
 import type { Writable } from 'node:stream'
 import { type Datastore, InvalidArgumentError, type OpenOptions, snapshot } from '#core'
 import {
-  type StandIn,
+  type Remote,
   asMaintenance,
   checkCount,
   checkSelection,
@@ -9,6 +9,7 @@ import {
   checkType,
   declarationsOf,
   quote,
+  stackOf,
 } from '#kit'
 import { verifyBase } from './base.js'
 import { Chain, MAX_LINKS, checkChain } from './chain.js'
@@ -19,7 +20,6 @@ import { COMPRESSIONS, type Compression, writeFrames } from './frames.js'
 import { type Item, writeItems } from './items.js'
 import { type BackupSummary, checkProgressOptions, tellProgress } from './progress.js'
 import { checkNothingToLose } from './replaced.js'
-import { checkNoSecrets } from './secrets.js'
 import { type BackupSource, openSources } from './source.js'
 import { Spill } from './spill.js'
 import { itemsOf, subjectOf } from './subject.js'
@@ -100,7 +100,7 @@ export async function backup(
   // Nothing is awaited until the snapshot has been asked for.
   const ended = new AbortController()
   return asMaintenance([store], [options.signal, ended.signal], async (signal) => {
-    const { standIn } = declarationsOf(store)
+    const { remote } = declarationsOf(store)
     const wanted = {
       ...callOptions,
       signal,
@@ -108,7 +108,7 @@ export async function backup(
       maxBytes,
       compression: links ? 'none' : compression,
     } as const
-    const origin = standIn ? relayedOrigin(standIn, wanted) : ownOrigin(store, wanted)
+    const origin = remote ? relayedOrigin(remote, wanted) : ownOrigin(store, wanted)
     const chain = new Chain(openSources(links ?? [], { signal, twice: true }), { isBase: true, identities })
     const counts = { entries: 0, deleted: 0, unchanged: 0 }
     let bytes = 0
@@ -150,6 +150,16 @@ export async function backup(
   })
 }
 
+/** A store that stands for another process's stack knows whether that encrypts only once it is open. */
+function checkNoSecrets(store: Datastore): void {
+  const path = stackOf(store).layers.find(({ encrypts }) => encrypts)?.path
+  if (path === undefined) return
+  throw new InvalidArgumentError(
+    `The stack encrypts its values (in ${path}), and this backup would hold them in clear. Nothing was written. ` +
+      'Give recipients (--recipient) to encrypt it, or pass plaintext: true (--plaintext).',
+  )
+}
+
 function ownOrigin(store: Datastore, { compression, maxBytes, ...reading }: OriginOptions): Origin {
   const spill = new Spill()
   const taking = snapshot(store, { ...reading, maxBytes, spill: spill.store }).then((view) => subjectOf(view))
@@ -173,8 +183,8 @@ function ownOrigin(store: Datastore, { compression, maxBytes, ...reading }: Orig
 }
 
 /** A backup that another process makes. */
-function relayedOrigin(standIn: StandIn, options: OriginOptions): Origin {
-  const making = standIn.backup(options)
+function relayedOrigin(remote: Remote, options: OriginOptions): Origin {
+  const making = remote.backup(options)
   making.catch(() => {})
   async function* bytes(count = { entries: 0 }): AsyncGenerator<Uint8Array> {
     for await (const piece of await making) {

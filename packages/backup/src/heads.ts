@@ -1,6 +1,6 @@
 import { z } from 'zod'
 import { type CallOptions, type Entry, InvalidArgumentError, UnsupportedError } from '#core'
-import { RECORDS_PREFIX, covers, quote } from '#kit'
+import { RECORDS_PREFIX, covers, declarationsOf, quote } from '#kit'
 import { type Keeper, type Position, fits } from './keepers.js'
 import { isCurrent } from './reached.js'
 
@@ -37,7 +37,7 @@ export class Heads {
   readonly #committed: Position[] = []
 
   constructor(keepers: readonly Keeper[]) {
-    this.#journals = keepers.filter(({ position }) => position.name === 'journal')
+    this.#journals = keepers.filter(isJournal)
   }
 
   /** Is shown all of the backup. */
@@ -77,8 +77,8 @@ export class Heads {
   }
 
   async restore(keepers: readonly Keeper[], options: CallOptions): Promise<void> {
-    for (const { position, route } of keepers) {
-      const head = position.name === 'journal' ? this.#heads.get(position.prefix) : undefined
+    for (const { position, route } of keepers.filter(isJournal)) {
+      const head = this.#heads.get(position.prefix)
       const saved = this.#savedAt(position.prefix)
       // A replica that became an indexer keeps its last record, which only that indexer's own head shows to be old.
       if (!head || (saved && !fits(saved, position))) continue
@@ -97,8 +97,8 @@ export class Heads {
 
 /** A journal that has had a commit is not empty, though all its keys may be deleted: a rollback brings them back. */
 export async function checkNoCommits(keepers: readonly Keeper[], options: CallOptions): Promise<void> {
-  for (const { position, route } of keepers) {
-    if (position.name !== 'journal' || !isCurrent(route)) continue
+  for (const { route } of keepers.filter(isJournal)) {
+    if (!isCurrent(route)) continue
     const { watermark } = await (route.store as unknown as Journal).head(options)
     if (watermark < 0) continue
     throw new InvalidArgumentError(
@@ -106,6 +106,10 @@ export async function checkNoCommits(keepers: readonly Keeper[], options: CallOp
         'To delete all that it holds, pass replace: true (--replace).',
     )
   }
+}
+
+function isJournal({ route }: Keeper): boolean {
+  return declarationsOf(route.store).role === 'journal'
 }
 
 /** Whether some keys belong to both. */

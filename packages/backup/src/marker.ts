@@ -1,10 +1,10 @@
 import { type CallOptions, type Datastore, LimitError } from '#core'
-import { type Fence, type Mark, type Route, covers, fenceOf, keyAtTop } from '#kit'
+import { type RestoreMarker, type Mark, type Route, covers, fenceOf, keyAtTop } from '#kit'
 import { type ShownRoute, isCurrent, shownRoutesOf } from './reached.js'
 
 /** A back end that a restore writes to. */
 interface Marked {
-  fence: Fence
+  fence: RestoreMarker
   routes: Route[]
   /** Those of its keys that the restore replaces. */
   prefixes: string[]

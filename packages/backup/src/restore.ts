@@ -3,22 +3,13 @@ import {
   type Datastore,
   DatastoreError,
   InvalidArgumentError,
+  InvalidKeyError,
   type Operation,
   UnsupportedError,
   type WrappingDatastore,
   exclusive,
 } from '#core'
-import {
-  checkSelection,
-  checkStore,
-  checkType,
-  declarationsOf,
-  lifecycleOf,
-  preflight,
-  quote,
-  replays,
-  routesOf,
-} from '#kit'
+import { checkSelection, checkStore, checkType, entryOf, lifecycleOf, preflight, putOf, quote, stackOf } from '#kit'
 import { type Chain, checkChain, withChain } from './chain.js'
 import { readContents } from './contents.js'
 import { checkKeys } from './encryption.js'
@@ -29,7 +20,6 @@ import { Marker, markerKeysOf } from './marker.js'
 import { type BackupSummary, type ProgressOptions, checkProgressOptions } from './progress.js'
 import { isCurrent, shownRoutesOf } from './reached.js'
 import type { BackupSource } from './source.js'
-import { Target } from './target.js'
 import type { VerifyOptions } from './verify.js'
 
 /** Options of `restore`. */
@@ -71,19 +61,20 @@ export async function restore(
   checkType('ignoreDeadlines', ignoreDeadlines, 'boolean')
   checkType('ignoreHead', ignoreHead, 'boolean')
 
-  const standIn = routesOf(store).find((route) => declarationsOf(route.store).standIn)
-  if (standIn) {
+  const remote = stackOf(store).layers.find(({ remote }) => remote)?.route
+  if (remote) {
     throw new UnsupportedError(
-      `A restore cannot go through ${standIn.path}. Restore into the stack itself, in its holder.`,
+      `A restore cannot go through ${remote.path}. Restore into the stack itself, in its holder.`,
     )
   }
   return withChain(links, { signal: options.signal, twice: true, identities }, async (chain) => {
-    const target = new Target(store, markerKeysOf(store), ignoreDeadlines)
+    const reserved = markerKeysOf(store)
+    const putsOf = (entries: readonly Item[]): Operation[] => toPuts(store, entries, reserved, ignoreDeadlines)
     const heads = new Heads(ignoreHead ? [] : writableKeepersOf(store))
-    await verify(chain, store, target, heads, options)
+    await verify(chain, store, putsOf, heads, options)
 
     const apply = async (held: CallOptions): Promise<BackupSummary> => {
-      const locked = { ...held, [replays]: true }
+      const locked = { ...held, replays: true }
       const marker = new Marker(store)
       return marker.lifted(async () => {
         const resumed = await marker.isSet(locked)
@@ -99,7 +90,7 @@ export async function restore(
         for (const { records } of keepers.toReversed()) await records.beginRestore(locked)
         for await (const deletes of deletesOfAll(store, locked)) await store.batch(deletes, locked)
         const summary = await readContents(chain, 'restore', { ...locked, onProgress }, async (entries, saved) => {
-          if (!saved) return target.write(entries, locked)
+          if (!saved) return store.batch(putsOf(entries), locked)
           for (const { records } of heirsOf(saved, keepers)) await records.write(entries, locked)
         })
         for (const { records } of keepers) await records.finishRestore(locked)
@@ -119,7 +110,7 @@ export async function restore(
 async function verify(
   chain: Chain,
   store: Datastore,
-  target: Target,
+  putsOf: (entries: readonly Item[]) => Operation[],
   heads: Heads,
   options: ProgressOptions,
 ): Promise<void> {
@@ -128,7 +119,7 @@ async function verify(
   await readContents(chain, 'verify', options, (entries, saved) => {
     heads.note(entries, saved)
     try {
-      if (!saved) return target.check(entries)
+      if (!saved) return preflight(store, putsOf(entries), {})
       for (const { route } of heirsOf(saved, keepers)) {
         for (const child of (route.store as WrappingDatastore).children) preflight(child, entries.map(toPut), {})
       }
@@ -154,6 +145,21 @@ function heirsOf(saved: Position, keepers: readonly Keeper[]): Keeper[] {
   return keepers.filter(({ position }) => fits(saved, position))
 }
 
+/** The puts of the entries that have yet to expire, each with its deadline. */
+function toPuts(
+  store: Datastore,
+  entries: readonly Item[],
+  reserved: ReadonlySet<string>,
+  ignoreDeadlines: boolean,
+): Operation[] {
+  const now = Date.now()
+  return entries.flatMap(({ key, value, deadline = Infinity }) => {
+    if (reserved.has(key))
+      throw new InvalidKeyError(`${quote(key)} is where the target keeps the marker of a restore.`, { key })
+    return deadline <= now ? [] : putOf(store, entryOf(key, value, deadline), ignoreDeadlines)
+  })
+}
+
 function toPut({ key, value }: Item): Operation {
   return { type: 'put', key, value }
 }
@@ -171,7 +177,7 @@ async function checkEmpty(store: Datastore, options: CallOptions): Promise<void>
 async function* deletesOfAll(store: Datastore, options: CallOptions): AsyncGenerator<Operation[]> {
   // A hand-written back end cannot hide its marker.
   const markers = markerKeysOf(store)
-  for await (const chunk of store.scan({ keysOnly: true, ordered: false }, options)) {
+  for await (const chunk of store.scan({ keysOnly: true, ordered: false }, { ...options, withBlobs: true })) {
     yield chunk.flatMap(({ key }) => (markers.has(key) ? [] : [{ type: 'delete', key }]))
   }
 }

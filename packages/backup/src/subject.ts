@@ -7,17 +7,16 @@ import {
   UnsupportedError,
   compareKeys,
 } from '#core'
-import { checkWhole, declarationsOf, quote, sourceOfSnapshot, verifyStored } from '#kit'
-import { scanWithDeadlines } from './deadlines.js'
+import { checkWhole, quote, sourceOfSnapshot, stackOf, verifyStored } from '#kit'
 import { END, type Item, Kind } from './items.js'
 import { type Keeper, type Position, encodePosition, fits, keepersOf } from './keepers.js'
-import { isCurrent, shownRoutesOf } from './reached.js'
+import { isCurrent } from './reached.js'
 
 /** What a backup reads. */
 interface Subject {
   /** The backup's own snapshot, which gives the data. */
   view: Datastore
-  /** Where deadlines and records come from: the store or, if that is a snapshot, what it was taken of. */
+  /** Where records come from: the store or, if that is a snapshot, what it was taken of. */
   stack: Datastore
   /** Options that read a store in `stack` as of the snapshot that was taken of it. */
   at: (options: CallOptions) => ReadOptions
@@ -38,16 +37,19 @@ export async function* itemsOf(
   count = { entries: 0 },
 ): AsyncGenerator<Item[]> {
   await checkWhole(stack, options)
-  for (const { store, path, span } of shownRoutesOf(stack)) {
-    if (!span.exact || span.inner !== '' || !declarationsOf(store).standIn?.keepsRecords()) continue
+  for (const {
+    route: { path, span },
+    remote,
+  } of stackOf(stack).layers) {
+    if (!span?.exact || span.inner !== '' || remote?.does !== 'records the writes') continue
     throw new UnsupportedError(
       `A backup from here would leave out the records within ${path}. Back up that store itself.`,
     )
   }
   await verifyStored(stack, options)
-  for await (const chunk of inOrder(scanWithDeadlines(view, {}, options, stack))) {
+  for await (const chunk of inOrder(view.scan({}, { ...options, withBlobs: true }))) {
     count.entries += chunk.length
-    yield chunk.map(({ key, value, deadline }) => ({
+    yield chunk.map(({ key, value, expiresAt: deadline }) => ({
       kind: deadline === undefined ? Kind.entry : Kind.expiring,
       key,
       value,

@@ -6,7 +6,6 @@ import { describe, expect, test } from 'vitest'
 import { MountDatastore, ReadOnlyDatastore, TransformingDatastore } from 'cairnstore'
 import { restore, verifyBackup } from 'cairnstore/backup'
 import { FlatfsDatastore } from 'cairnstore/flatfs'
-import { allowsRecords } from 'cairnstore/kit'
 import { LevelDatastore, MemoryDatastore } from 'cairnstore/level'
 import { fingerprint, tempFolder } from '../../../test/support/folders.js'
 import { bytes, contents } from '../../../test/support/values.js'
@@ -153,7 +152,7 @@ describe('a target is untouched', () => {
     const folder = tempFolder()
     const store = await filled({ '/old': 'kept' }, closedAfterTest(new FlatfsDatastore(folder)))
     const before = fingerprint(folder)
-    const data = await backupOf(await filled({ '/m/fits': '1', ...values }, undefined, { [allowsRecords]: true }))
+    const data = await backupOf(await filled({ '/m/fits': '1', ...values }, undefined, { allowsRecords: true }))
     await expect(restore(streamOf(data), wrap(store), { replace: true })).rejects.toMatchObject(expected)
     expect(fingerprint(folder)).toEqual(before)
   })

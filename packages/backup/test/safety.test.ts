@@ -188,7 +188,7 @@ describe('deadlines', () => {
 
     override async *scan(range, options) {
       for await (const chunk of super.scan(range, options)) {
-        yield chunk.map(({ key, value }) => ({ key: key.replace('/old', '/new'), value }))
+        yield chunk.map((entry) => ({ ...entry, key: entry.key.replace('/old', '/new') }))
       }
     }
   }

@@ -7,12 +7,17 @@ import {
   type JobResult,
   LimitError,
   type OpenOptions,
+  type Operation,
   type Results,
   UnsupportedError,
   WrappingDatastore,
+  type WriteOptions,
 } from '#core'
 import {
+  BLOBS_PREFIX,
+  type Bounds,
   abortable,
+  around,
   asMaintenance,
   asRead,
   boundsOfPrefix,
@@ -25,20 +30,22 @@ import {
   checkType,
   declare,
   drive,
+  expectAround,
+  getEntries,
+  guardOwnWrites,
   intersect,
   onAbort,
-  openedThrough,
   preflight,
   quote,
+  scanAround,
   sliceOf,
   successor,
-  wrappersAbove,
 } from '#kit'
 import { type BlobStat, CHECKSUM_BYTES, decodeHead } from './format.js'
 import { HEADS_PREFIX, checkName, firstHeadKey, headKey, nameOfHead } from './keys.js'
 import { Superseded, readRange } from './pieces.js'
 import { type BlobSource, SourceReader } from './source.js'
-import { checkNothingPassedBy, checkPlacement, isReplica } from './surroundings.js'
+import { isReplica } from './surroundings.js'
 import { OF_A_REPLICA, sweep } from './sweep.js'
 import { Turns } from './turns.js'
 import { verify } from './verify.js'
@@ -80,13 +87,15 @@ const WAIT_MS = 1000
 
 /**
  * Stores blobs: named streams of bytes, of any size. A blob appears whole or not at all, on any back end, and a read
- * gives one version or an error. Blobs are ordinary keys beneath `/.blobs`, and all other calls pass through.
+ * gives one version or an error. Blobs are ordinary keys beneath `/.blobs`, which a query leaves out unless its range
+ * lies within them. All other calls pass through.
  */
 export class BlobDatastore extends WrappingDatastore {
   readonly online: readonly string[] = ['scrub', 'gc']
   readonly dryRuns: readonly string[] = ['scrub', 'gc']
   readonly #settings: Settings
   readonly #site: Site = { store: this.child, turns: new Turns(this) }
+  readonly #checkOwnWrite = guardOwnWrites(this)
   #top: Datastore = this
 
   constructor(child: Datastore, options: BlobOptions = {}) {
@@ -94,16 +103,21 @@ export class BlobDatastore extends WrappingDatastore {
     const settings = settingsFor(child, options)
     super(child, { type: 'blobs' })
     this.#settings = settings
-    declare(this, { slices: { jobs: ['scrub', 'gc'] } })
-    // From here on it learns of the wrappers that are built on top of it.
-    wrappersAbove(this)
-    // Unlike `_open`, this also runs when a wrapper is put over a store that is open.
+    declare(this, { role: 'blobs', slices: { jobs: ['scrub', 'gc'] } })
     drive(this, {
-      open: (given, openAll) => {
-        checkPlacement(this, openedThrough(given) ?? this)
-        return openAll(given)
-      },
+      getEntries: (keys, given) => getEntries(this.child, keys, given),
+      scan: (range, given) =>
+        given.withBlobs || liesWithinBlobs(range)
+          ? this.child.scan(range, given)
+          : scanAround(this.child, BLOBS_PREFIX, range, given),
     })
+  }
+
+  override async batch(operations: readonly Operation[], options?: BatchOptions): Promise<void> {
+    const expectRanges = options?.expectRanges?.flatMap((range) =>
+      liesWithinBlobs(range) ? range : expectAround(BLOBS_PREFIX, range),
+    )
+    return super.batch(operations, expectRanges ? { ...options, expectRanges } : options)
   }
 
   /**
@@ -187,7 +201,7 @@ export class BlobDatastore extends WrappingDatastore {
   }
 
   protected override _open(options: OpenOptions): void {
-    this.#top = openedThrough(options) ?? this
+    this.#top = options.top ?? this
   }
 
   async *#list(options: ListBlobsOptions): AsyncGenerator<BlobStat & { name: string }> {
@@ -212,16 +226,16 @@ export class BlobDatastore extends WrappingDatastore {
   async #change<T>(
     name: string,
     options: BatchOptions,
-    run: (signal: AbortSignal, lasting: CallOptions) => Promise<T>,
+    run: (signal: AbortSignal, lasting: WriteOptions) => Promise<T>,
   ): Promise<T> {
     this.#check(name, options)
-    checkNothingPassedBy(this, name)
+    this.#checkOwnWrite('A blob write', [headKey(name)])
     const { sync: _, ...passed } = options
-    const refused = (['ttlMs', 'expect'] as const).find((option) => options[option] !== undefined)
+    const refused = (['ttlMs', 'expiresAt', 'expect'] as const).find((option) => options[option] !== undefined)
     if (refused) throw new UnsupportedError(`Blobs have no ${refused}. Nothing was changed.`)
     const change = asMaintenance([this], [options.signal], async (signal) => {
       await asRead(this, [], { ...passed, signal }, () => preflight(this, [{ type: 'delete', key: headKey(name) }], {}))
-      return withGrace(signal, TIDY_MS, (later) => run(signal, { ...passed, signal: later }))
+      return withGrace(signal, TIDY_MS, (later) => run(signal, { ...passed, signal: later, expiresAt: Infinity }))
     })
     return withGrace(options.signal, WAIT_MS, (later) => abortable(change, later))
   }
@@ -230,6 +244,10 @@ export class BlobDatastore extends WrappingDatastore {
     checkName(name, this.traits.maxKeyBytes)
     checkOptions(options)
   }
+}
+
+function liesWithinBlobs(range: Bounds): boolean {
+  return around(range, [BLOBS_PREFIX]).length === 0
 }
 
 function settingsFor(child: Datastore, options: BlobOptions): Settings {

@@ -7,9 +7,8 @@
 
 import { randomBytes } from 'node:crypto'
 import { InvalidKeyError, LimitError } from '#core'
-import { kindOf, quote, utf8Length } from '#kit'
+import { BLOBS_PREFIX, kindOf, quote, utf8Length } from '#kit'
 
-export const BLOBS_PREFIX = '/.blobs'
 export const HEADS_PREFIX = `${BLOBS_PREFIX}/names`
 
 /** What one write stores under a name. */

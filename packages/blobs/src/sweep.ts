@@ -1,7 +1,7 @@
 import { type Datastore, type JobOptions, type JobResult, UnsupportedError } from '#core'
-import { RECORDS_PREFIX, type Slice, boundsOfPrefix, intersect, rangeOfSlice } from '#kit'
+import { BLOBS_PREFIX, RECORDS_PREFIX, type Slice, boundsOfPrefix, intersect, rangeOfSlice } from '#kit'
 import { isClaimed } from './claim.js'
-import { BLOBS_PREFIX, type Version, versionOf } from './keys.js'
+import { type Version, versionOf } from './keys.js'
 import { DELETES_PER_BATCH, type Site, deleteRevoked, findHead, revoke } from './versions.js'
 
 type Verdict = 'current' | 'garbage' | 'claimed' | 'unknown'

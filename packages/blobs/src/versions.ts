@@ -12,7 +12,7 @@ import {
   type Operation,
   UnsupportedError,
 } from '#core'
-import { checkExpectations, keysOf, uncached } from '#kit'
+import { checkExpectations, keysOf } from '#kit'
 import { type Head, countPieces, damaged, decodeHead } from './format.js'
 import { type Version, beatKey, claimKey, headKey, pieceKey } from './keys.js'
 import type { Turns } from './turns.js'
@@ -35,7 +35,7 @@ export interface Found {
 
 /** Reads past any cache, which knows nothing of other processes. */
 export function getFresh(store: Datastore, key: string, options: CallOptions): Promise<Uint8Array | undefined> {
-  return store.get(key, { ...options, [uncached]: true } as CallOptions)
+  return store.get(key, { ...options, uncached: true })
 }
 
 /** Throws for an unknown format, so that nothing touches such a blob. */

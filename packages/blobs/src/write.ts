@@ -1,10 +1,10 @@
 import { type CallOptions, ConflictError, type Datastore, type Expectation, IOError } from '#core'
 import { Claim } from './claim.js'
 import { type BlobStat, type Head, countPieces, encodeHead } from './format.js'
-import { type Version, claimKey, newVersion, pieceKey } from './keys.js'
+import { type Version, newVersion, pieceKey } from './keys.js'
 import { PieceWriter } from './pieces.js'
 import type { SourceReader } from './source.js'
-import { forEver, isAlone, keepsHistory } from './surroundings.js'
+import { isAlone, keepsHistory } from './surroundings.js'
 import { type Found, type Site, discard, findHead, replaceHead, retire, setHead } from './versions.js'
 
 export interface Settings {
@@ -24,9 +24,6 @@ export class BlobWrite {
   readonly #signal: AbortSignal
   /** Their own signal aborts later, so that a step can finish and the write can tidy up. */
   readonly #options: CallOptions
-  /** For puts. The pieces may lie on a mount of their own. */
-  #forPieces: CallOptions
-  #forOthers: CallOptions
   #hasSentHead = false
 
   constructor(site: Site, name: string, settings: Settings, signal: AbortSignal, options: CallOptions) {
@@ -36,10 +33,10 @@ export class BlobWrite {
     this.#version = newVersion(name)
     this.#pieceBytes = settings.pieceBytes
     this.#signal = signal
-    this.#options = this.#forPieces = this.#forOthers = options
+    this.#options = options
     this.#claim = new Claim(store, this.#version, settings.abandonedAfterMs)
     this.#pieces = new PieceWriter(this.#version, settings.pieceBytes, {
-      put: (key, value) => store.put(key, value, this.#forPieces),
+      put: (key, value) => store.put(key, value, this.#options),
       sync: () => store.sync(options),
     })
   }
@@ -48,10 +45,8 @@ export class BlobWrite {
     const [store, version] = [this.#store, this.#version]
     // A blob in a later format is refused before the source is read.
     await findHead(store, version.name, this.#options)
-    this.#forPieces = await forEver(store, pieceKey(version, 0), this.#options)
-    this.#forOthers = await forEver(store, claimKey(version), this.#options)
     try {
-      await this.#claim.stake(this.#forOthers)
+      await this.#claim.stake(this.#options)
       const stat = await this.#fill(source)
       const old = await this.#commit({ ...version, ...stat, pieceBytes: this.#pieceBytes })
       // The write has succeeded, whatever this leaves to gc.
@@ -76,7 +71,7 @@ export class BlobWrite {
   }
 
   async #commit(head: Head): Promise<Found> {
-    const [store, claim, options] = [this.#store, this.#claim, this.#forOthers]
+    const [store, claim, options] = [this.#store, this.#claim, this.#options]
     await this.#goOn()
     if (keepsHistory(store)) await this.#checkNothingUndone(head)
     await store.sync(options)
@@ -102,7 +97,7 @@ export class BlobWrite {
 
   /** A rollback may have taken pieces and left the claim. Any later one takes this beat too, which the head expects. */
   async #checkNothingUndone(head: Head): Promise<void> {
-    await this.#claim.beat(this.#forOthers)
+    await this.#claim.beat(this.#options)
     for (let index = 0; index < countPieces(head); index++) {
       this.#signal.throwIfAborted()
       if (!(await this.#store.has(pieceKey(head, index), this.#options))) throw this.#claim.lost()
@@ -112,7 +107,7 @@ export class BlobWrite {
   async #goOn(): Promise<void> {
     this.#signal.throwIfAborted()
     this.#claim.touch()
-    if (this.#claim.isBeatDue) await this.#claim.beat(this.#forOthers)
+    if (this.#claim.isBeatDue) await this.#claim.beat(this.#options)
   }
 
   /** A head whose answer was lost may still reach a server, and must then find its pieces. */

@@ -1,9 +1,11 @@
-import { resolve } from 'node:path'
+import { statSync } from 'node:fs'
+import { isAbsolute, resolve } from 'node:path'
 import { pathToFileURL } from 'node:url'
+import { resolve as resolvePackage } from 'import-meta-resolve'
 import { type OpenStack, type StackOptions, type StoreType, openStack } from '#config/internal'
 import { IOError, InvalidArgumentError, InvalidKeyError, LockedError } from '#core'
 import { hasCode } from '#disk'
-import { abortable, messageOf, respellError } from '#kit'
+import { abortable, messageOf } from '#kit'
 import { FAILURE, USAGE } from './exit-status.js'
 import { harmless, toJson } from './terminal/harmless.js'
 import { ProgressDisplay } from './terminal/progress.js'
@@ -79,7 +81,6 @@ export class Invocation {
       result = await use(stack)
     } catch (error) {
       await stack.opened.close().catch(() => {})
-      respellError(stack.store, error)
       throw error
     }
     await stack.opened.close()
@@ -170,10 +171,18 @@ export class Invocation {
   async #loadTypes(): Promise<Record<string, StoreType> | undefined> {
     const path = this.#typesModule
     if (path === undefined) return undefined
-    const loaded = (await import(pathToFileURL(resolve(path)).href).catch((cause: unknown) => {
+    const loaded = (await importFromHere(path).catch((cause: unknown) => {
       throw new InvalidArgumentError(`--types ${path} cannot be loaded: ${messageOf(cause)}`, { cause })
     })) as { default?: Record<string, StoreType> }
     if (loaded.default) return loaded.default
     throw new InvalidArgumentError(`--types ${path} has no default export. It must export an object of spec types.`)
   }
+}
+
+/** Imports a file, or else a package, as a module in the working directory would. */
+async function importFromHere(name: string): Promise<unknown> {
+  const isFile = /^\.\.?[\\/]/.test(name) || isAbsolute(name) || statSync(name, { throwIfNoEntry: false })?.isFile()
+  return import(
+    isFile ? pathToFileURL(resolve(name)).href : resolvePackage(name, pathToFileURL(resolve('cairnstore.json')).href)
+  )
 }

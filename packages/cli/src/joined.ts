@@ -2,7 +2,7 @@
 
 import { isAbsolute, join } from 'node:path'
 import { type BatchOptions, type CallOptions, type Datastore, LockedError, type Operation } from '#core'
-import { declarationsOf, preflight, routesOf } from '#kit'
+import { declarationsOf, preflight } from '#kit'
 import type { SharedDatastore } from '#shared'
 import type { StoreInfo } from '#shared/internal'
 import type { OpenStack } from '#config/internal'
@@ -12,12 +12,7 @@ export const sharing = (): Promise<typeof import('#shared/internal')> => import(
 
 /** The store as a guest, if it is one. */
 export function asGuest(store: Datastore): SharedDatastore | undefined {
-  return declarationsOf(store).standIn && (store as SharedDatastore)
-}
-
-/** Whether a store in the stack expires keys. A guest declares that for its holder's. */
-export function hasExpiry(stack: Datastore): boolean {
-  return routesOf(stack).some(({ store }) => declarationsOf(store).expires)
+  return declarationsOf(store).remote && (store as SharedDatastore)
 }
 
 /** For a verb that would pull the data from under a running app. */

@@ -1,6 +1,6 @@
 import { createRequire } from 'node:module'
 import { Command } from 'commander'
-import type { CommonOptions, Invocation } from './invocation.js'
+import { type CommonOptions, Invocation } from './invocation.js'
 import { duration, fieldValue, fieldValues, rate, repeated, wholeNumber } from './option-values.js'
 import { harmless } from './terminal/harmless.js'
 
@@ -207,6 +207,7 @@ function addJournalVerbs(root: Command): void {
   verb(root, 'replicate <from> <to>', () => import('./verbs/replicate.js'), 'replicate')
     .description('make a store equal to a journal, in a directory or at a URL')
     .option(...LIVE)
+    .option(...IGNORE_DEADLINES)
     .option('--replace', 'delete all that the target holds, and copy everything anew')
     .option(...JOURNAL)
     .option(...TOKEN_FILE)
@@ -224,7 +225,7 @@ function verb<Name extends string>(
     command.option('--read-only', 'change no file of the store that is read')
   return command
     .option('--json', 'print the result as JSON')
-    .option('--types <module>', 'a module whose default export holds your own spec types')
+    .option('--types <module>', 'a file or package whose default export holds your own spec types')
     .action(async function (this: Command) {
       const [{ Invocation }, verbs] = await Promise.all([import('./invocation.js'), load()])
       const options = this.opts<CommonOptions>()

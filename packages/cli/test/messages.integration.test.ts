@@ -15,7 +15,7 @@ test('an unknown type in a spec points to --types', async () => {
 test('a failed get names the key as it was given, beneath a mount too', async () => {
   const folder = await storeWith({}, mount({ '/m': wrap('checksum', level()) }))
   await ok('put', folderWithSpec(level(join(folder, 'data'))), '/k', 'no checksum')
-  expect((await cairnstore('get', folder, '/m/k')).stderr).toContain('The value of "/m/k"')
+  expect((await cairnstore('get', folder, '/m/k')).stderr).toContain('that is the key "/m/k"')
 })
 
 test.each([

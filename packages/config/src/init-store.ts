@@ -2,7 +2,7 @@ import { mkdir, open, rename } from 'node:fs/promises'
 import { join } from 'node:path'
 import { type CallOptions, InvalidArgumentError } from '#core'
 import { syncFolder } from '#disk'
-import { asDatastoreError, checkType, quote, routesOf } from '#kit'
+import { asDatastoreError, checkType, quote } from '#kit'
 import { SPEC_NAME, kindOfFolder } from './folders.js'
 import { hasChecksums } from './has-checksums.js'
 import { checkArguments } from './open-stack.js'
@@ -66,13 +66,13 @@ export async function initStore(
     if (guest && !options.shared && !engine) return { spec, created }
     const textWith = (checksum: boolean): string => defaultSpec(engine ?? 'level', options.shared === true, checksum)
     const file = created ? new SpecFile(spec, textWith(false)) : await SpecFile.read(spec)
-    const { store, shared } = await buildOwnSpec(directory, file, options.types)
+    const { store, shared, types } = await buildOwnSpec(directory, file, options.types)
     if (options.shared && !shared) {
       throw new InvalidArgumentError(
         `${spec} is there already. To share its stack, add "shared": true beside its "version".`,
       )
     }
-    if (engine && !created && !routesOf(store).some((route) => route.store.traits.type === engine)) {
+    if (engine && !created && !types?.has(engine)) {
       throw new InvalidArgumentError(
         `${spec} is there already, and has no ${engine} store. To change engines, init a new folder and copy to it.`,
       )

@@ -13,12 +13,13 @@ export async function share(
   options: SharedOptions,
   isCommand = false,
 ): Promise<SharedDatastore> {
-  const [{ SharedDatastore }, { asCommand, locations }] = await Promise.all([
+  const [{ SharedDatastore }, { forCommand, locations }] = await Promise.all([
     import('#shared'),
     import('#shared/internal'),
   ])
   for (const [each, path] of paths) locations.set(each, path)
-  return new SharedDatastore(directory, () => store, { ...options, ...(isCommand && { [asCommand]: true }) })
+  const shared = new SharedDatastore(directory, () => store, options)
+  return isCommand ? forCommand(shared) : shared
 }
 
 /**
@@ -27,7 +28,7 @@ export async function share(
  */
 export async function holderIn(directory: string, options: OpenOptions): Promise<Datastore | undefined> {
   if (!existsSync(join(directory, '.cairnstore-shared'))) return undefined
-  const guest = (await import('#shared/internal')).standInFor(directory)
+  const guest = (await import('#shared/internal')).guestOf(directory)
   try {
     await guest.open(options)
     return guest

@@ -2,7 +2,8 @@
 
 export type { Awaitable } from './async/promises.js'
 export type * from './contract/datastore.js'
-export { BaseDatastore, type NativeSnapshot } from './base/base-datastore.js'
+export type { BackEndHooks, NativeSnapshot } from './base/back-end-hooks.js'
+export { BaseDatastore } from './base/base-datastore.js'
 export { compareKeys } from './contract/keys.js'
 export * from './contract/errors.js'
 
@@ -24,4 +25,5 @@ export { type Codec, json, text } from './operations/values/codecs.js'
 export { type TypedDatastore, typed } from './operations/values/typed.js'
 
 export { WrappingDatastore } from './base/wrapping-datastore.js'
+export type { TransformHooks } from './base/transform-hooks.js'
 export { TransformingDatastore } from './base/transforming-datastore.js'

@@ -1,9 +1,6 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
-/**
- * The contract, the base classes, the capabilities and the wrappers. Runs in Node and in a browser.
- * @module cairnstore
- */
+// All of `cairnstore` but the mirror, which is a package of its own.
 
 export * from './framework.js'
 export * from './wrappers/measure/measure-datastore.js'
@@ -12,8 +9,7 @@ export { MountDatastore } from './wrappers/mount/mount-datastore.js'
 export { NamespaceDatastore } from './wrappers/namespace-datastore.js'
 export { ReadOnlyDatastore } from './wrappers/read-only-datastore.js'
 export { ChecksumDatastore } from './wrappers/checksum-datastore.js'
-export { MirrorDatastore, type MirrorOptions } from './wrappers/mirror/mirror-datastore.js'
-export type { MirrorStatus } from './wrappers/mirror/side.js'
-export { CacheDatastore, type CacheOptions, type CacheStats } from './wrappers/cache/cache-datastore.js'
+export { CacheDatastore, type CacheOptions } from './wrappers/cache/cache-datastore.js'
+export type { CacheStats } from './wrappers/cache/cache-driver.js'
 export { ExpiringDatastore, type ExpiringOptions } from './wrappers/expiring/expiring-datastore.js'
 export { RetryDatastore, type RetryOptions } from './wrappers/retry-datastore.js'

@@ -5,36 +5,29 @@
 
 // Taking over calls
 export type { Driver } from './contract/driver.js'
-export { asRead, asWrite, closeChild, drive, lifecycleOf, openChild, preflight, takesTtl } from './base/drive.js'
+export { asRead, asWrite, closeChild, drive, lifecycleOf, openChild, preflight, recentWritesOf } from './base/drive.js'
+export { getEntries } from './base/get-entries.js'
+export { OwnRecords, type RecordUpdate } from './operations/own-records.js'
+export { retryConflicts } from './operations/transactions/retry-conflicts.js'
+export * from './contract/hidden-keys.js'
 export * from './contract/writes.js'
 export { type Group, GroupCommit, SplittingGroup } from './runtime/order/group-commit.js'
 
 // Declarations, and the stack that they describe
-export type { Capturing, Declarations, Link, ProcessLock, RecordKeeper, StandIn } from './contract/declarations.js'
+export type * from './contract/declarations.js'
 export { declarationsOf, declare } from './runtime/stack/declare.js'
-export { asSharedStack, openedThrough } from './contract/opened-through.js'
-export { recentWritesOf } from './runtime/stack/recent-writes.js'
-export { type WrapperAbove, wrappersAbove } from './runtime/stack/wrappers-above.js'
+export { type Layer, type Stack, findOnly, stackOf } from './runtime/stack/stack.js'
+export { BLOBS_PREFIX, type OwnWrite, guardOwnWrites } from './runtime/stack/placement.js'
 export { type Route, keyAtTop, routesOf } from './runtime/stack/routes.js'
 
 // Snapshots, deadlines, restores and transactions
-export { capturedBy, markHonoured } from './contract/instant.js'
+export { capturedBy, markHonoured } from './contract/snapshot-state.js'
 export { sourceOfSnapshot } from './operations/snapshots/snapshot.js'
-export {
-  type DeadlineListener,
-  hasOwnTtl,
-  listenForDeadlines,
-  readAt,
-  tellDeadline,
-  uncached,
-  upToDate,
-  writtenAt,
-} from './contract/deadlines.js'
+export * from './runtime/stack/deadlines.js'
 export { ExpiryClock } from './contract/expiry-clock.js'
-export { type Fence, type Mark, fenceOf } from './base/fence.js'
-export { checkWhole } from './operations/fenced.js'
-export { type ExpectedRange, rangesIn, withoutConditions } from './contract/witness.js'
-export { guardRanges } from './operations/transactions/guard-ranges.js'
+export { type RestoreMarker, type Mark, fenceOf } from './base/restore-marker.js'
+export { checkWhole } from './operations/unfinished-restores.js'
+export type { ExpectedRange } from './contract/datastore.js'
 export { PendingWrites } from './operations/transactions/pending-writes.js'
 
 // Jobs, and waiting
@@ -42,12 +35,13 @@ export { Findings } from './operations/jobs/findings.js'
 export { scrubValues } from './operations/jobs/scrub-values.js'
 export { verifyStored } from './operations/jobs/verify-stored.js'
 export { writeIfUnchanged } from './operations/jobs/write-if-unchanged.js'
-export { STEP_BYTES, type Slice, rangeOfSlice, scanSlice, sliceOf, stopWhen } from './contract/slice.js'
+export { STEP_BYTES, type Slice, rangeOfSlice, scanSlice, sliceOf } from './contract/slice.js'
 export { isWithinJob } from './runtime/lock/job.js'
 export { asMaintenance, holdsProcessLock, pause } from './runtime/lock/lock.js'
 export { bindContext, keepLockContext, runInEmptyContext, runOutsideContext } from '#platform'
 export { abortable, onAbort } from './async/abort.js'
 export { onDrop } from './async/dropped.js'
+export { sleep } from './async/sleep.js'
 export { breathe } from './async/pace.js'
 export { allFinished, onValue } from './async/promises.js'
 export { TaskQueue } from './async/task-queue.js'
@@ -55,6 +49,7 @@ export { TaskQueue } from './async/task-queue.js'
 // Keys, ranges and values
 export { RECORDS_PREFIX, covers, isUnder, normalizeKey, normalizePrefix, utf8Length } from './contract/keys.js'
 export * from './contract/ranges.js'
+export { mergeScans } from './contract/merge-scans.js'
 export { scanInOrder } from './contract/scan-in-order.js'
 export { type LevelScanOptions, scanLevel } from './base/scan-level.js'
 export { decoderOf } from './operations/values/typed.js'
@@ -78,4 +73,4 @@ export {
 export { checkFields, checkSelection } from './contract/stray-names.js'
 export { asDatastoreError } from './base/back-end-driver.js'
 export { kindOf, messageOf, quote } from './contract/messages.js'
-export { describeKeys, respellError, thrownBy } from './runtime/stack/spelling.js'
+export { errorAbove } from './runtime/stack/locate.js'

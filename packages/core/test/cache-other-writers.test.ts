@@ -9,7 +9,7 @@ import {
   expiresAt,
   transaction,
 } from 'cairnstore'
-import { declare, listenForDeadlines, tellDeadline } from 'cairnstore/kit'
+import { declare, getEntries } from 'cairnstore/kit'
 import { MemoryDatastore } from 'cairnstore/level'
 import { bytes, text } from '../../../test/support/values.js'
 import { ProbeDatastore } from './stores.js'
@@ -127,38 +127,22 @@ describe('a write of this process that enters beneath it', () => {
 })
 
 describe('keys that are read together keep their own deadlines', () => {
-  /** Tells deadlines, but not whose they are. */
-  class Vague extends WrappingDatastore {
-    getMany(keys, options) {
-      return super.getMany(
-        keys,
-        listenForDeadlines({}, (deadline) => tellDeadline(options, deadline)),
-      )
-    }
-  }
-
   test.each([
-    ['directly', (expiring) => expiring, 2],
+    ['directly', (expiring) => expiring],
     [
       'through a namespace and a mount',
       (expiring) => new MountDatastore({ '/': new NamespaceDatastore(expiring, '/n') }),
-      2,
     ],
-    ['through a cache', (expiring) => cached(expiring), 2],
-    ['through a store that does not say whose they are', (expiring) => new Vague(expiring), 0],
-  ])('%s', async (_, between, hits) => {
+    ['through a cache', (expiring) => cached(expiring)],
+    ['through a wrapper that declares nothing', (expiring) => new WrappingDatastore(expiring)],
+  ])('%s', async (_, between) => {
     const store = cached(between(new ExpiringDatastore(new MemoryDatastore())))
     await store.put('/short', bytes('1'), { ttlMs: 1e6 })
     await store.put('/permanent', bytes('2'))
     await store.child.getMany(['/short', '/permanent'])
     await store.getMany(['/short', '/permanent'])
-    const told = []
-    for (const key of ['/short', '/permanent'])
-      await store.get(
-        key,
-        listenForDeadlines({}, (at) => told.push([key, at])),
-      )
-    expect(told).toEqual([['/short', await expiresAt(store, '/short')]])
-    expect(store.stats().hits).toBe(hits)
+    const entries = await getEntries(store, ['/short', '/permanent'])
+    expect(entries.map((entry) => entry.expiresAt)).toEqual([await expiresAt(store, '/short'), undefined])
+    expect(store.stats().hits).toBe(2)
   })
 })

@@ -13,7 +13,7 @@ import {
 } from 'cairnstore'
 import { restore } from 'cairnstore/backup'
 import { JournalDatastore } from 'cairnstore/journal'
-import { declarationsOf, declare, fenceOf, keyAtTop, preflight, routesOf, tellDeadline } from 'cairnstore/kit'
+import { declarationsOf, declare, fenceOf, keyAtTop, preflight, routesOf } from 'cairnstore/kit'
 import { MemoryDatastore } from 'cairnstore/level'
 import { bytes, contents } from '../../../test/support/values.js'
 import { backupOf, streamOf } from '../../backup/test/support.js'
@@ -58,19 +58,18 @@ describe('a back end that others write to', () => {
   })
 })
 
-test('a back end that expires keys gets ttlMs, and the stores above go by its deadlines', async () => {
+test('a back end that expires keys gets the deadline of each put, and the stores above go by its deadlines', async () => {
   const store = declared({ expires: true })
   await store.open()
   let reads = 0
-  store._batch = (_operations, { ttlMs }) => void (store.ttlMs = ttlMs)
-  store._get = (key, options) => (tellDeadline(options, ++reads > 1 ? Infinity : 0, { store, key }), put.value)
+  store._batch = ([{ expiresAt }]) => void (store.expiresAt = expiresAt)
+  store._getEntries = ([key]) => [{ key, value: put.value, ...(++reads === 1 && { expiresAt: 0 }) }]
   const cache = new CacheDatastore(store, { maxBytes: 1000 })
-  await cache.batch([put], { ttlMs: 5 })
+  await cache.batch([put], { ttlMs: 5000 })
   for (let count = 0; count < 3; count++) await cache.get('/a')
-  expect([store.ttlMs, reads]).toEqual([5, 2])
+  expect([store.expiresAt, reads]).toEqual([expect.closeTo(Date.now() + 5000, -4), 2])
   await expect(store.batch([put], { ttlMs: -1 })).rejects.toEqual(code('ERR_INVALID_ARGUMENT'))
   await expect(snapshot(store)).rejects.toThrow('expires keys and has no _snapshot')
-  expect(() => new JournalDatastore(store)).toThrow('Keys that expire beneath a journal')
 })
 
 test('the first read of a part that was left fenced off is refused', async () => {

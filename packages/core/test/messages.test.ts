@@ -66,14 +66,23 @@ describe("an error from a wrapper's mapping", () => {
     expect(error).toMatchObject({ code: 'E_OWN', message, stack: expect.stringContaining(message) })
   })
 
-  test('names the key as the caller of a query, gc or backup spells it', async () => {
+  test('has the key as the caller of a read, a query or a backup spells it', async () => {
     const picky = new PickyDatastore()
     const store = mounted(new NamespaceDatastore(new ExpiringDatastore(picky), '/ns'))
     await store.put('/m/k', bytes('v'))
-    picky.failIn = 'decodeValue'
+    Object.assign(picky, { failIn: 'decodeValue', throws: () => new CorruptError('bad header.') })
     const file = join(tempFolder(), 'backup')
-    for (const call of [() => store.query().toArray(), () => gc(store), () => backup(store, file)]) {
-      expect((await failure(call())).message).toContain(where('decodeValue', '/m/k'))
+    for (const call of [
+      () => store.getMany(['/m/a', '/m/k']),
+      () => store.query().toArray(),
+      () => backup(store, file),
+    ]) {
+      const error = await failure(call())
+      expect([error instanceof CorruptError, error.key, error.message.split(') ')[1]]).toEqual([
+        true,
+        '/m/k',
+        'From the top of the stack, that is the key "/m/k".',
+      ])
     }
   })
 
@@ -124,23 +133,30 @@ describe('beneath a mount or a namespace', () => {
   ])("LevelDB's findings and failed queries spell keys as the caller of %s does", async (_name, wrap, spell) => {
     const { store, keys } = await damagedLevel()
     const top = wrap(store)
-    expect((await findingsOf(top)).map(({ message }) => keysIn(message))).toEqual([keys.map(spell)])
+    const range = { gte: expect.stringContaining(spell(keys[0])), lt: expect.stringContaining(spell(keys[1])) }
+    expect(await findingsOf(top)).toMatchObject([{ range }])
+    expect(keysIn((await failure(scrub(top))).message).slice(-2)).toEqual(keys.map(spell))
     for (let time = 0; time < 2; time++) {
       const error = await failure(top.query().toArray())
-      expect([error.code, keysIn(error.message)]).toEqual(['ERR_CORRUPT', keys.map(spell)])
+      expect([error.code, error.range, keysIn(error.message)]).toEqual([
+        'ERR_CORRUPT',
+        range,
+        [...keys, ...keys.map(spell)],
+      ])
     }
   })
 
-  test('LevelDB says so if the damage lies outside the namespace, or may touch all of a mount', async () => {
+  test('a finding has no range outside the namespace, and all of a mount if any key may be touched', async () => {
     const { store } = await damagedLevel()
     const [outside] = await findingsOf(new NamespaceDatastore(store, '/other'))
-    expect(outside.message).toContain('(keys that are not visible from here)')
+    expect(outside).not.toHaveProperty('range')
 
     const { folder } = await layeredStore()
     flip(log(folder), 100)
-    expect((await findingsOf(mounted(level(folder)))).map(({ message }) => message)).toContainEqual(
-      expect.stringContaining('(any key beneath "/m")'),
-    )
+    expect((await findingsOf(mounted(level(folder)))).map(({ range }) => range)).toContainEqual({
+      gte: '/m/',
+      lt: '/m0',
+    })
   })
 
   test.each([
@@ -153,7 +169,7 @@ describe('beneath a mount or a namespace', () => {
     await store.put('/m/k', bytes('v'))
     child.data.set('/k', bytes('damaged'))
     const { findings } = await job(store, { dryRun: true })
-    expect(new Set(findings.flatMap(({ message }) => keysIn(message)))).toEqual(new Set(['/m/k']))
+    expect(new Set(findings.map(({ key }) => key))).toEqual(new Set(['/m/k']))
   })
 
   test.each([
@@ -165,7 +181,7 @@ describe('beneath a mount or a namespace', () => {
     const { key } = blockOf('good')
     await child.put(key, bytes('damaged'))
     const { findings } = await scrub(store, { dryRun: true })
-    expect(findings.map(({ message }) => keysIn(message))).toEqual([[`/m/in${key}`], [`/m/in${key}`]])
+    expect(findings.map((finding) => finding.key)).toEqual([`/m/in${key}`, `/m/in${key}`])
   })
 
   test('a damaged block is named as the caller does, by a query and by a salvage', async () => {
@@ -173,15 +189,14 @@ describe('beneath a mount or a namespace', () => {
     const store = mounted(new ContentAddressedDatastore(child))
     const { key } = blockOf('good')
     await child.put(key, bytes('bad'))
-    expect(keysIn((await failure(store.query().toArray())).message)).toEqual([`/m${key}`])
-    const [{ message }] = (await scrub(store, { salvage: true })).findings
-    for (const named of keysIn(message)) expect(await store.has(named)).toBe(true)
-    expect(message).toContain(`DAMAGED-${key.slice(1)}`)
+    expect((await failure(store.query().toArray())).key).toBe(`/m${key}`)
+    expect((await scrub(store, { salvage: true })).findings).toMatchObject([{ key: `/m${key}` }])
+    expect(await store.has(`/m/DAMAGED-${key.slice(1)}`)).toBe(true)
   })
 
-  test("an app's own finding has its key spelled, and nothing else that it quotes", async () => {
+  test("an app's own finding has its key spelled, and its message left alone", async () => {
     const finding = { message: 'The file "/var/k" of "/k" is bad.', key: '/k', repaired: true }
     const { findings } = await scrub(mounted(new JobDatastore(() => ({ findings: [finding] }))))
-    expect(findings).toMatchObject([{ message: 'The file "/var/k" of "/m/k" is bad.', key: '/m/k' }])
+    expect(findings).toMatchObject([{ message: finding.message, key: '/m/k' }])
   })
 })

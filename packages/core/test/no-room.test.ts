@@ -4,7 +4,7 @@ import { MemoryDatastore } from 'cairnstore/level'
 import { expect, test } from 'vitest'
 import { reportOf } from '../../../test/support/slices.js'
 import { bytes, contents } from '../../../test/support/values.js'
-import { Disk, isRecord, puts, rig, states } from './mirror-parts.js'
+import { Disk, isRecord, puts, rig, states } from '../../mirror/test/mirror-parts.js'
 
 /** Refuses the puts that `isRefused`, as a back end does for a full disk. */
 const noRoomFor = (isRefused) => (operations) => {

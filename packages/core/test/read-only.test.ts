@@ -17,7 +17,7 @@ import {
 import { JournalDatastore } from 'cairnstore/journal'
 import { expect, test } from 'vitest'
 import { bytes, contents } from '../../../test/support/values.js'
-import { dieAfter, dump, isRecord, puts, reopen, rig, states } from './mirror-parts.js'
+import { dieAfter, dump, isRecord, puts, reopen, rig, states } from '../../mirror/test/mirror-parts.js'
 import { JobDatastore, ProbeDatastore, code } from './stores.js'
 
 const readOnly = code('ERR_READ_ONLY')

@@ -17,7 +17,7 @@ import { STEP_BYTES, declare, sliceOf } from 'cairnstore/kit'
 import { MemoryDatastore } from 'cairnstore/level'
 import { describe, expect, test, vi } from 'vitest'
 import { ONE_STEP, inSlices, reportOf } from '../../../test/support/slices.js'
-import { flip, reopen, rig, states } from './mirror-parts.js'
+import { flip, reopen, rig, states } from '../../mirror/test/mirror-parts.js'
 import { JobDatastore, code, watch } from './stores.js'
 
 /** Its jobs count to `steps`, and log each number and prefix. */

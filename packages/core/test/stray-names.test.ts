@@ -42,7 +42,7 @@ test('a refusal lists the fields, and names the one that was probably meant', as
 })
 
 test.each([
-  ...['ttl', 'TTL', 'ttlMS', 'ttl_ms', 'ttlSeconds', 'expireIn', 'expiresIn', 'expires', 'expiry', 'expiresAt']
+  ...['ttl', 'TTL', 'ttlMS', 'ttl_ms', 'ttlSeconds', 'expireIn', 'expiresIn', 'expires', 'expiry']
     .concat(['expirationTtl', 'expiration', 'EX', 'px', 'maxAge', 'timeToLive'])
     .map((name) => [name, 'ttlMs']),
   ...['Sync', 'synch', 'snyc', 'fsync', 'flush'].map((name) => [name, 'sync']),

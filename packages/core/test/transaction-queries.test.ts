@@ -18,13 +18,14 @@ import {
   typed,
 } from 'cairnstore'
 import { BlockFollower, JournalDatastore } from 'cairnstore/journal'
-import { declare, rangeAfter } from 'cairnstore/kit'
+import { IndexingDatastore } from 'cairnstore/indexes'
+import { contains, declare, rangeAfter, stackOf } from 'cairnstore/kit'
 import { MemoryDatastore } from 'cairnstore/level'
 import { FaultyDatastore } from 'cairnstore/testing'
 import { SeededRandom } from '../../testing/src/seeded-random.js'
 import { describe, expect, test, vi } from 'vitest'
 import { bytes, contents, settle, text } from '../../../test/support/values.js'
-import { puts } from './mirror-parts.js'
+import { puts } from '../../mirror/test/mirror-parts.js'
 import { ProbeDatastore, code, handWritten, watch } from './stores.js'
 
 const keysIn = (tx, query) => tx.queryKeys({ prefix: '/q', ...query }).toArray()
@@ -40,14 +41,14 @@ class Ambush extends WrappingDatastore {
   }
 }
 
-/** As users wrote them for the first release: it spells keys its own way in each call, and builds operations anew. */
+/** It spells keys its own way in each call. */
 class Prefixing extends WrappingDatastore {
   get = (key, options) => super.get(`/p${key}`, options)
 
   batch(operations, options) {
     const expect = options?.expect?.map(({ key, value }) => ({ key: `/p${key}`, value }))
     const own = operations.map(({ type, key, value }) => ({ type, key: `/p${key}`, value }))
-    return super.batch(own, this.rebuild({ ...options, expect }))
+    return super.batch(own, { ...options, expect, expectRanges: options?.expectRanges?.map(this.mapRange) })
   }
 
   async *scan({ gte = '/', lt = '0', ...range }, options) {
@@ -56,9 +57,11 @@ class Prefixing extends WrappingDatastore {
     }
   }
 
-  rebuild(options) {
-    return options
-  }
+  mapRange = ({ gte = '/', lt = '0', keys }) => ({
+    gte: `/p${gte}`,
+    lt: `/p${lt}`,
+    keys: keys.map((key) => `/p${key}`),
+  })
 }
 
 class Hashing extends TransformingDatastore {
@@ -78,6 +81,18 @@ const STACKS = {
   journal: () => new JournalDatastore(memory()),
   'hashed keys': () => new Hashing(memory()),
   'a wrapper that respells by itself': () => new Prefixing(memory()),
+}
+
+const OVER = {
+  nothing: (store) => store,
+  'a mount and a namespace': (store) => new MountDatastore({ '/q': new NamespaceDatastore(store, '/ns') }),
+  'hashed keys': (store) => new Hashing(store),
+  'a journal, indexes, a cache and expiry': (store) =>
+    new JournalDatastore(
+      new IndexingDatastore(new CacheDatastore(new ExpiringDatastore(store), { maxBytes: 9999 }), {
+        byName: { prefix: '/q', codec: 'json', fields: ['name'] },
+      }),
+    ),
 }
 
 describe.each(Object.keys(STACKS))('through %s', (name) => {
@@ -109,8 +124,7 @@ describe.each(Object.keys(STACKS))('through %s', (name) => {
       await read(tx)
       tx.put('/q/z', bytes(`${++runs}`))
     })
-    // Hashed keys have no ranges beneath, so any key that comes or goes counts.
-    expect(text(await store.get('/q/z'))).toBe(`${name === 'hashed keys' ? 2 : wanted}`)
+    expect(text(await store.get('/q/z'))).toBe(`${wanted}`)
   })
 })
 
@@ -151,12 +165,9 @@ test('a write that is under way when the commit comes is seen', async () => {
 })
 
 test.each([
+  ['a wrapper maps keys and not ranges', () => Object.assign(new Prefixing(memory()), { mapRange: (range) => range })],
   [
-    'a wrapper drops the options of a batch',
-    () => Object.assign(new Prefixing(memory()), { rebuild: ({ expect }) => ({ expect }) }),
-  ],
-  [
-    'a wrapper drops those of a scan',
+    'a wrapper drops the options of a scan',
     () =>
       Object.assign(new WrappingDatastore(memory()), {
         scan(range) {
@@ -177,14 +188,34 @@ test.each([
   expect(await store.get('/count')).toBeUndefined()
 })
 
-test('a wrapper that drops the options is found out, also after a commit in another mount', async () => {
-  const dropping = Object.assign(new Prefixing(memory()), { rebuild: ({ expect }) => ({ expect }) })
-  const store = new MountDatastore({ '/a': memory(), '/b': dropping })
-  const count = (prefix) =>
-    transaction(store, async (tx) => tx.put(`${prefix}/count`, bytes(`${(await keysIn(tx, { prefix })).length}`)))
-  await count('/a')
-  await expect(count('/b')).rejects.toEqual(code('ERR_UNSUPPORTED'))
-  expect(await contents(store)).toEqual({ '/a/count': '0' })
+test('a wrapper that hides a key from its scans alone is named, and not tried for ever', async () => {
+  class Hiding extends WrappingDatastore {
+    async *scan(range, options) {
+      for await (const chunk of super.scan(range, options)) yield chunk.filter(({ key }) => key !== '/q/own')
+    }
+  }
+  const store = new Hiding(memory())
+  await store.put('/q/own', bytes(''))
+  const counting = transaction(store, async (tx) => tx.put('/count', bytes(`${(await keysIn(tx, {})).length}`)))
+  await expect(counting).rejects.toMatchObject({ code: 'ERR_UNSUPPORTED', key: '/q/own' })
+})
+
+describe.each(Object.keys(OVER))('through %s, a commit', (name) => {
+  test.each([
+    ['that writes', (tx) => tx.put('/q/z', bytes('{}'))],
+    ['that only reads', () => {}],
+  ])('%s reads its range once more, and sends one batch', async (_, write) => {
+    const backEnd = new ProbeDatastore({ atomicBatch: true })
+    await using store = OVER[name](backEnd)
+    await store.batch(puts({ '/q/1': '{}', '/q/2': '{}' }))
+    if (stackOf(store).expires) await store.put('/q/0', bytes('{}'), { ttlMs: 0 })
+    const [scans, batches] = [vi.spyOn(backEnd, '_scan'), vi.spyOn(backEnd, 'batch')]
+    await transaction(store, async (tx) => {
+      expect(await keysIn(tx, {})).toEqual(['/q/1', '/q/2'])
+      write(tx)
+    })
+    expect([scans.mock.calls.length, batches.mock.calls.length]).toEqual([2, 1])
+  })
 })
 
 /** Lists its child two keys at a time. */
@@ -360,8 +391,9 @@ test('a query that is left open ends with the transaction, and says so', async (
 
 test('more than 100,000 entries are refused', async () => {
   const store = new ProbeDatastore()
-  store._scan = async function* () {
-    yield Array.from({ length: 100_001 }, (_, index) => ({ key: `/q/${1e6 + index}`, value: new Uint8Array() }))
+  const all = Array.from({ length: 100_001 }, (_, index) => ({ key: `/q/${1e6 + index}`, value: new Uint8Array() }))
+  store._scan = async function* (range) {
+    yield all.filter(({ key }) => contains(range, key))
   }
   await expect(transaction(store, (tx) => keysIn(tx, {}))).rejects.toEqual(code('ERR_LIMIT'))
 })

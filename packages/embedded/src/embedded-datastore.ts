@@ -27,7 +27,6 @@ import {
   pause,
   rangeAfter,
   sliceOf,
-  soleWriter,
 } from '#kit'
 import { readChunk } from './chunks.js'
 import { Damaged, isBusy } from './damage.js'
@@ -78,7 +77,7 @@ export abstract class EmbeddedDatastore extends BaseDatastore {
     checkObject('options', options)
     checkFields(`A store on ${engine.title}`, options, ['minFreeBytes'])
     this.path = path
-    this.#wording = new Wording(this, engine, path)
+    this.#wording = new Wording(engine, path)
     this.#instance = new Instance(engine, this.#wording, fenceOf(this).key, Margin.check(options.minFreeBytes))
     const { folder, locks } = this.#instance
     declare(this, {
@@ -169,7 +168,7 @@ export abstract class EmbeddedDatastore extends BaseDatastore {
     const { damage, locks, writes } = this.#instance
     if (damage.length > 0) throw this.#wording.corrupt(damage, 'The store takes no writes until that is repaired.')
     const key = options.expect?.[0]?.key
-    const writer = key === undefined ? undefined : (options as { [soleWriter]?: AbortSignal })[soleWriter]
+    const writer = key === undefined ? undefined : options.soleWriter
     if (!writer || locks.isReserved(key as string, writer)) return writes.write(operations, options)
     // With `expect`, the values are the store's own already.
     return locks.reserve(key as string, writer).then(() => writes.write(operations, options))

@@ -1,5 +1,5 @@
-import { CorruptError, type Datastore, type Finding, IOError, InvalidArgumentError, UnsupportedError } from '#core'
-import { asDatastoreError, describeKeys, quote, successor, thrownBy } from '#kit'
+import { CorruptError, type Finding, IOError, InvalidArgumentError, UnsupportedError } from '#core'
+import { asDatastoreError, describeKeys, quote, successor } from '#kit'
 import { type Coded, type Fault, VERSION, faultOf, isFull, noSpace } from './damage.js'
 import type { Engine } from './engine.js'
 
@@ -13,12 +13,10 @@ const SHOWN = 3
 export class Wording {
   /** The folder, as it was given. */
   readonly path: string
-  readonly #store: Datastore
   readonly #engine: Engine
 
-  constructor(store: Datastore, engine: Engine, path: string) {
+  constructor(engine: Engine, path: string) {
     this.path = path
-    this.#store = store
     this.#engine = engine
   }
 
@@ -50,7 +48,10 @@ export class Wording {
     const parts = faults.slice(0, SHOWN).map((fault) => this.#describe(fault))
     if (consequence) parts.push(consequence)
     const advice = faults.every(({ inValue }) => inValue) ? VALUE_ADVICE : ADVICE
-    return thrownBy(this.#store, new CorruptError(`${this.path}: ${parts.join(' ')} ${advice}`), faults[0]?.key)
+    return new CorruptError(`${this.path}: ${parts.join(' ')} ${advice}`, {
+      key: faults[0]?.key,
+      range: faults[0]?.range,
+    })
   }
 
   /** A finding with a `file` tells a mirror that this side may give wrong answers, and must be salvaged. */

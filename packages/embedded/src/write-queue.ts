@@ -3,7 +3,7 @@ import { type FileHandle, open } from 'node:fs/promises'
 import pDefer from 'p-defer'
 import { type BatchOptions, ConflictError, IOError, type Operation } from '#core'
 import { syncFolder } from '#disk'
-import { type Group, GroupCommit, rangesIn } from '#kit'
+import { type Group, GroupCommit } from '#kit'
 import { isBusy, isFull } from './damage.js'
 import type { Session } from './engine.js'
 import type { Folder } from './folder.js'
@@ -58,7 +58,7 @@ export class WriteQueue {
   write(operations: readonly Operation[], options: BatchOptions): Promise<void> {
     if (this.#wasDisplaced) this.#checkInPlace()
     const { expect, signal } = options
-    const write = pack(operations, expect, expect && rangesIn(options))
+    const write = pack(operations, expect, options.expectRanges)
     let count = operations.length + (expect?.length ?? 0)
     if (write.ranges) for (const { keys } of write.ranges) count += 1 + keys.length
     const weight = write.bytes.length + OPERATION_WEIGHT * count

@@ -16,10 +16,10 @@ export async function whatMayHoldOlder(
 ): Promise<string | undefined> {
   for (const { store, steps } of routesOf(child)) {
     const { type } = store.traits
-    const { records, standIn } = declarationsOf(store)
+    const { records, remote } = declarationsOf(store)
     const behind = steps.find(({ link }) => link.replica && link.replica().state !== 'current')
     if (behind) return `a side of the ${behind.parent.traits.type} beneath is not current. Run scrub, then gc`
-    if (standIn) return `gc cannot see what the ${type} store beneath keeps`
+    if (remote) return `gc cannot see what the ${type} store beneath keeps`
     if (!records) continue
     const history = `the history of the ${type} beneath`
     const encoder = steps.find(({ link }) => link.transformsValues)?.parent.traits.type

@@ -1,25 +1,17 @@
-import {
-  type Entry,
-  type JobOptions,
-  type JobResult,
-  type WrappingDatastore,
-  type WriteOptions,
-  expiresAt,
-} from '#core'
+import { type Entry, type JobOptions, type JobResult, type WrappingDatastore, expiresAt } from '#core'
 import {
   Findings,
   type Slice,
   TaskQueue,
   allFinished,
   breathe,
-  declarationsOf,
+  entryOf,
   messageOf,
-  routesOf,
+  putOf,
   scanSlice,
   sliceOf,
   takesTtl,
   writeIfUnchanged,
-  writtenAt,
 } from '#kit'
 import type { Keyring } from './keyring.js'
 import { whatMayHoldOlder } from './older-copies.js'
@@ -34,7 +26,6 @@ export class Rotation {
   readonly #wrapper: WrappingDatastore
   readonly #keyring: Keyring
   readonly #options: JobOptions
-  readonly #expires: boolean
   readonly #findings = new Findings()
   readonly #slice: Slice
   #rewritten = 0
@@ -45,7 +36,6 @@ export class Rotation {
     this.#wrapper = wrapper
     this.#keyring = keyring
     this.#options = options
-    this.#expires = routesOf(wrapper.child).some(({ store }) => declarationsOf(store).expires)
     this.#slice = this.#withCount(sliceOf(wrapper, options))
   }
 
@@ -100,22 +90,19 @@ export class Rotation {
     } catch (error) {
       return this.#leave(key, error)
     }
-    const put = { type: 'put', key, value } as const
-    if (options.dryRun || (await writeIfUnchanged(this.#wrapper, put, stored, await this.#keepingDeadline(key)))) {
+    const { child } = this.#wrapper
+    // Read anew, since a renewal may have kept the bytes. A key that has gone must not come back for ever.
+    const deadline = takesTtl(child, key) ? ((await expiresAt(child, key, options)) ?? 0) : Infinity
+    if (
+      options.dryRun ||
+      (await writeIfUnchanged(this.#wrapper, putOf(child, entryOf(key, value, deadline)), stored, options))
+    ) {
       this.#rewritten++
       return
     }
     // It is read-only, or was written meanwhile, perhaps by a process that lacks the newest secret.
-    const now = await this.#wrapper.child.get(key, options)
+    const now = await child.get(key, options)
     if (now && this.#isOlder({ key, value: now })) this.#left++
-  }
-
-  async #keepingDeadline(key: string): Promise<WriteOptions> {
-    const { child } = this.#wrapper
-    if (!this.#expires || !takesTtl(child, key)) return this.#options
-    const deadline = (await expiresAt(child, key, this.#options)) ?? 0
-    const now = Date.now()
-    return { ...this.#options, ttlMs: Math.max(0, deadline - now), [writtenAt]: now } as WriteOptions
   }
 
   #leave(key: string, error: unknown): void {

@@ -6,7 +6,7 @@ import {
   type Expectation,
   UnsupportedError,
 } from '#core'
-import { upToDate } from '#kit'
+import { upToDate, withoutConditions } from '#kit'
 import { type Definition, isSame } from './definitions.js'
 import { DEFINITIONS_KEY, Index, decodeIndexes, encodeIndexes } from './format.js'
 
@@ -55,7 +55,7 @@ export class Catalog {
     while (this.isPending) {
       const indexes = this.wanted.map((definition) => find(this.indexes, definition) ?? new Index(definition))
       const record = { key: DEFINITIONS_KEY, value: encodeIndexes(indexes) }
-      const own = { ...options, ttlMs: undefined, expect: isGuarded ? this.expect : undefined }
+      const own = { ...withoutConditions(options), expiresAt: Infinity, expect: isGuarded ? this.expect : undefined }
       try {
         await this.#child.batch([{ type: 'put', ...record }], own)
         Object.assign(this, { expect: [record], indexes, damage: undefined, isPending: false })

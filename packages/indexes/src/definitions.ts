@@ -1,5 +1,15 @@
 import { InvalidArgumentError, LimitError } from '#core'
-import { RECORDS_PREFIX, checkArray, checkObject, checkType, invalid, isUnder, normalizePrefix, quote } from '#kit'
+import {
+  BLOBS_PREFIX,
+  RECORDS_PREFIX,
+  checkArray,
+  checkObject,
+  checkType,
+  invalid,
+  isUnder,
+  normalizePrefix,
+  quote,
+} from '#kit'
 
 /** One index. It is plain data, so it can stand in cairnstore.json. */
 export interface IndexDefinition {
@@ -67,9 +77,9 @@ export function isSame(a: Definition, b: Definition): boolean {
   return JSON.stringify(a) === JSON.stringify(b)
 }
 
-/** Whether the key is a wrapper's own, be it beneath a namespace. No index covers those. */
+/** Whether the key is a part of a blob, or a wrapper's record, be that beneath a namespace. No index covers those. */
 export function isWrapperKey(key: string): boolean {
-  return key.includes(`${RECORDS_PREFIX}/`)
+  return key.includes(`${RECORDS_PREFIX}/`) || isUnder(key, BLOBS_PREFIX)
 }
 
 export function isCovered(key: string, { prefix }: IndexDefinition): boolean {

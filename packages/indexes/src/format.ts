@@ -8,7 +8,7 @@
 // A path is `key(...values)`. Where keys expire, an entry's value goes on with a newline and a random stamp.
 
 import { CorruptError, type Entry, UnsupportedError, json, text } from '#core'
-import { RECORDS_PREFIX, isUnder, quote, utf8Length } from '#kit'
+import { BLOBS_PREFIX, RECORDS_PREFIX, quote, utf8Length } from '#kit'
 import { type Definition, checkDefinition } from './definitions.js'
 import { type Fields, Misfit } from './fields.js'
 
@@ -48,7 +48,8 @@ export class Index {
   /** The paths that a record has entries at, in a store with this limit. */
   pathsOf(key: string, fields: Fields, maxKeyBytes: number): string[] | Misfit {
     const paths = fields.pathsIn(this.definition)
-    if (paths instanceof Misfit) return paths
+    // Beneath a namespace, only its value tells a part of a blob from a record with such a key.
+    if (paths instanceof Misfit) return key.includes(`${BLOBS_PREFIX}/`) ? [] : paths
     for (const path of paths) {
       const entry = this.entryKey(path, key)
       if (entry.length * 3 <= maxKeyBytes || utf8Length(entry) <= maxKeyBytes) continue
@@ -66,10 +67,6 @@ export class Index {
     for (let left = this.definition.fields.length; left > 0 && end >= 0; left--) end = rest.indexOf('/', end + 1)
     return end < 0 ? { path: rest, keys: [] } : { path: rest.slice(0, end), keys: [rest.slice(end)] }
   }
-}
-
-export function isOwnKey(key: string): boolean {
-  return isUnder(key, INDEXES_PREFIX)
 }
 
 /** @param stamped - The bytes differ each time, so that `expect` notices a write that changes only the deadline. */

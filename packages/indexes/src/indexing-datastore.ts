@@ -8,6 +8,7 @@ import {
 } from '#core'
 import { asRead, asWrite, declare, drive, sliceOf } from '#kit'
 import { Catalog } from './catalog.js'
+import { checkChild } from './check-child.js'
 import { type IndexDefinition, checkDefinitions } from './definitions.js'
 import { IndexingDriver } from './indexing-driver.js'
 import { buildAll } from './jobs/build.js'
@@ -16,13 +17,12 @@ import type { Turn } from './jobs/steps.js'
 import { sweep } from './jobs/sweep.js'
 import { Reader } from './lookups/reader.js'
 import type { IndexRequest, IndexRun } from './lookups/run.js'
-import { checkPlacement } from './placement.js'
 import { Writer } from './upkeep/writer.js'
 
 /**
  * Keeps indexes on the fields of records, in the same atomic batch as each write that passes it. `lookup` reads them.
  *
- * `open` builds those that are new or changed. It belongs beneath a journal, and above a mirror and whatever encodes values.
+ * `open` builds those that are new or changed. It belongs beneath a journal, and above a mirror, expiry and whatever encodes values.
  */
 export class IndexingDatastore extends WrappingDatastore {
   readonly online: readonly string[] = ['scrub', 'gc']
@@ -41,8 +41,10 @@ export class IndexingDatastore extends WrappingDatastore {
     this.#writer = new Writer(this.child, catalog)
     this.#reader = new Reader(this.child, catalog)
     const secret = Object.keys(indexes).find((name) => !indexes[name]?.plaintextKeys)
-    drive(this, new IndexingDriver(this.#writer, (options) => checkPlacement(this, secret, options)))
+    drive(this, new IndexingDriver(this.#writer, () => checkChild(this.child, secret)))
     declare(this, {
+      role: 'indexes',
+      derivesRecords: 'indexes',
       slices: { jobs: ['scrub', 'gc'] },
       afterSalvage: (options) => buildAll(this.#writer, this.#turn(options), options, true),
     })

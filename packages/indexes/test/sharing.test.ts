@@ -65,5 +65,7 @@ test('each process may keep the indexes above a shared store, unless that has a 
   const writes = await Promise.allSettled(both.map(({ users }, at) => users.put(`/users/${at}`, { email: 'a' })))
   expect(writes.flatMap(({ reason }) => reason?.code ?? [])).toEqual(['ERR_UNIQUE'])
   expect(await found(both[1].store, 'byEmail')).toHaveLength(1)
-  expect((await failure(indexed({ byEmail }, (await shared()).guest))).message).toContain('beneath the journal')
+  expect((await failure(indexed({ byEmail }, (await shared()).guest))).message).toContain(
+    'Move the indexing wrapper down',
+  )
 })

@@ -11,7 +11,7 @@ import {
 } from 'cairnstore'
 import { IndexingDatastore, lookupPage } from 'cairnstore/indexes'
 import { JournalDatastore } from 'cairnstore/journal'
-import { preflight, replays } from 'cairnstore/kit'
+import { preflight } from 'cairnstore/kit'
 import { describe, expect, test } from 'vitest'
 import { bytes } from '../../../test/support/values.js'
 import { byEmail, childWith, closing, crowd, entriesIn, failure, found, indexed, put, remove } from './support.js'
@@ -169,7 +169,7 @@ describe('a value that does not fit', () => {
 })
 
 describe('a write that replays', () => {
-  const replay = { [replays]: true }
+  const replay = { replays: true }
 
   test('may leave a duplicate, which lookups show and scrub names', async () => {
     const { store, users } = await indexed({ byEmail })

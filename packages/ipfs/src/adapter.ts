@@ -79,11 +79,11 @@ export async function failingAs<T>(
   }
 }
 
-const OWN_OPTIONS = ['signal', 'sync', 'ttlMs', 'snapshot']
+const OWN_OPTIONS = ['signal', 'lockToken', 'readAt', 'snapshot', 'sync', 'ttlMs', 'expiresAt']
 
 /** Helia and libp2p pass on options of their own, such as an IPNS record's `ttl`, which are not meant for the store. */
 export function ownOptions(options: CallOptions | undefined): CallOptions | undefined {
   if (!options) return undefined
-  const names = Reflect.ownKeys(options).filter((name) => typeof name === 'symbol' || OWN_OPTIONS.includes(name))
+  const names = OWN_OPTIONS.filter((name) => name in options)
   return Object.fromEntries(names.map((name) => [name, Reflect.get(options, name)]))
 }

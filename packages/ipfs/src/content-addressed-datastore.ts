@@ -31,9 +31,7 @@ import {
   preflight,
   quote,
   rangeOfSlice,
-  respellError,
   sliceOf,
-  thrownBy,
 } from '#kit'
 import { BlockHashers } from './block-hashers.js'
 import { multihashOfKey } from './block-keys.js'
@@ -158,7 +156,7 @@ export class ContentAddressedDatastore extends WrappingDatastore {
 
   async #verified(key: string, value: Uint8Array | undefined): Promise<Uint8Array | undefined> {
     if (value && (await this.#isWrong({ key, value }))) {
-      throw thrownBy(this, new CorruptError(`Block ${quote(key)} does not match the hash in its key. ${ADVICE}`), key)
+      throw new CorruptError(`Block ${quote(key)} does not match the hash in its key. ${ADVICE}`, { key })
     }
     await breathe()
     return value
@@ -184,7 +182,6 @@ export class ContentAddressedDatastore extends WrappingDatastore {
     } catch (error) {
       // A failure that may pass says nothing about this block.
       if (!(error instanceof CorruptError || (error instanceof IOError && !error.transient))) throw error
-      respellError(this, error)
       return { key, repaired: false, message: `The block cannot be read: ${error.message}` }
     }
     onRead(value?.length ?? 0)

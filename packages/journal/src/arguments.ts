@@ -1,5 +1,5 @@
 import { type Datastore, LimitError, UnsupportedError } from '#core'
-import { checkStore, checkType, declarationsOf, invalid, routesOf } from '#kit'
+import { checkStore, checkType, invalid } from '#kit'
 import { MAX_ID_LENGTH, MIN_PART_BYTES } from './records.js'
 
 /** The longest key of a record is shorter. */
@@ -29,11 +29,6 @@ export function checkChild(child: Datastore): void {
   if (maxKeyBytes < MIN_KEY_BYTES || maxValueBytes < MIN_PART_BYTES) {
     throw new UnsupportedError(
       `A journal needs keys of ${MIN_KEY_BYTES} bytes and values of ${MIN_PART_BYTES}, more than the ${type} store takes.`,
-    )
-  }
-  if (routesOf(child).some(({ store }) => declarationsOf(store).expires)) {
-    throw new UnsupportedError(
-      'Keys that expire beneath a journal would vanish with no record. Put the ExpiringDatastore above the journal.',
     )
   }
 }

@@ -1,9 +1,8 @@
 import { type CallOptions, ConflictError, FinalityError, type FullTransaction } from '#core'
 import { PendingWrites, TaskQueue, checkCount, checkObject, checkOptions, invalid, keysOf, quote } from '#kit'
 import { checkId, checkWatermark } from './arguments.js'
-import { JournalDatastore, blockDetails, readLog, rollbackTold } from './journal-datastore.js'
+import { JournalDatastore, checkOwnWrite, readLog, rollbackTold } from './journal-datastore.js'
 import type { Log } from './log.js'
-import { checkNothingAbove } from './placement.js'
 import { NONE, type State } from './state.js'
 
 /** What a `BlockFollower` needs of a block. */
@@ -104,9 +103,9 @@ export class BlockFollower<B extends Block = Block> {
     } finally {
       pending.end()
       // This comes before an error of `apply`, which may have choked on values that a wrapper above has encoded.
-      checkNothingAbove(this.#journal, keysOf([...pending.operations(), ...(await pending.expectations())]))
+      this.#journal[checkOwnWrite]('A commit', keysOf([...pending.operations(), ...(await pending.expectations())]))
     }
-    const at = { watermark: number, id: hash, [blockDetails]: { parent: parentHash, finalize: number - confirmations } }
+    const at = { watermark: number, id: hash, block: { parent: parentHash, finalize: number - confirmations } }
     try {
       await this.#journal.commit(pending.operations(), at, await pending.guard(options))
       return undefined

@@ -1,5 +1,5 @@
 import pDefer, { type DeferredPromise } from 'p-defer'
-import { type CallOptions, CorruptError, CursorError, type Datastore, IOError, snapshot } from '#core'
+import { type CallOptions, CorruptError, CursorError, type Datastore, IOError, UnsupportedError, snapshot } from '#core'
 import {
   abortable,
   boundsOfPrefix,
@@ -10,11 +10,12 @@ import {
   normalizePrefix,
   onAbort,
   onDrop,
+  stackOf,
 } from '#kit'
 import type { Ledger, Reader } from './ledger.js'
 import { list } from './listing.js'
 import { Log } from './log.js'
-import { ChangeBuffer, type ChangesOptions, type Cursor, MESSAGE_BYTES, type Message } from './messages.js'
+import { ChangeBuffer, type ChangesOptions, type Cursor, MESSAGE_BYTES, type Message, changeOf } from './messages.js'
 import type { LogRecord } from './records.js'
 import { type Header, NONE, type State } from './state.js'
 import { cursorOf, resolveToken } from './tokens.js'
@@ -31,11 +32,18 @@ type Messages = AsyncGenerator<Message, void>
 /** The messages of one call of `changes`. */
 export async function* streamChanges(ledger: Ledger, options: ChangesOptions): Messages {
   checkOptions(options)
-  checkSelection('changes', options, ['from', 'prefix', 'live'])
-  const { from = 'start', prefix = '/', live = false, ...callOptions } = options
+  checkSelection('changes', options, ['from', 'prefix', 'live', 'deadlines'])
+  const { from = 'start', prefix = '/', live = false, deadlines = true, ...callOptions } = options
   checkType('from', from, 'string')
   checkType('prefix', prefix, 'string')
   checkType('live', live, 'boolean')
+  checkType('deadlines', deadlines, 'boolean')
+  if (!deadlines && stackOf(ledger.child).expires) {
+    throw new UnsupportedError(
+      "The journal's keys can expire, and this reader would keep them for ever. Give a replica an ExpiringDatastore, or " +
+        'pass ignoreDeadlines (--ignore-deadlines). Over HTTP, read with version 2 of the protocol.',
+    )
+  }
   const stream = new ChangeStream(ledger, normalizePrefix(prefix), callOptions)
   const { signal } = stream
   const abandon = (reason?: unknown): void => void stream.end(reason).catch(() => {})
@@ -175,7 +183,7 @@ class ChangeStream implements Reader {
     const { header } = record
     // The finality of that moment, not today's: a rewind that this stream has yet to reach may go below today's.
     if (this.#isCheckpointDue(header)) yield* this.#checkpoint(header.finalized)
-    yield* header.backTo === undefined ? this.#data(record) : this.#rewind(header.position - 1, header.backTo)
+    yield* header.backTo === undefined ? this.#data(record) : this.#rewind(header, header.backTo)
     this.#at = header
   }
 
@@ -193,11 +201,11 @@ class ChangeStream implements Reader {
   }
 
   async *#data(record: LogRecord): Messages {
-    const { watermark, parts } = record.header
+    const { watermark, parts, time } = record.header
     for await (const changes of this.#log.parts(record)) {
-      for (const { key, value } of changes) {
+      for (const { key, value, expiresAt } of changes) {
         if (!isUnder(key, this.#prefix)) continue
-        const full = this.#buffer.add({ key, value: await this.#log.value(value), watermark })
+        const full = this.#buffer.add(changeOf(key, await this.#log.value(value), watermark, expiresAt, time))
         if (!full) continue
         // Every stream has a checkpoint after a record of several parts, so the promise outlasts a reconnection.
         const sure = parts > 0 ? { nextCheckpoint: this.#cursor(record.header) } : {}
@@ -206,14 +214,15 @@ class ChangeStream implements Reader {
     }
   }
 
-  async *#rewind(from: number, backTo: number): Messages {
+  async *#rewind({ position, time }: Header, backTo: number): Messages {
+    const from = position - 1
     const target = await this.#log.header(backTo, this.#ledger.state)
     const { watermark } = target
     const wants = (key: string): boolean => isUnder(key, this.#prefix)
     let sent = false
     for await (const { values, last } of undoSteps(this.#log, { from, backTo }, MESSAGE_BYTES, wants)) {
       if (values.size === 0 && (sent || !last)) continue
-      const changes = Array.from(values, ([key, value]) => ({ key, value, watermark }))
+      const changes = Array.from(values, ([key, old]) => changeOf(key, old?.value, watermark, old?.expiresAt, time))
       yield { count: this.#count++, kind: 'rewind', backTo: this.#cursor(target), changes }
       sent = true
     }

@@ -1,12 +1,14 @@
 import { type Datastore, LockedError } from '#core'
-import { declarationsOf, lifecycleOf, routesOf } from '#kit'
+import { stackOf } from '#kit'
 
 /** For each back end, the names of the journals that are open on it in this process. */
 const claimed = new WeakMap<Datastore, Set<string>>()
 
 /** Makes the caller this process's one writer of the journal with this name. Returns the function that ends that. */
 export function claim(child: Datastore, name: string): () => void {
-  const backEnds = routesOf(child).flatMap(({ store, isBackEnd, readOnly }) => (isBackEnd && !readOnly ? [store] : []))
+  const backEnds = stackOf(child).layers.flatMap(({ route }) =>
+    route.isBackEnd && !route.readOnly ? [route.store] : [],
+  )
   const taken = backEnds.find((store) => claimed.get(store)?.has(name))
   if (taken) {
     throw new LockedError(
@@ -18,18 +20,4 @@ export function claim(child: Datastore, name: string): () => void {
   return () => {
     for (const store of backEnds) claimed.get(store)?.delete(name)
   }
-}
-
-/**
- * Whether batches should `expect` the head record, to stop a writer in another process. A back end's lock may let no other
- * in, and a hand-written one cannot honour `expect`.
- */
-export function needsGuard(child: Datastore): boolean {
-  const backEnds = routesOf(child).flatMap(({ store, isBackEnd }) => (isBackEnd ? [store] : []))
-  return backEnds.every(lifecycleOf) && backEnds.some((store) => declarationsOf(store).shared !== false)
-}
-
-/** Whether another process may have the journal open at the same time. */
-export function isShared(child: Datastore): boolean {
-  return routesOf(child).some(({ store }) => declarationsOf(store).shared)
 }

@@ -5,5 +5,6 @@
 
 export { type Block, BlockFollower, type BlockFollowerOptions } from './block-follower.js'
 export { JournalDatastore, type JournalOptions } from './journal-datastore.js'
+export { journalOf } from './journal-of.js'
 export type { Change, ChangesOptions, Cursor, Message } from './messages.js'
 export type { RollbackOptions } from './rollback.js'

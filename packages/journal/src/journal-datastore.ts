@@ -22,21 +22,20 @@ import {
   checkType,
   declare,
   drive,
+  guardOwnWrites,
   keysOf,
   lifecycleOf,
   pause,
   sliceOf,
-  wrappersAbove,
 } from '#kit'
 import { checkChild, checkId, checkWatermark } from './arguments.js'
 import { streamChanges } from './change-stream.js'
 import { claim } from './claim.js'
 import { giveUpHistory, inspect } from './inspect.js'
-import { JournalDriver, checkWrite } from './journal-driver.js'
+import { JournalDriver } from './journal-driver.js'
 import { Ledger } from './ledger.js'
 import { Log } from './log.js'
 import type { ChangesOptions, Cursor, Message } from './messages.js'
-import { checkMayRollBack, checkNothingAbove } from './placement.js'
 import { prune } from './prune.js'
 import { JournalRecords } from './record-keeper.js'
 import { type RollbackOptions, finishRollback, rollBack } from './rollback.js'
@@ -54,10 +53,10 @@ export interface JournalOptions {
 
 const DEFAULT_KEEP_BYTES = 64 * 1024 * 1024
 
-/** For `BlockFollower`: in a commit's `at`, what it adds to the commit. */
-export const blockDetails = Symbol('cairnstore.blockDetails')
 /** For `BlockFollower`: opens the journal, and waits for the `onRollback` that was still owed. */
 export const rollbackTold = Symbol('cairnstore.rollbackTold')
+/** For `BlockFollower`: refuses a write that would pass by a wrapper above. */
+export const checkOwnWrite = Symbol('cairnstore.checkOwnWrite')
 /** For `BlockFollower`: reads the log while it holds still. */
 export const readLog = Symbol('cairnstore.readLog')
 
@@ -74,6 +73,8 @@ export class JournalDatastore extends WrappingDatastore {
   readonly #ledger: Ledger
   readonly #onRollback: JournalOptions['onRollback']
   readonly #keepBytes: number
+  /** @internal */
+  readonly [checkOwnWrite] = guardOwnWrites(this)
   #release: (() => void) | undefined
   /** The call of `onRollback` that the last opening began, until somebody has waited for it. */
   #telling: Promise<void> | undefined
@@ -91,10 +92,9 @@ export class JournalDatastore extends WrappingDatastore {
     this.#onRollback = options.onRollback
     this.#keepBytes = options.keepBytes ?? DEFAULT_KEEP_BYTES
     this.#ledger = new Ledger(this, (given) => finishRollback(this.#ledger, given))
-    // From here on, so that a commit knows of the wrappers that are built on top, opened or not.
-    wrappersAbove(this)
     drive(this, new JournalDriver(this.#ledger))
     declare(this, {
+      role: 'journal',
       records: new JournalRecords(this.#ledger),
       capture: () => this.#ledger.checkNotTorn(),
       slices: { jobs: ['scrub'] },
@@ -111,14 +111,19 @@ export class JournalDatastore extends WrappingDatastore {
     options?: BatchOptions,
   ): Promise<Cursor> {
     checkObject('at', at)
-    const { watermark, id, [blockDetails]: details } = at as typeof at & { [blockDetails]?: Partial<Commit> }
+    const { watermark, id, block } = at as typeof at & { block?: Pick<Commit, 'parent' | 'finalize'> }
     checkWatermark(watermark, 0)
     checkId('id', id)
     // With no `onRollback` to tell, one that is added some day must not hear of a rollback from long ago.
-    const commit = { ...details, watermark, id, forgetsRollbacks: !this.#onRollback }
+    const commit = {
+      parent: block?.parent,
+      finalize: block?.finalize,
+      watermark,
+      id,
+      forgetsRollbacks: !this.#onRollback,
+    }
     const { history, head } = await asWrite(this, operations, options, async (own, given) => {
-      checkWrite(own, given)
-      checkNothingAbove(this, keysOf(own))
+      this[checkOwnWrite]('A commit', keysOf(own))
       await this.#ledger.recover(given)
       return recordCommit(this.#ledger, own, commit, given)
     })
@@ -145,7 +150,7 @@ export class JournalDatastore extends WrappingDatastore {
     checkWatermark(watermark, NONE)
     checkOptions(options)
     checkType('onProgress', options.onProgress, 'function')
-    checkMayRollBack(this)
+    this[checkOwnWrite]('A rollback')
     const ledger = this.#ledger
     const undone = pause(this, options, () => ledger.recover(options).then(() => rollBack(ledger, watermark, options)))
     await abortable(

@@ -5,28 +5,14 @@ import {
   type Datastore,
   type Entry,
   IOError,
-  InvalidKeyError,
   LockedError,
   type Operation,
   type Range,
   type ReadOptions,
-  UnsupportedError,
 } from '#core'
-import {
-  type Driver,
-  type Limits,
-  type WriteMethod,
-  hasOwnTtl,
-  lacksRoom,
-  markHonoured,
-  preflight,
-  quote,
-  sameValue,
-  upToDate,
-} from '#kit'
+import { type Driver, type Limits, type WriteMethod, getEntries, lacksRoom, sameValue, upToDate } from '#kit'
 import { type Ledger, rollingBackElsewhere } from './ledger.js'
-import { outside } from './listing.js'
-import { HEAD_KEY, JOURNAL_PREFIX, isOwnKey } from './record-keys.js'
+import { HEAD_KEY, JOURNAL_PREFIX } from './record-keys.js'
 import { decodeState } from './state.js'
 import { recordWrite } from './writer.js'
 
@@ -38,6 +24,7 @@ type Value = Uint8Array | undefined
  */
 export class JournalDriver implements Driver {
   readonly order = 'series'
+  readonly hides = JOURNAL_PREFIX
   readonly limits: Limits
   readonly #ledger: Ledger
   readonly #child: Datastore
@@ -53,35 +40,33 @@ export class JournalDriver implements Driver {
   }
 
   get(key: string, options: ReadOptions): Awaitable<Value> {
-    if (isOwnKey(key)) return hidden(undefined, options)
     if (this.#ledger.mayLag) return this.getMany([key], options).then(([value]) => value)
     return this.#read(options, () => this.#child.get(key, options))
   }
 
   has(key: string, options: ReadOptions): Awaitable<boolean> {
-    if (isOwnKey(key)) return hidden(false, options)
     const found = this.#read(options, () => this.#child.has(key, options))
     return this.#ledger.mayLag ? found.then((has) => this.#getBesideWriter([], options).then(() => has)) : found
   }
 
-  async getMany(keys: readonly string[], options: ReadOptions): Promise<Value[]> {
-    const values = await this.#read(options, () =>
-      this.#ledger.mayLag ? this.#getBesideWriter(keys, options) : this.#child.getMany(keys, options),
+  getMany(keys: readonly string[], options: ReadOptions): Promise<Value[]> {
+    if (!this.#ledger.mayLag) return this.#read(options, () => this.#child.getMany(keys, options))
+    return this.getEntries(keys, options).then((entries) => entries.map((entry) => entry?.value))
+  }
+
+  getEntries(keys: readonly string[], options: ReadOptions): Promise<(Entry | undefined)[]> {
+    return this.#read(options, () =>
+      this.#ledger.mayLag ? this.#getBesideWriter(keys, options) : getEntries(this.#child, keys, options),
     )
-    return values.map((value, index) => (isOwnKey(keys[index] as string) ? undefined : value))
   }
 
   async *scan(range: Range, options: ReadOptions): AsyncGenerator<Entry[], void> {
     const live = options.snapshot === undefined
     if (live && this.#ledger.torn) await this.#ledger.mend(options)
-    const parts = outside(range, JOURNAL_PREFIX)
-    if (parts.length === 0) markHonoured(options)
-    for (const { gte, lt } of range.reverse ? parts.reverse() : parts) {
-      for await (const chunk of this.#child.scan({ ...range, gte, lt }, options)) {
-        if (live) this.#ledger.checkNotTorn()
-        if (this.#ledger.mayLag) await this.#getBesideWriter([], options)
-        yield chunk
-      }
+    for await (const chunk of this.#child.scan(range, options)) {
+      if (live) this.#ledger.checkNotTorn()
+      if (this.#ledger.mayLag) await this.#getBesideWriter([], options)
+      yield chunk
     }
   }
 
@@ -93,7 +78,6 @@ export class JournalDriver implements Driver {
   ): Promise<void> {
     const ledger = this.#ledger
     this.#wasApplied = false
-    checkWrite(operations, options)
     if (ledger.needsRecovery) await ledger.recover(options)
     const before = ledger.state
     try {
@@ -114,17 +98,12 @@ export class JournalDriver implements Driver {
     await this.#child.sync(options)
   }
 
-  preflight(operations: readonly Operation[], options: BatchOptions): void {
-    checkWrite(operations, options)
-    preflight(this.#child, operations, options)
-  }
-
   /** Reads the head record too, since a rollback of several steps in another process holds up no read of this one. */
-  async #getBesideWriter(keys: readonly string[], options: ReadOptions): Promise<Value[]> {
+  async #getBesideWriter(keys: readonly string[], options: ReadOptions): Promise<(Entry | undefined)[]> {
     // A cache beneath may have kept the head record of a rollback that is over.
     for (const own of [options, upToDate(options)]) {
-      const values = await this.#child.getMany([...keys, HEAD_KEY], own)
-      const head = values.pop()
+      const values = await getEntries(this.#child, [...keys, HEAD_KEY], own)
+      const head = values.pop()?.value
       if (head && !sameValue(head, this.#soundHead) && decodeState(head).rollback) continue
       this.#soundHead = head
       return values
@@ -135,20 +114,4 @@ export class JournalDriver implements Driver {
   #read<T>(options: ReadOptions, read: () => Promise<T>): Promise<T> {
     return this.#ledger.torn && options.snapshot === undefined ? this.#ledger.mend(options).then(read) : read()
   }
-}
-
-/** Throws what the journal itself refuses a write with. */
-export function checkWrite(operations: readonly Operation[], options: BatchOptions): void {
-  const own = operations.find(({ key }) => isOwnKey(key)) ?? options.expect?.find(({ key }) => isOwnKey(key))
-  if (own) throw new InvalidKeyError(`Key ${quote(own.key)} is reserved for the journal's records.`)
-  if (options.ttlMs !== undefined || operations.some(hasOwnTtl)) {
-    throw new UnsupportedError(
-      'ttlMs reached the journal, which cannot expire keys. Put an ExpiringDatastore above it.',
-    )
-  }
-}
-
-function hidden<T>(answer: T, options: ReadOptions): T {
-  markHonoured(options)
-  return answer
 }

@@ -19,15 +19,25 @@ import {
   asWrite,
   boundsOfPrefix,
   lifecycleOf,
+  putOf,
   sameValue,
-  soleWriter,
+  stackOf,
   upToDate,
+  withDeadlines,
   withoutConditions,
 } from '#kit'
-import { isShared, needsGuard } from './claim.js'
 import { Log } from './log.js'
 import { HEAD_KEY, LOG_PREFIX } from './record-keys.js'
-import { type Header, type State, damaged, decodeState, encodeJson, newState, randomId } from './state.js'
+import {
+  FORMAT_VERSION,
+  type Header,
+  type State,
+  damaged,
+  decodeState,
+  encodeJson,
+  newState,
+  randomId,
+} from './state.js'
 
 /** An open stream, as the journal sees it. */
 export interface Reader {
@@ -48,8 +58,9 @@ export class Ledger {
   readonly #journal: Datastore
   readonly #repairs = new TaskQueue()
   readonly #finishRollback: (options: CallOptions) => Promise<void>
-  readonly #guarded: boolean
-  readonly #isShared: boolean
+  /** Whether batches `expect` the head record, to stop a writer in another process. */
+  #guarded = false
+  #isShared = false
   #epoch = ''
   /** Aborted at `close`. Until then, a back end that processes share keeps the head record for us. */
   #tenure = new AbortController()
@@ -64,8 +75,6 @@ export class Ledger {
     this.#journal = journal
     this.child = journal.child
     this.#finishRollback = finishRollback
-    this.#guarded = needsGuard(this.child)
-    this.#isShared = isShared(this.child)
   }
 
   get state(): State {
@@ -89,6 +98,7 @@ export class Ledger {
 
   /** Reads the head record, or writes the first one. */
   async load(options: OpenOptions): Promise<void> {
+    ;({ needsExpect: this.#guarded, isShared: this.#isShared } = stackOf(this.child))
     this.#epoch = randomId()
     this.#tenure = new AbortController()
     this.#unsure = false
@@ -108,7 +118,7 @@ export class Ledger {
       // Not by `save`: whoever opens a journal first is not thereby its writer.
       const first = encodeJson(this.#state)
       const expect = this.#guarded ? [{ key: HEAD_KEY, value: undefined }] : undefined
-      await this.child.batch([putHead(first)], { ...options, expect })
+      await this.child.batch([putOf(this.child, { key: HEAD_KEY, value: first })], { ...options, expect })
       this.#stored = first
     } catch (error) {
       if (error instanceof ConflictError) return this.load(options)
@@ -172,18 +182,19 @@ export class Ledger {
     const { head, finalized } = this.#state
     const { watermark, id, commit } = from
     const position = head.position + 1
-    return { position, kind, epoch: this.#epoch, watermark, id, commit, finalized, bytes: head.bytes, parts: 0 }
+    const time = Math.max(Date.now(), head.time ?? 0)
+    return { position, kind, epoch: this.#epoch, watermark, id, commit, finalized, bytes: head.bytes, parts: 0, time }
   }
 
   /** Writes the operations and the new state in one batch, unless someone else has written the head record. */
   async save(next: State, operations: readonly Operation[], options: BatchOptions): Promise<void> {
     this.#checkWritable()
-    const state = { ...next, writer: this.#epoch }
+    const state = { ...next, version: FORMAT_VERSION, writer: this.#epoch }
     const stored = encodeJson(state)
     // With a signal, the child would reject while it is still writing, and the outcome could not be read back.
     const unstoppable = { ...options, signal: undefined }
     try {
-      await this.child.batch([...operations, putHead(stored)], this.#guard(this.#stored, unstoppable))
+      await this.child.batch(this.#withHead(operations, stored), this.#guard(this.#stored, unstoppable))
       this.#adopt(state, stored)
     } catch (error) {
       const before = this.#stored
@@ -205,7 +216,7 @@ export class Ledger {
   /** Begins another history in place of whatever the head record holds, and ends the streams of the old one. */
   async overwrite(next: State, operations: readonly Operation[], options: CallOptions): Promise<void> {
     this.#checkWritable()
-    const state = { ...next, writer: this.#epoch }
+    const state = { ...next, version: FORMAT_VERSION, writer: this.#epoch }
     const stored = encodeJson(state)
     const synced = { ...options, signal: undefined, sync: true }
     const guarded = await this.child.get(HEAD_KEY, upToDate(options)).then(
@@ -213,7 +224,7 @@ export class Ledger {
       (error: unknown) => (error instanceof CorruptError ? synced : Promise.reject(error)),
     )
     this.#unsure = true
-    await this.child.batch([...operations, putHead(stored)], guarded)
+    await this.child.batch(this.#withHead(operations, stored), guarded)
     this.#unsure = this.torn = false
     await this.#endReaders(historyReplaced())
     this.#adopt(state, stored)
@@ -222,6 +233,12 @@ export class Ledger {
   async close(): Promise<void> {
     await this.#endReaders(new ClosedError('The journal was closed. Open it, and resume from a checkpoint.'))
     this.#tenure.abort()
+  }
+
+  /** A put without a deadline of its own lives for ever, also where a wrapper beneath hides that its key is a record's. */
+  #withHead(operations: readonly Operation[], head: Uint8Array): readonly Operation[] {
+    const all: Operation[] = [...operations, { type: 'put', key: HEAD_KEY, value: head }]
+    return withDeadlines(this.child, all, { expiresAt: Infinity }).operations
   }
 
   /** The child may be open for writing, on another's behalf. */
@@ -237,7 +254,7 @@ export class Ledger {
   #guard(head: Uint8Array | undefined, options: BatchOptions): BatchOptions {
     if (!this.#guarded) return options
     const expect = [{ key: HEAD_KEY, value: head }, ...(options.expect ?? [])]
-    return { ...options, expect, [soleWriter]: this.#tenure.signal } as BatchOptions
+    return { ...options, expect, soleWriter: this.#tenure.signal }
   }
 
   async #recover(given: CallOptions): Promise<void> {
@@ -269,10 +286,6 @@ export class Ledger {
     this.#stored = stored
     for (const reader of this.readers) reader.wake()
   }
-}
-
-function putHead(value: Uint8Array): Operation {
-  return { type: 'put', key: HEAD_KEY, value }
 }
 
 export function rollingBackElsewhere(): IOError {

@@ -1,7 +1,7 @@
 import { type CallOptions, type Datastore, compareKeys } from '#core'
-import { type Bounds, RECORDS_PREFIX, boundsOfPrefix, contains, intersect, isEmpty } from '#kit'
+import { type Bounds, RECORDS_PREFIX, around, contains } from '#kit'
 import { Log } from './log.js'
-import { type Change, ChangeBuffer, weightOf } from './messages.js'
+import { type Change, ChangeBuffer, changeOf, weightOf } from './messages.js'
 import { NONE, type State } from './state.js'
 
 /** What the keys of one pass over the log may weigh. */
@@ -11,13 +11,6 @@ const PASS_BYTES = 32 * 1024 * 1024
 interface Watermarks {
   byKey: Map<string, number>
   lt: string | undefined
-}
-
-/** The parts of the bounds that lie outside a prefix, in order. */
-export function outside(bounds: Bounds, prefix: string): Bounds[] {
-  const { gte, lt } = boundsOfPrefix(prefix)
-  if (isEmpty(intersect(bounds, { gte, lt }))) return [bounds]
-  return [intersect(bounds, { lt: gte }), intersect(bounds, { gte: lt })].filter((part) => !isEmpty(part))
 }
 
 /**
@@ -35,13 +28,13 @@ export async function* list(
   const endOfFinal = await log.endOf(state.finalized, state)
   const buffer = new ChangeBuffer()
   let known: Watermarks | undefined
-  for (const part of outside(bounds, RECORDS_PREFIX)) {
-    for await (const chunk of view.scan(part, options)) {
-      for (const { key, value } of chunk) {
+  for (const part of around(bounds, [RECORDS_PREFIX])) {
+    for await (const chunk of view.scan(part, { ...options, withBlobs: true })) {
+      for (const { key, value, expiresAt } of chunk) {
         if (!known || (known.lt !== undefined && compareKeys(key, known.lt) >= 0)) {
           known = await findWatermarks(log, endOfFinal, state.head.position, { ...bounds, gte: key }, passBytes)
         }
-        const full = buffer.add({ key, value, watermark: known.byKey.get(key) ?? NONE })
+        const full = buffer.add(changeOf(key, value, known.byKey.get(key) ?? NONE, expiresAt))
         if (full) yield full
       }
     }

@@ -15,6 +15,24 @@ export interface Change {
   /** `undefined`: the key was deleted. */
   value: Uint8Array | undefined
   watermark: number
+  /** When the key expires, in milliseconds since 1970. A key that never does has no such field. */
+  expiresAt?: number
+  /** When it was written or rolled back, likewise. It never goes back. The rows of a listing have none. */
+  time?: number
+}
+
+/** A change without the fields that it has no value for. */
+export function changeOf(
+  key: string,
+  value: Uint8Array | undefined,
+  watermark: number,
+  expiresAt?: number,
+  time?: number,
+): Change {
+  const change: Change = { key, value, watermark }
+  if (expiresAt !== undefined) change.expiresAt = expiresAt
+  if (time !== undefined) change.time = time
+  return change
 }
 
 /**
@@ -39,6 +57,8 @@ export interface ChangesOptions extends CallOptions {
   prefix?: string | undefined
   /** Wait for more at the head, instead of ending there. */
   live?: boolean | undefined
+  /** False, for a reader that cannot keep deadlines: `UnsupportedError` if the journal lies over expiry. */
+  deadlines?: boolean | undefined
 }
 
 /** What a message's changes may weigh together. A heavier change travels alone. */

@@ -1,5 +1,5 @@
 import type { CallOptions, Entry, Operation, ReadOptions } from '#core'
-import { type RecordKeeper, boundsOfPrefix, successor } from '#kit'
+import { type RecordKeeper, boundsOfPrefix, putOf, successor } from '#kit'
 import type { Ledger } from './ledger.js'
 import { deleteRange } from './prune.js'
 import { HEAD_KEY, JOURNAL_PREFIX, RESTORED_HEAD_KEY, isOwnKey } from './record-keys.js'
@@ -32,7 +32,7 @@ export class JournalRecords implements RecordKeeper {
     return this.#ledger.turn(options, () => {
       const puts = entries.map(({ key, value }): Operation => {
         if (!isOwnKey(key)) throw damaged(key, "in the backup is not one of a journal's")
-        return { type: 'put', key: key === HEAD_KEY ? RESTORED_HEAD_KEY : key, value }
+        return putOf(this.#ledger.child, { key: key === HEAD_KEY ? RESTORED_HEAD_KEY : key, value })
       })
       return this.#ledger.child.batch(puts, options)
     })

@@ -1,4 +1,4 @@
-import type { Operation } from '#core'
+import type { Entry, Operation } from '#core'
 import { LOG_PREFIX, MARK_PREFIX, extraKey, numberOf, numberedKey } from './record-keys.js'
 import { FORMAT_VERSION, type Header, damaged, decodeJson, encodeJson, isHeader } from './state.js'
 
@@ -11,6 +11,8 @@ const PART_BYTES = 256 * 1024
 /** A larger value gets a key of its own, as it is, so the journal can record whatever its child can hold. */
 const INLINE_BYTES = 16 * 1024
 const HEADER_ROOM = 4096
+/** For the sizes and deadlines of one change. */
+const CHANGE_ROOM = 80
 /** JSON spells a control character with six. */
 const BYTES_PER_UNIT = 6
 /** What a record is counted as, beyond its changes. */
@@ -28,6 +30,9 @@ export interface StoredChange {
   value: StoredValue
   /** The value before the record. Left out where the record could never be undone. */
   old: StoredValue
+  /** The deadlines of the two, where they expire. */
+  expiresAt: number | undefined
+  oldExpiresAt: number | undefined
 }
 
 /** A record with the first part of its changes. */
@@ -50,9 +55,12 @@ interface Index {
   keys: string[]
   /** Two for each key: of the new value and of the old. */
   sizes: number[]
+  /** Likewise, with `null` for a value that never expires. It is left out if none does. */
+  deadlines?: (number | null)[] | undefined
 }
 
 interface Part extends Index {
+  deadlines: (number | null)[]
   values: Uint8Array[]
   bytes: number
 }
@@ -66,16 +74,20 @@ interface Part extends Index {
 export function encodeRecord(
   draft: Header,
   operations: readonly Operation[],
-  olds: readonly (Uint8Array | undefined)[],
+  olds: readonly (Entry | undefined)[],
   maxValueBytes: number,
 ): { header: Header; puts: Operation[] } {
   const room = Math.min(PART_BYTES, maxValueBytes) - HEADER_ROOM
   const puts: Operation[] = []
-  let part: Part = { keys: [], sizes: [], values: [], bytes: 0 }
+  let part: Part = newPart()
   const parts = [part]
   let total = RECORD_OVERHEAD
 
-  const place = (value: Uint8Array | undefined): void => {
+  const place = ({
+    value,
+    expiresAt = Infinity,
+  }: { value?: Uint8Array; expiresAt?: number | undefined } = {}): void => {
+    part.deadlines.push(expiresAt < Infinity ? expiresAt : null)
     total += value?.length ?? 0
     if (!value) {
       part.sizes.push(ABSENT)
@@ -88,13 +100,14 @@ export function encodeRecord(
     }
   }
   operations.forEach((operation, index) => {
-    const value = operation.type === 'put' ? operation.value : undefined
-    const most = 32 + BYTES_PER_UNIT * operation.key.length + inlineBytes(value) + inlineBytes(olds[index])
-    if (part.bytes + most > room) parts.push((part = { keys: [], sizes: [], values: [], bytes: 0 }))
+    const put = operation.type === 'put' ? operation : undefined
+    const most =
+      CHANGE_ROOM + BYTES_PER_UNIT * operation.key.length + inlineBytes(put?.value) + inlineBytes(olds[index]?.value)
+    if (part.bytes + most > room) parts.push((part = newPart()))
     part.bytes += most
     part.keys.push(operation.key)
     total += operation.key.length
-    place(value)
+    place(put)
     place(olds[index])
   })
 
@@ -128,13 +141,19 @@ export function decodePart(
   if (!stored) throw damaged(key, 'is missing')
   if (stored.length < LENGTH_BYTES) throw damaged(key, 'is cut short')
   let offset = LENGTH_BYTES + new DataView(stored.buffer, stored.byteOffset).getUint32(0)
-  const { header, keys, sizes } = decodeJson<Index>(key, stored.subarray(LENGTH_BYTES, offset), isIndex)
+  const { header, keys, sizes, deadlines } = decodeJson<Index>(key, stored.subarray(LENGTH_BYTES, offset), isIndex)
 
   const take = (size = ABSENT): StoredValue => {
     if (size === ABSENT) return undefined
     return size < 0 ? extraKey(position, 'value', ABSENT - 1 - size) : stored.subarray(offset, (offset += size))
   }
-  const changes = keys.map((each, at) => ({ key: each, value: take(sizes[2 * at]), old: take(sizes[2 * at + 1]) }))
+  const changes = keys.map((each, at) => ({
+    key: each,
+    value: take(sizes[2 * at]),
+    old: take(sizes[2 * at + 1]),
+    expiresAt: deadlines?.[2 * at] ?? undefined,
+    oldExpiresAt: deadlines?.[2 * at + 1] ?? undefined,
+  }))
   if (offset !== stored.length) throw damaged(key, 'has the wrong length')
   return { header, changes }
 }
@@ -158,8 +177,13 @@ function inlineBytes(value: Uint8Array | undefined): number {
   return value && value.length <= INLINE_BYTES ? value.length : 0
 }
 
-function encodePart({ keys, sizes, values }: Part, header: Header | undefined): Uint8Array {
-  const index = encodeJson({ version: FORMAT_VERSION, header, keys, sizes })
+function newPart(): Part {
+  return { keys: [], sizes: [], deadlines: [], values: [], bytes: 0 }
+}
+
+function encodePart({ keys, sizes, values, ...part }: Part, header: Header | undefined): Uint8Array {
+  const deadlines = part.deadlines.some((deadline) => deadline !== null) ? part.deadlines : undefined
+  const index = encodeJson({ version: FORMAT_VERSION, header, keys, sizes, deadlines })
   let offset = LENGTH_BYTES + index.length
   const encoded = new Uint8Array(values.reduce((sum, value) => sum + value.length, offset))
   new DataView(encoded.buffer).setUint32(0, index.length)
@@ -171,12 +195,14 @@ function encodePart({ keys, sizes, values }: Part, header: Header | undefined): 
   return encoded
 }
 
-function isIndex({ keys, sizes }: Partial<Index>): boolean {
+function isIndex({ keys, sizes, deadlines = [] }: Partial<Index>): boolean {
   return (
     Array.isArray(keys) &&
     Array.isArray(sizes) &&
     sizes.length === 2 * keys.length &&
     keys.every((key) => typeof key === 'string') &&
-    sizes.every(Number.isSafeInteger)
+    sizes.every(Number.isSafeInteger) &&
+    Array.isArray(deadlines) &&
+    deadlines.every((deadline) => deadline === null || deadline >= 0)
   )
 }

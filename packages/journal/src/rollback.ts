@@ -1,5 +1,5 @@
-import { type CallOptions, FinalityError, type Operation } from '#core'
-import { replays } from '#kit'
+import { type CallOptions, type Datastore, type Entry, FinalityError, type Operation } from '#core'
+import { putOf } from '#kit'
 import type { Ledger } from './ledger.js'
 import { Log } from './log.js'
 import { MARK_PREFIX, numberedKey } from './record-keys.js'
@@ -43,7 +43,7 @@ export async function finishRollback(ledger: Ledger, options: CallOptions): Prom
 }
 
 async function carryOut(ledger: Ledger, plan: Plan, { onProgress, sync, ...given }: RollbackOptions): Promise<void> {
-  const options = { ...given, [replays]: true }
+  const options = { ...given, replays: true }
   const log = new Log(ledger.child, options)
   const { state } = ledger
   const { watermark, backTo } = plan
@@ -56,8 +56,8 @@ async function carryOut(ledger: Ledger, plan: Plan, { onProgress, sync, ...given
   try {
     for await (const step of undoSteps(log, { from, backTo }, STEP_BYTES)) {
       // A rollback of one step is one atomic batch, and never leaves a plan behind.
-      if (step.last) await ledger.save(finished, operationsOf(step).concat(puts), { ...options, sync })
-      else await ledger.save({ ...state, rollback: plan }, operationsOf(step), options)
+      if (step.last) await ledger.save(finished, operationsOf(ledger.child, step).concat(puts), { ...options, sync })
+      else await ledger.save({ ...state, rollback: plan }, operationsOf(ledger.child, step), options)
       onProgress?.({ done: from - step.position, total: from - backTo })
     }
   } catch (error) {
@@ -66,9 +66,11 @@ async function carryOut(ledger: Ledger, plan: Plan, { onProgress, sync, ...given
   }
 }
 
-function operationsOf({ values, commits }: UndoStep): Operation[] {
+/** A restore may have brought records with deadlines to a stack that ignores those. */
+function operationsOf(child: Datastore, { values, commits }: UndoStep): Operation[] {
+  const put = (old: Entry): Operation => putOf(child, old, true)
   return [
-    ...Array.from(values, ([key, value]): Operation => (value ? { type: 'put', key, value } : { type: 'delete', key })),
+    ...Array.from(values, ([key, old]): Operation => (old ? put(old) : { type: 'delete', key })),
     ...commits.map((watermark): Operation => ({ type: 'delete', key: numberedKey(MARK_PREFIX, watermark) })),
   ]
 }

@@ -3,7 +3,8 @@ import { CorruptError, UnsupportedError } from '#core'
 import { quote } from '#kit'
 import { HEAD_KEY } from './record-keys.js'
 
-export const FORMAT_VERSION = 1
+/** Version 1 has no deadlines and no times. Its records are read as they are, and the first write raises the head's. */
+export const FORMAT_VERSION = 2
 
 /** The watermark before the first commit, and the finalized one before the first `finalize`. */
 export const NONE = -1
@@ -24,6 +25,8 @@ export interface Header {
   bytes: number
   /** How many further parts its changes take. */
   parts: number
+  /** When it was written, in milliseconds since 1970, and never before the record that it follows. */
+  time?: number | undefined
   /** Of a rewind: the position whose state it restored. */
   backTo?: number | undefined
 }
@@ -80,13 +83,13 @@ export function decodeJson<T>(key: string, bytes: Uint8Array, isValid: (value: P
   } catch (error) {
     throw damaged(key, 'cannot be read', error)
   }
-  if (typeof value?.version === 'number' && value.version !== FORMAT_VERSION) {
+  if (typeof value?.version === 'number' && ![1, FORMAT_VERSION].includes(value.version)) {
     throw new UnsupportedError(
-      `The journal's record ${quote(key)} has format version ${value.version}, and this cairnstore reads version ` +
-        `${FORMAT_VERSION}. Nothing was changed. Upgrade cairnstore.`,
+      `The journal's record ${quote(key)} has format version ${value.version}, and this cairnstore reads versions ` +
+        `1 and ${FORMAT_VERSION}. Nothing was changed. Upgrade cairnstore.`,
     )
   }
-  if (value?.version !== FORMAT_VERSION || !isValid(value)) throw damaged(key, 'cannot be read')
+  if (typeof value?.version !== 'number' || !isValid(value)) throw damaged(key, 'cannot be read')
   return value as T
 }
 
@@ -105,9 +108,9 @@ export function decodeState(bytes: Uint8Array): State {
 
 export function isHeader(header: Header | undefined): boolean {
   if (typeof header?.epoch !== 'string') return false
-  const { kind, position, watermark, commit, finalized, bytes, parts, backTo = NaN } = header
+  const { kind, position, watermark, commit, finalized, bytes, parts, backTo = NaN, time = 0 } = header
   return (
-    [position, watermark, commit, finalized, bytes, parts].every(Number.isSafeInteger) &&
+    [position, watermark, commit, finalized, bytes, parts, time].every(Number.isSafeInteger) &&
     (kind === 'rewind' ? backTo < position : ['origin', 'write', 'commit'].includes(kind))
   )
 }

@@ -1,9 +1,11 @@
+import type { Entry } from '#core'
+import { entryOf } from '#kit'
 import type { Log } from './log.js'
 import { weightOf } from './messages.js'
 
 /** A share of a rollback. Applied one after another, the steps restore the old values. */
 export interface UndoStep {
-  values: Map<string, Uint8Array | undefined>
+  values: Map<string, Entry | undefined>
   /** The watermarks of the commits that it reaches. */
   commits: number[]
   /** The position that it has come down to. */
@@ -33,12 +35,12 @@ export async function* undoSteps(
   for await (const record of log.standing(backTo, from)) {
     const { kind, position, watermark } = record.header
     for await (const changes of log.parts(record)) {
-      for (const { key, old } of changes) {
+      for (const { key, old, oldExpiresAt } of changes) {
         if (!wants(key)) continue
         const value = await log.value(old)
         for (const full of makeRoom(weightOf(key, value), position)) yield full
         // Records come newest first, so the oldest value is the one that stays.
-        step.values.set(key, value)
+        step.values.set(key, value && entryOf(key, value, oldExpiresAt))
       }
     }
     if (kind !== 'commit') continue

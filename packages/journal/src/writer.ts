@@ -2,12 +2,13 @@ import {
   type BatchOptions,
   ConflictError,
   type Datastore,
+  type Entry,
   FinalityError,
   InvalidArgumentError,
   LimitError,
   type Operation,
 } from '#core'
-import { keysOf, upToDate } from '#kit'
+import { getEntries, keysOf, upToDate, withDeadlines } from '#kit'
 import type { Ledger } from './ledger.js'
 import { HEAD_KEY, isDataKey } from './record-keys.js'
 import { encodeRecord, putMark } from './records.js'
@@ -68,11 +69,12 @@ async function record(
   ledger: Ledger,
   state: State,
   draft: Header,
-  operations: readonly Operation[],
-  options: BatchOptions,
+  given: readonly Operation[],
+  asked: BatchOptions,
   isJoined = false,
 ): Promise<void> {
   const { child } = ledger
+  const { operations, options } = withDeadlines(child, given, asked)
   const data = operations.filter(({ key }) => isDataKey(key))
   // What is final is never undone, so a store that never commits never reads before it writes.
   const olds = draft.watermark > state.finalized ? await readOlds(child, keysOf(data), options, isJoined) : []
@@ -85,18 +87,18 @@ async function readOlds(
   keys: string[],
   given: BatchOptions,
   isJoined: boolean,
-): Promise<(Uint8Array | undefined)[]> {
+): Promise<(Entry | undefined)[]> {
   const options = upToDate(given)
-  if (!isJoined) return child.getMany(keys, options)
-  const olds: (Uint8Array | undefined)[] = []
+  if (!isJoined) return getEntries(child, keys, options)
+  const olds: (Entry | undefined)[] = []
   for (
     let bytes = 0, count = KEYS_PER_READ.first;
     olds.length < keys.length;
     count = Math.min(4 * count, KEYS_PER_READ.most)
   ) {
-    for (const old of await child.getMany(keys.slice(olds.length, olds.length + count), options)) {
+    for (const old of await getEntries(child, keys.slice(olds.length, olds.length + count), options)) {
       olds.push(old)
-      bytes += old?.length ?? 0
+      bytes += old?.value.length ?? 0
     }
     // No caller sees this, since the writes are then tried in halves.
     if (bytes > MAX_JOINED_BYTES) throw new LimitError('These writes replace too much to share a batch.')

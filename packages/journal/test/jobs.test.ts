@@ -121,8 +121,8 @@ describe('damage', () => {
   test('an unknown format version is refused untouched, salvage or not', async () => {
     const child = new MemoryDatastore()
     await child.open()
-    await child.batch([put(HEAD, '{"version":2}')])
+    await child.batch([put(HEAD, '{"version":3}')])
     await expect(newJournal(child).open({ salvage: true })).rejects.toMatchObject({ code: 'ERR_UNSUPPORTED' })
-    expect(await contents(child)).toEqual({ [HEAD]: '{"version":2}' })
+    expect(await contents(child)).toEqual({ [HEAD]: '{"version":3}' })
   })
 })

@@ -376,11 +376,10 @@ describe('onRollback', () => {
 })
 
 describe('its place in a stack', () => {
-  test('a child without atomic batches, with small values or with expiry is refused', () => {
+  test('a child without atomic batches, or with small values, is refused', () => {
     const children = [
       new MountDatastore({ '/': new MemoryDatastore(), '/a': new MemoryDatastore() }),
       new WrappingDatastore(new MemoryDatastore(), { maxValueBytes: 1000 }),
-      new MeasureDatastore(new ExpiringDatastore(new MemoryDatastore())),
     ]
     for (const child of children)
       expect(() => new JournalDatastore(child)).toThrow(expect.objectContaining(code('UNSUPPORTED')))

@@ -45,14 +45,10 @@ describe.each([
 })
 
 describe.each([
-  ['expiring', (child) => new ExpiringDatastore(child), /expiring wrapper above the journal.*mount beside/],
-  ['checksum', (child) => new ChecksumDatastore(child), /JournalDatastore above the checksum/],
-  ['compression', (child) => new CompressedDatastore(child), /JournalDatastore above the compress/],
-  [
-    'encryption',
-    (child) => new EncryptedDatastore(child, { keys: [new Uint8Array(32).fill(7)] }),
-    /JournalDatastore above the encrypt/,
-  ],
+  ['expiring', (child) => new ExpiringDatastore(child), /Move the expiring wrapper down.*journal.*expiry/],
+  ['checksum', (child) => new ChecksumDatastore(child), /Move the checksum/],
+  ['compression', (child) => new CompressedDatastore(child), /Move the compress/],
+  ['encryption', (child) => new EncryptedDatastore(child, { keys: [new Uint8Array(32).fill(7)] }), /Move the encrypt/],
 ])('beneath %s', (_, wrap, advice) => {
   test.each(['before the stack is opened', 'once it is open', 'if the journal was opened first'])(
     'a commit with operations is refused %s',
@@ -107,7 +103,7 @@ test('one side of a mirror takes neither a commit with operations nor a rollback
   await using mirror = new MirrorDatastore([journal, new MemoryDatastore()])
   await journal.commit([], { watermark: 1 })
   await mirror.put('/a', bytes('1'))
-  const advice = refusal(/JournalDatastore above the mirror/)
+  const advice = refusal(/Move the mirror/)
   await expect(journal.commit([put('/a', '2')], { watermark: 2 })).rejects.toMatchObject(advice)
   await expect(journal.rollbackTo(-1)).rejects.toMatchObject(advice)
   expect(text(await journal.get('/a'))).toBe('1')

@@ -2,6 +2,7 @@ import { resolve } from 'node:path'
 import {
   type Awaitable,
   BaseDatastore,
+  type BatchOptions,
   type CallOptions,
   type CheckedDatastore,
   type Entry,
@@ -16,10 +17,9 @@ import {
   type Range,
   type ReadOptions,
   type ScrubbedDatastore,
-  type WriteOptions,
 } from '#core'
 import { Margin, folderSize } from '#disk'
-import { checkFields, checkObject, checkType, declare, despiteDamage, invalid, sliceOf } from '#kit'
+import { checkFields, checkObject, checkType, declare, invalid, sliceOf } from '#kit'
 import { translate } from './engine/database.js'
 import { Engine, type Settings } from './engine/engine.js'
 import { scan } from './engine/scan.js'
@@ -150,8 +150,8 @@ export class LevelDatastore
     return this.#engine.read(options, (session) => session.getMany(keys, snapshotIn(options)))
   }
 
-  protected _batch(operations: readonly Operation[], options: WriteOptions): Promise<void> {
-    if (despiteDamage in options) return this.#engine.writeDespiteDamage(operations)
+  protected _batch(operations: readonly Operation[], options: BatchOptions): Promise<void> {
+    if (options.despiteDamage) return this.#engine.writeDespiteDamage(operations)
     return this.#engine.write(operations, options.sync === true)
   }
 

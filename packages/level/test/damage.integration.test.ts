@@ -2,7 +2,6 @@ import { appendFileSync, copyFileSync, readFileSync, rmSync, truncateSync, utime
 import { basename, join } from 'node:path'
 import { ChecksumDatastore, MountDatastore, check, gc, scrub, snapshot } from 'cairnstore'
 import { describe, expect, test } from 'vitest'
-import { despiteDamage } from 'cairnstore/kit'
 import { fingerprint, tempFolder } from '../../../test/support/folders.js'
 import { bytes, contents, text } from '../../../test/support/values.js'
 import { inspect } from '../src/folder/inspect.js'
@@ -57,7 +56,7 @@ describe('a flipped byte in a table', () => {
     flip(table, sizeOf(table) >> 1)
     rmSync(join(folder, 'LOCK'))
     const store = level(folder)
-    await store.batch([{ type: 'put', key: '/note', value: bytes('1') }], { [despiteDamage]: true })
+    await store.batch([{ type: 'put', key: '/note', value: bytes('1') }], { despiteDamage: true })
     await scrub(store, { salvage: true })
     expect(text(await store.get('/note'))).toBe('1')
   })

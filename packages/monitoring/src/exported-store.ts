@@ -1,5 +1,14 @@
-import { InvalidArgumentError, MeasureDatastore, type MeasuredOperation, observe } from '#core'
-import { checkObject, checkType, quote } from '#kit'
+import {
+  type Datastore,
+  InvalidArgumentError,
+  MeasureDatastore,
+  type MeasuredOperation,
+  type WrappingDatastore,
+  findCapability,
+  isPersistentDatastore,
+  observe,
+} from '#core'
+import { checkObject, checkType, declarationsOf, quote } from '#kit'
 import { DiskUsageReader } from './disk-usage-reader.js'
 import { OPERATIONS, type Total, kindOfOperation } from './figures.js'
 
@@ -18,15 +27,43 @@ export interface MetricsExport extends Disposable {
 /** Told of each call or run of one operation. */
 type Observer = (seconds: number, failed: boolean) => void
 
-/** Throws unless the store can be exported beside these others. */
-export function checkExportable(
-  store: MeasureDatastore,
-  options: ExportOptions,
-  others: Iterable<ExportedStore>,
-): void {
-  if (!(store instanceof MeasureDatastore)) {
-    throw new InvalidArgumentError('Only a MeasureDatastore has figures to export. Wrap the store in one.')
+/** What is exported under one name. */
+export interface Subject {
+  name: string
+  /** Whose disk use it is. */
+  store: Datastore
+  /** Asked at each collection, since a shared store builds its stack anew each time that it holds it. */
+  measure(): MeasureDatastore | undefined
+}
+
+/** Exports each outermost `MeasureDatastore` of the stack or, if it has none, its disk use alone. */
+export function exportEach(store: Datastore, exportOne: (subject: Subject) => () => void): MetricsExport {
+  const measures = measuresIn(store)
+  if (measures.length === 0 && findCapability(store, isPersistentDatastore).length === 0) {
+    throw new InvalidArgumentError('The stack has no figures to export. Wrap it in a MeasureDatastore.')
   }
+  const stops: (() => void)[] = []
+  const stop = (): void => stops.splice(0).forEach((each) => each())
+  try {
+    for (const [index, own] of (measures[0] ? measures : [undefined]).entries()) {
+      const measure = (): MeasureDatastore | undefined => measuresIn(store)[index]
+      stops.push(exportOne({ name: own?.name ?? 'default', store: own && measures[1] ? own : store, measure }))
+    }
+  } catch (error) {
+    stop()
+    throw error
+  }
+  return { stop, [Symbol.dispose]: stop }
+}
+
+function measuresIn(store: Datastore): MeasureDatastore[] {
+  if (store instanceof MeasureDatastore) return [store]
+  const local = declarationsOf(store).remote?.local()
+  return [...new Set((local ? [local] : ((store as Partial<WrappingDatastore>).children ?? [])).flatMap(measuresIn))]
+}
+
+/** Throws unless the store can be exported beside these others. */
+export function checkExportable(store: Subject, options: ExportOptions, others: Iterable<ExportedStore>): void {
   checkObject('options', options)
   checkType('diskUsage', options.diskUsage, 'boolean')
   if ([...others].some((other) => other.name === store.name)) {
@@ -42,16 +79,26 @@ export class ExportedStore {
   readonly name: string
   /** For each job, when it last ended well, in seconds since 1970. */
   readonly lastSuccess = new Map<MeasuredOperation, number>()
-  readonly #store: MeasureDatastore
+  readonly #subject: Subject
+  readonly #observerOf: (operation: MeasuredOperation) => Observer
   readonly #disk: DiskUsageReader | undefined
   readonly #detachers: (() => void)[] = []
+  #measure: MeasureDatastore | undefined
 
-  constructor(store: MeasureDatastore, options: ExportOptions, observerOf: (operation: MeasuredOperation) => Observer) {
-    this.name = store.name
-    this.#store = store
-    this.#disk = options.diskUsage === false ? undefined : new DiskUsageReader(store)
+  constructor(subject: Subject, options: ExportOptions, observerOf: (operation: MeasuredOperation) => Observer) {
+    this.name = subject.name
+    this.#subject = subject
+    this.#observerOf = observerOf
+    this.#disk = options.diskUsage === false ? undefined : new DiskUsageReader(subject.store)
+    this.#attach()
+  }
+
+  #attach(): MeasureDatastore | undefined {
+    const store = this.#subject.measure()
+    if (!store || store === this.#measure) return store
+    for (const detach of this.#detachers.splice(0)) detach()
     for (const operation of [...OPERATIONS.call, ...OPERATIONS.job]) {
-      const tell = observerOf(operation)
+      const tell = this.#observerOf(operation)
       const isJob = kindOfOperation(operation) === 'job'
       const observer = (ms: number, failed: boolean): void => {
         tell(ms / 1000, failed)
@@ -61,12 +108,13 @@ export class ExportedStore {
       }
       this.#detachers.push(observe(store, operation, observer))
     }
+    return (this.#measure = store)
   }
 
   /** The counter's value for each of its operations. */
   totals({ field, operations }: Total): [MeasuredOperation, number][] {
-    const all = this.#store.metrics()
-    return operations.map((operation) => [operation, all[operation][field]])
+    const all = this.#attach()?.metrics()
+    return all ? operations.map((operation) => [operation, all[operation][field]]) : []
   }
 
   async diskUsage(): Promise<number | undefined> {

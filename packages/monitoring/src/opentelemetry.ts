@@ -13,9 +13,16 @@ import {
   ValueType,
   metrics,
 } from '@opentelemetry/api'
-import { InvalidArgumentError, type MeasureDatastore, type MeasuredOperation } from '#core'
+import { type Datastore, InvalidArgumentError, type MeasuredOperation } from '#core'
 import { checkObject, invalid } from '#kit'
-import { type ExportOptions, ExportedStore, type MetricsExport, checkExportable } from './exported-store.js'
+import {
+  type ExportOptions,
+  ExportedStore,
+  type MetricsExport,
+  type Subject,
+  checkExportable,
+  exportEach,
+} from './exported-store.js'
 import { DISK_USAGE, DURATIONS, type Kind, LAST_SUCCESS, TOTALS, kindOfOperation } from './figures.js'
 
 export type { ExportOptions, MetricsExport }
@@ -40,13 +47,18 @@ const exportedTo = new WeakMap<MeterProvider, Set<ExportedStore>>()
 
 /**
  * Reports the store's figures through a meter provider, with its name as the attribute `cairnstore.store.name`.
- * Stores with different names can share a provider.
+ * Stores with different names can share a provider. It takes any stack, such as `openStore` gives, and finds the `MeasureDatastore` in it.
  */
-export function exportToOpenTelemetry(store: MeasureDatastore, options: OpenTelemetryOptions = {}): MetricsExport {
+export function exportToOpenTelemetry(store: Datastore, options: OpenTelemetryOptions = {}): MetricsExport {
   checkObject('options', options)
   if ('getMeter' in options) throw new InvalidArgumentError('Pass the provider as an option: { meterProvider }.')
   const provider = options.meterProvider ?? metrics.getMeterProvider()
   if (typeof provider.getMeter !== 'function') throw invalid('meterProvider', 'a MeterProvider', provider)
+  return exportEach(store, (subject) => report(subject, provider, options))
+}
+
+/** Returns the function that stops it. */
+function report(store: Subject, provider: MeterProvider, options: ExportOptions): () => void {
   const stores = exportedTo.get(provider) ?? new Set()
   checkExportable(store, options, stores)
   const meter = provider.getMeter('cairnstore')
@@ -88,12 +100,11 @@ export function exportToOpenTelemetry(store: MeasureDatastore, options: OpenTele
   meter.addBatchObservableCallback(collect, observables)
   exportedTo.set(provider, stores.add(exported))
 
-  const stop = (): void => {
+  return () => {
     stores.delete(exported)
     exported.detach()
     meter.removeBatchObservableCallback(collect, observables)
   }
-  return { stop, [Symbol.dispose]: stop }
 }
 
 function createHistogram(meter: Meter, kind: Kind): Histogram {

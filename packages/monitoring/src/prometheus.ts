@@ -4,9 +4,16 @@
  */
 
 import { Counter, Gauge, Histogram, type Registry, type RegistryContentType, register } from 'prom-client'
-import { InvalidArgumentError, type MeasureDatastore } from '#core'
+import { type Datastore, InvalidArgumentError } from '#core'
 import { checkObject, invalid } from '#kit'
-import { type ExportOptions, ExportedStore, type MetricsExport, checkExportable } from './exported-store.js'
+import {
+  type ExportOptions,
+  ExportedStore,
+  type MetricsExport,
+  type Subject,
+  checkExportable,
+  exportEach,
+} from './exported-store.js'
 import { DISK_USAGE, DURATIONS, type Kind, LAST_SUCCESS, OPERATIONS, TOTALS, kindOfOperation } from './figures.js'
 
 export type { ExportOptions, MetricsExport }
@@ -37,20 +44,21 @@ const families = new WeakMap<object, Family>()
 
 /**
  * Adds the store's figures to a registry, with its name as the label `store`. Stores with different names can share
- * a registry.
+ * a registry. It takes any stack, such as `openStore` gives, and finds the `MeasureDatastore` in it.
  */
-export function exportToPrometheus(store: MeasureDatastore, options: PrometheusOptions = {}): MetricsExport {
+export function exportToPrometheus(store: Datastore, options: PrometheusOptions = {}): MetricsExport {
   checkObject('options', options)
   if ('getSingleMetric' in options) throw new InvalidArgumentError('Pass the registry as an option: { registry }.')
   const registry = (options.registry ?? register) as Registry
   if (typeof registry.getSingleMetric !== 'function') throw invalid('registry', 'a prom-client Registry', registry)
-  const known = families.get(registry)
-  const current = known?.isRegistered() ? known : undefined
-  checkExportable(store, options, current?.stores ?? [])
-  const family = current ?? new Family(registry)
-  families.set(registry, family)
-  const stop = family.add(store, options)
-  return { stop, [Symbol.dispose]: stop }
+  return exportEach(store, (subject) => {
+    const known = families.get(registry)
+    const current = known?.isRegistered() ? known : undefined
+    checkExportable(subject, options, current?.stores ?? [])
+    const family = current ?? new Family(registry)
+    families.set(registry, family)
+    return family.add(subject, options)
+  })
 }
 
 /** Our metrics in one registry. */
@@ -119,7 +127,7 @@ class Family {
   }
 
   /** Returns the function that takes the store out again. */
-  add(store: MeasureDatastore, options: ExportOptions): () => void {
+  add(store: Subject, options: ExportOptions): () => void {
     const exported = new ExportedStore(store, options, (operation) => {
       const histogram = this.#durations[kindOfOperation(operation)]
       const labels = { store: store.name, operation }

@@ -83,7 +83,7 @@ test('uses the global provider', async () => {
 })
 
 test('refuses bad input', () => {
-  expect(() => exportToOpenTelemetry(new MemoryDatastore())).toThrow('Only a MeasureDatastore')
+  expect(() => exportToOpenTelemetry(new MemoryDatastore())).toThrow('no figures to export')
   expect(() => exportToOpenTelemetry(measured(), { meterProvider: {} })).toThrow('meterProvider must be')
   expect(() => exportToOpenTelemetry(measured(), sdk().meterProvider)).toThrow('{ meterProvider }')
 })

@@ -1,9 +1,12 @@
+import { writeFileSync } from 'node:fs'
 import { MeasureDatastore, gc } from 'cairnstore'
+import { initStore, openStore } from 'cairnstore/config'
 import { MemoryDatastore } from 'cairnstore/level'
 import { exportToPrometheus } from 'cairnstore/prometheus'
 import { Gauge, Registry, register } from 'prom-client'
 import { expect, onTestFinished, test, vi } from 'vitest'
-import { latch } from '../../../test/support/values.js'
+import { tempFolder } from '../../../test/support/folders.js'
+import { bytes, latch } from '../../../test/support/values.js'
 import { measured, work } from './workload.js'
 
 const DISK = 'cairnstore_disk_usage_bytes{store="default"}'
@@ -87,7 +90,7 @@ test('uses the global registry, also after it was cleared', async () => {
 
 test('refuses bad input and changes nothing', () => {
   const registry = new Registry()
-  expect(() => exportToPrometheus(new MemoryDatastore(), { registry })).toThrow('Only a MeasureDatastore')
+  expect(() => exportToPrometheus(new MemoryDatastore(), { registry })).toThrow('no figures to export')
   expect(() => exportToPrometheus(measured(), { registry: {} })).toThrow('registry must be')
   expect(() => exportToPrometheus(measured(), registry)).toThrow('{ registry }')
   new Gauge({ name: 'cairnstore_disk_usage_bytes', help: 'Taken.', registers: [registry] })
@@ -148,4 +151,35 @@ test('a measurement that hangs holds up neither the scrape nor close', async () 
   await gc(store)
   expect((await scrape(registry))[DISK]).toBe(1234)
   await store.close()
+})
+
+const putsOf = (name) => `cairnstore_operations_total{store="${name}",operation="put"}`
+const measureOf = (name) => ({ type: 'measure', name, child: { type: 'level', path: name } })
+
+async function folderWith(spec?) {
+  const folder = tempFolder()
+  if (spec) writeFileSync(`${folder}/cairnstore.json`, JSON.stringify({ version: 1, ...spec }))
+  await initStore(folder)
+  return folder
+}
+
+test("a shared store's calls are counted once, by whichever process holds it", async () => {
+  const folder = await folderWith({ shared: true, store: measureOf('default') })
+  const [holder, guest] = [exported(await openStore(folder)), exported(await openStore(folder))]
+  onTestFinished(() => guest.store.close())
+  await Promise.all([holder, guest].map(({ store }) => store.put('/a', bytes('1'))))
+  expect(await scrape(holder.registry)).toMatchObject({ [putsOf('default')]: 2 })
+  expect(await scrape(guest.registry)).toMatchObject({ [putsOf('default')]: 0, [DISK]: expect.any(Number) })
+  await holder.store.close()
+  await guest.store.put('/b', bytes('1'))
+  expect(await scrape(guest.registry)).toMatchObject({ [putsOf('default')]: 1 })
+})
+
+test('each measure within a stack is exported under its name, and a stack with none gives its disk use', async () => {
+  const mounts = ['a', 'b'].map((name) => ({ mountpoint: `/${name}`, ...measureOf(name) }))
+  await using two = await openStore(await folderWith({ store: { type: 'mount', mounts } }))
+  await using none = await openStore(await folderWith())
+  await two.put('/b/k', bytes('1'))
+  expect(await scrape(exported(two).registry)).toMatchObject({ [putsOf('a')]: 0, [putsOf('b')]: 1 })
+  expect(Object.keys(await scrape(exported(none).registry))).toEqual([DISK])
 })

@@ -12,7 +12,7 @@ import {
   type Range,
   type ReadOptions,
 } from '#core'
-import { type GroupCommit, asRead, declare, holdsProcessLock, rangesIn, soleWriter } from '#kit'
+import { type GroupCommit, asRead, declare, holdsProcessLock } from '#kit'
 import { lockJobs, processLockOf, sizeOfTable, vacuum, withJobSession } from './jobs.js'
 import { type JoinedWrite, joinedWrites } from './joined-writes.js'
 import { type PostgresOptions, normalizeOptions } from './options.js'
@@ -130,10 +130,12 @@ export class PostgresDatastore extends BaseDatastore {
 
   protected _batch(operations: readonly Operation[], options: BatchOptions): Promise<void> {
     const { writes, joined, soleWriters } = this.#parts
-    const { expect, signal, [soleWriter]: writer } = options as BatchOptions & { [soleWriter]?: AbortSignal }
-    if (!expect?.[0]) return joined.add({ operations, signal }, sizeOf(operations))
-    const write = (run: Run): Promise<void> => writes.write(run, operations, expect, rangesIn(options))
-    return writer ? soleWriters.write(expect[0].key, writer, write) : write(this.#runFor(options))
+    const { expect, expectRanges, signal, soleWriter } = options
+    if (!expect?.[0] && !expectRanges) return joined.add({ operations, signal }, sizeOf(operations))
+    const write = (run: Run): Promise<void> => writes.write(run, operations, expect, expectRanges)
+    return soleWriter && expect?.[0]
+      ? soleWriters.write(expect[0].key, soleWriter, write)
+      : write(this.#runFor(options))
   }
 
   /** Every commit has waited for the server's disk already. */

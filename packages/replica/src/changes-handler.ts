@@ -7,7 +7,15 @@ import { bears, checkToken, isLoopback } from './access.js'
 import { type ChangeSource, checkSource } from './source.js'
 import { verified } from './verified.js'
 import { type Refusal, refusalOf } from './wire-errors.js'
-import { CONTENT_TYPE, FROM_HEADER, PROTOCOL_VERSION, VERSION_HEADER, messageLines, noticeLine } from './wire.js'
+import {
+  CONTENT_TYPE,
+  FROM_HEADER,
+  PROTOCOL_VERSIONS,
+  type ProtocolVersion,
+  VERSION_HEADER,
+  messageLines,
+  noticeLine,
+} from './wire.js'
 
 /** Options of `changesHandler`. */
 export interface ChangesHandlerOptions {
@@ -30,7 +38,7 @@ const MAX_MS = 2 ** 31 - 1
 /** A proxy on this machine makes anyone's request come from loopback. */
 const PROXY_HEADERS = ['forwarded', 'via', 'x-forwarded-for', 'x-forwarded-host', 'x-real-ip']
 
-const HEADERS = { 'content-type': CONTENT_TYPE, 'cache-control': 'no-store', [VERSION_HEADER]: PROTOCOL_VERSION }
+const HEADERS = { 'content-type': CONTENT_TYPE, 'cache-control': 'no-store' }
 const HEADERS_BY_STATUS: Record<number, Record<string, string>> = {
   401: { 'www-authenticate': 'Bearer' },
   405: { allow: 'GET' },
@@ -58,7 +66,7 @@ export function changesHandler(journal: ChangeSource, options: ChangesHandlerOpt
     }, heartbeatMs)
     try {
       for await (const message of verified(journal).changes({ ...optionsOf(request), signal: gone.signal })) {
-        for (const line of messageLines(message)) {
+        for (const line of messageLines(message, versionOf(request))) {
           if (!write(response, line)) await drained(response, stallMs, gone.signal)
           await breathe()
         }
@@ -110,10 +118,22 @@ function whyNotAllowed({ headers, method, socket }: IncomingMessage, token: stri
   return method === 'GET' ? undefined : { status: 405, code: 'ERR_INVALID_ARGUMENT', message: 'Only GET is served.' }
 }
 
-function optionsOf({ headers, url = '' }: IncomingMessage): ChangesOptions {
-  const version = headers[VERSION_HEADER] ?? PROTOCOL_VERSION
-  if (version !== PROTOCOL_VERSION) {
-    throw new UnsupportedError(`This server speaks protocol ${PROTOCOL_VERSION}, not ${quote(String(version))}.`)
+function headersOf({ req }: ServerResponse): Record<string, string> {
+  return { ...HEADERS, [VERSION_HEADER]: versionOf(req) }
+}
+
+/** The version to answer in. */
+function versionOf({ headers }: IncomingMessage): ProtocolVersion {
+  return (headers[VERSION_HEADER] ?? '1') === '1' ? '1' : '2'
+}
+
+function optionsOf(request: IncomingMessage): ChangesOptions {
+  const { headers, url = '' } = request
+  const version = headers[VERSION_HEADER] ?? '1'
+  if (version !== versionOf(request)) {
+    throw new UnsupportedError(
+      `This server speaks protocol ${PROTOCOL_VERSIONS.join(' and ')}, not ${quote(String(version))}.`,
+    )
   }
   const query = new URLSearchParams(/\?(.*)/s.exec(url)?.[1])
   // A misspelt parameter, or a token in the wrong place, must not quietly stream something else.
@@ -125,12 +145,18 @@ function optionsOf({ headers, url = '' }: IncomingMessage): ChangesOptions {
   }
   const live = query.get('live') ?? 'false'
   if (live !== 'true' && live !== 'false') throw new InvalidArgumentError(`live must be true or false.`)
-  return { from: headers[FROM_HEADER]?.toString(), prefix: query.get('prefix') ?? undefined, live: live === 'true' }
+  const from = headers[FROM_HEADER]?.toString()
+  return {
+    from,
+    prefix: query.get('prefix') ?? undefined,
+    live: live === 'true',
+    ...(version === '1' && { deadlines: false }),
+  }
 }
 
 /** The status waits for the first line, so that a bad token can still have its own. */
 function write(response: ServerResponse, line: string): boolean {
-  if (!response.headersSent) response.writeHead(200, HEADERS)
+  if (!response.headersSent) response.writeHead(200, headersOf(response))
   return response.write(line)
 }
 
@@ -145,6 +171,6 @@ async function drained(response: ServerResponse, stallMs: number, signal: AbortS
 
 function refuse(response: ServerResponse, { status, code, message }: Refusal): void {
   if (!response.headersSent)
-    response.writeHead(status, { ...HEADERS, ...HEADERS_BY_STATUS[status], connection: 'close' })
+    response.writeHead(status, { ...headersOf(response), ...HEADERS_BY_STATUS[status], connection: 'close' })
   response.end(noticeLine({ kind: 'error', code, message }))
 }

@@ -5,24 +5,26 @@ import { DatastoreError, IOError, InvalidArgumentError, UnsupportedError } from 
 import type { Message } from '#journal'
 import { messageOf, onAbort, onDrop, quote } from '#kit'
 import { type Refusal, errorOf } from './wire-errors.js'
-import { type Notice, PROTOCOL_VERSION, VERSION_HEADER } from './wire.js'
+import { type Notice, PROTOCOL_VERSIONS, type ProtocolVersion, VERSION_HEADER } from './wire.js'
 
 /** One request for a stream. */
 interface Request {
   url: URL
+  version: ProtocolVersion
   headers: OutgoingHttpHeaders
   timeoutMs: number
   signal: AbortSignal | undefined
 }
 
 /** The messages of one response. It ends only where the server says that the stream does; a cut is a transient `IOError`. */
-export async function* connect({ url, headers, timeoutMs, signal }: Request): AsyncGenerator<Message, void> {
+export async function* connect(asked: Request): AsyncGenerator<Message, void> {
+  const { url, version, headers, timeoutMs, signal } = asked
   // Only a client needs zod, which takes longer to load than all the rest.
   const { readLines } = await import('./read-lines.js')
   signal?.throwIfAborted()
   const where = url.origin + url.pathname
   const request = (url.protocol === 'https:' ? https : http).get(url, {
-    headers: { ...headers, [VERSION_HEADER]: PROTOCOL_VERSION },
+    headers: { ...headers, [VERSION_HEADER]: version },
     agent: false,
   })
   // Once there is a response, its body reports the same failure.
@@ -51,6 +53,10 @@ export async function* connect({ url, headers, timeoutMs, signal }: Request): As
 
   try {
     const [response] = (await inTime(once(request, 'response'))) as [IncomingMessage]
+    // A server that has only version 1 refuses any other.
+    if (response.statusCode === 400 && version !== '1' && response.headers[VERSION_HEADER] === '1') {
+      return yield* connect({ ...asked, version: '1' })
+    }
     const lines = readLines(chunksOf(response))
     if (response.statusCode !== 200)
       throw errorOf(where, { ...(await refusalIn(lines)), status: response.statusCode ?? 0 })
@@ -80,9 +86,9 @@ async function refusalIn(lines: AsyncGenerator<Message | Notice, void>): Promise
 
 function checkVersion(where: string, version: string | string[] | undefined): void {
   if (version === undefined) throw new InvalidArgumentError(`${where} does not serve a change stream. Check the URL.`)
-  if (version !== PROTOCOL_VERSION) {
+  if (!PROTOCOL_VERSIONS.includes(version as ProtocolVersion)) {
     throw new UnsupportedError(
-      `${where} speaks protocol ${quote(String(version))}, and this cairnstore speaks ${PROTOCOL_VERSION}.`,
+      `${where} speaks protocol ${quote(String(version))}, and this cairnstore speaks ${PROTOCOL_VERSIONS.join(' and ')}.`,
     )
   }
 }

@@ -10,7 +10,14 @@ const NEWLINE = 0x0a
 const whole = z.int().min(-1)
 const cursor = z.object({ token: z.string(), watermark: whole, id: z.string().optional() })
 const changes = z.array(
-  z.object({ key: z.string(), watermark: whole, value: z.base64().nullable().optional(), pieces: whole.optional() }),
+  z.object({
+    key: z.string(),
+    watermark: whole,
+    value: z.base64().nullable().optional(),
+    pieces: whole.optional(),
+    expiresAt: z.number().min(0).optional(),
+    time: whole.optional(),
+  }),
 )
 const line = z.discriminatedUnion('kind', [
   z.object({ kind: z.literal('data'), changes, nextCheckpoint: cursor.optional() }),
@@ -25,12 +32,16 @@ const line = z.discriminatedUnion('kind', [
 export async function* readLines(body: AsyncIterable<Buffer>): AsyncGenerator<Message | Notice, void> {
   let pieces: Buffer[] = []
   let pieceBytes = 0
-  const toChange = ({ key, value, pieces: count, watermark }: WireChange): Change => {
+  const toChange = ({ key, value, pieces: count, ...rest }: WireChange): Change => {
     if (count === undefined && value !== undefined) {
-      return { key, value: value === null ? undefined : new Uint8Array(Buffer.from(value, 'base64')), watermark }
+      return {
+        key,
+        value: value === null ? undefined : new Uint8Array(Buffer.from(value, 'base64')),
+        ...rest,
+      } as Change
     }
     if (count === undefined || count < 1 || count > pieces.length) throw malformed('a change has no value')
-    return { key, value: concatUint8Arrays(pieces.splice(0, count)), watermark }
+    return { key, value: concatUint8Arrays(pieces.splice(0, count)), ...rest } as Change
   }
 
   for await (const text of splitLines(body)) {

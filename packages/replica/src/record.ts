@@ -1,6 +1,6 @@
 import { stringToUint8Array, uint8ArrayToString } from 'uint8array-extras'
 import { type CallOptions, CorruptError, type Datastore, type Operation, UnsupportedError } from '#core'
-import { RECORDS_PREFIX, quote } from '#kit'
+import { RECORDS_PREFIX, putOf, quote } from '#kit'
 
 const RECORD_KEY = `${RECORDS_PREFIX}/replica`
 /** Only a record with `ahead` has the second, so that a release which would ignore that refuses it, and no other. */
@@ -26,9 +26,9 @@ export interface ReplicaRecord {
   ahead?: Ahead | undefined
 }
 
-export function putRecord({ token, watermark, id, ahead }: ReplicaRecord): Operation {
+export function putRecord(store: Datastore, { token, watermark, id, ahead }: ReplicaRecord): Operation {
   const record = { version: VERSIONS[ahead ? 1 : 0], token, watermark, id, ahead }
-  return { type: 'put', key: RECORD_KEY, value: stringToUint8Array(JSON.stringify(record)) }
+  return putOf(store, { key: RECORD_KEY, value: stringToUint8Array(JSON.stringify(record)) })
 }
 
 /** A damaged one counts, since `restart` is the way on from it. */

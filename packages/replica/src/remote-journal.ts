@@ -44,6 +44,7 @@ export function remoteJournal(url: string | URL, options: RemoteJournalOptions =
   async function* changes(given: ChangesOptions = {}): AsyncGenerator<Message, void> {
     checkChangesOptions(given)
     const { from = 'start', prefix, live = false, signal } = given
+    const version = given.deadlines === false ? '1' : '2'
     const target = new URL(base)
     if (prefix !== undefined) target.searchParams.set('prefix', normalizePrefix(prefix))
     const liveTarget = new URL(target)
@@ -56,7 +57,13 @@ export function remoteJournal(url: string | URL, options: RemoteJournalOptions =
       // Only a response that ends shows that an idle source has lost what it sent before.
       const follows = live && !resumption.isAhead
       try {
-        for await (const received of connect({ url: follows ? liveTarget : target, headers, timeoutMs, signal })) {
+        for await (const received of connect({
+          url: follows ? liveTarget : target,
+          version,
+          headers,
+          timeoutMs,
+          signal,
+        })) {
           if (received.kind === 'checkpoint') failures = 0
           for (const message of resumption.take(received)) {
             failures = 0
@@ -96,7 +103,7 @@ function parseUrl(url: string | URL): URL {
 
 function checkChangesOptions(options: ChangesOptions): void {
   checkOptions(options)
-  checkSelection('changes', options, ['from', 'prefix', 'live'])
+  checkSelection('changes', options, ['from', 'prefix', 'live', 'deadlines'])
   const { from, prefix, live } = options
   checkType('from', from, 'string')
   checkType('prefix', prefix, 'string')

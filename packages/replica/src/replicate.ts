@@ -1,6 +1,6 @@
 import { type CallOptions, type Datastore, InvalidArgumentError, UnsupportedError } from '#core'
 import type { Cursor } from '#journal'
-import { checkOptions, checkSelection, checkStore, checkType, quote, routesOf } from '#kit'
+import { checkOptions, checkSelection, checkStore, checkType, quote, routesOf, stackOf } from '#kit'
 import { hasRecord, readRecord } from './record.js'
 import { ListingCutError } from './resumption.js'
 import { type ChangeSource, checkSource } from './source.js'
@@ -15,6 +15,8 @@ export interface ReplicateOptions extends CallOptions {
   replace?: boolean | undefined
   /** Ignore the saved token and copy everything anew. This is the way on after a `CursorError`. */
   restart?: boolean | undefined
+  /** Where the store cannot expire a key that has a deadline, keep it for ever. Without it: `UnsupportedError`. */
+  ignoreDeadlines?: boolean | undefined
   /** Called each time that the store has become equal to the source as of this cursor. */
   onCheckpoint?: ((cursor: Cursor) => void) | undefined
 }
@@ -27,12 +29,13 @@ export async function replicate(source: ChangeSource, store: Datastore, options:
   checkSource('source', source)
   checkStore('store', store)
   checkOptions(options)
-  checkSelection('replicate', options, ['live', 'replace', 'restart', 'onCheckpoint'])
+  checkSelection('replicate', options, ['live', 'replace', 'restart', 'ignoreDeadlines', 'onCheckpoint'])
   if (Reflect.get(options, 'dryRun')) throw new UnsupportedError('replicate has no dry run.')
-  const { live, replace, restart, onCheckpoint, ...callOptions } = options
+  const { live, replace, restart, ignoreDeadlines = false, onCheckpoint, ...callOptions } = options
   checkType('live', live, 'boolean')
   checkType('replace', replace, 'boolean')
   checkType('restart', restart, 'boolean')
+  checkType('ignoreDeadlines', ignoreDeadlines, 'boolean')
   checkType('onCheckpoint', onCheckpoint, 'function')
   const local = storeOf(source)
   if (local && (holds(store, local) || holds(local, store))) {
@@ -45,7 +48,7 @@ export async function replicate(source: ChangeSource, store: Datastore, options:
   await mayEmpty()
   for (let record = restart ? {} : await readRecord(store, callOptions); ;) {
     const { token, ahead } = record
-    const target = new Target(store, record, callOptions)
+    const target = new Target(store, record, ignoreDeadlines, callOptions)
     // Only a stream that ends shows that an idle source lacks what the store is ahead by.
     const catchesUp = live && ahead !== undefined
     try {
@@ -53,6 +56,7 @@ export async function replicate(source: ChangeSource, store: Datastore, options:
         ...callOptions,
         from: token ?? 'start',
         live: !catchesUp && live,
+        ...(!ignoreDeadlines && !stackOf(store).expires && { deadlines: false }),
       })) {
         // Not before the source has answered: a wrong address or bearer token must cost nothing.
         if (token === undefined && message.count === 0) await mayEmpty().then(() => target.empty())
@@ -71,7 +75,7 @@ export async function replicate(source: ChangeSource, store: Datastore, options:
 /** A first run deletes all that the store holds, which a mistyped path must not bring about. */
 async function checkReplicaOrEmpty(store: Datastore, options: CallOptions): Promise<void> {
   if (await hasRecord(store, options)) return
-  const [key] = await store.queryKeys({ limit: 1, ordered: false }, options).toArray()
+  const [key] = await store.queryKeys({ limit: 1, ordered: false }, { ...options, withBlobs: true }).toArray()
   if (key === undefined) return
   throw new InvalidArgumentError(
     `The target is no replica, and is not empty: it holds ${quote(key)}. Nothing was changed. ` +

@@ -94,7 +94,8 @@ export class Resumption {
 }
 
 /** Adds a change to the hash of a run of them. Replicas store such hashes, so this is part of their format. */
-export function hashChange(hash: Hash, change: Pick<Change, 'key' | 'value'> | undefined): Hash {
+export function hashChange(hash: Hash, change: Pick<Change, 'key' | 'value' | 'expiresAt'> | undefined): Hash {
+  if (change?.expiresAt !== undefined) hash.update(`${change.expiresAt}@`)
   return hash.update(`${change?.value?.length}:${change?.key}`).update(change?.value ?? '')
 }
 

@@ -1,14 +1,14 @@
 import { type Hash, createHash } from 'node:crypto'
-import { type CallOptions, CursorError, type Datastore, type Operation } from '#core'
+import { type CallOptions, CursorError, type Datastore, type Operation, type WriteOptions } from '#core'
 import type { Change, Cursor } from '#journal'
-import { RECORDS_PREFIX, isUnder, replays } from '#kit'
+import { RECORDS_PREFIX, entryOf, isUnder, putOf } from '#kit'
 import { type Ahead, type ReplicaRecord, putRecord } from './record.js'
 import { hashChange } from './resumption.js'
 
 /** Past this weight, changes are written ahead of their checkpoint. */
 const BATCH_WEIGHT = 16 * 1024 * 1024
 
-type Write = Pick<Change, 'key' | 'value'>
+type Write = Pick<Change, 'key' | 'value' | 'expiresAt'>
 
 /**
  * Writes a stream to a store so that the saved token is never ahead of the data. Data that goes ahead of the token is
@@ -16,7 +16,8 @@ type Write = Pick<Change, 'key' | 'value'>
  */
 export class Target {
   readonly #store: Datastore
-  readonly #options: CallOptions
+  readonly #options: WriteOptions
+  readonly #ignoreDeadlines: boolean
   #token: string | undefined
   #hasWatermark: boolean
   /** What an earlier run left ahead, until the source has sent it again. Nothing is written meanwhile. */
@@ -28,19 +29,27 @@ export class Target {
   /** Of the written ones. */
   #hash = createHash('sha256')
 
-  constructor(store: Datastore, { token, watermark, ahead }: ReplicaRecord, options: CallOptions) {
+  constructor(
+    store: Datastore,
+    { token, watermark, ahead }: ReplicaRecord,
+    ignoreDeadlines: boolean,
+    options: CallOptions,
+  ) {
     this.#store = store
     this.#token = token
     this.#hasWatermark = watermark !== undefined
     this.#owed = ahead
-    const replaying = { ...options, [replays]: true }
-    this.#options = replaying
+    this.#ignoreDeadlines = ignoreDeadlines
+    this.#options = { ...options, replays: true }
   }
 
   async empty(): Promise<void> {
     // First, so that no old token outlives its data, and a store that cannot keep a token is refused untouched.
-    await this.#store.batch([putRecord({})], { ...this.#options, sync: true })
-    for await (const chunk of this.#store.scan({ keysOnly: true, ordered: false }, this.#options)) {
+    await this.#store.batch([putRecord(this.#store, {})], { ...this.#options, sync: true })
+    for await (const chunk of this.#store.scan(
+      { keysOnly: true, ordered: false },
+      { ...this.#options, withBlobs: true },
+    )) {
       await this.apply(chunk.map(({ key }) => ({ key, value: undefined })))
     }
   }
@@ -96,10 +105,10 @@ export class Target {
     this.#written = this.#received
   }
 
-  async #save(data: Operation[], record: ReplicaRecord, options: CallOptions & { sync?: true }): Promise<void> {
+  async #save(data: Operation[], record: ReplicaRecord, options: WriteOptions): Promise<void> {
     // Without it, a power cut could keep the record and lose data from before it.
     if (this.#written > 0) await this.#store.sync(this.#options)
-    await this.#store.batch([...data, putRecord(record)], options)
+    await this.#store.batch([...data, putRecord(this.#store, record)], options)
   }
 
   #hashAll(): Hash {
@@ -108,9 +117,11 @@ export class Target {
 
   /** The last waiting change of each key. */
   #take(): Operation[] {
-    const last = new Map(this.#waiting.map(({ key, value }) => [key, value]))
+    const last = new Map(this.#waiting.map((change) => [change.key, change]))
     this.#waiting = []
-    return Array.from(last, ([key, value]) => (value ? { type: 'put', key, value } : { type: 'delete', key }))
+    return Array.from(last.values(), ({ key, value, expiresAt }) =>
+      value ? putOf(this.#store, entryOf(key, value, expiresAt), this.#ignoreDeadlines) : { type: 'delete', key },
+    )
   }
 }
 

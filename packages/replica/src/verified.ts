@@ -12,7 +12,7 @@ export function verified(source: ChangeSource, store = storeOf(source)): ChangeS
   if (!store) return source
   return {
     async *changes(options = {}) {
-      const { from = 'start', prefix, live: _live, ...callOptions } = options
+      const { from = 'start', prefix, live: _live, deadlines: _deadlines, ...callOptions } = options
       const verify = (): Promise<void> => verifyStored(store, { ...callOptions, prefix })
       let isListing = from === 'start'
       if (isListing) await verify()

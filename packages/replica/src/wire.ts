@@ -1,7 +1,10 @@
-import { LimitError } from '#core'
+import { LimitError, UnsupportedError } from '#core'
 import type { Message } from '#journal'
+import { quote } from '#kit'
 
-export const PROTOCOL_VERSION = '1'
+/** Version 1 has no `expiresAt` and no `time`. A request that names no version asks for that. */
+export const PROTOCOL_VERSIONS = ['1', '2'] as const
+export type ProtocolVersion = (typeof PROTOCOL_VERSIONS)[number]
 export const CONTENT_TYPE = 'application/x-ndjson'
 export const VERSION_HEADER = 'cairnstore-protocol'
 export const FROM_HEADER = 'cairnstore-from'
@@ -17,6 +20,8 @@ export interface WireChange {
   value?: string | null | undefined
   pieces?: number | undefined
   watermark: number
+  expiresAt?: number | undefined
+  time?: number | undefined
 }
 
 /** The lines that are no part of a message. */
@@ -27,21 +32,25 @@ export function noticeLine(notice: Notice): string {
 }
 
 /** A message as lines of the wire format: JSON, each with its line break. Only a large value makes it more than one. */
-export function* messageLines(message: Message): Generator<string, void> {
+export function* messageLines(message: Message, version: ProtocolVersion = '2'): Generator<string, void> {
   if (message.kind === 'checkpoint') {
     yield toLine({ ...message, finalized: message.finalized ?? null })
     return
   }
   const sent: WireChange[] = []
-  for (const { key, value, watermark } of message.changes) {
+  for (const { key, value, watermark, expiresAt, time } of message.changes) {
+    if (version === '1' && expiresAt !== undefined) {
+      throw new UnsupportedError(`${quote(key)} has a deadline, which takes version 2 of the protocol.`, { key })
+    }
+    const rest = version === '1' ? { watermark } : { watermark, expiresAt, time }
     if (!value || value.length <= PIECE_BYTES) {
-      sent.push({ key, value: value ? base64(value) : null, watermark })
+      sent.push({ key, value: value ? base64(value) : null, ...rest })
       continue
     }
     for (let start = 0; start < value.length; start += PIECE_BYTES) {
       yield toLine({ kind: 'piece', bytes: base64(value.subarray(start, start + PIECE_BYTES)) })
     }
-    sent.push({ key, pieces: Math.ceil(value.length / PIECE_BYTES), watermark })
+    sent.push({ key, pieces: Math.ceil(value.length / PIECE_BYTES), ...rest })
   }
   yield toLine({ ...message, changes: sent })
 }

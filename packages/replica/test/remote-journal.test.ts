@@ -158,7 +158,7 @@ test.each([
 
 test.each([
   [{}, '<html>', 'ERR_INVALID_ARGUMENT'],
-  [{ 'cairnstore-protocol': '2' }, '', 'ERR_UNSUPPORTED'],
+  [{ 'cairnstore-protocol': '3' }, '', 'ERR_UNSUPPORTED'],
   [OURS, 'nonsense\n', 'ERR_CORRUPT'],
   [OURS, '{"kind":"data","changes":[{"key":"/a","watermark":0}]}\n', 'ERR_CORRUPT'],
   [OURS, '{"kind":"data","changes":[{"key":"/a","watermark":0,"value":"!"}]}\n', 'ERR_CORRUPT'],

@@ -39,7 +39,7 @@ test('it serves lines of JSON on loopback, resuming from the header', async () =
 test.each([
   ['', { headers: { 'cairnstore-from': 'nonsense' } }, 410, 'ERR_CURSOR'],
   ['', { headers: { 'cairnstore-from': '' } }, 410, 'ERR_CURSOR'],
-  ['', { headers: { 'cairnstore-protocol': '2' } }, 400, 'ERR_UNSUPPORTED'],
+  ['', { headers: { 'cairnstore-protocol': '3' } }, 400, 'ERR_UNSUPPORTED'],
   ['?from=now', {}, 400, 'ERR_INVALID_ARGUMENT'],
   ['?live=1', {}, 400, 'ERR_INVALID_ARGUMENT'],
   [`?prefix=${'x'.repeat(5000)}`, {}, 400, 'ERR_LIMIT'],
@@ -67,7 +67,7 @@ test('without a bearer token, nothing but loopback is served', async () => {
   expect((await openStream(url, { host: 'store.example:80' })).statusCode).toBe(403)
   for (const host of ['localhost:1', '[::1]:1']) expect((await openStream(url, { host })).statusCode).toBe(200)
 
-  const response = { writeHead: vi.fn(), end: vi.fn() }
+  const response = { req: { headers: {} }, writeHead: vi.fn(), end: vi.fn() }
   changesHandler(journal)(
     { method: 'GET', headers: { host: 'localhost' }, socket: { localAddress: '192.0.2.1' } },
     response,

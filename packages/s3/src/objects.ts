@@ -1,7 +1,7 @@
 import { crc32c } from '@node-rs/crc32'
 import { CorruptError, type Expectation, IOError, type Operation, UnsupportedError } from '#core'
 import { TaskQueue, allFinished, checkExpectations, quote } from '#kit'
-import { type Bucket, isTransientReason, statusOf } from './bucket.js'
+import { Bucket, isTransientReason, statusOf } from './bucket.js'
 import { addContentMd5 } from './client.js'
 import { type Condition, Conditions, wasApplied } from './conditions.js'
 import type { Names } from './names.js'
@@ -169,7 +169,7 @@ export class Objects {
   #damaged(key: string, cause?: unknown): CorruptError {
     return new CorruptError(
       `${this.bucket.where}: the object of key ${quote(key)} fails its checksum. Put the key again, or restore a backup.`,
-      cause === undefined ? {} : { cause },
+      { key, ...(cause !== undefined && { cause }) },
     )
   }
 }

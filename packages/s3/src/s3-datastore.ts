@@ -12,7 +12,7 @@ import {
   UnsupportedError,
   exclusive,
 } from '#core'
-import { type ProcessLock, asRead, declare, holdsProcessLock, keysOf, quote, soleWriter } from '#kit'
+import { type ProcessLock, asRead, declare, holdsProcessLock, keysOf, quote } from '#kit'
 import { Bucket } from './bucket.js'
 import { isMarked, markName, openFolder } from './format.js'
 import { withLease } from './lease.js'
@@ -111,7 +111,7 @@ export class S3Datastore extends BaseDatastore {
 
   protected _batch(operations: readonly Operation[], options: BatchOptions): Promise<void> {
     const { expect, signal } = options
-    if (soleWriter in options) throw new UnsupportedError('S3 cannot reserve a key for one writer.')
+    if (options.soleWriter) throw new UnsupportedError('S3 cannot reserve a key for one writer.')
     if (!expect?.[0]) return this.#objects.write(operations, signal)
     const { key } = expect[0]
     const other = keysOf([...expect, ...operations]).find((each) => each !== key)

@@ -6,7 +6,7 @@ import { messageOf } from '#kit'
 // A frame is "cst", the protocol's version, the length of the rest as 4 big-endian bytes, and an array of messages in
 // V8's serialization. A frame of no messages shows that its sender is alive.
 const MAGIC = 0x637374
-const VERSION = 1
+const VERSION = 2
 const HEAD_BYTES = 8
 /** A frame goes as soon as it has so many, so that the other process works on those while this one makes more. */
 export const FRAME_MESSAGES = 16

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto'
 import { type Socket, createServer } from 'node:net'
 import { type Datastore, IOError, type OpenOptions } from '#core'
 import type { FolderLock } from '#disk'
-import { asSharedStack, runInEmptyContext } from '#kit'
+import { runInEmptyContext } from '#kit'
 import { Channel } from './channel.js'
 import { factsOfStack } from './inspection.js'
 import type { MeetingPlace } from './meeting-place.js'
@@ -68,7 +68,7 @@ export class Holder implements Peer {
     try {
       const made = (holder = new Holder(place, lock, settings.build()))
       await runInEmptyContext(() => made.#tenure?.listen())
-      await made.stack.open(lock ? ({ ...options, [asSharedStack]: true } as OpenOptions) : options)
+      await made.stack.open(lock ? { ...options, sharedStack: true } : options)
       runInEmptyContext(() => made.#serve(settings))
       return holder
     } catch (error) {

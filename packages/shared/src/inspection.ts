@@ -12,7 +12,7 @@ import {
   isPersistentDatastore,
 } from '#core'
 import type { JournalDatastore } from '#journal'
-import { type Route, declarationsOf, messageOf, normalizePrefix, quote, routesOf } from '#kit'
+import { type Route, declarationsOf, isUnder, messageOf, normalizePrefix, quote, stackOf } from '#kit'
 import type { StackFacts } from './protocol.js'
 
 /** One store of the stack, as `--json` prints it. */
@@ -33,15 +33,17 @@ const CAPABILITIES = ['check', 'scrub', 'gc', 'diskUsage']
 /** The file or folder of each store that a spec made. Any other is asked for its `path`. */
 export const locations = new WeakMap<Datastore, string>()
 
-export function factsOfStack(stack: Datastore): StackFacts {
-  const declared = routesOf(stack).map(({ store }) => declarationsOf(store))
-  const { type, atomicBatch, durable, maxKeyBytes, maxValueBytes } = stack.traits
-  return {
-    traits: { type, atomicBatch, durable, maxKeyBytes, maxValueBytes },
-    expires: declared.some(({ expires }) => expires),
-    keepsRecords: declared.some(({ records, standIn }) => records ?? standIn?.keepsRecords()),
-    encrypts: declared.some(({ encrypts, standIn }) => encrypts || standIn?.encrypts()),
-  }
+export function factsOfStack(store: Datastore): StackFacts {
+  const { type, atomicBatch, durable, maxKeyBytes, maxValueBytes } = store.traits
+  const stack = stackOf(store)
+  const mountPoints = new Set(stack.layers.flatMap(({ span }) => (span?.exact && span.outer) || []))
+  const layers = stack.layers.map((layer) => {
+    const { route: _route, remote: _remote, ...facts } = layer
+    const isTaken = (prefix: string): boolean =>
+      isUnder(prefix, layer.span?.outer ?? '') && !stack.reaches(`${prefix}/\0`, layer)
+    return { ...facts, except: [...mountPoints].filter(isTaken) }
+  })
+  return { traits: { type, atomicBatch, durable, maxKeyBytes, maxValueBytes }, layers }
 }
 
 /** @param options - With `relativeTo`, a location is given as from that folder if it lies inside, and else whole. */
@@ -89,10 +91,8 @@ export function findJournal(
   directory: string,
   mountPoint: string | undefined,
 ): { journal: JournalDatastore; readOnly: boolean; leftOut: string[] } {
-  const routes = routesOf(store)
-  const all = routes.flatMap((route) =>
-    'rollbackTo' in route.store ? [{ journal: route.store as JournalDatastore, route, readOnly: route.readOnly }] : [],
-  )
+  const stack = stackOf(store)
+  const all = stack.layers.filter(({ role, remote }) => role === 'journal' && !remote)
   const wanted = mountPoint === undefined ? undefined : normalizePrefix(mountPoint) || '/'
   const [found, ...others] = all.filter(({ route }) => wanted === undefined || mountPointOf(route) === wanted)
   if (!found) {
@@ -103,10 +103,10 @@ export function findJournal(
   }
 
   // Beneath these, the journal holds encoded values, or is one copy of several.
-  const above = found.route.steps.find(({ link }) => link.transformsValues || link.replica !== undefined)
+  const above = stack.above(found).find(({ does }) => does === 'encodes the values' || does === 'keeps several copies')
   if (above) {
     throw new UnsupportedError(
-      `The journal at ${found.route.path} lies beneath a ${above.parent.traits.type} wrapper, so it does not ` +
+      `The journal at ${found.route.path} lies beneath a ${above.type} wrapper, so it does not ` +
         'show the store as it is. That takes a journal above that wrapper.',
     )
   }
@@ -116,11 +116,10 @@ export function findJournal(
       `${directory} has journals at ${choices}. Choose one with --journal, or the option journal.`,
     )
   }
-  const beside = routes.filter(
-    ({ isBackEnd, span, steps }) => isBackEnd && span && !steps.some(({ parent }) => parent === found.journal),
-  )
+  const beside = stack.layers.filter((layer) => layer.isBackEnd && layer.span && !stack.above(layer).includes(found))
   const leftOut = [...new Set(beside.map(({ span }) => span?.outer || '/'))]
-  if (wanted !== undefined || leftOut.length === 0) return { ...found, leftOut }
+  if (wanted !== undefined || leftOut.length === 0)
+    return { journal: found.route.store as JournalDatastore, readOnly: found.route.readOnly, leftOut }
   const at = quote(mountPointOf(found.route))
   throw new InvalidArgumentError(
     `The journal at ${at} in ${directory} does not record the keys that are mounted at ${leftOut.map(quote).join(', ')}. ` +

@@ -1,5 +1,5 @@
 // What config and the command need beyond the public entry. The installed package does not export it.
 
 export { type StoreInfo, describe, findJournal, locations } from './inspection.js'
-export { ask, asCommand, standInFor } from './shared-datastore.js'
-export { sentOptions } from './shared-driver.js'
+export { ask, guestOf, forCommand } from './shared-datastore.js'
+export { sentOptions } from './protocol.js'

@@ -18,26 +18,10 @@ import {
 } from '#core'
 import { type IndexRequest, readIndex } from '#indexes'
 import type { ChangesOptions, Message } from '#journal'
-import {
-  type Route,
-  type WriteMethod,
-  allowsRecords,
-  forwardWrite,
-  guardRanges,
-  keyAtTop,
-  listenForDeadlines,
-  onAbort,
-  preflight,
-  replays,
-  routesOf,
-  stopWhen,
-  uncached,
-  verifyStored,
-  writtenAt,
-} from '#kit'
+import { type WriteMethod, forwardWrite, getEntries, onAbort, preflight, verifyStored } from '#kit'
 import type { Holder } from './holder.js'
 import { type StoreInfo, describe, findJournal } from './inspection.js'
-import type { Note, SentOptions } from './protocol.js'
+import { type Note, type SentOptions, sentOptions } from './protocol.js'
 
 /** One request, as its method sees it. */
 export interface Call {
@@ -50,8 +34,6 @@ export interface Call {
 }
 
 type Step = IteratorResult<unknown>
-/** The value of a read's option `uncached`. */
-type Fresh = true | 'ifShared'
 
 /** How much of a change stream goes in one reply, short of a checkpoint. */
 const CHANGES_BYTES = 1024 * 1024
@@ -63,26 +45,25 @@ const short = <Run>(run: Run): { lasts: false; run: Run } => ({ lasts: false, ru
 /** It may take long or stay open, so the holder's end aborts it. */
 const lasting = <Run>(run: Run): { lasts: true; run: Run } => ({ lasts: true, run })
 
-/** What a guest may ask of the stack. Each but a transaction's commit reaches the stack before it awaits, which keeps the guest's call order. */
+/** What a guest may ask of the stack. Each reaches the stack before it awaits, which keeps the guest's call order. */
 export const METHODS = {
-  get: short((call: Call, key: string, view?: number, fresh?: Fresh) =>
-    storeOf(call, view).get(key, reading(call, fresh)),
+  get: short((call: Call, key: string, view?: number, sent?: SentOptions) =>
+    storeOf(call, view).get(key, optionsOf(call, sent)),
   ),
-  getMany: short((call: Call, keys: string[], view?: number, fresh?: Fresh) =>
-    storeOf(call, view).getMany(keys, reading(call, fresh)),
+  getMany: short((call: Call, keys: string[], view?: number, sent?: SentOptions) =>
+    storeOf(call, view).getMany(keys, optionsOf(call, sent)),
   ),
-  has: short((call: Call, key: string, view?: number, fresh?: Fresh) =>
-    storeOf(call, view).has(key, reading(call, fresh)),
+  getEntries: short((call: Call, keys: string[], view?: number, sent?: SentOptions) =>
+    getEntries(storeOf(call, view), keys, optionsOf(call, sent)),
+  ),
+  has: short((call: Call, key: string, view?: number, sent?: SentOptions) =>
+    storeOf(call, view).has(key, optionsOf(call, sent)),
   ),
   readIndex: short((call: Call, request: IndexRequest, view?: number) =>
     readIndex(storeOf(call, view), request, call.options),
   ),
   write: short((call: Call, operations: Operation[], sent: SentOptions | undefined, method: WriteMethod) =>
-    sent?.ranges
-      ? guardRanges(call.holder.stack, sent.ranges, writing(call, sent)).then((guarded) =>
-          call.holder.stack.batch(operations, guarded),
-        )
-      : forwardWrite(call.holder.stack, operations, writing(call, sent), method),
+    forwardWrite(call.holder.stack, operations, optionsOf(call, sent), method),
   ),
   sync: short(({ holder, options }: Call) => holder.stack.sync(options)),
   findJournal: short(
@@ -90,15 +71,17 @@ export const METHODS = {
   ),
   ping: short(() => undefined),
   preflight: short((call: Call, operations: Operation[], sent: SentOptions) =>
-    preflight(call.holder.stack, operations, writing(call, sent)),
+    preflight(call.holder.stack, operations, optionsOf(call, sent)),
   ),
 
-  scan: lasting((call: Call, range: Range, view: number | undefined, lostAt: string | undefined) => {
-    if (lostAt !== call.holder.facts.id) return stream(call, storeOf(call, view).scan(range, reading(call)))
-    throw new IOError(`The holder of ${call.holder.directory} ended this scan, since its process was silent.`, {
-      transient: true,
-    })
-  }),
+  scan: lasting(
+    (call: Call, range: Range, view: number | undefined, lostAt: string | undefined, sent?: SentOptions) => {
+      if (lostAt !== call.holder.facts.id) return stream(call, storeOf(call, view).scan(range, optionsOf(call, sent)))
+      throw new IOError(`The holder of ${call.holder.directory} ended this scan, since its process was silent.`, {
+        transient: true,
+      })
+    },
+  ),
   changes: lasting((call: Call, { journal, ...options }: ChangesOptions & { journal?: string }, directory: string) => {
     const found = findJournal(call.holder.stack, directory, journal)
     return stream(call, upToCheckpoints(found.journal.changes({ ...options, ...call.options })))
@@ -115,7 +98,7 @@ export const METHODS = {
   job: lasting(
     ({ holder, options, note }: Call, name: 'check' | 'scrub' | 'gc', given: MaintenanceOptions, id?: string) => {
       stopping.set(id, false)
-      const all = { ...given, ...options, [stopWhen]: () => stopping.get(id) }
+      const all = { ...given, ...options, stopWhen: () => stopping.get(id) === true }
       const running = { check, scrub, gc }[name](holder.stack, { ...all, onProgress: (progress) => note({ progress }) })
       return running.finally(() => stopping.delete(id))
     },
@@ -135,28 +118,8 @@ function storeOf({ holder, kept }: Call, view: number | undefined): Datastore {
   return view === undefined ? holder.stack : kept(view)
 }
 
-function reading({ holder, options: given, note }: Call, fresh?: Fresh): ReadOptions {
-  const options = fresh ? { ...given, [uncached]: fresh } : given
-  if (!holder.facts.expires) return options
-  let routes: Route[] | undefined
-  return listenForDeadlines(options, (deadline, source) => {
-    if (!source) return note({ deadline })
-    for (const route of (routes ??= routesOf(holder.stack))) {
-      if (route.store === source.store) note({ deadline, key: keyAtTop(route, source.key) })
-    }
-  })
-}
-
-function writing({ options }: Call, sent: SentOptions | undefined): BatchOptions {
-  if (!sent) return options
-  const { writtenAt: time, replays: isReplay, allowsRecords: hasRecords, ranges: _ranges, ...rest } = sent
-  return {
-    ...options,
-    ...rest,
-    ...(time !== undefined && { [writtenAt]: time }),
-    ...(isReplay && { [replays]: true }),
-    ...(hasRecords && { [allowsRecords]: true }),
-  }
+function optionsOf({ options }: Call, sent: SentOptions | undefined): ReadOptions & BatchOptions {
+  return sent ? { ...options, ...sentOptions(sent) } : options
 }
 
 /** Answers with the first step, and keeps the rest for `next`. */

@@ -1,12 +1,10 @@
-import type { BatchOptions, Progress, Traits } from '#core'
-import type { ExpectedRange } from '#kit'
+import type { BatchOptions, Progress, ReadOptions, Traits } from '#core'
+import type { RemoteLayer } from '#kit'
 
 /** What a guest must know of a stack without asking. */
 export interface StackFacts {
   traits: Traits
-  expires: boolean
-  keepsRecords: boolean
-  encrypts: boolean
+  layers: RemoteLayer[]
 }
 
 /** What a guest learns as it connects. */
@@ -28,15 +26,29 @@ export type Request = [id: number, method?: string, args?: unknown[], hold?: num
 /** From the holder. A request gets any number of notes, and one result or error. The id 0 is the connection's. */
 export type Reply = [id: number, kind: 'result' | 'error' | 'note', value: unknown]
 
-/** What a note tells of: a job's progress, or when a value that is being read expires. */
-export type Note = { progress: Progress } | { deadline: number; key?: string | undefined }
+/** What a note tells of. */
+export type Note = { progress: Progress }
 
-/** The options of a write that travel. */
-export type SentOptions = Omit<BatchOptions, 'signal'> & {
-  writtenAt?: number | undefined
-  replays?: boolean | undefined
-  allowsRecords?: boolean | undefined
-  ranges?: readonly ExpectedRange[] | undefined
+/** The options that travel. The others mean something only in their own process. */
+const SENT = [
+  'uncached',
+  'withBlobs',
+  'sync',
+  'atomic',
+  'expect',
+  'expectRanges',
+  'ttlMs',
+  'expiresAt',
+  'replays',
+  'allowsRecords',
+] as const
+
+export type SentOptions = Pick<ReadOptions & BatchOptions, (typeof SENT)[number]>
+
+export function sentOptions(options: SentOptions): SentOptions | undefined {
+  let sent: Record<string, unknown> | undefined
+  for (const name of SENT) if (options[name] !== undefined) (sent ??= {})[name] = options[name]
+  return sent
 }
 
 /** The holder has answered all that it began, and ends. The guest may send the rest to the next. */

@@ -1,6 +1,6 @@
 import pDefer, { type DeferredPromise } from 'p-defer'
 import { type CallOptions, ClosedError, WrappingDatastore, exclusive } from '#core'
-import { abortable, asRead, keepLockContext, pause, quote, readAt, runOutsideContext } from '#kit'
+import { abortable, asRead, keepLockContext, pause, quote, runOutsideContext } from '#kit'
 import type { Holder } from './holder.js'
 import { type Call, METHODS } from './methods.js'
 import type { Reply, Request } from './protocol.js'
@@ -131,7 +131,7 @@ const HOLD = {
   run({ holder, options, keep }: Call, kind: 'exclusive' | 'traffic'): Promise<void> {
     const granted = pDefer<void>()
     const stay = (given: CallOptions): Promise<never> => {
-      const own = kind === 'traffic' ? { ...given, [readAt]: Date.now() } : given
+      const own = kind === 'traffic' ? { ...given, readAt: Date.now() } : given
       keep({ options: own, resume: keepLockContext() } satisfies Hold)
       granted.resolve()
       // The holder's own calls may be all that its process is waiting for.

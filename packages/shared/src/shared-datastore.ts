@@ -49,15 +49,12 @@ export interface SharedOptions {
   guestTimeoutMs?: number | undefined
 }
 
-/** An option: it never takes over from an app, and an app that must hold the stack waits for it. */
-export const asCommand = Symbol('cairnstore.asCommand')
-
 const JOBS = ['check', 'scrub', 'gc']
 /** A slow job is asked for in parts this long, since the next holder starts a part anew. */
 const PART_MS = 600_000
 /** How often it looks whether another job of this process waits for it, which the holder cannot see. */
 const LOOK_EVERY_MS = 50
-const drivers = new WeakMap<Datastore, SharedDriver>()
+const insides = new WeakMap<Datastore, { driver: SharedDriver; settings: { isCommand: boolean } }>()
 
 /**
  * One stack for all the processes of a machine. The first to open it is its holder, and runs the calls of the others,
@@ -71,7 +68,7 @@ export class SharedDatastore extends WrappingDatastore {
   readonly #place: MeetingPlace
   readonly #build: () => Datastore
   readonly #settings: { role: 'any' | 'holder' | 'guest'; guestTimeoutMs: number; isCommand: boolean }
-  readonly #seat: Seat = { holder: undefined, holderId: undefined, expires: false }
+  readonly #seat: Seat = { holder: undefined, holderId: undefined }
   readonly #caller = new Caller((isTakeover) => runInEmptyContext(() => this.#reach(isTakeover, this.#reopening)))
   readonly #driver = new SharedDriver(this, this.#seat, this.#caller)
   #facts: StackFacts | undefined
@@ -100,7 +97,7 @@ export class SharedDatastore extends WrappingDatastore {
     super([], { type: 'shared' })
     this.#place = new MeetingPlace(directory)
     this.#build = build
-    this.#settings = { role, guestTimeoutMs, isCommand: asCommand in options }
+    this.#settings = { role, guestTimeoutMs, isCommand: false }
     const lazy = (['atomicBatch', 'durable', 'maxKeyBytes', 'maxValueBytes'] as const).map((name) => [
       name,
       { enumerable: true, get: () => this.#known().traits[name] },
@@ -109,7 +106,7 @@ export class SharedDatastore extends WrappingDatastore {
       Object.defineProperties({ type: 'shared' }, Object.fromEntries(lazy) as PropertyDescriptorMap) as Traits,
     )
     const driver = this.#driver
-    drivers.set(this, driver)
+    insides.set(this, { driver, settings: this.#settings })
     drive(this, driver)
     declare(this, {
       shared: true,
@@ -121,10 +118,10 @@ export class SharedDatastore extends WrappingDatastore {
         onRelease(view.end)
         return view
       },
-      standIn: {
+      remote: {
         hold: (kind, given, run) => driver.hold(kind, given, run),
-        keepsRecords: () => this.#known().keepsRecords,
-        encrypts: () => this.#known().encrypts,
+        layers: () => this.#known().layers,
+        local: () => this.local ?? (this.#unopened ??= this.#make()),
         verifyStored: ({ prefix, ...given }) => ask(this, 'verifyStored', [prefix], given),
         backup: ({ compression, maxBytes, ...given }) =>
           asRead(this, [], given, () =>
@@ -151,7 +148,7 @@ export class SharedDatastore extends WrappingDatastore {
    */
   async *changes(options: ChangesOptions & { journal?: string | undefined } = {}): AsyncIterable<Message> {
     await asRead(this, [], options, () => undefined)
-    checkSelection('changes', options, ['from', 'prefix', 'live', 'journal'])
+    checkSelection('changes', options, ['from', 'prefix', 'live', 'deadlines', 'journal'])
     yield* this.#driver.changes(this.#place.directory, options)
   }
 
@@ -215,7 +212,7 @@ export class SharedDatastore extends WrappingDatastore {
       throw asDatastoreError(error, this.#place.directory, options.signal)
     })
     const holder = peer instanceof Connection ? undefined : peer
-    this.#learn(peer.facts)
+    this.#facts = peer.facts
     this.#seat.holderId = peer.facts.id
     this.#caller.attach(peer, holder !== undefined)
     // Only now, so that no call overtakes those that waited.
@@ -229,12 +226,7 @@ export class SharedDatastore extends WrappingDatastore {
   }
 
   #known(): StackFacts {
-    return this.#facts ?? this.#learn(factsOfStack((this.#unopened = this.#make())))
-  }
-
-  #learn(facts: StackFacts): StackFacts {
-    declare(this, { expires: (this.#seat.expires = facts.expires) })
-    return (this.#facts = facts)
+    return (this.#facts ??= factsOfStack((this.#unopened ??= this.#make())))
   }
 
   async #job(name: string, options: JobOptions): Promise<JobResult> {
@@ -272,13 +264,13 @@ export async function ask<T>(
   options: CallOptions,
   { onProgress, ...asking }: Asking & Pick<MaintenanceOptions, 'onProgress'> = {},
 ): Promise<T> {
-  const driver = drivers.get(store) as SharedDriver
+  const { driver } = insides.get(store) as { driver: SharedDriver }
   // What the app's listener throws fails its job, and not the connection.
   const failed = new AbortController()
   const stopListening = onAbort(options.signal, (reason) => failed.abort(reason))
   const onNote: Asking['onNote'] = (note) => {
     try {
-      if ('progress' in note && !failed.signal.aborted) onProgress?.(note.progress)
+      if (!failed.signal.aborted) onProgress?.(note.progress)
     } catch (error) {
       failed.abort(error)
     }
@@ -298,8 +290,14 @@ export async function ask<T>(
   }
 }
 
+/** Makes a store that is not yet open the command's. It never takes over from an app, and an app that must hold the stack waits for it. */
+export function forCommand(store: SharedDatastore): SharedDatastore {
+  Object.assign(insides.get(store)?.settings ?? {}, { isCommand: true })
+  return store
+}
+
 /** A guest of whichever process holds the folder's stack, for a program that cannot build that stack itself. */
-export function standInFor(directory: string): SharedDatastore {
+export function guestOf(directory: string): SharedDatastore {
   const build = (): never => {
     throw new ClosedError(`What ${directory} holds is known only once the store is open.`)
   }

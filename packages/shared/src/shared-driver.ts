@@ -4,24 +4,19 @@ import type { ChangesOptions, Message } from '#journal'
 import {
   type Driver,
   type WriteMethod,
-  allowsRecords,
   capturedBy,
   checkAtomic,
   forwardWrite,
+  getEntries,
   markHonoured,
   onAbort,
   onDrop,
   preflight,
   rangeAfter,
-  rangesIn,
-  replays,
-  tellDeadline,
-  uncached,
-  writtenAt,
 } from '#kit'
 import { type Asking, type Caller, type Handle, HandleLost, type Opened } from './caller.js'
 import type { Holder } from './holder.js'
-import type { Note, SentOptions } from './protocol.js'
+import { sentOptions } from './protocol.js'
 
 type Value = Uint8Array | undefined
 
@@ -29,7 +24,6 @@ type Value = Uint8Array | undefined
 export interface Seat {
   holder: Holder | undefined
   holderId: string | undefined
-  expires: boolean
 }
 
 /** A shared store's calls. The holder's own go straight to the stack while nobody holds it; the rest are requests. */
@@ -55,6 +49,11 @@ export class SharedDriver implements Driver {
     return this.#direct(options)?.getMany(keys, options) ?? this.#read('getMany', keys, options)
   }
 
+  getEntries(keys: readonly string[], options: ReadOptions): Promise<(Entry | undefined)[]> {
+    const stack = this.#direct(options)
+    return stack ? getEntries(stack, keys, options) : this.#read('getEntries', keys, options)
+  }
+
   has(key: string, options: ReadOptions): Promise<boolean> {
     return this.#direct(options)?.has(key, options) ?? this.#read('has', key, options)
   }
@@ -65,8 +64,10 @@ export class SharedDriver implements Driver {
   }
 
   write(given: readonly Operation[], options: BatchOptions, method: WriteMethod): Promise<void> {
-    const stack = rangesIn(options) ? undefined : this.#direct(options)
-    if (stack) return forwardWrite(stack, given, options, method)
+    const stack = this.#direct(options)
+    // The transaction's scans may have gone as requests, so the stack cannot tell that they were its own.
+    if (stack)
+      return forwardWrite(stack, given, options.transaction ? { ...options, transaction: undefined } : options, method)
     let bytes = 0
     const operations = given.map((each) => {
       bytes += each.key.length + (each.type === 'put' ? each.value.length : 0)
@@ -110,11 +111,10 @@ export class SharedDriver implements Driver {
     for (let lostAt: string | undefined; ;) {
       let holderId: string | undefined
       try {
-        for await (const chunk of this.stream<Entry[]>(
-          'scan',
-          [rest, view?.id, lostAt],
-          this.#reading(options, view),
-        )) {
+        for await (const chunk of this.stream<Entry[]>('scan', [rest, view?.id, lostAt, sentOptions(options)], {
+          signal: options.signal,
+          within: view,
+        })) {
           holderId = this.#seat.holderId
           const last = chunk.at(-1)
           if (last) rest = rangeAfter(rest, last.key)
@@ -131,13 +131,17 @@ export class SharedDriver implements Driver {
   /** Goes on at the next holder if the last message was a checkpoint. */
   async *changes(
     directory: string,
-    { signal, from, prefix, live, journal }: ChangesOptions & { journal?: string | undefined },
+    { signal, from, prefix, live, deadlines, journal }: ChangesOptions & { journal?: string | undefined },
   ): AsyncGenerator<Message, void> {
     for (let count = 0, resumable = true; ;) {
       try {
-        for await (const some of this.stream<Message[]>('changes', [{ from, prefix, live, journal }, directory], {
-          signal,
-        })) {
+        for await (const some of this.stream<Message[]>(
+          'changes',
+          [{ from, prefix, live, deadlines, journal }, directory],
+          {
+            signal,
+          },
+        )) {
           for (const message of some) {
             signal?.throwIfAborted()
             resumable = message.kind === 'checkpoint'
@@ -211,24 +215,13 @@ export class SharedDriver implements Driver {
 
   #read<T>(method: string, keys: unknown, options: ReadOptions): Promise<T> {
     const view = this.#viewOf(options)
-    const { signal, onNote } = this.#reading(options, view)
     // Spelt out: a spread that then gains fields costs a third of a guest's time in a get.
-    return this.ask(method, uncached in options ? [keys, view?.id, options[uncached]] : [keys, view?.id], {
-      signal,
+    return this.ask(method, [keys, view?.id, sentOptions(options)], {
+      signal: options.signal,
       within: view,
-      onNote,
       bytes: 0,
       hold: undefined,
     })
-  }
-
-  #reading(options: ReadOptions, within: Handle | undefined): Asking {
-    if (!this.#seat.expires) return { signal: options.signal, within }
-    const onNote = (note: Note): void => {
-      if (!('deadline' in note)) return
-      tellDeadline(options, note.deadline, note.key === undefined ? undefined : { store: this.#store, key: note.key })
-    }
-    return { signal: options.signal, within, onNote }
   }
 
   #viewOf(options: ReadOptions): Handle | undefined {
@@ -236,21 +229,4 @@ export class SharedDriver implements Driver {
     markHonoured(options)
     return capturedBy(this.#store, options) as Handle
   }
-}
-
-export function sentOptions(options: BatchOptions): SentOptions | undefined {
-  const given = options as BatchOptions & { [writtenAt]?: number; [replays]?: boolean; [allowsRecords]?: boolean }
-  const { sync, atomic, expect, ttlMs, [writtenAt]: time, [replays]: isReplay, [allowsRecords]: hasRecords } = given
-  if ((sync ?? atomic ?? expect ?? ttlMs ?? time ?? isReplay ?? hasRecords) === undefined) return undefined
-  const sent = {
-    sync,
-    atomic,
-    expect,
-    ttlMs,
-    writtenAt: time,
-    replays: isReplay,
-    allowsRecords: hasRecords,
-    ranges: rangesIn(options),
-  }
-  return Object.fromEntries(Object.entries(sent).filter(([, value]) => value !== undefined))
 }

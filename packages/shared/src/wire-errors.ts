@@ -19,7 +19,11 @@ const CLASSES = new Map<string, unknown>(
 
 export function encodeError(thrown: unknown, depth = 0): SentError {
   const error = thrown instanceof Error ? thrown : new Error(String(thrown))
-  const fields = Object.entries(error).filter(([, value]) => ['string', 'number', 'boolean'].includes(typeof value))
+  const fields = Object.entries(error).filter(
+    ([name, value]) =>
+      (name === 'range' && error instanceof core.DatastoreError) ||
+      ['string', 'number', 'boolean'].includes(typeof value),
+  )
   const failed = error instanceof core.MaintenanceError ? error : undefined
   return {
     name: error.name,

@@ -16,7 +16,7 @@ test.each([
   ['holds no messages', frame({ a: 1 }), 'IOError', 'no list of messages'],
   ['asks for something unknown', frame([[1, 'constructor', []]]), 'IOError', 'asks for "constructor"'],
   ['is too large', frame([], { length: 2 ** 30 }), 'LimitError', 'over the limit'],
-  ['is of another version', frame([], { version: 2 }), 'UnsupportedError', 'version 2 of the protocol'],
+  ['is of another version', frame([], { version: 1 }), 'UnsupportedError', 'version 1 of the protocol'],
 ])('a frame that %s ends its connection with the cause, and the holder goes on', async (_name, sent, name, why) => {
   const { folder, guest } = await pair()
   const [hello, ...rest] = await exchange(folder, sent)

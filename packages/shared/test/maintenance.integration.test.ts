@@ -5,7 +5,7 @@ import { SharedDatastore } from 'cairnstore/shared'
 import { expect, onTestFinished, test } from 'vitest'
 import { ONE_STEP, inSlices, reportOf } from '../../../test/support/slices.js'
 import { bytes } from '../../../test/support/values.js'
-import { flip } from '../../core/test/mirror-parts.js'
+import { flip } from '../../mirror/test/mirror-parts.js'
 import { code, watch } from '../../core/test/stores.js'
 import { joinAt, level, pair, socketIn } from './support.js'
 

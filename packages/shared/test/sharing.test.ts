@@ -203,7 +203,7 @@ describe.each(['holder', 'guest'])('the %s', (role) => {
     expect(await scrub(store, { dryRun: true, onProgress: (each) => progress.push(each) })).toMatchObject({
       ran: [{ path, type: 'jobs' }],
       skipped: [{ path: 'namespace[/app] > shared > mount[/b] > jobs' }],
-      findings: [{ path, key: '/a/x', message: 'Bad "/a/x".' }],
+      findings: [{ path, key: '/a/x', message: 'Bad "/x".' }],
       freedBytes: 1,
     })
     expect(progress).toEqual([{ path, done: 1, total: 2 }])

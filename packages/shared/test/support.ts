@@ -23,7 +23,7 @@ export async function pair(stack = level) {
 
 export const socketIn = (folder) => join(folder, '.cairnstore-shared', 'socket')
 
-export function frame(messages, { version = 1, length = undefined } = {}) {
+export function frame(messages, { version = 2, length = undefined } = {}) {
   const body = Buffer.isBuffer(messages) ? messages : serialize(messages)
   const head = Buffer.from([...Buffer.from('cst'), version, 0, 0, 0, 0])
   head.writeUInt32BE(length ?? body.length, 4)

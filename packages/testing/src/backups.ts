@@ -10,7 +10,7 @@ export const backupChecks: Check[] = [
     name: 'one taken beside writes restores its instant into a new store, and no record shows',
     needs(trial) {
       const stores = routesOf(trial.store).flatMap(({ store, isBackEnd }) => (isBackEnd ? [store] : []))
-      if (stores.some((store) => declarationsOf(store).standIn))
+      if (stores.some((store) => declarationsOf(store).remote))
         return 'a store that stands for a stack takes no restore'
       const isCramped = stores.some((store) => store.traits.maxKeyBytes < fenceOf(store).key.length)
       return isCramped ? "a back end's keys are too short for the marker of a restore" : needsSnapshots(trial)

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest'
 import { WrappingDatastore, compareKeys } from 'cairnstore'
 import { conformanceCases } from 'cairnstore/testing'
-import { MapDatastore } from '../../../test/conformance/map-datastore.js'
+import { ExpiringMapDatastore, MapDatastore } from '../../../test/conformance/map-datastore.js'
 
 /** The names of the cases that fail. */
 async function failures(subject, only = '') {
@@ -358,4 +358,124 @@ describe('a broken wrapper fails', () => {
   test.each(broken)('that %s', async (_fault, name, Broken) => {
     expect(await failures({ create, wrap: (child) => new Broken(child) }, name)).toHaveLength(1)
   })
+})
+
+describe('a back end with expiry, a gc or two tiers', () => {
+  /** Its gc, which runs beside traffic, deletes the expired keys and writes the others anew. */
+  class Collecting extends ExpiringMapDatastore {
+    online = ['gc']
+    async gc() {
+      for (const key of [...this.map.keys()]) await this.collect(key)
+    }
+    async collect(key) {
+      await turn()
+      if (!this.entry(key)) this.map.delete(key)
+    }
+  }
+
+  /** Its gc moves every key to a second map. */
+  class Tiered extends MapDatastore {
+    cold = new Map()
+    async gc() {
+      for (const [key, value] of this.map) this.cold.set(key, value)
+      this.map.clear()
+    }
+    _get(key) {
+      return super._get(key) ?? this.cold.get(key)?.slice()
+    }
+    _batch(operations) {
+      for (const { type, key } of operations) if (type === 'delete') this.deleteCold(key)
+      super._batch(operations)
+    }
+    deleteCold(key) {
+      this.cold.delete(key)
+    }
+    async *_scan(range) {
+      const both = Object.assign(new MapDatastore(), { map: new Map([...this.cold, ...this.map]) })
+      for await (const chunk of both._scan(range)) yield chunk.filter(({ key }) => this._get(key))
+    }
+  }
+
+  test.each([Collecting, Tiered])('passes while it is sound (%#)', async (Sound) => {
+    for (const topic of ['deadlines', 'jobs']) expect(await failures({ create: () => new Sound() }, topic)).toEqual([])
+  })
+
+  test.each([
+    [
+      'never reports a deadline',
+      'deadlines: an entry has the deadline',
+      class extends Collecting {
+        entry(key, options) {
+          const entry = super.entry(key, options)
+          return entry && { key, value: entry.value }
+        }
+      },
+    ],
+    [
+      'keeps the old deadline in a plain put',
+      'deadlines: a put takes the place',
+      class extends Collecting {
+        _batch(operations) {
+          const keeping = (each) =>
+            each.expiresAt < Infinity ? each : { ...each, expiresAt: this.entry(each.key)?.expiresAt ?? Infinity }
+          super._batch(operations.map(keeping))
+        }
+      },
+    ],
+    [
+      'loses a key from a snapshot when it expires',
+      'deadlines: a snapshot keeps',
+      class extends Collecting {
+        _snapshot() {
+          return { ...super._snapshot(), takenAt: undefined }
+        }
+      },
+    ],
+    [
+      'moves the key that is being written',
+      'jobs: they spare the very keys',
+      class extends Collecting {
+        async collect(key) {
+          const value = this.map.get(key)
+          await turn()
+          if (this.map.has(key)) this.map.set(key, value)
+        }
+      },
+    ],
+    [
+      'deletes the key that is being written',
+      'jobs: they spare the very keys',
+      class extends Collecting {
+        async collect(key) {
+          const hasExpired = !this.entry(key)
+          await turn()
+          if (hasExpired) this.map.delete(key)
+        }
+      },
+    ],
+    [
+      'forgets the second copy in a delete',
+      'jobs: a delete takes every copy',
+      class extends Tiered {
+        deleteCold(key) {
+          if (!this.map.has(key)) this.cold.delete(key)
+        }
+      },
+    ],
+  ])('fails if it %s', async (_fault, name, Broken) => {
+    expect(await failures({ create: () => new Broken() }, name)).toHaveLength(1)
+  })
+})
+
+test('a failure names its usual cause', async () => {
+  class Late extends WrappingDatastore {
+    async put(key, value, options) {
+      await turn()
+      return super.put(key, value, options)
+    }
+  }
+  const each = conformanceCases({ create, wrap: (child) => new Late(child) }).find(({ name }) =>
+    name.includes('take effect in call order'),
+  )
+  await expect(each.run()).rejects.toThrow('The usual cause: An override awaits something before it calls super.')
 })

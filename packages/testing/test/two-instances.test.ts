@@ -1,8 +1,8 @@
 import { CacheDatastore, ConflictError, MeasureDatastore } from 'cairnstore'
-import { checkExpectations, contains, declare, rangesIn, tellDeadline } from 'cairnstore/kit'
+import { checkExpectations, contains, declare } from 'cairnstore/kit'
 import { conformanceCases } from 'cairnstore/testing'
 import { describe, expect, test } from 'vitest'
-import { MapDatastore } from '../../../test/conformance/map-datastore.js'
+import { ExpiringMapDatastore, MapDatastore } from '../../../test/conformance/map-datastore.js'
 
 /** The names of the cases, by how they end. */
 async function outcomes(subject, only = '') {
@@ -63,35 +63,28 @@ describe('a sound back end passes the whole suite', () => {
   test('with compare-and-set and snapshots', async () => {
     const { failed, skipped, passed } = await outcomes(on(Full))
     expect(failed).toEqual([])
-    expect(topicsOf(skipped)).toEqual(['transactions', 'two instances', 'jobs'])
+    expect(topicsOf(skipped)).toEqual(['transactions', 'deadlines', 'two instances', 'jobs'])
     expect(passed.filter((name) => name.startsWith('two instances'))).toHaveLength(3)
   })
 
   test.each([undefined, (child) => new MeasureDatastore(child)])('with neither, wrapped by %s', async (wrap) => {
     const { failed, skipped } = await outcomes({ ...on(Plain), wrap })
     expect(failed).toEqual([])
-    expect(topicsOf(skipped)).toEqual(['expect', 'transactions', 'snapshots', 'two instances', 'jobs', 'backups'])
+    expect(topicsOf(skipped)).toEqual([
+      'expect',
+      'transactions',
+      'snapshots',
+      'deadlines',
+      'two instances',
+      'jobs',
+      'backups',
+    ])
   })
 
   test('that expires keys and has no snapshots', async () => {
-    class Expiring extends MapDatastore {
-      deadlines = new Map()
-      constructor() {
-        super()
-        declare(this, { expires: true })
-      }
-      _batch(operations, { ttlMs = Infinity }) {
-        for (const { key, ttlMs: own = ttlMs } of operations) this.deadlines.set(key, Date.now() + own)
-        super._batch(operations)
-      }
-      _get(key, options = {}) {
-        const deadline = this.deadlines.get(key) ?? Infinity
-        if (deadline <= Date.now()) this.map.delete(key)
-        else if (deadline < Infinity) tellDeadline(options, deadline, { store: this, key })
-        return super._get(key)
-      }
-    }
-    const { failed, skipped } = await outcomes({ create: () => new Expiring() })
+    const { failed, skipped } = await outcomes({
+      create: () => Object.assign(new ExpiringMapDatastore(), { _snapshot: undefined }),
+    })
     expect(failed).toEqual([])
     expect(topicsOf(skipped)).toContain('snapshots')
   })
@@ -105,7 +98,7 @@ test('a back end that claims to check ranges passes only if it does', async () =
   }
   class Checking extends Claiming {
     _batch(operations, options) {
-      for (const { keys, ...bounds } of rangesIn(options) ?? []) {
+      for (const { keys, ...bounds } of options.expectRanges ?? []) {
         const found = [...this.map.keys()].filter((key) => contains(bounds, key))
         if (found.sort().join() !== keys.join()) throw new ConflictError(bounds.gte)
       }

@@ -12,7 +12,7 @@ import {
   type Traits,
   UnsupportedError,
 } from '#core'
-import { allowsRecords, checkObject, checkType, declare, quote, scanLevel } from '#kit'
+import { checkObject, checkType, declare, quote, scanLevel } from '#kit'
 import { bytesOf, textOf } from '../utf8.js'
 import { codeOf, throwForStore } from './error-codes.js'
 
@@ -133,7 +133,7 @@ class AbstractLevelDatastore extends BaseDatastore {
         : { type: 'del' as const, key: bytesOf(each.key) },
     )
     // The keys have been checked, and the database may be a store again, which would refuse our records.
-    const options = { ...BINARY, sync: this.traits.durable || sync === true, [allowsRecords]: true }
+    const options = { ...BINARY, sync: this.traits.durable || sync === true, allowsRecords: true }
     return this.#db.batch(writes, options).catch(throwForStore)
   }
 

@@ -1,6 +1,6 @@
 import { type AbstractDatabaseOptions, AbstractLevel, type AbstractOpenOptions } from 'abstract-level'
 import { type Datastore, LimitError, type Operation, UnsupportedError, WrappingDatastore, snapshot } from '#core'
-import { allowsRecords, checkObject, checkStore, checkType, routesOf, utf8Length } from '#kit'
+import { checkObject, checkStore, checkType, stackOf, utf8Length } from '#kit'
 import { bytesOf } from '../utf8.js'
 import { levelError, throwForLevel } from './error-codes.js'
 import { readKey, spellKey } from './key-spelling.js'
@@ -64,7 +64,7 @@ class StoreLevel<K, V> extends AbstractLevel<Data, K, V> {
     try {
       // LevelDB refuses to list a folder that Level wrote, whose keys would all seem absent to `get`. Stores without
       // atomic batches, such as flatfs, are no databases, and would read all their keys to find the first.
-      if (routesOf(this.store).some(({ isBackEnd, store }) => isBackEnd && store.traits.atomicBatch)) {
+      if (stackOf(this.store).layers.some(({ route }) => route.isBackEnd && route.store.traits.atomicBatch)) {
         await this.#holder.queryKeys({ limit: 1 }).toArray()
       }
       advice = ' Give toAbstractLevel { snapshots: false }.'
@@ -119,7 +119,7 @@ class StoreLevel<K, V> extends AbstractLevel<Data, K, V> {
         : { type: 'delete', key: spellKey(write.key) },
     )
     // `fromAbstractLevel` sets it, for the records of the stack on top of this database.
-    const records = allowsRecords in options && { [allowsRecords]: true }
+    const records = 'allowsRecords' in options && { allowsRecords: true }
     try {
       await this.#holder.batch(operations, { sync, atomic: this.#atomic && operations.length > 1, ...records })
     } catch (error) {

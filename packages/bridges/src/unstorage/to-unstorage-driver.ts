@@ -1,17 +1,6 @@
 import { type Driver, type TransactionOptions, normalizeKey } from 'unstorage'
-import { type Datastore, InvalidKeyError, type Operation, type ReadOptions, WrappingDatastore } from '#core'
-import {
-  RECORDS_PREFIX,
-  boundsOfPrefix,
-  checkStore,
-  declarationsOf,
-  invalid,
-  isUnder,
-  listenForDeadlines,
-  quote,
-  routesOf,
-  uncached,
-} from '#kit'
+import { type Datastore, InvalidKeyError, type Operation, WrappingDatastore } from '#core'
+import { RECORDS_PREFIX, boundsOfPrefix, checkStore, getEntries, invalid, isUnder, quote, stackOf } from '#kit'
 import { bytesOf, textOf } from '../utf8.js'
 
 /**
@@ -26,7 +15,7 @@ export function toUnstorageDriver(store: Datastore): Driver<undefined, Datastore
 
   return {
     name: 'cairnstore',
-    flags: { ttl: routesOf(store).some((route) => declarationsOf(route.store).expires) },
+    flags: { ttl: stackOf(store).expires },
     getInstance: () => store,
     hasItem: async (key) => holder.has(storeKey(key)),
     getItem: async (key) => itemOf(await holder.get(storeKey(key))),
@@ -41,10 +30,9 @@ export function toUnstorageDriver(store: Datastore): Driver<undefined, Datastore
       return typeof Buffer === 'function' ? Buffer.from(value.buffer, value.byteOffset, value.length) : value
     },
     async getMeta(key) {
-      let deadline = Infinity
-      const listening = listenForDeadlines({}, (heard) => (deadline = Math.min(deadline, heard)))
-      const value = await holder.get(storeKey(key), { ...listening, [uncached]: true } as ReadOptions)
-      if (!value) return null
+      const [entry] = await getEntries(holder, [storeKey(key)], { uncached: true })
+      if (!entry) return null
+      const { value, expiresAt: deadline = Infinity } = entry
       const ttl = Math.max(1, Math.ceil((deadline - Date.now()) / 1000))
       return { size: value.length, ...(ttl < Infinity && { ttl }) }
     },

@@ -1,18 +1,13 @@
 import { BlobDatastore } from '#blobs'
 import type { OpenStack } from '#config/internal'
 import { InvalidArgumentError, NamespaceDatastore } from '#core'
-import { normalizePrefix, quote, routesOf } from '#kit'
-import type { StoreInfo } from '#shared/internal'
-import { describeStack } from '../joined.js'
+import { normalizePrefix, quote, stackOf } from '#kit'
 
 /** The stack's only blobs, or those mounted at `mount`. */
-export async function blobsIn(
-  stack: OpenStack,
-  directory: string,
-  { mount, signal }: { mount?: string | undefined; signal: AbortSignal },
-): Promise<BlobDatastore> {
+export function blobsIn({ store }: OpenStack, directory: string, mount: string | undefined): BlobDatastore {
   const wanted = mount === undefined ? undefined : normalizePrefix(mount)
-  const all = new Set(mountPointsIn(await describeStack(stack, directory, { signal, measure: false })))
+  const layers = stackOf(store).layers.filter(({ role, span }) => role === 'blobs' && span?.inner === '' && span.exact)
+  const all = new Set(layers.map(({ span }) => span?.outer))
   const [found, ...others] = [...all].filter((point) => point === (wanted ?? point))
   if (found === undefined) {
     throw new InvalidArgumentError(
@@ -24,18 +19,7 @@ export async function blobsIn(
     const choices = [...all].map((point) => quote(point || '/')).join(', ')
     throw new InvalidArgumentError(`${directory} has blobs at ${choices}. Choose one with --mount.`)
   }
-  const own = routesOf(stack.store).find(
-    ({ store, span, readOnly }) => store instanceof BlobDatastore && span?.outer === found && !readOnly,
-  )
+  const own = layers.find(({ span, remote, route }) => span?.outer === found && !remote && !route.readOnly)
   // Blobs are ordinary keys, so a wrapper of our own reaches those of a holder, and obeys what is read-only on the way.
-  return (own?.store as BlobDatastore | undefined) ?? new BlobDatastore(new NamespaceDatastore(stack.store, found))
-}
-
-function mountPointsIn({ type, children }: StoreInfo): string[] {
-  if (type === 'blobs') return ['']
-  if (type === 'namespace') return []
-  return children.flatMap((child) => {
-    const outer = type === 'mount' ? normalizePrefix(child.label ?? '') : ''
-    return mountPointsIn(child).map((inner) => outer + inner)
-  })
+  return (own?.route.store as BlobDatastore | undefined) ?? new BlobDatastore(new NamespaceDatastore(store, found))
 }

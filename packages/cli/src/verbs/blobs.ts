@@ -97,7 +97,7 @@ function reading<T>(
   { mount }: Place,
   use: (blobs: BlobDatastore) => Promise<T>,
 ): Promise<T> {
-  return run.reading(directory, async (stack) => use(await blobsIn(stack, directory, { mount, signal: run.signal })))
+  return run.reading(directory, async (stack) => use(blobsIn(stack, directory, mount)))
 }
 
 /** In a dry run, it only looks whether the change would be refused. */
@@ -110,7 +110,7 @@ function changing<T>(
 ): Promise<T | undefined> {
   const { signal } = run
   return run.withStore(directory, async (stack) => {
-    const blobs = await blobsIn(stack, directory, { mount, signal })
+    const blobs = blobsIn(stack, directory, mount)
     if (!run.dryRun) return change(blobs)
     await blobs.statBlob(name, { signal })
     await checkWrite(blobs, [{ type: 'delete', key: '/.blobs/names/any' }], { signal })

@@ -26,6 +26,7 @@ function showMessage(message: Message): string {
   return rewind + message.changes.map(showChange).join('')
 }
 
-function showChange({ watermark, key, value }: Change): string {
-  return `${watermark} ${value ? `put ${showKey(key)} (${prettyBytes(value.length)})` : `delete ${showKey(key)}`}\n`
+function showChange({ watermark, key, value, expiresAt }: Change): string {
+  const until = expiresAt === undefined ? '' : `, until ${new Date(expiresAt).toJSON() ?? expiresAt}`
+  return `${watermark} ${value ? `put ${showKey(key)} (${prettyBytes(value.length)}${until})` : `delete ${showKey(key)}`}\n`
 }

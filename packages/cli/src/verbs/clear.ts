@@ -19,7 +19,7 @@ export async function clear(run: Invocation, { prefix }: { prefix: string }, dir
 
 async function countKeys(store: Datastore, prefix: string, signal: AbortSignal): Promise<number> {
   let found = 0
-  for await (const key of store.queryKeys({ prefix, ordered: false }, { signal })) {
+  for await (const key of store.queryKeys({ prefix, ordered: false }, { signal, withBlobs: true })) {
     await checkWrite(store, [{ type: 'delete', key }])
     found++
   }

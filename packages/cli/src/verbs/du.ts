@@ -20,7 +20,7 @@ export async function du(
   const { total } = tally
   await run.reading(directory, async ({ store }) => {
     const detail = (): string => showTotals({ entries: total.keys, bytes: total.bytes })
-    for await (const entry of store.query({ prefix }, { signal: run.signal })) {
+    for await (const entry of store.query({ prefix }, { signal: run.signal, withBlobs: true })) {
       tally.add(entry)
       if (total.keys % 100 === 0) run.progress.show({ label: 'du', done: total.keys, detail })
     }

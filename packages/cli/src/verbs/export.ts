@@ -2,13 +2,12 @@ import { mkdir, stat } from 'node:fs/promises'
 import { refuseUrl } from '#config/internal'
 import { CorruptError, type Datastore, InvalidArgumentError, expiresAt } from '#core'
 import { hasCode } from '#disk'
-import { boundsOfPrefix, normalizePrefix, verifyStored } from '#kit'
+import { boundsOfPrefix, normalizePrefix, stackOf, verifyStored } from '#kit'
 import { FAILURE } from '../exit-status.js'
 import { ExportFolder } from '../files/export-folder.js'
 import { markParents, whyNoFile } from '../files/file-names.js'
 import { foldersToAvoid, whereItLeads } from '../files/store-folders.js'
 import type { Invocation } from '../invocation.js'
-import { hasExpiry } from '../joined.js'
 import { type Totals, count, showTotals } from '../terminal/amounts.js'
 import { toJson } from '../terminal/harmless.js'
 
@@ -27,7 +26,7 @@ export async function exportFolder(
     const verify = (): Promise<void> => verifyStored(stack.store, { prefix, signal: run.signal })
     await verify()
     if (!run.dryRun) await mkdir(real, { recursive: true })
-    const mindsDeadlines = !options.ignoreDeadlines && hasExpiry(stack.store)
+    const mindsDeadlines = !options.ignoreDeadlines && stackOf(stack.store).expires
     const totals = await writeAll(
       run,
       stack.store,
@@ -58,7 +57,7 @@ async function writeAll(
   { prefix, mindsDeadlines }: { prefix: string; mindsDeadlines: boolean },
   folder: ExportFolder,
 ): Promise<Totals & { skipped: number }> {
-  const options = { signal: run.signal }
+  const options = { signal: run.signal, withBlobs: true }
   const totals = { entries: 0, bytes: 0, skipped: 0 }
   const partsOf = (key: string): string[] => key.slice(prefix.length + 1).split('/')
 

@@ -11,11 +11,11 @@ import { count } from '../terminal/amounts.js'
 /** `cairnstore replicate` */
 export async function replicate(
   run: Invocation,
-  options: SourceOptions & { live?: boolean; replace?: boolean },
+  options: SourceOptions & { live?: boolean; replace?: boolean; ignoreDeadlines?: boolean },
   from: string,
   to: string,
 ): Promise<void> {
-  const { live = false, replace = false } = options
+  const { live = false, replace = false, ignoreDeadlines } = options
   if (isUrl(to))
     throw new InvalidArgumentError('replicate takes the source first, and then the directory of the replica.')
   await checkDifferent(from, to)
@@ -37,6 +37,7 @@ export async function replicate(
           live,
           replace,
           restart: replace,
+          ignoreDeadlines,
           onCheckpoint,
           signal: run.signal,
         })

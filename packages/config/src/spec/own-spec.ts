@@ -55,5 +55,9 @@ export async function buildOwnSpec(
           'To add your own, give the command --types <module>, or openStore the option types.',
       ),
   })
-  return { ...(await keepKuboOut({ store: await builder.build(root), paths: builder.paths })), shared }
+  return {
+    ...(await keepKuboOut({ store: await builder.build(root), paths: builder.paths })),
+    types: builder.types,
+    shared,
+  }
 }

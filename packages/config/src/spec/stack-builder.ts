@@ -21,6 +21,8 @@ export interface Stack {
   store: Datastore
   /** The file or folder of each store that has one. */
   paths: ReadonlyMap<Datastore, string>
+  /** The types that its spec names. */
+  types?: ReadonlySet<string>
   /** Its spec asks for it to be shared between processes. */
   shared?: boolean | undefined
 }
@@ -28,6 +30,7 @@ export interface Stack {
 /** Makes the stores of one spec file. It opens nothing, so a bad spec leaves no trace. */
 export class StackBuilder {
   readonly paths = new Map<Datastore, string>()
+  readonly types = new Set<string>()
   readonly #directory: string
   readonly #file: string
   readonly #dialect: Dialect
@@ -43,6 +46,7 @@ export class StackBuilder {
     const type = fields.required('type', 'string')
     const make = this.#dialect.types.get(type)
     if (!make) throw this.#dialect.unknownType(fields, type)
+    this.types.add(type)
     const spec = new SpecReader(fields, this)
     let store: Datastore
     try {

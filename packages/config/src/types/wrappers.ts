@@ -4,12 +4,12 @@ import {
   type Datastore,
   ExpiringDatastore,
   MeasureDatastore,
-  MirrorDatastore,
   MountDatastore,
   NamespaceDatastore,
   ReadOnlyDatastore,
   RetryDatastore,
 } from '#core'
+import { MirrorDatastore } from '#mirror'
 import type { IndexDefinition } from '#indexes'
 import { messageOf, normalizePrefix, quote } from '#kit'
 import type { Fields } from '../spec/fields.js'

@@ -18,7 +18,7 @@ import { queryEntries, queryKeys } from '../contract/query.js'
 import { Calls } from '../runtime/calls.js'
 import { Lifecycle, type LifecycleSteps } from '../runtime/lifecycle.js'
 import { trackedCapabilities } from '../runtime/lock/tracked.js'
-import { Member, memberOf } from '../runtime/stack/member.js'
+import { BRAND, Member, memberOf } from '../runtime/stack/member.js'
 
 /** What back ends and wrappers have in common: the gate, the lifecycle, queries, and the lock around their jobs. */
 export abstract class AbstractDatastore implements Datastore {
@@ -34,12 +34,19 @@ export abstract class AbstractDatastore implements Datastore {
       children.map((child) => memberOf(child)),
     )
     this.#lifecycle = member.lifecycle = new Lifecycle(member, steps)
-    this.#calls = member.calls = new Calls(member, children[0] as Datastore)
+    this.#calls = new Calls(member, children[0] as Datastore)
+
+    Object.defineProperty(this, BRAND, { value: true })
 
     // A subclass's jobs take the lock even when they are called directly, without having to mention it.
     for (const [name, value] of trackedCapabilities(member, Object.getPrototypeOf(this) as object)) {
       Object.defineProperty(this, name, { value, writable: true, configurable: true })
     }
+  }
+
+  /** @internal */
+  static callsOf(store: Datastore): Calls | undefined {
+    return #calls in store ? store.#calls : undefined
   }
 
   async open(options: OpenOptions = {}): Promise<void> {

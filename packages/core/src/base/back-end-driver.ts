@@ -1,16 +1,17 @@
 import { mapSoon } from '../async/map-soon.js'
 import { type Awaitable, attempt, onValue } from '../async/promises.js'
-import { type Limits, checkTtl } from '../contract/arguments.js'
+import type { Limits } from '../contract/arguments.js'
 import type { BatchOptions, CallOptions, Entry, Operation, Range, ReadOptions } from '../contract/datastore.js'
-import { hasOwnTtl } from '../contract/deadlines.js'
 import { DatastoreError, IOError, UnsupportedError } from '../contract/errors.js'
-import { type Instant, capturedBy, markHonoured } from '../contract/instant.js'
+import { type SnapshotState, capturedBy, markHonoured } from '../contract/snapshot-state.js'
 import { IF_SOLE_WRITER, messageOf } from '../contract/messages.js'
-import { isEmpty } from '../contract/ranges.js'
-import { checkAtomic, checkExpectations, keysOf } from '../contract/writes.js'
+import { isEmpty, successor } from '../contract/ranges.js'
+import { checkAtomic, checkExpectations, keysOf, needsExpiry } from '../contract/writes.js'
 import type { OwnDriver } from '../runtime/calls.js'
+import { scansRanges } from '../runtime/ranged-write.js'
+import { withDeadlines } from '../runtime/stack/deadlines.js'
 import { type Member, memberOf } from '../runtime/stack/member.js'
-import type { BaseDatastore, NativeSnapshot } from './base-datastore.js'
+import type { BackEndHooks, NativeSnapshot } from './back-end-hooks.js'
 import { SavedValues } from './saved-values.js'
 
 type Values = (Uint8Array | undefined)[]
@@ -19,11 +20,11 @@ type Values = (Uint8Array | undefined)[]
 export class BackEndDriver implements OwnDriver {
   readonly limits: Limits
   readonly #member: Member
-  readonly #store: BaseDatastore
+  readonly #store: BackEndHooks
   /** One for each open snapshot, where the engine has none of its own. */
   readonly #savers = new Set<SavedValues>()
 
-  constructor(store: BaseDatastore) {
+  constructor(store: BackEndHooks) {
     this.#member = memberOf(store)
     this.#store = store
     this.limits = store.traits
@@ -36,6 +37,17 @@ export class BackEndDriver implements OwnDriver {
 
   getMany(keys: readonly string[], options: ReadOptions): Awaitable<Values> {
     return options.snapshot === undefined ? this.#getMany(keys, options) : this.#getAtSnapshot(keys, options)
+  }
+
+  /** Only a back end that expires keys is asked, and its snapshots are its own. */
+  getEntries(keys: readonly string[], given: ReadOptions): Awaitable<(Entry | undefined)[]> {
+    const options = given.snapshot === undefined ? given : { ...given, snapshot: this.#viewOf(given) }
+    if (this.#store['_getEntries'] && keys.length > 0) return this.#store['_getEntries'](keys, options)
+    return mapSoon(keys, async (key) => {
+      for await (const [entry] of this.#store['_scan']({ gte: key, lt: successor(key), limit: 1 }, options))
+        if (entry) return entry
+      return undefined
+    })
   }
 
   has(key: string, options: ReadOptions): Awaitable<boolean> {
@@ -61,18 +73,19 @@ export class BackEndDriver implements OwnDriver {
     const { store, declared } = this.#member
     checkAtomic(store.traits, operations, options)
     declared.checkOperations?.(operations)
+    if (options.expectRanges) scansRanges(this.#member)
     if (options.expect?.length && declared.shared && !declared.checksExpect) {
       throw this.#refuseShared('has no compare-and-set, so it cannot honour expect. Nothing was written.')
     }
-    if (options.ttlMs === undefined && !operations.some(hasOwnTtl)) return
-    if (declared.expires) return checkTtl(options.ttlMs)
+    if (declared.expires || !(needsExpiry(options) || operations.some(needsExpiry))) return
     throw new UnsupportedError(
-      `ttlMs reached the ${store.traits.type} store, which cannot expire keys. Put an ExpiringDatastore above it.`,
+      `A ttlMs or expiresAt reached the ${store.traits.type} store, which cannot expire keys. Put an ExpiringDatastore above it.`,
     )
   }
 
-  write(operations: readonly Operation[], options: BatchOptions): Awaitable<void> {
-    this.preflight(operations, options)
+  write(given: readonly Operation[], options: BatchOptions): Awaitable<void> {
+    this.preflight(given, options)
+    const operations = this.#member.declared.expires ? withDeadlines(this.#store, given, options).operations : given
     return this.#isOneStep(options) && operations.length > 0
       ? this.#store['_batch'](operations, options)
       : this.#writeInSteps(operations, options)
@@ -90,12 +103,12 @@ export class BackEndDriver implements OwnDriver {
     return asDatastoreError(error, this.#store.traits.type, options.signal)
   }
 
-  async capture(instant: Instant): Promise<NativeSnapshot | SavedValues> {
+  async capture(state: SnapshotState): Promise<NativeSnapshot | SavedValues> {
     if (this.#store['_snapshot']) {
       const native = await attempt(() => this.#store['_snapshot']?.() as Awaitable<NativeSnapshot>).catch((error) =>
         Promise.reject(this.translateError(error, {})),
       )
-      instant.onRelease(() => native.close())
+      state.onRelease(() => native.close())
       return native
     }
     // Saved values would miss what others write, and what expires.
@@ -105,9 +118,9 @@ export class BackEndDriver implements OwnDriver {
       const { type } = this.#store.traits
       throw new UnsupportedError(`The ${type} store expires keys and has no _snapshot, so it cannot take a snapshot.`)
     }
-    const saved = new SavedValues(instant)
+    const saved = new SavedValues(state)
     this.#savers.add(saved)
-    instant.onRelease(() => {
+    state.onRelease(() => {
       this.#savers.delete(saved)
       return saved.discard()
     })

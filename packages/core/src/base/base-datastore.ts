@@ -1,25 +1,11 @@
 import type { Awaitable } from '../async/promises.js'
-import type {
-  BatchOptions,
-  CallOptions,
-  Entry,
-  OpenOptions,
-  Operation,
-  Range,
-  ReadOptions,
-  Traits,
-} from '../contract/datastore.js'
+import type { CallOptions, Traits } from '../contract/datastore.js'
 import { WEAKEST, completeTraits } from '../contract/traits.js'
 import { memberOf } from '../runtime/stack/member.js'
-import { AbstractDatastore } from './abstract-datastore.js'
 import { BackEndDriver, asDatastoreError } from './back-end-driver.js'
+import { BackEndHooks } from './back-end-hooks.js'
 import { callsOf } from './drive.js'
-import { Fence } from './fence.js'
-
-/** An engine's own snapshot. */
-export interface NativeSnapshot {
-  close(): Awaitable<void>
-}
+import { RestoreMarker } from './restore-marker.js'
 
 /**
  * The base of every back end. It does validation, state, call order, the lock, queries, `expect` and snapshots.
@@ -29,7 +15,7 @@ export interface NativeSnapshot {
  * reaches the caller as an `IOError`, unless it is a `DatastoreError` already. They may call each other, but not the
  * store's public methods, which may be waiting for them.
  */
-export abstract class BaseDatastore extends AbstractDatastore {
+export abstract class BaseDatastore extends BackEndHooks {
   readonly traits: Traits
 
   /** @param traits - Those left out default to the weaker claim and to the default limits. */
@@ -37,7 +23,7 @@ export abstract class BaseDatastore extends AbstractDatastore {
     super([], {
       open: async (options) => {
         await this.#step(options, () => this._open?.({ ...options, createIfMissing: options.createIfMissing ?? true }))
-        if (!memberOf(this).snapshotOf) await fence.loadOnOpen(options)
+        if (!memberOf(this).snapshotOf) await marker.loadOnOpen(options)
       },
       close: () => this.#step({}, () => this._close?.()),
     })
@@ -45,41 +31,8 @@ export abstract class BaseDatastore extends AbstractDatastore {
     this.traits = this._sync ? claimed : completeTraits({ durable: false }, claimed)
     const driver = new BackEndDriver(this)
     callsOf(this).drive(driver)
-    const fence = new Fence(this, driver)
+    const marker = new RestoreMarker(this, driver)
   }
-
-  /** The key's value, in a buffer that the caller may keep and change, or `undefined`. */
-  protected abstract _get(key: string, options: ReadOptions): Awaitable<Uint8Array | undefined>
-
-  /** Applies the operations, of which there is at least one, in order. Their values are the back end's to keep. */
-  protected abstract _batch(operations: readonly Operation[], options: BatchOptions): Awaitable<void>
-
-  /**
-   * Lists the range in UTF-8 byte order, in chunks of bounded size. It must honour `gte`, `lt` and `reverse`; the rest
-   * are hints. Writes and jobs may run between two chunks, and a `finally` block runs when the scan is left early.
-   */
-  protected abstract _scan(range: Range, options: ReadOptions): AsyncIterable<Entry[]>
-
-  /** Gets the engine ready. If it throws, it must leave nothing open. */
-  protected _open?(options: OpenOptions): Awaitable<void>
-
-  /** Called once no call, scan, snapshot or job is left. */
-  protected _close?(): Awaitable<void>
-
-  /** Puts all finished writes on stable storage. Also called after a write with `sync: true`. */
-  protected _sync?(options: CallOptions): Awaitable<void>
-
-  /** For an engine that does better than a `_get` for each key. */
-  protected _getMany?(keys: readonly string[], options: ReadOptions): Awaitable<(Uint8Array | undefined)[]>
-
-  /** For an engine that does better than a `_get`. */
-  protected _has?(key: string, options: ReadOptions): Awaitable<boolean>
-
-  /**
-   * Takes the engine's own snapshot, while no write is under way. Reads through it get the result as
-   * `options.snapshot`. Without this hook, the base class saves old values instead.
-   */
-  protected _snapshot?(): Awaitable<NativeSnapshot>
 
   async #step<T>(options: CallOptions, run: () => Awaitable<T>): Promise<T> {
     try {

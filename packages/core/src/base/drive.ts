@@ -2,15 +2,17 @@ import type { Awaitable } from '../async/promises.js'
 import { DEFAULT_LIMITS, checkObject, normalizeOperations } from '../contract/arguments.js'
 import type { BatchOptions, CallOptions, Datastore, OpenOptions, Operation } from '../contract/datastore.js'
 import type { Driver } from '../contract/driver.js'
-import { InvalidArgumentError, ReadOnlyError, UnsupportedError } from '../contract/errors.js'
+import { InvalidArgumentError, ReadOnlyError } from '../contract/errors.js'
 import { checkAtomic } from '../contract/writes.js'
 import type { Calls } from '../runtime/calls.js'
 import { checkHonoured } from '../runtime/hand-written.js'
+import { keepOut } from '../runtime/record-keys.js'
 import { memberOf } from '../runtime/stack/member.js'
-import type { WrappingDatastore } from './wrapping-datastore.js'
+import { RecentWrites } from '../runtime/stack/recent-writes.js'
+import { AbstractDatastore } from './abstract-datastore.js'
 
 /** For a wrapper's constructor: from now on its calls go to `driver`, after any override that calls `super`. */
-export function drive(wrapper: WrappingDatastore, driver: Driver): void {
+export function drive(wrapper: Datastore, driver: Driver): void {
   checkObject('driver', driver)
   callsOf(wrapper).drive(driver)
 }
@@ -41,8 +43,10 @@ export function asWrite<T>(
 /** Throws what the store would refuse this batch with, as far as that can be known without writing. */
 export function preflight(store: Datastore, given: readonly Operation[], options: BatchOptions): void {
   const member = memberOf(store)
-  const { calls, children, declared } = member
+  const { children, declared } = member
+  const calls = AbstractDatastore.callsOf(store)
   member.checkWritable()
+  if (calls?.driver.hides) keepOut(member, calls.driver.hides, normalizeOperations(given, DEFAULT_LIMITS), options)
   const only = calls && children.length === 1 ? children[0] : undefined
   if (calls?.driver.preflight) {
     calls.driver.preflight(normalizeOperations(given, calls.driver.limits ?? DEFAULT_LIMITS), options)
@@ -50,29 +54,26 @@ export function preflight(store: Datastore, given: readonly Operation[], options
     if (declared.link?.(0).readOnly) throw new ReadOnlyError('The store is read-only. Nothing was written.')
     preflight(only.store, given, options)
   } else {
-    checkHonoured(store, options)
+    checkHonoured(store, options, given)
     checkAtomic(store.traits, normalizeOperations(given, store.traits), options)
   }
 }
 
-/** Whether a write of this key may have a `ttlMs`. Under a mount, only some keys may. */
-export function takesTtl(store: Datastore, key: string): boolean {
-  try {
-    preflight(store, [{ type: 'delete', key }], { ttlMs: Infinity })
-    return true
-  } catch (error) {
-    if (error instanceof UnsupportedError) return false
-    throw error
-  }
+/**
+ * The writes to a back end from now on. Each is listed as it takes its place in the call order, so a read that is called
+ * afterwards sees it. A store that extends neither base class lists none.
+ */
+export function recentWritesOf(backEnd: Datastore): Pick<RecentWrites, 'count' | 'since'> {
+  return (memberOf(backEnd).recentWrites ??= new RecentWrites())
 }
 
 /** Opens one child for a wrapper, which then keeps it open. For a wrapper that can do without some of them. */
-export function openChild(wrapper: WrappingDatastore, child: Datastore, options: OpenOptions): Promise<void> {
+export function openChild(wrapper: Datastore, child: Datastore, options: OpenOptions): Promise<void> {
   return memberOf(child).openFor(memberOf(wrapper), options)
 }
 
 /** Closes one child, unless another wrapper or the app still wants it. */
-export function closeChild(wrapper: WrappingDatastore, child: Datastore, options: CallOptions): Promise<void> {
+export function closeChild(wrapper: Datastore, child: Datastore, options: CallOptions): Promise<void> {
   return memberOf(child).closeFor(memberOf(wrapper), options)
 }
 
@@ -83,7 +84,7 @@ export function lifecycleOf(store: Datastore): { isOpen: boolean; readOnly: bool
 }
 
 export function callsOf(store: Datastore): Calls {
-  const { calls } = memberOf(store)
+  const calls = AbstractDatastore.callsOf(store)
   if (calls) return calls
   throw new InvalidArgumentError(`The ${store.traits.type} store extends neither BaseDatastore nor WrappingDatastore.`)
 }

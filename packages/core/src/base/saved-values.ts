@@ -2,13 +2,12 @@ import { concatUint8Arrays } from 'uint8array-extras'
 import { breathe } from '../async/pace.js'
 import { type Awaitable, allFinished, ignore } from '../async/promises.js'
 import { DEFAULT_LIMITS, type Limits } from '../contract/arguments.js'
-import type { Datastore, Entry, Range, WriteOptions } from '../contract/datastore.js'
+import type { Datastore, Entry, Range } from '../contract/datastore.js'
 import { ClosedError, LimitError } from '../contract/errors.js'
-import type { Instant } from '../contract/instant.js'
+import type { SnapshotState } from '../contract/snapshot-state.js'
 import { compareKeys, utf8Length } from '../contract/keys.js'
 import { quote } from '../contract/messages.js'
 import { addPrefix, contains, rangeAfter, successor } from '../contract/ranges.js'
-import { allowsRecords } from '../contract/writes.js'
 
 type Value = Uint8Array | undefined
 
@@ -31,7 +30,7 @@ const PRESENT = 1
  * values second finds every change that it may have seen.
  */
 export class SavedValues {
-  readonly #instant: Instant
+  readonly #state: SnapshotState
   readonly #values = new Map<string, Value>()
   /** The keys of `#values`, in order. */
   #keys: string[] = []
@@ -40,15 +39,15 @@ export class SavedValues {
   #spill: Datastore | undefined
   readonly #spilling = new Set<Promise<void>>()
 
-  constructor(instant: Instant) {
-    this.#instant = instant
+  constructor(state: SnapshotState) {
+    this.#state = state
   }
 
   /** Saves the keys that are about to change. If that fails, so does the snapshot; the write never does. */
   async save(keys: readonly string[], read: (key: string) => Awaitable<Value>): Promise<void> {
     try {
       const unsaved = [...new Set(keys)].filter((key) => !this.#values.has(key))
-      for (let at = 0; at < unsaved.length && !this.#instant.ended; at += CONCURRENT_SAVES) {
+      for (let at = 0; at < unsaved.length && !this.#state.ended; at += CONCURRENT_SAVES) {
         const saves = unsaved.slice(at, at + CONCURRENT_SAVES).map(async (key) => {
           if (!(await this.#spill?.has(this.#spillPrefix + key))) await this.#keep(key, await read(key))
         })
@@ -56,7 +55,7 @@ export class SavedValues {
         await breathe()
       }
     } catch (error) {
-      this.#instant.end(error).catch(ignore)
+      this.#state.end(error).catch(ignore)
     }
   }
 
@@ -68,7 +67,7 @@ export class SavedValues {
       if (found) saved.set(key, found.value)
     }
     const live = (await read(keys.filter((key) => !saved.has(key)))).values()
-    this.#instant.check()
+    this.#state.check()
     return keys.map((key) => (saved.has(key) ? saved.get(key) : live.next().value))
   }
 
@@ -101,24 +100,24 @@ export class SavedValues {
   }
 
   async #keep(key: string, value: Value): Promise<void> {
-    const instant = this.#instant
-    if (instant.ended) return
+    const state = this.#state
+    if (state.ended) return
     const bytes = ENTRY_OVERHEAD + 2 * key.length + (value?.length ?? 0)
-    if (instant.savedBytes + bytes > instant.maxBytes) {
-      if (!instant.spill) {
+    if (state.savedBytes + bytes > state.maxBytes) {
+      if (!state.spill) {
         throw new LimitError(
-          `More than ${instant.maxBytes} bytes of old values changed while the snapshot was open. Raise maxBytes, or give it a spill store.`,
+          `More than ${state.maxBytes} bytes of old values changed while the snapshot was open. Raise maxBytes, or give it a spill store.`,
         )
       }
       const fits = ({ maxKeyBytes, maxValueBytes }: Limits): boolean =>
         utf8Length(this.#spillPrefix + key) <= maxKeyBytes && (value?.length ?? 0) < maxValueBytes
-      if (fits(instant.spill.traits)) return this.#putInSpill(instant.spill, key, value)
+      if (fits(state.spill.traits)) return this.#putInSpill(state.spill, key, value)
       // Only the rare entry that is within a few bytes of any store's limits stays in memory.
       if (fits(LIMITS_OF_WRAPPED)) {
         throw new LimitError(`${quote(key)} or its old value is over the limits of the snapshot's spill store.`)
       }
     }
-    instant.savedBytes += bytes
+    state.savedBytes += bytes
     // A slice of a larger buffer would keep all of that alive, uncounted.
     this.#values.set(key, value && value.length < value.buffer.byteLength ? new Uint8Array(value) : value)
     this.#keys.splice(this.#indexOf(key), 0, key)
@@ -127,7 +126,7 @@ export class SavedValues {
   async #putInSpill(spill: Datastore, key: string, value: Value): Promise<void> {
     this.#spill = spill
     const record = value ? concatUint8Arrays([Uint8Array.of(PRESENT), value]) : Uint8Array.of(ABSENT)
-    const written = spill.put(this.#spillPrefix + key, record, { [allowsRecords]: true } as WriteOptions)
+    const written = spill.put(this.#spillPrefix + key, record, { allowsRecords: true })
     this.#spilling.add(written)
     await written.finally(() => this.#spilling.delete(written))
   }
@@ -155,12 +154,12 @@ export class SavedValues {
       if (value) chunk.push({ key, value })
       bytes += ENTRY_OVERHEAD + (value?.length ?? 0)
       if (bytes < CHUNK_BYTES) continue
-      this.#instant.check()
+      this.#state.check()
       yield chunk
       chunk = []
       bytes = 0
     }
-    this.#instant.check()
+    this.#state.check()
     yield chunk.concat(live.slice(next))
   }
 

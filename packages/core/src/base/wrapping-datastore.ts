@@ -1,11 +1,11 @@
 import { type Awaitable, allFinished, attempt, ignore } from '../async/promises.js'
 import { checkStore } from '../contract/arguments.js'
 import type { CallOptions, Datastore, OpenOptions, Traits } from '../contract/datastore.js'
-import { throughWrapper } from '../contract/opened-through.js'
 import { commonTraits, completeTraits } from '../contract/traits.js'
 import { underLock } from '../runtime/hand-written.js'
-import { declarationsOf } from '../runtime/stack/declare.js'
 import { memberOf } from '../runtime/stack/member.js'
+import { checkPlacement } from '../runtime/stack/placement.js'
+import { stackOf, whatItDoes } from '../runtime/stack/stack.js'
 import { AbstractDatastore } from './abstract-datastore.js'
 import { callsOf, openChild } from './drive.js'
 
@@ -35,8 +35,7 @@ export class WrappingDatastore<Child extends Datastore = Datastore> extends Abst
       open: (options) => this.#changing(() => this.#open(options)),
       reopen: (options) => this.#openChildren(options),
       close: (options) => this.#changing(() => this.#close(options)),
-      // A wrapper that can do without a child has its own way of opening them.
-      onlyOpensChildren: () => !this._open && children.every((_, index) => !declarationsOf(this).link?.(index).replica),
+      onlyOpensChildren: () => !this._open && this.#opensAtOnce(),
     })
     this.children = children
     this.child = children[0] as Child
@@ -50,8 +49,17 @@ export class WrappingDatastore<Child extends Datastore = Datastore> extends Abst
   /** Runs once the calls in flight have finished, before the children close. */
   protected _close?(): Awaitable<void>
 
+  /** A wrapper that can do without a child has its own way of opening them, and one that is misplaced has to be refused. */
+  #opensAtOnce(): boolean {
+    const does = whatItDoes(memberOf(this))
+    return (
+      !does || (does === 'encodes the values' && !stackOf(this).layers.some(({ role }) => role && role !== 'journal'))
+    )
+  }
+
   async #openChildren(options: OpenOptions): Promise<void> {
     const { children, declared } = memberOf(this)
+    checkPlacement(memberOf(this))
     for (const [index, child] of children.entries()) {
       if (children.length === 1 || declared.link?.(index).holds) continue
       for (const member of child.subtree()) member.takesCopies = true
@@ -61,8 +69,10 @@ export class WrappingDatastore<Child extends Datastore = Datastore> extends Abst
         await openChild(this, store, declared.link?.(index).readOnly ? { ...given, salvage: false } : given)
       }
     }
-    const passed = throughWrapper(this, options)
+    const passed = { top: this, ...options }
     await (callsOf(this).driver.open?.(passed, openAll) ?? openAll(passed))
+    // Only now is it known what another process's stack has.
+    checkPlacement(memberOf(this))
   }
 
   async #closeChildren(options: CallOptions | undefined): Promise<void> {

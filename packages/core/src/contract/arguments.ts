@@ -1,5 +1,14 @@
 import { isUint8Array } from 'uint8array-extras'
-import type { BatchOptions, CallOptions, Datastore, Expectation, Operation, Range, Traits } from './datastore.js'
+import type {
+  BatchOptions,
+  CallOptions,
+  Datastore,
+  Expectation,
+  Lifetime,
+  Operation,
+  Range,
+  Traits,
+} from './datastore.js'
 import { InvalidArgumentError, LimitError } from './errors.js'
 import { MAX_KEY_BYTES, normalizeKey } from './keys.js'
 import { kindOf, quote } from './messages.js'
@@ -44,6 +53,26 @@ export function checkTtl(ttlMs: number | undefined): void {
   if (ttlMs !== undefined && !(typeof ttlMs === 'number' && ttlMs >= 0)) {
     throw invalid('ttlMs', 'a number of milliseconds, 0 or more', ttlMs)
   }
+}
+
+/** Just the lifetime that a put or its options give, checked. `undefined` if they give none. */
+export function lifetimeOf({ ttlMs, expiresAt }: Lifetime): Lifetime | undefined {
+  checkTtl(ttlMs)
+  if (expiresAt === undefined) return ttlMs === undefined ? undefined : { ttlMs }
+  if (ttlMs !== undefined) throw new InvalidArgumentError('Give ttlMs or expiresAt, not both.')
+  if (typeof expiresAt === 'number' && expiresAt >= 0) return { expiresAt }
+  throw invalid('expiresAt', 'a number of milliseconds since 1970', expiresAt)
+}
+
+/** The entries of a transaction's ranges are held in memory, and checked within its commit. */
+export const MAX_LISTED_ENTRIES = 100_000
+
+export function checkEntriesRead(count: number): void {
+  if (count <= MAX_LISTED_ENTRIES) return
+  throw new LimitError(
+    `A transaction's queries may read ${MAX_LISTED_ENTRIES} entries, counting those that a wrapper hides. ` +
+      'Give them a limit, narrow them, or have gc delete the expired keys.',
+  )
 }
 
 /** Checks an optional bound of a range. */
@@ -127,10 +156,9 @@ export function normalizeOperations(operations: readonly Operation[], limits: Li
       normal.push({ type: 'delete', key })
       continue
     }
-    const { ttlMs } = operation
-    const value = checkValue(key, operation.value, limits)
-    checkTtl(ttlMs)
-    normal.push(ttlMs === undefined ? { type: 'put', key, value } : { type: 'put', key, value, ttlMs })
+    const put = { type: 'put', key, value: checkValue(key, operation.value, limits) } as const
+    const lifetime = lifetimeOf(operation)
+    normal.push(lifetime ? { ...put, ...lifetime } : put)
   }
   return normal
 }
@@ -141,18 +169,30 @@ export function checkExpectation(name: string, expectation: Expectation<unknown>
   if (!('value' in expectation)) checkFields(name, expectation, ['key', 'value'])
 }
 
-/** Checked options, whose `expect` is normalized, the store's own copy, and either absent or not empty. */
-export function normalizeBatchOptions(options: BatchOptions | undefined, limits: Limits): BatchOptions {
+/** Checked options, whose `expect` is normalized and the store's own copy. It is absent if the write has no condition. */
+export function normalizeBatchOptions(options: BatchOptions = NO_OPTIONS, limits: Limits): BatchOptions {
   checkOptions(options)
-  if (options?.expect === undefined) return options ?? NO_OPTIONS
-  checkArray('expect', options.expect)
-  const expect = Array.from(options.expect, (expectation, index): Expectation => {
+  lifetimeOf(options)
+  if (options.expect === undefined && options.expectRanges === undefined) return options
+  const { expect: given = [], expectRanges = [] } = options
+  checkArray('expect', given)
+  checkArray('expectRanges', expectRanges)
+  for (const range of expectRanges) {
+    checkObject('An expected range', range)
+    checkFields('An expected range', range, ['gte', 'lt', 'keys'])
+    checkBound('gte', range.gte)
+    checkBound('lt', range.lt)
+    checkArray("An expected range's keys", range.keys)
+    for (const key of range.keys) checkBound('A key of an expected range', key)
+  }
+  const expect = Array.from(given, (expectation, index): Expectation => {
     checkExpectation(`expect[${index}]`, expectation)
     const key = normalizeKey(expectation.key, limits.maxKeyBytes)
     const { value } = expectation
     return { key, value: value === undefined ? undefined : new Uint8Array(checkValue(key, value, limits)) }
   })
-  return { ...options, expect: expect.length > 0 ? expect : undefined }
+  if (expectRanges.length > 0) return { ...options, expect }
+  return { ...options, expect: expect.length > 0 ? expect : undefined, expectRanges: undefined }
 }
 
 /** Gives normalized operations their own buffers, in place, so that they can wait while the caller reuses its own. */

@@ -17,7 +17,7 @@ export interface JobResult {
   freedBytes?: number
   /** Things worth knowing that are not damage, such as what could not be verified. */
   notes?: string[]
-  /** Of a store that declares `standIn`: what the helper did on its stack. It takes this result's place in a report. */
+  /** Of a store that declares `remote`: what the helper did on its stack. It takes this result's place in a report. */
   report?: Report
 }
 
@@ -50,6 +50,10 @@ export interface SliceOptions {
   maxMs?: number | undefined
   /** Go on where an earlier call stopped. It must have had the same job, stack and prefix. */
   cursor?: string | undefined
+  /** Stop as at `maxMs` once this returns true. For a job that another process asked for. */
+  stopWhen?: (() => boolean) | undefined
+  /** Set by `handOn`: the rate and the time of the job that this run is a part of. */
+  pace?: object | undefined
 }
 
 /** Options of `check`, `scrub`, `gc` and `runCapability`. */
@@ -71,6 +75,14 @@ export interface JobOptions extends CallOptions {
   dryRun?: boolean | undefined
   salvage?: boolean | undefined
   full?: boolean | undefined
+  /** How much of the job to do. `sliceOf` of the kit reads it. */
+  slice?: object | undefined
+}
+
+/** Options of `diskUsage`. */
+export interface DiskUsageOptions extends CallOptions {
+  /** Set by the helper: the stores that have been counted. */
+  counted?: Set<Datastore> | undefined
 }
 
 /** A store with jobs, and what it says of them. */
@@ -98,7 +110,7 @@ export interface GCDatastore extends MaintainedDatastore {
 
 /** A store that knows how many bytes it takes up. */
 export interface PersistentDatastore extends Datastore {
-  diskUsage(options?: CallOptions): Promise<number>
+  diskUsage(options?: DiskUsageOptions): Promise<number>
 }
 
 /** Tells the stores that have a capability from the others. */

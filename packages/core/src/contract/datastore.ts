@@ -12,10 +12,16 @@ export interface Traits {
   readonly maxValueBytes: number
 }
 
-/** What every call takes. A wrapper passes on the options that it got: they carry more than is listed. */
+/** What every call takes. A wrapper passes on the options that it got, or a spread of them. */
 export interface CallOptions {
   /** Aborts the call, which then rejects with the signal's reason. An aborted write may have been applied. */
   signal?: AbortSignal | undefined
+  /** Set by a job or `exclusive`, whose lock the call may then pass. */
+  lockToken?: object | undefined
+  /** Judge deadlines at this time. Set by a transaction that has the stack to itself, so that no key expires under it. */
+  readAt?: number | undefined
+  /** Set by a transaction on its reads and its commit. A back end refuses ranges that it has not listed for the same one. */
+  transaction?: object | undefined
 }
 
 /** Options of `open`. */
@@ -29,20 +35,38 @@ export interface OpenOptions extends CallOptions {
    * after a crash, and needs neither room nor the right to write in the store's folders.
    */
   readOnly?: boolean | undefined
+  /** Set by the outermost wrapper that this `open` came through: that wrapper. */
+  top?: Datastore | undefined
+  /** Set by a `SharedDatastore`: the other processes write through this stack too. */
+  sharedStack?: boolean | undefined
 }
 
 /** Options of reads. */
 export interface ReadOptions extends CallOptions {
   /** Set on reads made through a snapshot. A wrapper that keeps read results bypasses them then. */
   snapshot?: object | undefined
+  /** A cache is to ask its child: always, or with `'ifShared'` only for a key that other processes may write. */
+  uncached?: boolean | 'ifShared' | undefined
+  /** List the keys beneath `/.blobs` too, as whatever copies, counts or empties a whole store must. */
+  withBlobs?: boolean | undefined
+}
+
+/** When a put's key expires. Give one of the two. `UnsupportedError` unless a store on the key's way can expire it. */
+export interface Lifetime {
+  /** How long the key lives. */
+  ttlMs?: number | undefined
+  /** Its deadline, in milliseconds since 1970. Every store takes `Infinity`: never, whatever its default. */
+  expiresAt?: number | undefined
 }
 
 /** Options of writes. */
-export interface WriteOptions extends CallOptions {
+export interface WriteOptions extends CallOptions, Lifetime {
   /** The write is on stable storage before the promise resolves. */
   sync?: boolean | undefined
-  /** How long the keys live. `UnsupportedError` unless an `ExpiringDatastore` lies on their way. */
-  ttlMs?: number | undefined
+  /** Set by rollbacks, restores and replicas, which put back a state in steps. No wrapper's own rule may refuse a step. */
+  replays?: boolean | undefined
+  /** Lets a copy put keys with `/.cairnstore/` in their middle, as the records of a wrapper above a namespace have. */
+  allowsRecords?: boolean | undefined
 }
 
 /** Options of `batch`. */
@@ -51,6 +75,19 @@ export interface BatchOptions extends WriteOptions {
   atomic?: boolean | undefined
   /** Write only if these keys hold these values, checked and written as one step. Else `ConflictError`. */
   expect?: readonly Expectation[] | undefined
+  /** The same for ranges. A wrapper maps them as it maps keys. With them, a driver always gets an `expect`, be it empty. */
+  expectRanges?: readonly ExpectedRange[] | undefined
+  /** Until this aborts, a shared back end keeps the first expected key for it. Another writer gets `LockedError`. */
+  soleWriter?: AbortSignal | undefined
+  /** A back end that takes no writes until it is salvaged may take this small one, and its salvage keeps it. */
+  despiteDamage?: boolean | undefined
+}
+
+/** A condition of a batch: these keys, in order, are all that lie within the bounds. */
+export interface ExpectedRange {
+  gte?: string | undefined
+  lt?: string | undefined
+  keys: readonly string[]
 }
 
 /** A condition of a batch. */
@@ -60,14 +97,16 @@ export interface Expectation<T = Uint8Array> {
   value: T | undefined
 }
 
-/** One step of a batch. A put's `ttlMs` takes the place of the batch's. */
+/** One step of a batch. A put's own lifetime takes the place of the batch's. */
 export type Operation<T = Uint8Array> =
-  { type: 'put'; key: string; value: T; ttlMs?: number | undefined } | { type: 'delete'; key: string }
+  ({ type: 'put'; key: string; value: T } & Lifetime) | { type: 'delete'; key: string }
 
 /** A key with its value. */
 export interface Entry<T = Uint8Array> {
   key: string
   value: T
+  /** When the key expires, in milliseconds since 1970. A key that never does has no such field. */
+  expiresAt?: number | undefined
 }
 
 /** A span of keys in UTF-8 byte order. Bounds are plain strings, compared as given. */

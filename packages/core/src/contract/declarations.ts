@@ -6,8 +6,8 @@ export interface Declarations {
   /** A back end's `_batch` checks `options.expect` and writes in one step. It may then get no operations. */
   checksExpect?: boolean
   /**
-   * True: its write checks `rangesIn(options)` too, in the same step. False, for a wrapper that checks `expect` itself: a
-   * transaction's ranges are checked by scanning it, as a back end's are, and go no further down.
+   * True: its write honours `options.expectRanges`. A back end checks them in the same step, and a wrapper maps them.
+   * False, for a wrapper that checks `expect` itself: they are checked by scanning it, and go no further down.
    */
   checksRanges?: boolean
   /**
@@ -28,8 +28,14 @@ export interface Declarations {
     /** `_batch` honours `options.sync`, so no `_sync` follows. */
     syncsBatches?: boolean
   }
-  /** It honours `ttlMs`, also an operation's, hides what has expired, and calls `tellDeadline` for each value read that has one. */
+  /** It hides what has expired, and gives `expiresAt` in its entries. Each put reaches its hooks with an `expiresAt`. */
   expires?: boolean
+  /** With `expires`: how long a key lives whose put gives no lifetime. */
+  defaultTtlMs?: number
+  /** What it is to the helpers that look for such a store, and to the rules of placement. */
+  role?: 'journal' | 'indexes' | 'blobs'
+  /** The name of records that it works out from the data, so that it must see every write. `OwnRecords` declares it. */
+  derivesRecords?: string
   /** Its values are secret, and it hides them from the stores beneath. Whatever would write them out in clear asks first. */
   encrypts?: boolean
   /**
@@ -48,7 +54,7 @@ export interface Declarations {
   /** Called while the stack is quiet for a snapshot. `capturedBy` gives the result to reads made through it. */
   capture?(snapshot: Capturing): unknown
   /** It stands for a stack that is not among its children, such as another process's. */
-  standIn?: StandIn
+  remote?: Remote
   /** Awaited once a job beneath it has repaired something with `salvage`, and so may have lost keys. */
   afterSalvage?(options: CallOptions): Promise<void>
   /** Hears of each run of `check`, `scrub`, `gc` or `runCapability` through it. The figures are of the jobs beneath. */
@@ -71,19 +77,47 @@ export interface Capturing extends CallOptions {
 }
 
 /** What the helpers ask of a store that stands for a stack. Its jobs give that stack's `report`. It takes no restore. */
-export interface StandIn {
+export interface Remote {
+  /** The stores of that stack, top first. */
+  layers(): readonly RemoteLayer[]
+  /** That stack as this process has it. It is open only while this process holds it. */
+  local(): Datastore | undefined
   /** Runs `run` under that stack's `exclusive`, or while only its `traffic` waits. The store's own calls are held. */
   hold<T>(kind: 'exclusive' | 'traffic', options: CallOptions, run: () => Promise<T>): Promise<T>
   /** The bytes of that stack's backup as of now, each piece with the number of entries so far. */
   backup(
     options: CallOptions & { compression: string; maxBytes: number },
   ): Promise<AsyncIterable<{ bytes: Uint8Array; entries: number }>>
-  /** Whether a backup of just its data would leave records out. */
-  keepsRecords(): boolean
-  /** Whether a store in that stack declares `encrypts`. */
-  encrypts(): boolean
   /** Runs `verifyStored` on that stack. */
   verifyStored(options: CallOptions & { prefix: string }): Promise<void>
+}
+
+/** One store of a stack, by one way down to it, as plain data. */
+export interface LayerFacts extends Pick<Declarations, 'expires' | 'defaultTtlMs' | 'encrypts' | 'role' | 'shared'> {
+  type: string
+  /** Such as `measure > mount[/blocks] > flatfs`. */
+  path: string
+  /** The place of the layer above it in the list, or -1. */
+  parent: number
+  isBackEnd: boolean
+  /** The name of its hidden records. */
+  recordsName: string | undefined
+  /** Why it must see every write of the keys beneath it, if it must. It goes on from "the wrapper, which". */
+  does: 'encodes the values' | 'keeps several copies' | 'records the writes' | 'keeps records of the data' | undefined
+  span: Span | undefined
+}
+
+/** A layer of another process's stack. `except` has the prefixes within its span that deeper mounts take. */
+export type RemoteLayer = LayerFacts & { except: readonly string[] }
+
+/**
+ * A store's keys beneath `inner` are the top's beneath `outer`. Unless it is `exact`, a wrapper spells keys in a way of
+ * its own, and `inner` holds at least those that show.
+ */
+export interface Span {
+  outer: string
+  inner: string
+  exact: boolean
 }
 
 /** How a wrapper relates to one child. Without one, the child has the wrapper's keys and values. */

@@ -17,8 +17,12 @@ export interface Driver {
   readonly order?: 'none' | 'key' | 'series'
   /** What a call may not exceed. Default: the most that any store takes, which leaves the rest to the children. */
   readonly limits?: Limits
+  /** The prefix of the wrapper's own records. Callers neither read nor list those keys, and may not write them. */
+  readonly hides?: string
   get?(key: string, options: ReadOptions): Awaitable<Uint8Array | undefined>
   getMany?(keys: readonly string[], options: ReadOptions): Awaitable<(Uint8Array | undefined)[]>
+  /** `getMany` with deadlines, asked only where keys can expire. Without it, they are read a second time for those. */
+  getEntries?(keys: readonly string[], options: ReadOptions): Awaitable<(Entry | undefined)[]>
   has?(key: string, options: ReadOptions): Awaitable<boolean>
   /**
    * Each `put`, `delete` and `batch`. The keys in `options.expect` are held as the written ones are.

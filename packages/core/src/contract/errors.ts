@@ -1,9 +1,26 @@
 import type { Report } from './capabilities.js'
+import type { Range } from './datastore.js'
 import { quote } from './messages.js'
+
+/** What an error is about, beside its cause. */
+export interface DatastoreErrorOptions extends ErrorOptions {
+  key?: string | undefined
+  range?: Range | undefined
+}
 
 /** The base of every error that a store gives, bar an abort's reason. Tell them apart by `code`. */
 export abstract class DatastoreError extends Error {
   abstract readonly code: string
+  /** The key that it is about, if any, as the caller spells it. */
+  declare readonly key?: string
+  /** The keys that it may touch, likewise. */
+  declare readonly range?: Range
+
+  constructor(message?: string, options?: DatastoreErrorOptions) {
+    super(message, options)
+    if (options?.key !== undefined) this.key = options.key
+    if (options?.range) this.range = options.range
+  }
 }
 
 /** The key is not a string, is empty or `/`, holds a lone surrogate, or names a wrapper's own record. */
@@ -53,7 +70,7 @@ export class IOError extends DatastoreError {
 
   constructor(
     message: string,
-    options?: ErrorOptions & { transient?: boolean | undefined; unapplied?: boolean | undefined },
+    options?: DatastoreErrorOptions & { transient?: boolean | undefined; unapplied?: boolean | undefined },
   ) {
     super(message, options)
     this.transient = options?.transient ?? false
@@ -111,12 +128,10 @@ export class FinalityError extends DatastoreError {
 export class ConflictError extends DatastoreError {
   override readonly name = 'ConflictError'
   readonly code = 'ERR_CONFLICT'
-  /** The key, as the caller spells it. */
-  readonly key: string
+  declare readonly key: string
 
   constructor(key: string, options?: ErrorOptions) {
-    super(`Key ${quote(key)} does not hold the expected value. Nothing was written.`, options)
-    this.key = key
+    super(`Key ${quote(key)} does not hold the expected value. Nothing was written.`, { ...options, key })
   }
 }
 
@@ -127,7 +142,7 @@ export class UniqueError extends DatastoreError {
   /** The index's name. */
   readonly index: string
 
-  constructor(message: string, options: ErrorOptions & { index: string }) {
+  constructor(message: string, options: DatastoreErrorOptions & { index: string }) {
     super(message, options)
     this.index = options.index
   }

@@ -1,5 +1,4 @@
 import type { ReadOptions } from './datastore.js'
-import { readAt } from './deadlines.js'
 
 /** Deadlines differ by a millisecond as a rule, so half as many cover a clock that goes back by a minute at least. */
 const MAX_KEPT = 131_072
@@ -27,7 +26,7 @@ export class ExpiryClock {
 
   /** @param options - The read's, which may have a `readAt`. */
   hasPassed(deadline: number, options: ReadOptions): boolean {
-    const stopped = (options as { [readAt]?: number })[readAt]
+    const stopped = options.readAt
     const finding = deadline > latest ? 0 : (found.get(deadline) ?? 0)
     if ((stopped ?? this.#stoppedAt ?? Date.now()) < deadline) {
       // Others go on seeing deadlines pass after `readAt`. Only one that lies ahead shows that the clock went back.
@@ -43,7 +42,8 @@ export class ExpiryClock {
   /** The deadline to store for a write. After the clock went back it may be one that was seen to pass, and is then a hair earlier. */
   static unused(wanted: number): number {
     let deadline = wanted
-    while (deadline > 0 && deadline <= latest && found.has(deadline)) deadline -= deadline * Number.EPSILON
+    if (wanted > latest || wanted <= Date.now()) return wanted
+    while (found.has(deadline)) deadline -= deadline * Number.EPSILON
     return deadline
   }
 }

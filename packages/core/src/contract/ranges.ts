@@ -1,5 +1,6 @@
 import type { Range } from './datastore.js'
 import { compareKeys, isUnder } from './keys.js'
+import { quote } from './messages.js'
 
 /** The bounds of a range. A missing one is open. */
 export type Bounds = Pick<Range, 'gte' | 'lt'>
@@ -29,6 +30,23 @@ export function isEmpty({ gte = '', lt }: Bounds): boolean {
 
 export function contains({ gte, lt }: Bounds, key: string): boolean {
   return (gte === undefined || compareKeys(key, gte) >= 0) && (lt === undefined || compareKeys(key, lt) < 0)
+}
+
+/** The parts of the bounds that lie beneath none of the prefixes, which are in order. */
+export function around(bounds: Bounds, prefixes: readonly string[]): Bounds[] {
+  const spans = prefixes.map(boundsOfPrefix)
+  return [...spans, undefined]
+    .map((span, at) => intersect(bounds, { gte: spans[at - 1]?.lt, lt: span?.gte }))
+    .filter((part) => !isEmpty(part))
+}
+
+/** A span of keys, for a message. */
+export function describeKeys({ gte, lt }: Bounds): string {
+  if (gte === undefined && lt === undefined) return '(any key)'
+  const prefix = gte?.slice(0, -1)
+  if (prefix && gte === `${prefix}/` && lt === `${prefix}0`) return `(any key beneath ${quote(prefix)})`
+  const shown = (bound: string): string => quote(bound.replace(/\0$/, ''))
+  return `(keys ${gte === undefined ? 'from the first' : shown(gte)} to ${lt === undefined ? 'the last' : shown(lt)})`
 }
 
 /** What is left of a range once a scan has reached `key`. */

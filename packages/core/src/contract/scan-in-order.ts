@@ -11,11 +11,12 @@ const NO_VALUE = new Uint8Array(0)
  * the next `keysPerPass` of them.
  *
  * @param listKeys - Lists at least the keys in the range that it is given.
+ * @param getMany - Gives values, or entries where they may expire.
  */
 export async function* scanInOrder(
   range: Range,
   listKeys: (range: Range) => AsyncIterable<readonly { key: string }[]>,
-  getMany: (keys: string[]) => Promise<(Uint8Array | undefined)[]>,
+  getMany: (keys: string[]) => Promise<(Uint8Array | Entry | undefined)[]>,
   keysPerPass: number = KEYS_PER_PASS,
 ): AsyncGenerator<Entry[], void> {
   const compare = range.reverse ? (a: string, b: string): number => compareKeys(b, a) : compareKeys
@@ -39,7 +40,7 @@ export async function* scanInOrder(
       for (let start = 0; start < keys.length; start += VALUES_PER_CHUNK) {
         const some = keys.slice(start, start + VALUES_PER_CHUNK)
         const values = await getMany(some)
-        yield some.flatMap((key, index) => (values[index] ? [{ key, value: values[index] }] : []))
+        yield values.flatMap((value, at) => (!value ? [] : 'key' in value ? value : { key: some[at] as string, value }))
       }
     }
     const last = keys[keysPerPass - 1]

@@ -30,6 +30,7 @@ export function unseal(key: string, sealed: Uint8Array): Uint8Array {
   if (sealed.length < SEAL_BYTES || sealed[0] !== MARKER || sealed[2] !== (version ^ 0xff) || version === 0) {
     throw new CorruptError(
       `The value of ${quote(key)} has no checksum: it is damaged, or was not written through a ChecksumDatastore.`,
+      { key },
     )
   }
   if (version !== VERSION) {
@@ -41,7 +42,7 @@ export function unseal(key: string, sealed: Uint8Array): Uint8Array {
   for (let byte = 0; byte < 4; byte++) stored |= (sealed[CRC_AT + byte] ?? 0) << (8 * byte)
   const value = sealed.subarray(SEAL_BYTES)
   if (stored !== checksum(key, value)) {
-    throw new CorruptError(`The value of ${quote(key)} fails its checksum. Put it again, or delete it.`)
+    throw new CorruptError(`The value of ${quote(key)} fails its checksum. Put it again, or delete it.`, { key })
   }
   return value
 }

@@ -20,12 +20,6 @@ export interface Slice {
   isAwaited(): boolean
 }
 
-/** A job's option: its slice, and the store that this is for. It is a symbol, so that `clear` takes a job's options. */
-export const SLICE = Symbol('cairnstore.slice')
-
-/** A helper's option, beside `maxMs`: a function that ends its time by returning true. For a job that another process asked for. */
-export const stopWhen = Symbol('cairnstore.stopWhen')
-
 /** The helpers' options, which reach a job only as its slice. */
 export const SLICE_OPTIONS = ['prefix', 'maxBytesPerSecond', 'maxMs', 'cursor'] as const
 
@@ -44,7 +38,7 @@ const WHOLE: Slice = {
 
 /** For a job that its store lists in `slices`: what it is to do. That is everything, unless a helper was asked for less. */
 export function sliceOf(store: Datastore, options: JobOptions): Slice {
-  const given = (options as { [SLICE]?: { store: Datastore; slice: Slice } })[SLICE]
+  const given = options.slice as { store: Datastore; slice: Slice } | undefined
   return given?.store === store ? given.slice : WHOLE
 }
 

@@ -1,15 +1,28 @@
 import { InvalidArgumentError } from './errors.js'
 import { quote } from './messages.js'
 
-/** Our options that travel down with a call. The last six are there when a job passes its options on. */
+/** Our options that travel down with a call, also when a job passes its own on. */
 const CALL_OPTIONS: ReadonlySet<string> = new Set([
-  ...['signal', 'snapshot', 'sync', 'ttlMs', 'atomic', 'expect', 'createIfMissing', 'readOnly'],
-  ...['onProgress', 'dryRun', 'salvage', 'full', 'required', 'name'],
+  ...[
+    'signal',
+    'lockToken',
+    'readAt',
+    'transaction',
+    'snapshot',
+    'uncached',
+    'withBlobs',
+    'createIfMissing',
+    'readOnly',
+    'top',
+  ],
+  ...['sharedStack', 'sync', 'ttlMs', 'expiresAt', 'replays', 'allowsRecords', 'atomic', 'expect', 'expectRanges'],
+  ...['soleWriter', 'despiteDamage', 'counted', 'onProgress', 'dryRun', 'salvage', 'full', 'required', 'name', 'slice'],
 ])
 
 /** The options that it does harm to ignore, each with what other libraries call it, as `fold` spells that. */
 const SPELLINGS: Record<string, RegExp> = {
-  ttlMs: /^(ttl.*|.*ttl|expir.*|exp|[ep]x(at)?|maxage|lifetime|timetolive)$/,
+  expiresAt: /^(expir(es?|y)at|[ep]xat)$/,
+  ttlMs: /^(ttl.*|.*ttl|expir.*|exp|[ep]x|maxage|lifetime|timetolive)$/,
   sync: /^(f(data)?sync|synced|synchronous|flush|durable|durability)$/,
   expect: /^(expect(ed|ing|ations?)|except|[nx]x|onlyif.*|if(none)?match|ifnotexists|ifabsent|ifversion|nooverwrite)$/,
   atomic: /^atomically$/,
@@ -49,10 +62,11 @@ export function checkSpelling(given: object, name: string): void {
 /** Refuses what one operation of a batch or transaction would ignore, though it was meant to change the write. */
 export function checkOperationFields(given: object): void {
   for (const name in given) {
-    if (name === 'type' || name === 'key' || name === 'value' || name === 'ttlMs' || !isSet(given, name)) continue
+    if (name === 'type' || name === 'key' || name === 'value' || name === 'ttlMs' || name === 'expiresAt') continue
+    if (!isSet(given, name)) continue
     if (name === 'sync' || name === 'expect' || name === 'options') {
       throw new InvalidArgumentError(
-        `One operation takes ttlMs, but no ${quote(name)}. Give other options to the whole batch or transaction.`,
+        `One operation takes ttlMs or expiresAt, but no ${quote(name)}. Give other options to the whole batch or transaction.`,
       )
     }
     checkSpelling(given, name)

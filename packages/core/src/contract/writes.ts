@@ -1,34 +1,35 @@
 import { areUint8ArraysEqual } from 'uint8array-extras'
-import type { BatchOptions, Datastore, Expectation, Operation, Traits } from './datastore.js'
-import { hasOwnTtl } from './deadlines.js'
+import type {
+  BatchOptions,
+  CallOptions,
+  Datastore,
+  Entry,
+  Expectation,
+  Lifetime,
+  Operation,
+  ReadOptions,
+  Traits,
+} from './datastore.js'
 import { ConflictError, IOError, UnsupportedError } from './errors.js'
 
 /** Which call a write came in by. */
 export type WriteMethod = 'put' | 'delete' | 'batch'
 
-/**
- * An option of a batch with `expect`, whose value is an `AbortSignal`. A back end that processes share may reserve the
- * first expected key for that signal until it aborts, and refuse a batch with another signal with `LockedError`.
- */
-export const soleWriter = Symbol('cairnstore.soleWriter')
+/** Options for a read that a write or a verdict will rest on, so that no cache answers with what may be out of date. */
+export function upToDate<Options extends ReadOptions>(options: Options | undefined): Options {
+  return { uncached: 'ifShared', ...options } as Options
+}
 
-/**
- * An option of a small batch. A back end that takes no writes until it is salvaged may take this one, on stable storage,
- * and its salvage then keeps it. So what is about to be given up can be put on record first.
- */
-export const despiteDamage = Symbol('cairnstore.despiteDamage')
+/** The options of a batch, for a further one that a wrapper makes by itself: without its conditions and its lifetime. */
+export function withoutConditions<Options extends CallOptions>(options: Options): Options {
+  return { ...options, expect: undefined, expectRanges: undefined, ttlMs: undefined, expiresAt: undefined }
+}
 
-/**
- * An option of a write that puts back an earlier state in several steps, as a rollback, a restore and a replica do. A
- * wrapper must not refuse it for a rule of its own, which may not hold in between.
- */
-export const replays = Symbol('cairnstore.replays')
-
-/**
- * An option of a write that may put keys with `/.cairnstore/` in their middle, which an app may not. The framework sets it
- * on the records of a wrapper as they go down. Set it yourself to copy keys that are stored already.
- */
-export const allowsRecords = Symbol('cairnstore.allowsRecords')
+/** Whether it takes a store that can expire keys to honour these options, or this operation. */
+export function needsExpiry(given: Lifetime | Operation): boolean {
+  const { ttlMs, expiresAt = Infinity } = given as Lifetime
+  return ttlMs !== undefined || expiresAt < Infinity
+}
 
 /** Sends a write on by the method that it came in by, if that can still carry it. */
 export function forwardWrite(
@@ -38,9 +39,10 @@ export function forwardWrite(
   method: WriteMethod,
 ): Promise<void> {
   const [only] = operations
-  if (method === 'batch' || !only || operations.length > 1 || options.expect || hasOwnTtl(only))
-    return target.batch(operations, options)
-  return only.type === 'put' ? target.put(only.key, only.value, options) : target.delete(only.key, options)
+  if (method === 'batch' || !only || operations.length > 1 || options.expect) return target.batch(operations, options)
+  if (only.type === 'delete') return target.delete(only.key, options)
+  const { key, value, ttlMs, expiresAt } = only
+  return target.put(key, value, (ttlMs ?? expiresAt) === undefined ? options : { ...options, ttlMs, expiresAt })
 }
 
 /** Whether a write failed for a full disk or quota, which a back end says by the `code` of its error's cause. */
@@ -66,6 +68,11 @@ export function checkExpectations(expect: readonly Expectation[], found: readonl
 /** Whether both are the same bytes, or both absent. */
 export function sameValue(a: Uint8Array | undefined, b: Uint8Array | undefined): boolean {
   return a && b ? areUint8ArraysEqual(a, b) : a === b
+}
+
+/** An entry, with `expiresAt` only if it expires. */
+export function entryOf<T>(key: string, value: T, expiresAt = Infinity): Entry<T> {
+  return expiresAt < Infinity ? { key, value, expiresAt } : { key, value }
 }
 
 /** The keys of operations, expectations or entries. */

@@ -30,7 +30,7 @@ export async function runInContext<T>(context: object, fn: () => Promise<T>): Pr
   }
 }
 
-/** Runs `fn` without the pass of the job that the running code descends from. The app's own contexts stay. */
+/** Runs `fn` without the token of the job that the running code descends from. The app's own contexts stay. */
 export function runOutsideContext<T>(fn: () => T): T {
   return contexts === 0 ? fn() : storage.run(undefined, fn)
 }

@@ -17,6 +17,7 @@ import type {
   CallOptions,
   Datastore,
   Entry,
+  ExpectedRange,
   Operation,
   Range,
   ReadOptions,
@@ -24,16 +25,17 @@ import type {
 } from '../contract/datastore.js'
 import type { Driver } from '../contract/driver.js'
 import { InvalidArgumentError } from '../contract/errors.js'
-import type { Instant } from '../contract/instant.js'
-import { normalizeKey } from '../contract/keys.js'
-import { WITNESS, type Witness, witnessOf } from '../contract/witness.js'
+import { scanAround } from '../contract/hidden-keys.js'
+import { type SnapshotState, markHonoured } from '../contract/snapshot-state.js'
+import { isUnder, normalizeKey } from '../contract/keys.js'
+import { boundsOfPrefix, intersect, isEmpty } from '../contract/ranges.js'
 import { type WriteMethod, forwardWrite, keysOf } from '../contract/writes.js'
 import { guardedScan } from './guarded-scan.js'
 import type { Gate } from './lock/gate.js'
 import { CallOrder } from './order/call-order.js'
 import { Series, poolValues } from './order/series.js'
-import { endsRanges, startRangedWrite } from './ranged-write.js'
-import { admitRecords } from './record-keys.js'
+import { ScannedRanges, checkRangeNow, holdingRanges, scansRanges } from './ranged-write.js'
+import { admitRecords, keepOut } from './record-keys.js'
 import type { Member } from './stack/member.js'
 
 type Value = Uint8Array | undefined
@@ -53,7 +55,7 @@ export interface OwnDriver extends Driver {
   /** Where the order is `none`: the writes that were not handed on at once, which later calls must wait for. */
   readonly takeSteps?: WeakSet<object>
   /** A back end's part of a snapshot. */
-  capture?(instant: Instant): Promise<unknown>
+  capture?(state: SnapshotState): Promise<unknown>
 }
 
 /**
@@ -68,6 +70,7 @@ export class Calls {
   readonly #order = new CallOrder()
   #driver: OwnDriver = UNDRIVEN
   #series: Series | undefined
+  #scanned: ScannedRanges | undefined
   #limits = DEFAULT_LIMITS
   /** No call on keys is taken over, so while the gate is clear they go to the child as they come. */
   #forwards = true
@@ -90,7 +93,9 @@ export class Calls {
     }
     this.#driver = driver
     this.#limits = limits
-    this.#forwards = ['get', 'getMany', 'has', 'write', 'sync', 'order', 'limits'].every((name) => !(name in driver))
+    this.#forwards = ['get', 'getMany', 'has', 'write', 'sync', 'order', 'limits', 'hides'].every(
+      (name) => !(name in driver),
+    )
     if (order === 'series') this.#series = new Series(this.#toDriver, driver.splitsOn?.bind(driver))
   }
 
@@ -110,10 +115,18 @@ export class Calls {
       const keys = normalizeKeys(given, this.#limits)
       const driver = this.#driver
       return this.#read(keys, options, (checked) => {
-        if (driver.getMany) return driver.getMany(keys, checked)
-        if (!driver.get || keys.length === 0) return this.#child.getMany(keys, checked)
-        return allFinished(keys.map(async (key) => driver.get?.(key, checked)))
+        if (driver.getMany) return this.#shown(keys, driver.getMany(keys, checked))
+        if (!driver.get || keys.length === 0) return this.#shown(keys, this.#child.getMany(keys, checked))
+        return allFinished(keys.map(async (key) => this.#get(checked, [key])))
       })
+    })
+  }
+
+  /** Only for a store whose driver has this call. */
+  getEntries(given: readonly string[], options?: ReadOptions): Promise<(Entry | undefined)[]> {
+    return rejecting(() => {
+      const keys = normalizeKeys(given, this.#limits)
+      return this.#read(keys, options, (checked) => this.#shown(keys, this.#driver.getEntries?.(keys, checked) ?? []))
     })
   }
 
@@ -123,6 +136,7 @@ export class Calls {
       const key = normalizeKey(given, this.#limits.maxKeyBytes)
       const driver = this.#driver
       return this.#read([key], options, (checked) => {
+        if (this.#hides(key)) return Boolean(this.#get(checked, [key]))
         if (driver.has) return driver.has(key, checked)
         return driver.get ? onValue(driver.get(key, checked), Boolean) : this.#child.has(key, checked)
       })
@@ -164,16 +178,9 @@ export class Calls {
   }
 
   scan(range: Range, options?: ReadOptions): AsyncIterable<Entry[]> {
-    const witness = witnessOf(options)
-    if (witness && endsRanges(this.#member)) {
-      return witness.watch(
-        this.#member.store,
-        range,
-        this.scan(range, { ...options, [WITNESS]: undefined } as ReadOptions),
-      )
-    }
+    if (options?.transaction) (this.#scanned ??= new ScannedRanges(this.#member)).note(options.transaction, range)
     const scan = (part: Range): AsyncIterable<Entry[]> => this.#scan(part, options)
-    return guardedScan(this.#member, () => this.#member.fence?.scan(range, scan) ?? scan(range), range, options)
+    return guardedScan(this.#member, () => this.#member.restoring?.scan(range, scan) ?? scan(range), range, options)
   }
 
   async asRead<T>(given: readonly string[], options: CallOptions, fn: () => Awaitable<T>): Promise<T> {
@@ -196,16 +203,32 @@ export class Calls {
     return this.#forwards || this.#driver.order === 'none'
   }
 
-  readonly #get: Run<Value> = (options, keys) =>
-    this.#driver.get ? this.#driver.get(keys[0] as string, options) : this.#child.get(keys[0] as string, options)
+  #hides(key: string): boolean {
+    return this.#driver.hides !== undefined && isUnder(key, this.#driver.hides)
+  }
+
+  #shown<T>(keys: readonly string[], found: Awaitable<(T | undefined)[]>): Awaitable<(T | undefined)[]> {
+    if (this.#driver.hides === undefined || !keys.some((key) => this.#hides(key))) return found
+    return onValue(found, (all) => keys.map((key, at) => (this.#hides(key) ? undefined : all[at])))
+  }
+
+  readonly #get: Run<Value> = (options, keys) => {
+    const key = keys[0] as string
+    if (this.#hides(key)) return void markHonoured(options)
+    return this.#driver.get ? this.#driver.get(key, options) : this.#child.get(key, options)
+  }
 
   readonly #toDriver: NonNullable<Driver['write']> = (operations, options, method, isJoined) =>
     this.#driver.write
       ? this.#driver.write(operations, options, method, isJoined)
       : forwardWrite(this.#child, operations, options, method)
 
-  readonly #scan: DataCalls['scan'] = (range, options) =>
-    this.#driver.scan?.(range, options ?? NO_OPTIONS) ?? this.#child.scan(range, options)
+  readonly #scan: DataCalls['scan'] = (range, options = NO_OPTIONS) => {
+    const { hides } = this.#driver
+    const scan: DataCalls['scan'] = (part) => this.#driver.scan?.(part, options) ?? this.#child.scan(part, options)
+    const isClear = hides === undefined || isEmpty(intersect(range, boundsOfPrefix(hides)))
+    return isClear ? scan(range) : scanAround({ scan }, hides, range, options)
+  }
 
   #read<T>(keys: readonly string[], options: ReadOptions = NO_OPTIONS, run: Run<T>): Promise<T> {
     checkOptions(options)
@@ -214,7 +237,7 @@ export class Calls {
   }
 
   #startRead<T>(keys: readonly string[], options: ReadOptions, run: Run<T>): Promise<T> {
-    this.#member.fence?.check(keys)
+    this.#member.restoring?.check(keys)
     const turn = this.#order.beforeRead(keys)
     if (turn) return this.#track(after(turn, options, run, keys), this.#order.addRead(keys), options)
     const result = this.#start(run, options, keys)
@@ -224,17 +247,22 @@ export class Calls {
   }
 
   #write<T = void>(operations: Operation[], given: BatchOptions | undefined, how: How<T>): Promise<T> {
-    const options = admitRecords(this.#member, operations, normalizeBatchOptions(given, this.#limits))
+    let options = admitRecords(this.#member, operations, normalizeBatchOptions(given, this.#limits))
+    if (this.#driver.hides !== undefined) options = keepOut(this.#member, this.#driver.hides, operations, options)
     if (this.#gate.clear) return this.#startWrite(operations, options, how)
     ownValues(operations)
     return this.#gate.admit(options, () => this.#startWrite(operations, options, how))
   }
 
   #startWrite<T>(operations: Operation[], options: BatchOptions, how: How<T>): Promise<T> {
-    const witness = options.expect && witnessOf(options)
-    if (witness && endsRanges(this.#member)) return this.#startRangedWrite(witness, operations, options, how)
+    const { expectRanges, transaction } = options
+    if (expectRanges && !this.#forwards) {
+      const scans = scansRanges(this.#member)
+      if (transaction) (this.#scanned ??= new ScannedRanges(this.#member)).check(transaction, expectRanges)
+      if (scans) return this.#startRangedWrite(operations, options, how)
+    }
     const keys = keysOf(options.expect ? [...operations, ...options.expect] : operations)
-    this.#member.fence?.check(keys)
+    this.#member.restoring?.check(keys)
     const isOwn = typeof how === 'function'
     // A store's own method may take a turn among the writes just to read.
     if (!isOwn || operations.length > 0) this.#member.checkWritable()
@@ -257,13 +285,17 @@ export class Calls {
     return this.#track(result, this.#order.addWrite(keys), options)
   }
 
-  #startRangedWrite<T>(witness: Witness, operations: Operation[], options: BatchOptions, how: How<T>): Promise<T> {
-    return startRangedWrite(this.#member, witness, options, {
-      order: this.#order,
-      scan: this.#scan,
-      write: typeof how === 'function' ? how : (all, own) => this.#toDriver(all, own, how) as T,
-      start: (own, instead) => this.#startWrite(operations, own, instead ?? how),
-    })
+  #startRangedWrite<T>(
+    operations: Operation[],
+    { expectRanges = [], ...options }: BatchOptions,
+    how: How<T>,
+  ): Promise<T> {
+    const write = (): Awaitable<T> =>
+      typeof how === 'function' ? how(operations, options) : (this.#toDriver(operations, options, how) as T)
+    const check = (range: ExpectedRange): Promise<void> => checkRangeNow({ scan: this.#scan }, range, options)
+    return holdingRanges(this.#order, expectRanges, check, (checked) =>
+      this.#startWrite(operations, options, () => checked(write)),
+    )
   }
 
   #start<T>(run: Run<T>, options: CallOptions, keys: readonly string[]): Awaitable<T> {

@@ -4,9 +4,7 @@ import { breathe } from '../async/pace.js'
 import { ignore } from '../async/promises.js'
 import { checkOptions, checkRange } from '../contract/arguments.js'
 import type { Entry, Range, ReadOptions } from '../contract/datastore.js'
-import type { Lifecycle } from './lifecycle.js'
-import type { Member } from './stack/member.js'
-import { respellError } from './stack/spelling.js'
+import type { Member, OpenState } from './stack/member.js'
 
 type Step = IteratorResult<Entry[]>
 
@@ -41,9 +39,6 @@ export async function* guardedScan(
       if (wanted === 0) return
       signal?.throwIfAborted()
     }
-  } catch (error) {
-    respellError(member.store, error)
-    throw error
   } finally {
     stopWatching()
     await scan.end()
@@ -98,7 +93,7 @@ class OpenScan {
       this.#stopListening = onAbort(this.#options?.signal, this.abandon)
     }
     // The store was closed and opened again. Only that takes the source from a scan that goes on.
-    if (!this.#chunks) throw (lifecycle as Lifecycle).closedError()
+    if (!this.#chunks) throw (lifecycle as OpenState).closedError()
     return this.#chunks.next()
   }
 

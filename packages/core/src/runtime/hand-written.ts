@@ -1,6 +1,7 @@
-import type { BatchOptions, Datastore, ReadOptions } from '../contract/datastore.js'
+import type { BatchOptions, Datastore, Operation, ReadOptions } from '../contract/datastore.js'
 import { UnsupportedError } from '../contract/errors.js'
 import { queryEntries, queryKeys } from '../contract/query.js'
+import { needsExpiry } from '../contract/writes.js'
 import { Calls, type DataCalls } from './calls.js'
 import { trackedCapabilities } from './lock/tracked.js'
 import { type Member, memberOf } from './stack/member.js'
@@ -20,12 +21,17 @@ export function underLock<T extends Datastore>(store: T): T {
 }
 
 /** A hand-written store may ignore an option that it does not know, so those that must not be ignored are refused. */
-export function checkHonoured(store: Datastore, options: (BatchOptions & ReadOptions) | undefined): void {
+export function checkHonoured(
+  store: Datastore,
+  options: (BatchOptions & ReadOptions) | undefined,
+  operations: readonly Operation[] = [],
+): void {
   const member = memberOf(store)
   if (member.lifecycle || member.children.length > 0) return
-  const asked = options?.expect?.length
-    ? 'expect'
-    : (['ttlMs', 'snapshot'] as const).find((name) => options?.[name] !== undefined)
+  const asked =
+    ((options?.expect?.length || options?.expectRanges?.length) && 'expect') ||
+    (options?.snapshot && 'snapshot') ||
+    ([options ?? {}, ...operations].some(needsExpiry) && 'ttlMs or expiresAt')
   if (asked) {
     throw new UnsupportedError(
       `The ${store.traits.type} store does not extend BaseDatastore, so it cannot honour ${asked}.`,
@@ -35,8 +41,12 @@ export function checkHonoured(store: Datastore, options: (BatchOptions & ReadOpt
 
 function createView(member: Member): Datastore {
   const { store, gate } = member
-  const counted = <T>(options: BatchOptions | undefined, run: () => Promise<T>): Promise<T> => {
-    checkHonoured(store, options)
+  const counted = <T>(
+    options: BatchOptions | undefined,
+    run: () => Promise<T>,
+    operations?: readonly Operation[],
+  ): Promise<T> => {
+    checkHonoured(store, options, Array.isArray(operations) ? operations.filter(Boolean) : [])
     return gate.count(run)
   }
   const direct: DataCalls = {
@@ -45,7 +55,7 @@ function createView(member: Member): Datastore {
     has: (key, options) => counted(options, () => store.has(key, options)),
     put: (key, value, options) => counted(options, () => store.put(key, value, options)),
     delete: (key, options) => counted(options, () => store.delete(key, options)),
-    batch: (operations, options) => counted(options, () => store.batch(operations, options)),
+    batch: (operations, options) => counted(options, () => store.batch(operations, options), operations),
     sync: (options) => counted(options, () => store.sync(options)),
     scan(range, options) {
       checkHonoured(store, options)

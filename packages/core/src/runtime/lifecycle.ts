@@ -4,9 +4,9 @@ import { abortable } from '../async/abort.js'
 import { type Awaitable, attempt, ignore } from '../async/promises.js'
 import type { CallOptions, OpenOptions } from '../contract/datastore.js'
 import { ClosedError, InvalidArgumentError } from '../contract/errors.js'
-import { JobPass } from './lock/lock.js'
-import { type Caller, Pass, passOf } from './lock/pass.js'
-import type { Member } from './stack/member.js'
+import { JobToken } from './lock/lock.js'
+import { type Caller, LockToken, tokenOf } from './lock/lock-token.js'
+import type { Member, OpenState } from './stack/member.js'
 
 /** What opening and closing mean for one kind of store. */
 export interface LifecycleSteps {
@@ -19,22 +19,22 @@ export interface LifecycleSteps {
 }
 
 /** Lets jobs in, since `close` waits for them and they may have to tidy up. */
-class ClosingPass extends Pass {
+class ClosingToken extends LockToken {
   override admits(caller: Caller): boolean {
     return (caller.given ?? caller.context) !== undefined
   }
 
   /** The jobs that `close` waits for are those that it has aborted. */
-  override yieldsTo(other: Pass): boolean {
-    for (let pass: Pass | undefined = other; pass; pass = pass.parent) {
-      if (pass instanceof JobPass && pass.live && pass.signal.aborted) return true
+  override yieldsTo(other: LockToken): boolean {
+    for (let token: LockToken | undefined = other; token; token = token.parent) {
+      if (token instanceof JobToken && token.live && token.signal.aborted) return true
     }
     return super.yieldsTo(other)
   }
 }
 
 /** Opens and closes one store. Both take their turn at its gate, so they are in order with the calls around them. */
-export class Lifecycle {
+export class Lifecycle implements OpenState {
   /** The app opened the store itself, so a parent's `close` leaves it open. */
   openedByApp = false
   /** What must end before the store closes, such as scans left open. Each is called once. */
@@ -53,9 +53,10 @@ export class Lifecycle {
     this.#member = member
     this.#steps = steps
     member.gate.refuse(() => this.closedError())
-    member.gate.onKnock = (options) => {
-      if (this.#wanted === 'new') this.knock({ createIfMissing: (options as OpenOptions | undefined)?.createIfMissing })
-      else if (!passOf(options)) this.checkOpen()
+    member.gate.onBlockedCall = (options) => {
+      if (this.#wanted === 'new')
+        this.openIfNew({ createIfMissing: (options as OpenOptions | undefined)?.createIfMissing })
+      else if (!tokenOf(options)) this.checkOpen()
     }
   }
 
@@ -82,15 +83,15 @@ export class Lifecycle {
   }
 
   /** Starts to open a store that was never opened, so that what comes to its gate next waits for that. */
-  knock(options: OpenOptions): void {
+  openIfNew(options: OpenOptions): void {
     if (this.#wanted === 'closed') throw this.closedError()
     if (this.#wanted === 'open') return
-    if (!this.#member.subtree().every(({ lifecycle }) => lifecycle && lifecycle.#needsNoWait())) {
+    if (!this.#member.subtree().every(({ lifecycle }) => lifecycle instanceof Lifecycle && lifecycle.#needsNoWait())) {
       this.ready(options).catch(ignore)
       return
     }
+    this.#noteOpener(options)
     this.#openAtOnce()
-    this.#noteOpener()
   }
 
   /** Opens a store that was never opened, and waits until it is open. */
@@ -105,8 +106,8 @@ export class Lifecycle {
   async open(options: OpenOptions): Promise<void> {
     if (this.#closesAwaitingJobs > 0 && this.#isOwnJob(options)) throw this.closedError()
     const forParent = this.#member.parentsOpening > 0
-    this.#noteOpener()
-    if (this.#wanted !== 'open') return this.#startOpen(options, passOf(options))
+    this.#noteOpener(options)
+    if (this.#wanted !== 'open') return this.#startOpen(options, tokenOf(options))
     await this.#opening
     const { readOnly } = this.#member
     // A wrapper that was opened read-only refuses writes itself, so its child may be open either way.
@@ -133,10 +134,10 @@ export class Lifecycle {
     this.openedByApp = false
     this.#want('closed')
 
-    const caller = passOf(options)
+    const caller = tokenOf(options)
     const jobs = byOwnJob ? [] : abortMaintenance(this.#member, this.closedError())
     if (!byOwnJob) this.#closesAwaitingJobs++
-    return this.#atGate(new ClosingPass(caller), async () => {
+    return this.#atGate(new ClosingToken(caller), async () => {
       await Promise.all(jobs)
       if (!byOwnJob) this.#closesAwaitingJobs--
       // A caller that holds a lock may be what those writes are waiting for.
@@ -147,11 +148,14 @@ export class Lifecycle {
 
   #want(state: Lifecycle['wanted']): void {
     this.#wanted = state
+    this.#member.description = undefined
     this.#member.noteWanted()
   }
 
-  #noteOpener(): void {
+  #noteOpener(options: OpenOptions): void {
     if (this.#member.parentsOpening > 0) return
+    const top = this.#wanted === 'new' ? this.#member.foundThrough?.deref()?.lifecycle : undefined
+    if (top && top.wanted !== 'closed') return top.openIfNew(options)
     this.openedByApp = true
     this.#member.noteSharing()
   }
@@ -171,17 +175,17 @@ export class Lifecycle {
     this.#member.gate.refuse(undefined)
     for (const child of this.#member.children) {
       child.holdFor(this.#member)
-      if (child.lifecycle) child.lifecycle.#openAtOnce()
+      if (child.lifecycle instanceof Lifecycle) child.lifecycle.#openAtOnce()
     }
   }
 
   #isOwnJob(options: CallOptions | undefined): boolean {
-    return JobPass.of(options)?.covers(this.#member) ?? false
+    return JobToken.of(options)?.covers(this.#member) ?? false
   }
 
   async #shut(options: CallOptions | undefined): Promise<void> {
     const { gate } = this.#member
-    // Whoever bears a pass is still let in, up to the moment of the refusal.
+    // Whoever bears a token is still let in, up to the moment of the refusal.
     for (let drained = gate.drain(); drained; drained = gate.drain()) await drained
     gate.refuse(() => this.closedError())
     if (!this.#isOpen) return
@@ -192,11 +196,11 @@ export class Lifecycle {
     await this.#steps.close(options)
   }
 
-  #startOpen(given: OpenOptions, caller: Pass | undefined): Promise<void> {
+  #startOpen(given: OpenOptions, caller: LockToken | undefined): Promise<void> {
     const { gate } = this.#member
     const before = this.#wanted
     this.#want('open')
-    const opening: Promise<void> = this.#atGate(new Pass(caller), async () => {
+    const opening: Promise<void> = this.#atGate(new LockToken(caller), async () => {
       try {
         this.#member.readOnly = given.readOnly === true
         await this.#steps.open(given.readOnly ? { ...given, createIfMissing: false, salvage: false } : given)
@@ -215,14 +219,14 @@ export class Lifecycle {
     return (this.#opening = opening)
   }
 
-  async #atGate(pass: Pass, step: () => Promise<void>): Promise<void> {
-    await this.#member.gate.hold(pass)
+  async #atGate(token: LockToken, step: () => Promise<void>): Promise<void> {
+    await this.#member.gate.hold(token)
     try {
       // `_open` and `_close` may call the stores beneath without the options of the job that they run for.
-      await (pass.parent ? runInContext(pass.parent, step) : step())
+      await (token.parent ? runInContext(token.parent, step) : step())
     } finally {
-      pass.live = false
-      this.#member.gate.release(pass)
+      token.live = false
+      this.#member.gate.release(token)
     }
   }
 }

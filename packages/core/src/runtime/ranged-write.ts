@@ -1,60 +1,99 @@
 import pDefer from 'p-defer'
 import type { Awaitable } from '../async/promises.js'
-import type { BatchOptions, Entry, Operation, Range, ReadOptions } from '../contract/datastore.js'
-import { UnsupportedError } from '../contract/errors.js'
+import type { Datastore, ExpectedRange, ReadOptions } from '../contract/datastore.js'
+import { ConflictError, UnsupportedError } from '../contract/errors.js'
 import { IF_SOLE_WRITER } from '../contract/messages.js'
-import { WITNESS, type Witness, cannotWatch, checkListing, expectRanges } from '../contract/witness.js'
+import { type Bounds, boundsOfPrefix, intersect, isEmpty } from '../contract/ranges.js'
 import type { CallOrder } from './order/call-order.js'
 import type { Member } from './stack/member.js'
 
-type Write<T> = (operations: readonly Operation[], options: BatchOptions) => Awaitable<T>
-
-/** What a ranged write needs of its store's calls. */
-interface Way<T> {
-  order: CallOrder
-  scan(range: Range, options: ReadOptions): AsyncIterable<Entry[]>
-  write: Write<T>
-  /** Starts the write as any other, with `instead` in the place of `write`. */
-  start(options: BatchOptions, instead?: Write<T>): Promise<T>
+/**
+ * Whether the ranges that a batch expects are checked by a scan of this store. If not, its driver checks them or passes
+ * them on. Throws if neither would be right.
+ */
+export function scansRanges({ store, children, declared }: Member): boolean {
+  const { checksRanges, shared = declared.checksExpect } = declared
+  if (checksRanges !== undefined) return !checksRanges
+  const { prefixes, encodeKey } = (children.length === 1 && declared.link?.(0)) || {}
+  if (children.length === 0 ? !shared : children.length === 1 && !prefixes && !encodeKey) return children.length === 0
+  const why = shared
+    ? `may have other writers, and cannot check a range as it writes. ${IF_SOLE_WRITER}`
+    : 'moves keys. Its driver must map options.expectRanges too, and it must declare checksRanges.'
+  throw new UnsupportedError(
+    `A transaction's queries cannot be part of its commit, so nothing was written. The ${store.traits.type} store ${why}`,
+  )
 }
 
-/** Whether a transaction's ranges are noted and checked at this store, and not beneath it. */
-export function endsRanges({ children, declared }: Member): boolean {
-  return children.length === 0 || declared.checksRanges !== undefined
-}
+/** What transactions have scanned of a store that checks ranges, to find out a wrapper that moves keys and not ranges. */
+export class ScannedRanges {
+  readonly #member: Member
+  readonly #byTransaction = new WeakMap<object, Bounds[]>()
 
-/** Starts a write that holds only if the witness's ranges are as they were. */
-export function startRangedWrite<T>(member: Member, witness: Witness, given: BatchOptions, way: Way<T>): Promise<T> {
-  const { store, declared } = member
-  const { ranges, entries } = witness.claim(store)
-  const options = { ...given, [WITNESS]: undefined, expect: [...(given.expect ?? []), ...entries] }
-  if (declared.checksRanges) return way.start({ ...options, [expectRanges]: ranges } as BatchOptions)
-  if (declared.shared ?? declared.checksExpect) {
-    const why = `The ${store.traits.type} store may have other writers, and cannot check a range as it writes`
-    throw new UnsupportedError(`${cannotWatch(why).message} ${IF_SOLE_WRITER}`)
+  constructor(member: Member) {
+    this.#member = member
   }
 
-  const earlier = way.order.afterWrites()
+  note(transaction: object, range: Bounds): void {
+    const scanned = this.#byTransaction.get(transaction) ?? []
+    this.#byTransaction.set(transaction, scanned)
+    scanned.push(range)
+  }
+
+  check(transaction: object, ranges: readonly ExpectedRange[]): void {
+    const { children, declared } = this.#member
+    if (children.length > 0 && declared.checksRanges !== false) return
+    const scanned = this.#byTransaction.get(transaction) ?? []
+    const wasScanned = (range: Bounds): boolean => {
+      const { gte, lt } = intersect(range, boundsOfPrefix(''))
+      const holds = (part: Bounds): boolean => part.gte === gte && part.lt === lt
+      return isEmpty({ gte, lt }) || scanned.some((each) => holds(intersect({ gte, lt }, each)))
+    }
+    if (ranges.every(wasScanned)) return
+    throw new UnsupportedError(
+      "A transaction's queries cannot be part of its commit, so nothing was written. A wrapper in this stack does not " +
+        'pass on the options of a scan, or maps its range and not options.expectRanges.',
+    )
+  }
+}
+
+/** Throws `ConflictError`, with a key that has come or gone, unless the range holds just its keys now. */
+export async function checkRangeNow(
+  store: Pick<Datastore, 'scan'>,
+  { gte, lt, keys }: ExpectedRange,
+  options: ReadOptions,
+): Promise<void> {
+  const unseen = new Set(keys)
+  for await (const chunk of store.scan({ gte, lt, keysOnly: true, ordered: false, limit: keys.length + 1 }, options)) {
+    for (const { key } of chunk) if (!unseen.delete(key)) throw new ConflictError(key)
+  }
+  for (const key of unseen) throw new ConflictError(key)
+}
+
+/**
+ * Keeps other writes out of the ranges from now until a write has ended.
+ *
+ * @param start - Starts that write as any other. In its turn, it hands its work to `checked`.
+ */
+export function holdingRanges<T>(
+  order: CallOrder,
+  ranges: readonly ExpectedRange[],
+  check: (range: ExpectedRange) => Promise<void>,
+  start: (checked: (write: () => Awaitable<T>) => Promise<T>) => Promise<T>,
+): Promise<T> {
+  const earlier = order.afterWrites()
   const ended = pDefer<void>()
   let hasBegun = false
-  const written = way.start(options, async (operations, own) => {
+  const written = start(async (write) => {
     hasBegun = true
     try {
       await earlier
-      const reading = { ...own, expect: undefined }
-      for (const range of ranges) {
-        const { gte, lt, keys } = range
-        await checkListing(
-          range,
-          way.scan({ gte, lt, keysOnly: true, ordered: false, limit: keys.length + 1 }, reading),
-        )
-      }
-      return await way.write(operations, own)
+      for (const range of ranges) await check(range)
+      return await write()
     } finally {
       ended.resolve()
     }
   })
-  way.order.holdRanges(ranges, ended.promise)
+  order.holdRanges(ranges, ended.promise)
   // An abort rejects at once, and a write that has begun goes on.
   written.catch(() => hasBegun || ended.resolve())
   return written

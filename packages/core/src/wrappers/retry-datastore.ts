@@ -8,7 +8,17 @@ import {
   type ReadOptions,
   WrappingDatastore,
 } from '../framework.js'
-import { checkCount, checkObject, checkType, drive, forwardWrite, invalid, onAbort, rangeAfter } from '../kit.js'
+import {
+  checkCount,
+  checkObject,
+  checkType,
+  drive,
+  forwardWrite,
+  getEntries,
+  invalid,
+  rangeAfter,
+  sleep,
+} from '../kit.js'
 
 /** Options of `RetryDatastore`. */
 export interface RetryOptions {
@@ -52,6 +62,7 @@ export class RetryDatastore extends WrappingDatastore {
       open: (given, openAll) => this.#retry(given, () => openAll(given)),
       get: (key, given) => this.#retry(given, () => this.child.get(key, given)),
       getMany: (keys, given) => this.#retry(given, () => this.child.getMany(keys, given)),
+      getEntries: (keys, given) => this.#retry(given, () => getEntries(this.child, keys, given)),
       has: (key, given) => this.#retry(given, () => this.child.has(key, given)),
       write: (operations, given, method) => {
         const repeatable = given.expect === undefined || operations.length === 0
@@ -108,16 +119,8 @@ export class RetryDatastore extends WrappingDatastore {
     const longest = Math.min(maxDelayMs, minDelayMs * 2 ** Math.min(attempt - 1, 31))
     const delayMs = (longest * (1 + Math.random())) / 2
     onRetry?.({ error, attempt, delayMs })
-    await new Promise<void>((resolve, reject) => {
-      const timer = setTimeout(() => {
-        stopListening()
-        resolve()
-      }, delayMs)
-      const stopListening = onAbort(signal, (reason) => {
-        clearTimeout(timer)
-        reject(reason)
-      })
-    })
+    await sleep(delayMs, signal)
+    signal?.throwIfAborted()
   }
 }
 

@@ -1,6 +1,5 @@
 import type { CallOptions, Datastore } from '#core'
-import { type Bounds, RECORDS_PREFIX, keysOf } from '#kit'
-import { around } from '../around.js'
+import { BLOBS_PREFIX, type Bounds, RECORDS_PREFIX, around, keysOf } from '#kit'
 
 /** Writes wait for a step, and what a long one holds would outlive the young generation, so it is short. */
 export const KEYS_PER_STEP = 256
@@ -20,11 +19,11 @@ export async function firstKeys(
   return keys
 }
 
-/** The same without wrappers' records. There are none only at the end. */
+/** The same without blobs and wrappers' records. There are none only at the end. */
 export async function firstRecords(
   ...[store, bounds, limit, options]: Parameters<typeof firstKeys>
 ): Promise<string[]> {
-  for (const part of around(bounds, [RECORDS_PREFIX])) {
+  for (const part of around(bounds, [BLOBS_PREFIX, RECORDS_PREFIX])) {
     const keys = await firstKeys(store, part, limit, options)
     if (keys.length > 0) return keys
   }

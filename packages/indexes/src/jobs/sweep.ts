@@ -1,6 +1,5 @@
 import type { JobOptions, JobResult } from '#core'
-import { type Slice, boundsOfPrefix, rangeAfter } from '#kit'
-import { around } from '../around.js'
+import { type Slice, around, boundsOfPrefix, rangeAfter } from '#kit'
 import { DEFINITIONS_KEY, INDEXES_PREFIX } from '../format.js'
 import type { Writer } from '../upkeep/writer.js'
 import { KEYS_PER_STEP, type Turn, firstKeys } from './steps.js'

@@ -8,7 +8,7 @@ import {
   type TypedDatastore,
   compareKeys,
 } from '#core'
-import { breathe, checkOptions, checkStore, contains, decoderOf, invalid, keysOf, quote } from '#kit'
+import { breathe, checkOptions, checkStore, contains, decoderOf, getEntries, invalid, keysOf, quote } from '#kit'
 import type { IndexDefinition } from '../definitions.js'
 import { Fields, Misfit } from '../fields.js'
 import { Stride } from '../stride.js'
@@ -22,7 +22,7 @@ type Match = IndexRun['matches'][number]
 /** The records that one run of entries led to. */
 interface Found<T> {
   definition: IndexDefinition
-  records: (Entry<T> & { position: Position })[]
+  records: { entry: Entry<T>; position: Position }[]
 }
 
 const KEYS_PER_RUN = 512
@@ -40,7 +40,7 @@ export function lookup<T = Uint8Array>(
   async function* chunks(): AsyncGenerator<Entry<T>[], void> {
     const question = new Question(index, query, false)
     for await (const { records } of find(store, question, undefined, query.limit ?? Infinity, merge(query, options))) {
-      yield records.map(({ key, value }) => ({ key, value }))
+      yield records.map(({ entry }) => entry)
     }
   }
   return {
@@ -79,9 +79,9 @@ export async function lookupPage<T = Uint8Array>(
   // One record more tells whether this page is the last.
   for await (const { definition, records } of find(store, question, from?.after, limit + 1, merge(query, options))) {
     from?.check(definition)
-    for (const { key, value, position } of records) {
+    for (const { entry, position } of records) {
       if (last && page.entries.length === limit) page.cursor = question.cursorAt(last, definition)
-      else page.entries.push({ key, value })
+      else page.entries.push(entry)
       last = position
     }
   }
@@ -115,13 +115,12 @@ async function* find<T>(
     const { definition, matches } = run
     question.checkFits(definition)
 
-    const stored = await store.getMany(keysOf(matches), options)
+    const stored = await getEntries(store, keysOf(matches), options)
     const records: Found<T>['records'] = []
     for (const [at, match] of matches.entries()) {
-      const bytes = stored[at]
-      if (records.length === wanted || !bytes || !isFirstEntry(match, bytes, definition, question)) continue
-      const { key, position } = match
-      records.push({ key, value: decode ? decode({ key, value: bytes }).value : (bytes as T), position })
+      const entry = stored[at]
+      if (records.length === wanted || !entry || !isFirstEntry(match, entry.value, definition, question)) continue
+      records.push({ entry: decode ? decode(entry) : (entry as Entry<T>), position: match.position })
     }
     yield { definition, records }
     wanted -= records.length
@@ -129,7 +128,7 @@ async function* find<T>(
     wasted += size - records.length
     stride.learn(
       size,
-      stored.reduce((sum, bytes) => sum + (bytes?.length ?? 0), 0),
+      stored.reduce((sum, entry) => sum + (entry?.value.length ?? 0), 0),
     )
     await breathe()
   }

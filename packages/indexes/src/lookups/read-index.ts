@@ -1,14 +1,13 @@
 import { type Datastore, InvalidArgumentError, type ReadOptions } from '#core'
 import { type Route, asRead, declarationsOf, keyAtTop, lifecycleOf, quote, routesOf, sourceOfSnapshot } from '#kit'
-import { IndexingDatastore } from '../indexing-datastore.js'
-import { checkRoute } from '../placement.js'
+import type { IndexingDatastore } from '../indexing-datastore.js'
 import type { IndexRequest, IndexRun } from './run.js'
 
 type Answer = IndexRun | string[]
 
 /**
  * The step of a lookup that finds the index in a stack and reads some entries, with keys as the top spells them. Without
- * such an index, it gives the names of those that there are. It is for a store that declares `standIn`, whose own method
+ * such an index, it gives the names of those that there are. It is for a store that declares `remote`, whose own method
  * `readIndex(request, options)` is asked in turn. Apps call `lookup`.
  */
 export async function readIndex(store: Datastore, request: IndexRequest, options: ReadOptions = {}): Promise<Answer> {
@@ -29,7 +28,6 @@ export async function readIndex(store: Datastore, request: IndexRequest, options
   if (!found) return names
   const { run, route } = found
   const ways = routes.filter((each) => each.store === route.store)
-  ways.forEach(checkRoute)
   const matches = run.matches.flatMap((match) => {
     let key: string | undefined
     for (const way of ways) key ??= keyAtTop(way, match.key)
@@ -41,9 +39,10 @@ export async function readIndex(store: Datastore, request: IndexRequest, options
 async function ask({ store, steps }: Route, request: IndexRequest, options: ReadOptions): Promise<Answer> {
   const taken = sourceOfSnapshot(store)
   const own = store as Partial<Pick<IndexingDatastore, 'readIndex'>>
+  const { role, remote } = declarationsOf(store)
   let read: () => Promise<Answer>
   if (taken) read = () => readIndex(taken.stack, request, taken.at(options))
-  else if (store instanceof IndexingDatastore || (declarationsOf(store).standIn && own.readIndex)) {
+  else if (role === 'indexes' || (remote && own.readIndex)) {
     read = () => (own as Required<typeof own>).readIndex(request, options)
   } else return []
   // As a call of each wrapper on the way, so that it opens them, and waits for a rollback.

@@ -17,7 +17,7 @@ interface Compared {
   flaws: Flaw[]
 }
 
-/** Stores that read the clock for themselves give one write's keys deadlines that differ a little. */
+/** In data that 0.2.0 wrote, the deadlines of a record and its entries may differ a little. */
 const SLACK_MS = 1000
 
 /**
@@ -49,18 +49,18 @@ export async function completeEntries(
   }
   await draft.load(records.flatMap(({ key, paths }) => paths.map((path) => index.entryKey(path, key))))
   // Deadlines are read last. A write that renews a record after that also changes its entries, which are expected.
-  const lives = draft.expires ? await allFinished(records.map(({ key }) => draft.lifeOf(key))) : undefined
+  const deadlines = draft.expires ? await allFinished(records.map(({ key }) => draft.deadlineOf(key))) : undefined
 
   for (const [at, { key, paths }] of records.entries()) {
-    const life = lives ? lives[at] : Infinity
-    if (life === undefined) continue
+    const deadline = deadlines ? deadlines[at] : Infinity
+    if (deadline === undefined) continue
     for (const path of paths) {
       const entry = index.entryKey(path, key)
       const named = draft.namedBy(index, entry)
       const isNamed = named.includes(key)
-      const own: number = isNamed && lives ? ((await draft.lifeOf(entry)) ?? 0) : life
-      if (!isNamed || own !== life || named.length > 1) draft.add(index, path, key, life)
-      if (isNamed ? own + SLACK_MS >= life || life + draft.now <= Date.now() : !tellsRepairs) continue
+      const own: number = isNamed && deadlines ? ((await draft.deadlineOf(entry)) ?? 0) : deadline
+      if (!isNamed || own !== deadline || named.length > 1) draft.add(index, path, key, deadline)
+      if (isNamed ? own + SLACK_MS >= deadline || deadline <= Date.now() : !tellsRepairs) continue
       const fault = isNamed ? 'expires too early' : 'is missing'
       flaws.push({
         key,
@@ -97,7 +97,7 @@ export async function weedEntries(draft: Draft, index: Index, entries: readonly 
     for (const key of keys) {
       if (draft.mayHave(index, path, key)) continue
       // Both may have expired between the two reads.
-      if ((await draft.lifeOf(entry)) === undefined) continue
+      if ((await draft.deadlineOf(entry)) === undefined) continue
       draft.remove(index, path, key)
       if (draft.read(key)) flaw(key, `stale entry for ${quote(key)}, which has other values now`)
       else flaw(key, `stray entry for ${quote(key)}, which does not exist`)

@@ -1,5 +1,5 @@
 import { type BatchOptions, CorruptError, type Datastore, type Expectation, type Operation, json } from '#core'
-import { allFinished, listenForDeadlines, sameValue, upToDate, writtenAt } from '#kit'
+import { allFinished, getEntries, sameValue, upToDate } from '#kit'
 import { isCovered } from '../definitions.js'
 import { Fields, type Misfit } from '../fields.js'
 import { type Index, type Standing, encodeEntry } from '../format.js'
@@ -10,7 +10,7 @@ interface Claim {
   index: Index
   entry: string
   path: string
-  /** The records that it is to name, with their time to live. */
+  /** The records that it is to name, with their deadlines. */
   added: Map<string, number>
   removed: string[]
   /** The first of them that did not have these values before. */
@@ -39,22 +39,24 @@ export class Draft {
   /** The keys that could not be read. */
   readonly damage = new Map<string, CorruptError>()
   readonly expires: boolean
-  /** From when its times to live count. */
-  readonly now: number
   readonly #child: Datastore
   readonly #options: BatchOptions
   /** Up to so many keys are read one by one. A store that others write to may be a server. */
   readonly #singleReads: number
-  readonly #seen = new Map<string, Uint8Array | undefined>()
+  readonly #seen: Map<string, Uint8Array | undefined>
   readonly #claims = new Map<string, Claim>()
   #last: { key: string; fields: Fields } | undefined
 
-  constructor({ child, expires, isGuarded }: Writer, options: BatchOptions & { [writtenAt]?: number }) {
+  constructor(
+    { child, expires, isGuarded }: Writer,
+    options: BatchOptions,
+    readSet: Map<string, Uint8Array | undefined>,
+  ) {
+    this.#seen = readSet
     this.#child = child
     this.expires = expires
     this.#singleReads = isGuarded ? 1 : 4
     this.#options = isGuarded ? upToDate(options) : options
-    this.now = options[writtenAt] ?? Date.now()
   }
 
   /** Reads the keys that it has not read yet. */
@@ -77,10 +79,6 @@ export class Draft {
       await this.load(keys.slice(0, keys.length >> 1))
       await this.load(keys.slice(keys.length >> 1))
     }
-  }
-
-  hasRead(key: string): boolean {
-    return this.#seen.has(key)
   }
 
   read(key: string): Uint8Array | undefined {
@@ -107,19 +105,18 @@ export class Draft {
     return value ? index.parse({ key, value }).keys : []
   }
 
-  /** How long the key lives from `now` on, or `undefined` if it has gone. It is read anew. */
-  async lifeOf(key: string): Promise<number | undefined> {
+  /** When the key expires, or `undefined` if it has gone. It is read anew. */
+  async deadlineOf(key: string): Promise<number | undefined> {
     if (!this.expires || this.damage.has(key)) return Infinity
-    let deadline = Infinity
-    const listening = listenForDeadlines(this.#options, (told) => (deadline = Math.min(deadline, told)))
-    return (await this.#child.get(key, listening)) && Math.max(0, deadline - this.now)
+    const [entry] = await getEntries(this.#child, [key], this.#options)
+    return entry && (entry.expiresAt ?? Infinity)
   }
 
-  add(index: Index, path: string, key: string, ttlMs: number, isNew = false): void {
+  add(index: Index, path: string, key: string, expiresAt: number, isNew = false): void {
     if (!index.definition.unique)
-      return this.#put(index.entryKey(path, key), encodeEntry(undefined, this.expires), ttlMs)
+      return this.#put(index.entryKey(path, key), encodeEntry(undefined, this.expires), expiresAt)
     const claim = this.#claimOn(index, path)
-    claim.added.set(key, ttlMs)
+    claim.added.set(key, expiresAt)
     if (isNew) claim.newcomer ??= key
   }
 
@@ -148,8 +145,8 @@ export class Draft {
     for (const { claim, named, others } of claims) {
       const { index, entry, path, added, newcomer } = claim
       for (const key of others) {
-        const life = this.mayHave(index, path, key) ? await this.lifeOf(key) : undefined
-        if (life !== undefined) added.set(key, life)
+        const deadline = this.mayHave(index, path, key) ? await this.deadlineOf(key) : undefined
+        if (deadline !== undefined) added.set(key, deadline)
       }
       const keys = [...added.keys()]
       const overflows = keys.length > MAX_OWNERS
@@ -157,8 +154,8 @@ export class Draft {
       if (overflows) keys.length = MAX_OWNERS
       if (keys.length === 0) this.operations.push({ type: 'delete', key: entry })
       else if (this.expires || keys.length !== named.length || keys.some((key) => !named.includes(key))) {
-        const longest = keys.reduce((most, key) => Math.max(most, added.get(key) as number), 0)
-        this.#put(entry, encodeEntry(keys, this.expires), longest)
+        const latest = keys.reduce((most, key) => Math.max(most, added.get(key) as number), 0)
+        this.#put(entry, encodeEntry(keys, this.expires), latest)
       }
     }
     return clashes
@@ -175,8 +172,8 @@ export class Draft {
     return read.find(({ value }, at) => !sameValue(value, values[at]))?.key
   }
 
-  #put(key: string, value: Uint8Array, ttlMs: number): void {
-    this.operations.push(this.expires ? { type: 'put', key, value, ttlMs } : { type: 'put', key, value })
+  #put(key: string, value: Uint8Array, expiresAt: number): void {
+    this.operations.push(this.expires ? { type: 'put', key, value, expiresAt } : { type: 'put', key, value })
   }
 
   #claimOn(index: Index, path: string): Claim {

@@ -1,11 +1,10 @@
 import { type BatchOptions, InvalidArgumentError, LimitError, type Operation, UniqueError } from '#core'
-import { replays, withoutConditions } from '#kit'
+import { withDeadlines } from '#kit'
 import { isCovered } from '../definitions.js'
 import { Fields, Misfit } from '../fields.js'
 import { type Index, type Standing, decodeStanding } from '../format.js'
 import { Stride } from '../stride.js'
 import { Budget } from './budget.js'
-import { completeEntries } from './compare.js'
 import type { Draft } from './draft.js'
 import { clashMessage, misfitMessage } from './messages.js'
 import type { Writer } from './writer.js'
@@ -14,8 +13,7 @@ const MAX_KEYS_PER_READ = 256
 
 /** What a batch leaves of one record. */
 interface Change {
-  /** `undefined`: whatever the store beneath gives it. */
-  ttlMs: number | undefined
+  expiresAt: number | undefined
   paths: Map<Index, string[]>
 }
 
@@ -40,7 +38,7 @@ export function changesOf(
     let fields: Fields | undefined
     for (const index of catalog.indexes) {
       if (!isCovered(key, index.definition)) continue
-      change ??= { ttlMs: operation.type === 'put' ? (operation.ttlMs ?? options.ttlMs) : 0, paths: new Map() }
+      change ??= { expiresAt: operation.type === 'put' ? operation.expiresAt : 0, paths: new Map() }
       if (operation.type === 'put') fields ??= new Fields(operation.value)
       const paths = fields ? index.pathsOf(key, fields, child.traits.maxKeyBytes) : []
       change.paths.set(index, paths instanceof Misfit ? [] : paths)
@@ -49,8 +47,8 @@ export function changesOf(
         continue
       }
       const message = misfitMessage(index, key, paths)
-      if (isReplay(options)) changes.unfit.set(index, { key, message })
-      else throw new (paths.isOverLimit ? LimitError : InvalidArgumentError)(`${message} Nothing was written.`)
+      if (options.replays) changes.unfit.set(index, { key, message })
+      else throw new (paths.isOverLimit ? LimitError : InvalidArgumentError)(`${message} Nothing was written.`, { key })
     }
     if (change) changes.records.set(key, change)
   }
@@ -60,22 +58,22 @@ export function changesOf(
 /** Writes the operations and their entries in one batch. The caller has the turn. */
 export async function writeIndexed(
   writer: Writer,
-  operations: readonly Operation[],
-  options: BatchOptions,
+  given: readonly Operation[],
+  asked: BatchOptions,
   isJoined: boolean,
 ): Promise<void> {
-  const { records, refusal } = await writer.run(options, async (draft) => {
+  const { operations, options } = withDeadlines(writer.child, given, asked)
+  const refusal = await writer.run(options, async (draft) => {
     const budget = isJoined ? new Budget() : undefined
     // Anew for each try, since a conflict may have brought other ids.
     const changes = changesOf(writer, operations, options, budget)
     draft.operations = [...operations]
-    const refusal = await plan(draft, changes, isReplay(options), budget)
+    const refusal = await plan(draft, changes, options.replays === true, budget)
     // A duplicate counts only if all that was read still holds, the caller's reads too.
     if (refusal) Object.assign(draft, { operations: [], hasFindings: true })
-    return { records: changes.records, refusal }
+    return refusal
   })
   if (refusal) throw refusal
-  if (writer.expires) await learnDeadlines(writer, records, options)
 }
 
 async function plan(
@@ -96,7 +94,7 @@ async function plan(
   const damage = isReplay ? undefined : claimed.map((entry) => draft.damage.get(entry)).find(Boolean)
   if (damage) return damage
 
-  for (const [key, { ttlMs = Infinity, paths }] of records) {
+  for (const [key, { expiresAt = Infinity, paths }] of records) {
     for (const [index, after] of paths) {
       const old = draft.pathsOf(index, key)
       const before = old instanceof Misfit ? [] : old
@@ -104,7 +102,7 @@ async function plan(
       const gone = before.length > 0 ? new Set(before) : undefined
       for (const path of after) {
         const isNew = !gone?.delete(path)
-        if (isNew || draft.expires) draft.add(index, path, key, ttlMs, isNew)
+        if (isNew || draft.expires) draft.add(index, path, key, expiresAt, isNew)
       }
       for (const path of gone ?? []) draft.remove(index, path, key)
     }
@@ -113,7 +111,8 @@ async function plan(
     const { index, newcomer, overflows } = clash
     if (newcomer === undefined) continue
     const message = clashMessage(clash)
-    if (!isReplay) return new UniqueError(`${message} Nothing was written.`, { index: index.definition.name })
+    if (!isReplay)
+      return new UniqueError(`${message} Nothing was written.`, { index: index.definition.name, key: newcomer })
     if (overflows) unfit.set(index, { key: newcomer, message })
   }
   for (const [index, first] of unfit) {
@@ -133,22 +132,4 @@ async function loadWithin(budget: Budget, draft: Draft, keys: readonly string[])
     budget.addBytes(draft.bytes - before).check()
     stride.learn(some.length, draft.bytes - before)
   }
-}
-
-/** A store's default shows only when the key is read back. Until then its entries live for ever, which is safe. */
-async function learnDeadlines(writer: Writer, records: Changes['records'], given: BatchOptions): Promise<void> {
-  const keys = [...records].flatMap(([key, { ttlMs }]) => (ttlMs === undefined ? [key] : []))
-  if (keys.length === 0) return
-  const options = { ...withoutConditions(given), ttlMs: undefined, sync: undefined }
-  const shorten = async (draft: Draft): Promise<void> => {
-    const lives = await Promise.all(keys.map((key) => draft.lifeOf(key)))
-    const mortal = keys.filter((_, at) => lives[at] !== Infinity)
-    for (const index of writer.catalog.indexes) await completeEntries(draft, index, mortal, { isStep: false })
-  }
-  // The write has been applied, so it must not fail for this. What is left is for scrub.
-  await writer.run(options, shorten).catch(() => {})
-}
-
-function isReplay(options: BatchOptions): boolean {
-  return (options as { [replays]?: boolean })[replays] === true
 }

@@ -1,12 +1,8 @@
-import { type BatchOptions, type CallOptions, ConflictError, type Datastore, IOError } from '#core'
-import { declarationsOf, lifecycleOf, routesOf, sameValue, writtenAt } from '#kit'
+import { type BatchOptions, type CallOptions, ConflictError, type Datastore } from '#core'
+import { lifecycleOf, retryConflicts, stackOf } from '#kit'
 import type { Catalog } from '../catalog.js'
 import { DEFINITIONS_KEY } from '../format.js'
 import { Draft } from './draft.js'
-
-/** Each conflict means that another process got on, so only a store that refuses all the time gets here. */
-const MAX_TRIES = 1000
-const MAX_PAUSE_MS = 16
 
 /** For each back end, the writers that are open on it in this process. */
 const writers = new WeakMap<Datastore, Set<Writer>>()
@@ -27,13 +23,13 @@ export class Writer {
   }
 
   async open(): Promise<void> {
-    const routes = routesOf(this.child)
-    const backEnds = routes.flatMap(({ store, isBackEnd }) => (isBackEnd ? [store] : []))
+    const { layers, expires, needsExpect } = stackOf(this.child)
+    const backEnds = layers.flatMap(({ route }) => (route.isBackEnd ? [route.store] : []))
     const peers = backEnds.flatMap((store) => [...(writers.get(store) ?? [])])
-    this.expires = routes.some(({ store }) => declarationsOf(store).expires)
+    this.expires = expires
     // A hand-written back end cannot honour `expect`.
     const canGuard = backEnds.every(lifecycleOf)
-    this.isGuarded = canGuard && (peers.length > 0 || backEnds.some((store) => declarationsOf(store).shared !== false))
+    this.isGuarded = needsExpect || (canGuard && peers.length > 0)
     this.#backEnds = backEnds
     for (const store of backEnds) writers.set(store, (writers.get(store) ?? new Set<Writer>()).add(this))
     for (const peer of peers) peer.isGuarded ||= canGuard
@@ -59,33 +55,19 @@ export class Writer {
     options: BatchOptions & { dryRun?: boolean | undefined },
     plan: (draft: Draft, tries: number) => Promise<T>,
   ): Promise<T> {
-    return this.track(this.#run(options, plan))
-  }
-
-  async #run<T>(...[options, plan]: Parameters<typeof this.run<T>>): Promise<T> {
-    let last: { key: string; value: Uint8Array | undefined } | undefined
-    for (let tries = 0; tries < MAX_TRIES; tries++) {
-      options.signal?.throwIfAborted()
-      const draft = new Draft(this, options)
+    let isOutdated = false
+    const attempt = async (readSet: Map<string, Uint8Array | undefined>, tries: number): Promise<T> => {
+      if (isOutdated) await this.catalog.load(options, true)
+      const draft = new Draft(this, options, readSet)
       const result = await plan(draft, tries)
-      try {
-        await this.#commit(draft, options)
-        return result
-      } catch (error) {
-        if (!(error instanceof ConflictError)) throw error
-        const { key } = error
-        if (key === DEFINITIONS_KEY) await this.catalog.load(options, true)
-        else if (!draft.hasRead(key) || options.expect?.some((expected) => expected.key === key)) throw error
-        // The key is as it was read twice, so it lies in a range that the caller read.
-        else if (options.expect && last?.key === key && sameValue(last.value, draft.read(key))) throw error
-        last = { key, value: draft.read(key) }
-      }
-      if (tries > 0) await new Promise((done) => setTimeout(done, Math.random() * Math.min(tries, MAX_PAUSE_MS)))
+      await this.#commit(draft, options).catch((error: unknown) => {
+        isOutdated = error instanceof ConflictError && error.key === DEFINITIONS_KEY
+        if (isOutdated) readSet.set(DEFINITIONS_KEY, this.catalog.expect[0]?.value)
+        throw error
+      })
+      return result
     }
-    throw new IOError(`Other writers got in first ${MAX_TRIES} times in a row. Nothing was written. Try again.`, {
-      transient: true,
-      unapplied: true,
-    })
+    return this.track(retryConflicts(options, attempt))
   }
 
   async #commit(draft: Draft, options: BatchOptions & { dryRun?: boolean | undefined }): Promise<void> {
@@ -96,11 +78,8 @@ export class Writer {
       return
     }
     if (operations.length === 0 && !options.expect && !(hasFindings && this.isGuarded)) return
-    let passed = this.expires ? { ...options, [writtenAt]: draft.now } : options
-    if (this.isGuarded) {
-      // The caller's come first, since a journal reserves the first key.
-      passed = { ...passed, expect: [...(options.expect ?? []), ...this.catalog.expect, ...draft.expectations()] }
-    }
-    await this.child.batch(operations, passed)
+    // The caller's come first, since a journal reserves the first key.
+    const expect = this.isGuarded && [...(options.expect ?? []), ...this.catalog.expect, ...draft.expectations()]
+    await this.child.batch(operations, expect ? { ...options, expect } : options)
   }
 }

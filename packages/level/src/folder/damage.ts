@@ -73,5 +73,7 @@ const SHOWN = 3
 export function corruptError(path: string, damage: readonly Damage[], consequence: string): CorruptError {
   const problems = damage.slice(0, SHOWN).map(describe)
   if (damage.length > SHOWN) problems.push(`${damage.length - SHOWN} more files are damaged.`)
-  return new CorruptError(`${path}: ${problems.join(' ')} ${consequence} ${ADVICE}`)
+  return new CorruptError(`${path}: ${problems.join(' ')} ${consequence} ${ADVICE}`, {
+    range: damage.length === 1 ? damage[0]?.lost : undefined,
+  })
 }

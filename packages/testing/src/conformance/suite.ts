@@ -2,6 +2,7 @@ import { InvalidArgumentError } from '#core'
 import { checkCount, checkObject, checkType, invalid } from '#kit'
 import { batchChecks } from './cases/batches.js'
 import { callOrderChecks } from './cases/call-order.js'
+import { deadlineChecks } from './cases/deadlines.js'
 import { expectChecks } from './cases/expect.js'
 import { instanceChecks } from './cases/instances.js'
 import { jobChecks } from './cases/jobs.js'
@@ -28,6 +29,7 @@ const TOPICS: Record<string, Check[]> = {
   expect: expectChecks,
   transactions: transactionChecks,
   snapshots: snapshotChecks,
+  deadlines: deadlineChecks,
   'two instances': instanceChecks,
   jobs: jobChecks,
   model: modelChecks,

@@ -1,6 +1,7 @@
 import { type Awaitable, BaseDatastore, type Datastore, type Entry, check, findCapability, scrub } from '#core'
 import { checkStore, declarationsOf, lifecycleOf, routesOf } from '#kit'
 import { SeededRandom } from '../seeded-random.js'
+import { ConformanceError } from './assertions.js'
 import { entriesFor, puts } from './data.js'
 import type { Need } from './needs.js'
 import type { ConformanceSubject, Locate, TestPlace } from './subject.js'
@@ -13,6 +14,8 @@ export interface Check {
   /** Goes between a wrapper under test and its child. */
   spy?(child: Datastore): Datastore
   needs?: Need
+  /** A sentence on what is usually wrong with a store that fails it. */
+  cause?: string
   run(trial: Trial): Promise<void>
 }
 
@@ -53,7 +56,11 @@ export class Trial {
     return this.#withStore(async () => {
       const skipped = await this.#check.needs?.(this)
       if (skipped) return skipped
-      await this.#check.run(this)
+      await this.#check.run(this).catch((error: unknown) => {
+        const { cause } = this.#check
+        if (!cause || !(error instanceof ConformanceError)) throw error
+        throw new ConformanceError(`${error.message}\nThe usual cause: ${cause}`, { cause: error })
+      })
       await this.store.open()
       await check(this.store)
       await scrub(this.store)
@@ -127,14 +134,14 @@ export class Trial {
   /** A shared store without atomic batches, such as S3, can check at most the one key that it writes. */
   get mayRefuseExpect(): boolean {
     const isLimited = (store: Datastore): boolean => {
-      const { shared, checksExpect, standIn } = declarationsOf(store)
-      return shared === true && !standIn && !(checksExpect && store.traits.atomicBatch)
+      const { shared, checksExpect, remote } = declarationsOf(store)
+      return shared === true && !remote && !(checksExpect && store.traits.atomicBatch)
     }
     return this.handWritten || this.stack.some(isLimited)
   }
 
   get mayRefuseSnapshots(): boolean {
-    const emulating = this.stack.filter((store) => store instanceof BaseDatastore && !('_snapshot' in store))
+    const emulating = this.stack.filter((store) => store instanceof BaseDatastore && !Reflect.get(store, '_snapshot'))
     return this.handWritten || emulating.map(declarationsOf).some(({ shared, expires }) => shared || expires)
   }
 

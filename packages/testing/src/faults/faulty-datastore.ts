@@ -9,7 +9,7 @@ import {
   type ReadOptions,
   WrappingDatastore,
 } from '#core'
-import { type WriteMethod, abortable, drive, forwardWrite, keysOf } from '#kit'
+import { type WriteMethod, abortable, drive, entryOf, forwardWrite, keysOf } from '#kit'
 import { ArmedFault, type Fault, type FaultyCall, type InjectedFault } from './fault.js'
 
 type Value = Uint8Array | undefined
@@ -80,7 +80,7 @@ export class FaultyDatastore extends WrappingDatastore {
     const atStart = await this.#disturb('scan', [], options)
     for await (const chunk of this.child.scan(range, options)) {
       let entries: Entry[] = []
-      for (const { key, value } of chunk) {
+      for (const { key, value, expiresAt } of chunk) {
         const struck = this.#faults.filter((fault) => fault.choosesKeys && fault.strikes('scan', [key]))
         if (struck.length > 0) {
           yield entries
@@ -88,7 +88,7 @@ export class FaultyDatastore extends WrappingDatastore {
           const failing = await hold(struck, options)
           if (failing) throw failing.error('scan')
         }
-        entries.push({ key, value: spoil([...atStart, ...struck], key, value) })
+        entries.push(entryOf(key, spoil([...atStart, ...struck], key, value), expiresAt))
       }
       yield entries
     }

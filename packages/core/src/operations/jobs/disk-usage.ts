@@ -1,8 +1,7 @@
 import { asDatastoreError } from '../../base/back-end-driver.js'
 import { checkOptions } from '../../contract/arguments.js'
-import { isPersistentDatastore } from '../../contract/capabilities.js'
-import type { CallOptions, Datastore } from '../../contract/datastore.js'
-import { COUNTED, countedSoFar } from '../../runtime/lock/tracked.js'
+import { type DiskUsageOptions, isPersistentDatastore } from '../../contract/capabilities.js'
+import type { Datastore } from '../../contract/datastore.js'
 import { memberOf } from '../../runtime/stack/member.js'
 import { walk, whyUnavailable } from '../../runtime/stack/routes.js'
 
@@ -10,16 +9,16 @@ import { walk, whyUnavailable } from '../../runtime/stack/routes.js'
  * The bytes that the stores in the stack take up, each counted once. A wrapper's own `diskUsage` is added to its
  * children's, unless it counts them itself, passing its options to this or to their `diskUsage`.
  */
-export async function diskUsage(store: Datastore, options: CallOptions = {}): Promise<number> {
+export async function diskUsage(store: Datastore, options: DiskUsageOptions = {}): Promise<number> {
   const root = memberOf(store)
   checkOptions(options)
   await root.lifecycle?.ready(options)
-  const counted = countedSoFar(options) ?? new Set()
-  const passed = { ...options, [COUNTED]: counted }
+  const counted = options.counted ?? new Set()
+  const passed = { ...options, counted }
   let total = 0
   for (const [member, routes] of walk(root)) {
-    if (!isPersistentDatastore(member.store) || counted.has(member) || whyUnavailable(routes)) continue
-    counted.add(member)
+    if (!isPersistentDatastore(member.store) || counted.has(member.store) || whyUnavailable(routes)) continue
+    counted.add(member.store)
     options.signal?.throwIfAborted()
     await member.lifecycle?.ready(options)
     try {

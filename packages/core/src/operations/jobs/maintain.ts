@@ -20,11 +20,11 @@ import {
   runJob,
   takesSlices,
 } from '../../runtime/lock/job.js'
-import { JobPass, asMaintenance, behindCalls, checkNesting } from '../../runtime/lock/lock.js'
+import { JobToken, asMaintenance, behindCalls, checkNesting } from '../../runtime/lock/lock.js'
 import { type Member, memberOf } from '../../runtime/stack/member.js'
 import { type Routes, isReadOnly, walk, whyUnavailable } from '../../runtime/stack/routes.js'
-import { FenceSearch } from '../fenced.js'
-import { Course, withoutSlice } from './course.js'
+import { MarkerSearch } from '../unfinished-restores.js'
+import { JobRun, withoutSlice } from './job-run.js'
 import { ReportBuilder } from './report.js'
 
 const RAN_WHOLE = 'It cannot run this job in slices, so it ran it in one go and at full speed.'
@@ -71,7 +71,7 @@ export async function runCapability<T extends Datastore>(
   checkType('name', options.name, 'string')
   const name = typeof job === 'string' ? job : options.name
   const title = name ?? 'The job'
-  const outer = JobPass.of(options)
+  const outer = JobToken.of(options)
   checkNesting(root, outer)
 
   const stack = walk(root)
@@ -82,22 +82,22 @@ export async function runCapability<T extends Datastore>(
     new UnsupportedError(`No store in this ${root.store.traits.type} stack can run ${name ?? 'the job'}.`)
   if (options.required && capable.length === 0) throw incapable()
 
-  const course = new Course(stack, capable, name, options)
+  const run = new JobRun(stack, capable, name, options)
   const whyNot = (member: Member, routes: Routes): string | undefined =>
-    course.prefixIn(member) === undefined ? 'it holds no key beneath the prefix' : whySkipped(routes, name, options)
+    run.prefixIn(member) === undefined ? 'it holds no key beneath the prefix' : whySkipped(routes, name, options)
 
   const runJobs = async (passed: MaintenanceOptions & { signal: AbortSignal }): Promise<Report> => {
     if (!options.dryRun && (name === 'gc' || options.salvage)) root.checkWritable()
     // Only now is it known how each store was opened.
     const opened = walk(root)
-    const builder = new ReportBuilder(opened, course.isPaced)
+    const builder = new ReportBuilder(opened, run.isPaced)
     const looksForDamage = (name === 'check' || name === 'scrub') && under.length === 0
-    const search = looksForDamage ? new FenceSearch(root) : undefined
+    const search = looksForDamage ? new MarkerSearch(root) : undefined
     try {
       for (const member of capable) {
         const routes = opened.get(member) as Routes
         const [{ path }] = routes
-        if (builder.hasRun(member) || course.hasDone(member)) continue
+        if (builder.hasRun(member) || run.hasDone(member)) continue
         const perform = async (given: JobOptions): Promise<JobResult | void> => {
           // Under the lock, since a job that waited for the answer first would lose its place among the calls.
           await search?.askBeneath(member, given)
@@ -107,20 +107,20 @@ export async function runCapability<T extends Datastore>(
         const runOnce = async (prepare: (given: JobOptions) => JobOptions): Promise<void> => {
           const outcome = await runJob({ name, member, path, perform: (given) => perform(prepare(given)) }, jobOptions)
           // The stack that it stands for has refused the cursor, and run nothing.
-          if (member.declared.standIn && outcome.failure?.error instanceof CursorError) throw outcome.failure.error
-          if (course.isPaced && name !== 'check' && !takesSlices(member, name ?? '')) {
+          if (member.declared.remote && outcome.failure?.error instanceof CursorError) throw outcome.failure.error
+          if (run.isPaced && name !== 'check' && !takesSlices(member, name ?? '')) {
             outcome.result = { ...outcome.result, notes: [...(outcome.result.notes ?? []), RAN_WHOLE] }
           }
           if (!search?.reason) builder.add(path, outcome)
         }
         const reason = search?.reason ?? whyNot(member, routes)
-        const goesOn = reason !== undefined || (await course.run(member, passed.signal, runOnce))
+        const goesOn = reason !== undefined || (await run.run(member, passed.signal, runOnce))
         const skipped = reason ?? search?.reason
         if (skipped !== undefined) builder.report.skipped.push({ path, reason: skipped })
         passed.signal.throwIfAborted()
         if (!goesOn) break
       }
-      const cursor = course.cursor((member) => builder.hasRun(member))
+      const cursor = run.cursor((member) => builder.hasRun(member))
       if (cursor !== undefined) builder.report.cursor = cursor
       await search?.askBeneath(root, passed)
       builder.report.findings.push(...(search?.findings ?? []))
@@ -134,7 +134,7 @@ export async function runCapability<T extends Datastore>(
     return report
   }
 
-  root.lifecycle?.knock(openOptionsFor(withoutSlice(options)))
+  root.lifecycle?.openIfNew(openOptionsFor(withoutSlice(options)))
   return asMaintenance([store], [options.signal, outer?.signal], (signal) => {
     const passed = { ...withoutSlice(options), signal }
     return root.gate.admit(passed, () => {

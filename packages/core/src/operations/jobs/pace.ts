@@ -1,6 +1,5 @@
 import { sleep } from '../../async/sleep.js'
 import type { SliceOptions } from '../../contract/capabilities.js'
-import { stopWhen } from '../../contract/slice.js'
 
 /** How long a job keeps its lock from others that wait, so that two slow jobs do more than take turns. */
 const TURN_MS = 100
@@ -16,12 +15,8 @@ export class Pace {
   #due = performance.now()
   #turn = { since: 0, isAwaited: (): boolean => false }
 
-  constructor({
-    maxBytesPerSecond,
-    maxMs = Infinity,
-    [stopWhen]: stops,
-  }: SliceOptions & { [stopWhen]?: () => boolean }) {
-    this.#stops = stops
+  constructor({ maxBytesPerSecond, maxMs = Infinity, stopWhen }: SliceOptions) {
+    this.#stops = stopWhen
     this.bytesPerSecond = maxBytesPerSecond
     this.#endsAt = performance.now() + maxMs
   }

@@ -1,10 +1,11 @@
 import type { Finding, Report } from '../../contract/capabilities.js'
 import { CorruptError, MaintenanceError } from '../../contract/errors.js'
 import { messageOf, quote } from '../../contract/messages.js'
+import { describeKeys } from '../../contract/ranges.js'
 import type { Outcome } from '../../runtime/lock/job.js'
+import { findingAtTop } from '../../runtime/stack/locate.js'
 import type { Member } from '../../runtime/stack/member.js'
 import type { Routes } from '../../runtime/stack/routes.js'
-import { findingAtTop, respellError } from '../../runtime/stack/spelling.js'
 
 /** What one store's job adds to a report. */
 interface Share {
@@ -64,13 +65,11 @@ export class ReportBuilder {
     if (this.#thrown.length === 0 && left.length === 0) return this.report
 
     const errors = this.#thrown.map(({ error }) => error)
-    const [top] = this.#stack.keys()
-    for (const error of errors) respellError((top as Member).store, error)
     const paths = new Set<string>()
     for (const finding of left) {
       if (paths.has(finding.path)) continue
       paths.add(finding.path)
-      errors.push(new CorruptError(describe(finding)))
+      errors.push(new CorruptError(describe(finding), { key: finding.key, range: finding.range }))
     }
     const problems = [...this.#thrown.map(({ path, error }) => `${path}: ${messageOf(error)}`), ...left.map(describe)]
     const more = problems.splice(PROBLEMS_IN_MESSAGE).length
@@ -86,7 +85,7 @@ export class ReportBuilder {
     const { report } = this
     this.#done.add(member)
     const thrown = outcome.failure?.error
-    const inner = member.declared.standIn && (thrown instanceof MaintenanceError ? thrown.report : result.report)
+    const inner = member.declared.remote && (thrown instanceof MaintenanceError ? thrown.report : result.report)
     if (inner) {
       const below = <T extends { path: string }>(each: T): T => ({ ...each, path: `${routes[0].path} > ${each.path}` })
       for (const each of inner.ran) this.#list(below(each))
@@ -153,6 +152,8 @@ function isRepaired(finding: Finding): boolean {
   return finding.repaired
 }
 
-function describe({ path, message, key }: Finding & { path: string }): string {
-  return `${path}: ${key === undefined || message.includes(quote(key)) ? '' : `key ${quote(key)}: `}${message}`
+/** A finding's message has the keys of its own store, so those of the caller are added where they differ. */
+function describe({ path, message, key, range }: Finding & { path: string }): string {
+  const where = key === undefined ? range && describeKeys(range) : `(key ${quote(key)})`
+  return `${path}: ${message}${!where || message.includes(key === undefined ? where : quote(key)) ? '' : ` ${where}`}`
 }

@@ -9,7 +9,7 @@ import { quote } from '../../contract/messages.js'
 import { SLICE_OPTIONS } from '../../contract/slice.js'
 import { asMaintenance } from '../../runtime/lock/lock.js'
 import { type Member, memberOf } from '../../runtime/stack/member.js'
-import { checkSliceOptions } from './course.js'
+import { checkSliceOptions } from './job-run.js'
 import { readJobCursor } from './job-cursor.js'
 import { check, gc, scrub } from './maintain.js'
 

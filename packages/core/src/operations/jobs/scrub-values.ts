@@ -5,7 +5,6 @@ import type { Finding, JobOptions } from '../../contract/capabilities.js'
 import { CorruptError, IOError } from '../../contract/errors.js'
 import { messageOf } from '../../contract/messages.js'
 import { rangeOfSlice, scanSlice, sliceOf } from '../../contract/slice.js'
-import { respellError } from '../../runtime/stack/spelling.js'
 import { Findings } from './findings.js'
 
 type Verify = (stored: Uint8Array, key: string) => Awaitable<unknown>
@@ -64,7 +63,6 @@ async function read(
     if (stored) await verify(stored, key)
     return { bytes: stored?.length ?? 0 }
   } catch (error) {
-    respellError(wrapper, error)
     if (isDamage(error)) return { message: messageOf(error) }
     throw error
   }

@@ -4,7 +4,7 @@ import type { CallOptions, Datastore } from '../../contract/datastore.js'
 import { CorruptError } from '../../contract/errors.js'
 import { normalizePrefix } from '../../contract/keys.js'
 import { boundsOfPrefix, contains, intersect, isEmpty } from '../../contract/ranges.js'
-import { JobPass } from '../../runtime/lock/lock.js'
+import { JobToken } from '../../runtime/lock/lock.js'
 import { declarationsOf } from '../../runtime/stack/declare.js'
 import { memberOf } from '../../runtime/stack/member.js'
 import { type Route, prefixAtBottom, routesOf } from '../../runtime/stack/routes.js'
@@ -27,10 +27,10 @@ export async function verifyStored(
     const { store } = route
     const inner = prefixAtBottom(route, normalizePrefix(prefix))
     if (inner === undefined) continue
-    const { standIn, verifiesReads } = declarationsOf(store)
+    const { remote, verifiesReads } = declarationsOf(store)
     const source = sourceOfSnapshot(store)
     if (source) await verifyStored(source.stack, { ...options, prefix: inner })
-    await standIn?.verifyStored({ ...options, prefix: inner })
+    await remote?.verifyStored({ ...options, prefix: inner })
     if (verifiesReads !== false) continue
     const damage = (await dryScrub(store, inner, options)).findings.find((each) => touches(each, inner))
     if (!damage) continue
@@ -50,7 +50,7 @@ function dryScrub(store: Datastore, prefix: string, options: CallOptions): Promi
   const run = (given: CallOptions): Promise<Report> =>
     scrub(store, { ...given, prefix, dryRun: true, maxBytesPerSecond: Infinity })
   // The job of another stack may copy this one, but may not take its lock.
-  const isForeign = JobPass.of(options)?.covers(memberOf(store)) === false
+  const isForeign = JobToken.of(options)?.covers(memberOf(store)) === false
   return isForeign ? runOutsideContext(() => run({ signal: options.signal })) : run(options)
 }
 

@@ -3,8 +3,7 @@ import type { Operation, WriteOptions } from '../../contract/datastore.js'
 import { ConflictError, ReadOnlyError, UnsupportedError } from '../../contract/errors.js'
 import { forwardWrite, sameValue } from '../../contract/writes.js'
 import { pause } from '../../runtime/lock/lock.js'
-import { declarationsOf } from '../../runtime/stack/declare.js'
-import { routesOf } from '../../runtime/stack/routes.js'
+import { stackOf } from '../../runtime/stack/stack.js'
 
 /**
  * For a job beside traffic: writes to the wrapper's child, if the key still holds what the job saw there. False if it was
@@ -24,7 +23,7 @@ export async function writeIfUnchanged(
   } catch (error) {
     if (error instanceof ConflictError || error instanceof ReadOnlyError) return false
     if (!(error instanceof UnsupportedError)) throw error
-    if (routesOf(child).some(({ store }) => declarationsOf(store).shared)) throw error
+    if (stackOf(child).isShared) throw error
   }
   // The child has no `expect`, so other writes are held off for the moment between looking and writing.
   return pause(wrapper, options, async () => {

@@ -1,16 +1,20 @@
 import { allFinished, ignore } from '../../async/promises.js'
-import { BaseDatastore, type NativeSnapshot } from '../../base/base-datastore.js'
+import { AbstractDatastore } from '../../base/abstract-datastore.js'
+import type { NativeSnapshot } from '../../base/back-end-hooks.js'
+import { BaseDatastore } from '../../base/base-datastore.js'
+import { getEntries } from '../../base/get-entries.js'
 import { checkCount, checkOptions, checkStore } from '../../contract/arguments.js'
 import type { CallOptions, Datastore, Entry, OpenOptions, Range, ReadOptions } from '../../contract/datastore.js'
 import { ClosedError, InvalidArgumentError, ReadOnlyError, UnsupportedError } from '../../contract/errors.js'
-import { Instant, SnapshotRead } from '../../contract/instant.js'
+import { SnapshotState, SnapshotRead } from '../../contract/snapshot-state.js'
 import { checkHonoured, underLock } from '../../runtime/hand-written.js'
 import { holdGates } from '../../runtime/lock/lock.js'
-import { Pass, passOf } from '../../runtime/lock/pass.js'
+import { LockToken, tokenOf } from '../../runtime/lock/lock-token.js'
 import { declare } from '../../runtime/stack/declare.js'
 import { type Member, memberOf } from '../../runtime/stack/member.js'
-import { FenceSearch } from '../fenced.js'
-import { groupsOf, knock } from './unopened.js'
+import { stackOf } from '../../runtime/stack/stack.js'
+import { MarkerSearch } from '../unfinished-restores.js'
+import { groupsOf, openIfNew } from './unopened.js'
 
 /** Options of `snapshot`. `maxBytes` and `spill` matter for back ends with no snapshots of their own, which save old values. */
 export interface SnapshotOptions extends CallOptions {
@@ -35,27 +39,27 @@ export async function snapshot(store: Datastore, options: SnapshotOptions = {}):
   checkCount('maxBytes', maxBytes)
   const members = root.subtree()
   if (spill !== undefined) checkSpill(spill, members)
-  const instant = new Instant(maxBytes, spill)
-  for (const member of members) checkHonoured(member.store, { snapshot: instant })
+  const state = new SnapshotState(maxBytes, spill)
+  for (const member of members) checkHonoured(member.store, { snapshot: state })
 
   const take = (group: readonly Member[]): Promise<void> =>
-    holdGates(group, new Pass(passOf(options)), signal, async () => {
+    holdGates(group, new LockToken(tokenOf(options)), signal, async () => {
       if (group.includes(root)) {
         root.gate.checkOpen()
-        new FenceSearch(root, () => false).check()
+        new MarkerSearch(root, () => false).check()
       }
       // A side of a mirror may be closed. It is left out, and a read that reaches it is refused.
-      for (const member of group) if (member.lifecycle?.isOpen) await enlist(member, instant, signal)
+      for (const member of group) if (member.lifecycle?.isOpen) await enlist(member, state, signal)
     })
   const groups = groupsOf(root, members)
-  knock(root, options)
+  openIfNew(root, options)
   try {
     await allFinished(groups.map(take))
   } catch (error) {
-    await instant.end(error).catch(ignore)
+    await state.end(error).catch(ignore)
     throw error
   }
-  const view = new SnapshotDatastore(underLock(store), instant)
+  const view = new SnapshotDatastore(underLock(store), state)
   await view.open()
   return view
 }
@@ -79,17 +83,20 @@ function checkSpill(spill: Datastore, members: readonly Member[]): void {
 }
 
 async function enlist(
-  { store, lifecycle, calls, declared }: Member,
-  instant: Instant,
+  { store, lifecycle, declared }: Member,
+  state: SnapshotState,
   signal?: AbortSignal,
 ): Promise<void> {
-  const { maxBytes, spill } = instant
-  const capturing = { maxBytes, spill, signal, onRelease: instant.onRelease.bind(instant) }
-  instant.captured.set(store, await (calls?.driver.capture?.(instant) ?? declared.capture?.(capturing)))
+  const { maxBytes, spill } = state
+  const capturing = { maxBytes, spill, signal, onRelease: state.onRelease.bind(state) }
+  state.captured.set(
+    store,
+    await (AbstractDatastore.callsOf(store)?.driver.capture?.(state) ?? declared.capture?.(capturing)),
+  )
   const end = (): Promise<void> =>
-    instant.end(new ClosedError(`The snapshot ended when its ${store.traits.type} store was closed.`))
+    state.end(new ClosedError(`The snapshot ended when its ${store.traits.type} store was closed.`))
   lifecycle?.closers.add(end)
-  instant.onRelease(() => void lifecycle?.closers.delete(end))
+  state.onRelease(() => void lifecycle?.closers.delete(end))
 }
 
 function refuseWrite(): never {
@@ -98,39 +105,44 @@ function refuseWrite(): never {
 
 class SnapshotDatastore extends BaseDatastore {
   readonly #source: Datastore
-  readonly #instant: Instant
+  readonly #state: SnapshotState
 
-  constructor(source: Datastore, instant: Instant) {
+  constructor(source: Datastore, state: SnapshotState) {
     super({ type: 'snapshot', atomicBatch: true })
-    declare(this, { checkOperations: refuseWrite })
+    const { expires, encrypts } = stackOf(source)
+    declare(this, { checkOperations: refuseWrite, expires, encrypts })
     memberOf(this).snapshotOf = { stack: source, at: (options) => ({ ...options, snapshot: this.#newRead() }) }
     this.#source = source
-    this.#instant = instant
+    this.#state = state
   }
 
   #newRead(): SnapshotRead {
-    this.#instant.check()
-    return new SnapshotRead(this.#instant)
+    this.#state.check()
+    return new SnapshotRead(this.#state)
   }
 
   protected override _open(_options: OpenOptions): void {
-    this.#instant.check()
+    this.#state.check()
   }
 
   protected override _close(): Promise<void> {
-    return this.#instant.end(new ClosedError('The snapshot was closed. Take a new one.'))
+    return this.#state.end(new ClosedError('The snapshot was closed. Take a new one.'))
   }
 
   protected _get(key: string, options: ReadOptions): Promise<Uint8Array | undefined> {
-    return this.#read(options, (atInstant) => this.#source.get(key, atInstant))
+    return this.#read(options, (atSnapshot) => this.#source.get(key, atSnapshot))
   }
 
   protected override _getMany(keys: readonly string[], options: ReadOptions): Promise<(Uint8Array | undefined)[]> {
-    return this.#read(options, (atInstant) => this.#source.getMany(keys, atInstant))
+    return this.#read(options, (atSnapshot) => this.#source.getMany(keys, atSnapshot))
+  }
+
+  protected override _getEntries(keys: readonly string[], options: ReadOptions): Promise<(Entry | undefined)[]> {
+    return this.#read(options, (atSnapshot) => getEntries(this.#source, keys, atSnapshot))
   }
 
   protected override _has(key: string, options: ReadOptions): Promise<boolean> {
-    return this.#read(options, (atInstant) => this.#source.has(key, atInstant))
+    return this.#read(options, (atSnapshot) => this.#source.has(key, atSnapshot))
   }
 
   protected async *_scan(range: Range, options: ReadOptions): AsyncGenerator<Entry[], void> {
@@ -138,7 +150,7 @@ class SnapshotDatastore extends BaseDatastore {
     for await (const chunk of this.#source.scan(range, { ...options, snapshot: read })) {
       checkRead(read)
       yield chunk
-      read.instant.check()
+      read.state.check()
     }
     checkRead(read)
   }

@@ -4,9 +4,9 @@ import type { OpenOptions } from '../../contract/datastore.js'
 import type { Member } from '../../runtime/stack/member.js'
 
 /** Opens a stack that was never opened. A hand-written wrapper leaves that to its children's first calls. */
-export function knock(member: Member, options: OpenOptions): void {
-  if (member.lifecycle) member.gate.onKnock?.(options)
-  else for (const child of member.children) knock(child, options)
+export function openIfNew(member: Member, options: OpenOptions): void {
+  if (member.lifecycle) member.gate.onBlockedCall?.(options)
+  else for (const child of member.children) openIfNew(child, options)
 }
 
 /**

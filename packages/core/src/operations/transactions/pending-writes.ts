@@ -1,23 +1,31 @@
 import { ignore } from '../../async/promises.js'
-import { DEFAULT_LIMITS, checkObject, checkTtl, checkValue, normalizeKeys } from '../../contract/arguments.js'
+import {
+  DEFAULT_LIMITS,
+  checkEntriesRead,
+  checkObject,
+  checkValue,
+  lifetimeOf,
+  normalizeKeys,
+} from '../../contract/arguments.js'
 import type {
   BatchOptions,
-  CallOptions,
   Datastore,
   Entry,
   Expectation,
+  ExpectedRange,
   Operation,
   Range,
+  ReadOptions,
+  WriteOptions,
 } from '../../contract/datastore.js'
-import { upToDate } from '../../contract/deadlines.js'
 import { InvalidArgumentError } from '../../contract/errors.js'
 import { compareKeys, normalizeKey } from '../../contract/keys.js'
 import { queryEntries, queryKeys } from '../../contract/query.js'
 import { checkOperationFields } from '../../contract/stray-names.js'
 import { type Bounds, contains, isEmpty, successor } from '../../contract/ranges.js'
-import { type ExpectedRange, checkEntriesRead } from '../../contract/witness.js'
+import { entryOf, upToDate } from '../../contract/writes.js'
+import { withDeadlines } from '../../runtime/stack/deadlines.js'
 import { typedTransaction } from '../values/coding.js'
-import { guardRanges } from './guard-ranges.js'
 import type { FullTransaction } from './transaction-types.js'
 
 type Value = Uint8Array | undefined
@@ -42,10 +50,8 @@ export class PendingWrites {
       const key = this.#use(given)
       checkObject('options', options)
       checkOperationFields(options)
-      const { ttlMs } = options
-      checkTtl(ttlMs)
       const own = new Uint8Array(checkValue(key, value, DEFAULT_LIMITS))
-      this.#writes.set(key, { type: 'put', key, value: own, ...(ttlMs !== undefined && { ttlMs }) })
+      this.#writes.set(key, { type: 'put', key, value: own, ...lifetimeOf(options) })
     },
     delete: (given) => {
       const key = this.#use(given)
@@ -55,7 +61,7 @@ export class PendingWrites {
   }
 
   readonly #store: Datastore
-  readonly #options: CallOptions | undefined
+  readonly #options: WriteOptions & ReadOptions
   /** Each key is read once, so that it does not change under the function. */
   readonly #reads = new Map<string, Promise<Value>>()
   readonly #writes = new Map<string, Operation>()
@@ -68,9 +74,9 @@ export class PendingWrites {
   #listed = 0
   #ended = false
 
-  constructor(store: Datastore, options?: CallOptions) {
+  constructor(store: Datastore, options?: WriteOptions) {
     this.#store = store
-    this.#options = upToDate(options)
+    this.#options = upToDate({ ...options, transaction: {} })
   }
 
   /** From now on, any use of `tx` is refused. */
@@ -92,20 +98,15 @@ export class PendingWrites {
 
   /** The parts of ranges that were read, each with what was asked for. */
   ranges(): (ExpectedRange & { asked: Bounds })[] {
-    return this.#listings.flatMap(({ asked, seen, keys }) => (seen ? [{ ...seen, keys, asked }] : []))
+    return this.#listings.flatMap(({ asked, seen, keys }) =>
+      seen ? [{ ...seen, keys: keys.toSorted(compareKeys), asked }] : [],
+    )
   }
 
-  /** These options, for the batch that commits, with all that was read as its conditions. It may find a conflict itself. */
+  /** These options, for the batch that commits, with all that was read as its conditions. */
   async guard(options: BatchOptions): Promise<BatchOptions> {
-    const ranges = this.ranges()
-    const expect = await this.expectations()
-    if (ranges.length === 0) return { ...options, expect }
-    // Ranges travel with `expect`, so there has to be one.
-    if (expect.length === 0) {
-      const [key = `${ranges[0]?.gte ?? '/'}0`] = [...this.#writes.keys(), ...ranges.flatMap(({ keys }) => keys)]
-      expect.push({ key, value: await this.#store.get(key, this.#options) })
-    }
-    return guardRanges(this.#store, ranges, { ...options, expect })
+    const expectRanges = this.ranges().map(({ asked: _, ...range }) => range)
+    return { ...options, expect: await this.expectations(), expectRanges, transaction: this.#options.transaction }
   }
 
   #get(key: string): Promise<Value> | Value {
@@ -140,14 +141,20 @@ export class PendingWrites {
     this.#listings.push(listing)
     const compare = (a: string, b: string): number => (reverse ? compareKeys(b, a) : compareKeys(a, b))
     const reach = (key: string): Bounds => (listing.seen = reverse ? { gte: key, lt } : { gte, lt: successor(key) })
-    // The next one is the last.
-    const own = this.operations().filter(({ key }) => contains(range, key))
+    // The transaction's own writes, in reverse, so that the next to be listed can be popped.
+    const own = [
+      ...withDeadlines(
+        this.#store,
+        this.operations().filter(({ key }) => contains(range, key)),
+        this.#options,
+      ).operations,
+    ]
     own.sort((a, b) => compare(b.key, a.key))
     function* ownUpTo(end: string | undefined): Generator<Entry[]> {
       for (let next; (next = own.at(-1)) && (end === undefined || compare(next.key, end) <= 0); own.pop()) {
         reach(next.key)
         if (next.key === end) listing.keys.push(end)
-        if (next.type === 'put') yield [{ key: next.key, value: new Uint8Array(next.value) }]
+        if (next.type === 'put') yield [entryOf(next.key, new Uint8Array(next.value), next.expiresAt)]
       }
     }
 
@@ -155,7 +162,7 @@ export class PendingWrites {
     const chunks = this.#store.scan({ ...range, ordered: true, limit }, this.#options)[Symbol.asyncIterator]()
     this.#scans.push(chunks)
     for await (const chunk of { [Symbol.asyncIterator]: () => chunks }) {
-      for (const { key, value: stored } of chunk) {
+      for (const { key, value: stored, expiresAt } of chunk) {
         if (this.#ended) break
         checkEntriesRead(++this.#listed)
         yield* ownUpTo(key)
@@ -164,7 +171,7 @@ export class PendingWrites {
         const value = keysOnly ? stored : copyOf(await this.#reads.get(key))
         reach(key)
         listing.keys.push(key)
-        if (value) yield [{ key, value }]
+        if (value) yield [entryOf(key, value, expiresAt)]
       }
     }
     if (this.#ended) throw hasEnded()

@@ -2,19 +2,21 @@ import { runInContext } from '#platform'
 import { abortable } from '../../async/abort.js'
 import { type Awaitable, ignore } from '../../async/promises.js'
 import { sleep } from '../../async/sleep.js'
-import { checkOptions, invalid } from '../../contract/arguments.js'
-import type { BatchOptions, Datastore, Expectation, WriteOptions } from '../../contract/datastore.js'
-import { readAt, upToDate } from '../../contract/deadlines.js'
-import { ConflictError, IOError, InvalidArgumentError, ReadOnlyError, UnsupportedError } from '../../contract/errors.js'
-import { checkExpectations, keysOf } from '../../contract/writes.js'
+import { checkOptions, invalid, lifetimeOf } from '../../contract/arguments.js'
+import type { BatchOptions, Datastore, Expectation, ExpectedRange, WriteOptions } from '../../contract/datastore.js'
+import { ConflictError, InvalidArgumentError, ReadOnlyError, UnsupportedError } from '../../contract/errors.js'
+import { quote } from '../../contract/messages.js'
+import { intersect, isEmpty } from '../../contract/ranges.js'
+import { checkExpectations, keysOf, upToDate, withoutConditions } from '../../contract/writes.js'
 import { checkHonoured } from '../../runtime/hand-written.js'
-import { holdGates, holdStandIns } from '../../runtime/lock/lock.js'
-import { Pass, passOf } from '../../runtime/lock/pass.js'
+import { holdGates, holdRemotes } from '../../runtime/lock/lock.js'
+import { LockToken, tokenOf } from '../../runtime/lock/lock-token.js'
 import { CallOrder } from '../../runtime/order/call-order.js'
-import { type Member, memberOf } from '../../runtime/stack/member.js'
-import { keyAtBottom, prefixAtBottom, routesOf } from '../../runtime/stack/routes.js'
+import { checkRangeNow } from '../../runtime/ranged-write.js'
+import { memberOf } from '../../runtime/stack/member.js'
+import { keyAtBottom } from '../../runtime/stack/routes.js'
+import { stackOf } from '../../runtime/stack/stack.js'
 import { snapshot } from '../snapshots/snapshot.js'
-import { checkRangeNow, isEmptyAtOnce } from './guard-ranges.js'
 import { PendingWrites } from './pending-writes.js'
 import type { FullTransaction } from './transaction-types.js'
 
@@ -28,7 +30,7 @@ const MAX_CONFLICTS = 1000
 const retries = new CallOrder()
 
 /** Those under a lock take turns among themselves, since the others may be waiting for that lock. */
-const retriesUnderLock = new WeakMap<Pass, CallOrder>()
+const retriesUnderLock = new WeakMap<LockToken, CallOrder>()
 
 /** After a conflict that another process may have caused, it waits up to this many times as long as its run took. */
 const MAX_BACKOFF_RUNS = 32
@@ -43,23 +45,25 @@ export async function runTransaction<T>(
   fn: (tx: FullTransaction) => Awaitable<T>,
   options: WriteOptions = {},
 ): Promise<T> {
-  const member = memberOf(store)
+  memberOf(store)
   if (typeof fn !== 'function') throw invalid('fn', 'a function', fn)
   checkOptions(options)
-  if ((options as BatchOptions).expect?.length) {
+  lifetimeOf(options)
+  if ((options as BatchOptions).expect?.length ?? (options as BatchOptions).expectRanges?.length) {
     throw new InvalidArgumentError(
       'A transaction takes no expect. Read those keys in its function, and compare them there.',
     )
   }
-  const pass = passOf(options)
-  const turns = pass ? (retriesUnderLock.get(pass) ?? new CallOrder()) : retries
-  if (pass) retriesUnderLock.set(pass, turns)
+  const token = tokenOf(options)
+  const turns = token ? (retriesUnderLock.get(token) ?? new CallOrder()) : retries
+  if (token) retriesUnderLock.set(token, turns)
 
   // A newcomer must not overtake those that wait for the same keys, or they might never finish.
-  let attempt = await tryOnce(store, fn, options, (key) => !turns.idle && turns.isWriting(turnOf(member, key)))
+  let attempt = await tryOnce(store, fn, options, (key) => !turns.idle && turns.isWriting(turnOf(store, key)))
   for (let conflicts = 1; 'contested' in attempt; conflicts++) {
     if (conflicts > MAX_CONFLICTS) throw attempt.conflict ?? new ConflictError(attempt.contested[0] as string)
-    const keys = attempt.contested.map((key) => turnOf(member, key))
+    const earlier = attempt.conflict?.key
+    const keys = attempt.contested.map((key) => turnOf(store, key))
     const turn = Promise.resolve(turns.beforeWrite(keys))
     const endTurn = turns.addWrite(keys)
     try {
@@ -70,14 +74,29 @@ export async function runTransaction<T>(
     } finally {
       turn.then(endTurn, ignore)
     }
+    const { isShared } = stackOf(store)
+    if ('conflict' in attempt && conflicts > CONFLICTS_BEFORE_QUIET && !isShared) checkNotHidden(attempt, earlier)
     // It had its turn, so no transaction of this process was at fault. Other processes take no turns with ours, and only
     // chance can part them. It sleeps without the turn, so that those behind it go on.
-    if ('conflict' in attempt && member.subtree().some(({ declared }) => declared.shared)) {
+    if ('conflict' in attempt && isShared) {
       const longest = Math.min(attempt.ms * Math.min(4 ** conflicts, MAX_BACKOFF_RUNS), MAX_BACKOFF_MS)
       await sleep(longest * Math.random(), options.signal)
     }
   }
   return attempt.result
+}
+
+/** With the stack to itself, a transaction twice met a key that its function did not see. To try on would not help. */
+function checkNotHidden(
+  { conflict, contested }: Exclude<Attempt<never>, { result: never }>,
+  earlier: string | undefined,
+): void {
+  if (!conflict || conflict.key !== earlier || contested.includes(earlier)) return
+  throw new UnsupportedError(
+    `A wrapper leaves ${quote(earlier)} out of its scans, but not out of the ranges that a batch expects, so the ` +
+      "transaction's queries cannot be part of its commit. Nothing was written. Have that wrapper map options.expectRanges.",
+    { key: earlier },
+  )
 }
 
 async function tryOnce<T>(
@@ -88,8 +107,8 @@ async function tryOnce<T>(
 ): Promise<Attempt<T>> {
   options.signal?.throwIfAborted()
   const start = performance.now()
-  const readOptions = upToDate({ ...options, ttlMs: undefined })
-  const pending = new PendingWrites(store, readOptions)
+  const readOptions = upToDate(withoutConditions(options))
+  const pending = new PendingWrites(store, options)
   const [outcome] = await Promise.allSettled([abortable((async () => fn(pending.tx))(), options.signal)])
   pending.end()
   options.signal?.throwIfAborted()
@@ -119,17 +138,17 @@ function tryInQuiet<T>(
   fn: (tx: FullTransaction) => Awaitable<T>,
   options: WriteOptions,
 ): Promise<Attempt<T>> {
-  const pass = new Pass(passOf(options))
+  const token = new LockToken(tokenOf(options))
   const members = memberOf(store).subtree()
   const run = (): Promise<Attempt<T>> =>
-    runInContext(pass, () => tryOnce(store, fn, pass.stamp({ ...options, [readAt]: Date.now() })))
-  return holdGates(members, pass, options.signal, () => holdStandIns(members, 'traffic', options, run))
+    runInContext(token, () => tryOnce(store, fn, token.stamp({ ...options, readAt: Date.now() })))
+  return holdGates(members, token, options.signal, () => holdRemotes(members, 'traffic', options, run))
 }
 
 async function commit(store: Datastore, pending: PendingWrites, options: WriteOptions): Promise<void> {
   const operations = pending.operations()
   const guarded = await pending.guard({ ...options, atomic: operations.length > 1 })
-  checkHonoured(store, guarded)
+  checkHonoured(store, guarded, operations)
   await store.batch(operations, guarded)
 }
 
@@ -142,15 +161,14 @@ async function confirm(
 ): Promise<void> {
   const ranges = pending.ranges()
   const [first] = ranges
-  const isOneRead = reads.length + ranges.length < 2
-  if (isOneRead && (!first || (await isEmptyAtOnce(store, first, options)))) return
+  if (reads.length + ranges.length < 2 && (!first || wasOneLook(store, first))) return
   if (!first && !mayChangeWhileRead(store, reads)) {
     return checkExpectations(reads, await store.getMany(keysOf(reads), options))
   }
   try {
     return await store.batch([], await pending.guard({ ...options, sync: undefined }))
   } catch (error) {
-    if (![UnsupportedError, ReadOnlyError, IOError].some((kind) => error instanceof kind)) throw error
+    if (!(error instanceof UnsupportedError || error instanceof ReadOnlyError)) throw error
   }
   // No batch can say so, as across mounts. A second look at the live store could be misled just as the first was.
   const view = await snapshot(store, options)
@@ -162,20 +180,36 @@ async function confirm(
   }
 }
 
+/** Whether an engine found the range empty in one look. Beneath a wrapper that hides keys, that may have taken many. */
+function wasOneLook(store: Datastore, range: ExpectedRange): boolean {
+  const { layers, expires } = stackOf(store)
+  const [only, other] = layers.filter(({ isBackEnd }) => isBackEnd)
+  // The keys that wrappers hide all start with a dot.
+  if (range.keys.length > 0 || expires || other || !isEmpty(intersect(range, { gte: '/.', lt: '//' }))) return false
+  return (
+    only?.span?.exact === true && only.span.outer === '' && memberOf(only.route.store).declared.checksRanges === true
+  )
+}
+
 /** On a back end such as S3, a `getMany` is several requests, and other writers can change a key and change it back meanwhile. */
 function mayChangeWhileRead(store: Datastore, reads: readonly Expectation[]): boolean {
-  return routesOf(store).some((route) => {
-    const { shared, standIn } = memberOf(route.store).declared
-    if (!shared || standIn || route.store.traits.atomicBatch) return false
-    return reads.some(({ key }) => prefixAtBottom(route, key) !== undefined)
+  const stack = stackOf(store)
+  return stack.layers.some((layer) => {
+    const { store: backEnd } = layer.route
+    if (!layer.shared || memberOf(backEnd).declared.remote || backEnd.traits.atomicBatch) return false
+    return reads.some(({ key }) => stack.reaches(key, layer))
   })
 }
 
-/** The same name through every stack. The start of a range is no key, and a wrapper may refuse to spell it. */
-function turnOf(member: Member, key: string): string {
+/** A name for a key that is the same through every stack. The start of a range is no key, and a wrapper may refuse to spell it. */
+function turnOf(store: Datastore, key: string): string {
   try {
-    return keyAtBottom(member, key)
+    for (const { isBackEnd, route } of stackOf(store).layers) {
+      const stored = isBackEnd && keyAtBottom(route, key)
+      if (stored) return `${memberOf(route.store).number}${stored}`
+    }
   } catch {
-    return `${member.number}${key}`
+    // It takes its turns among those of this stack alone.
   }
+  return `${memberOf(store).number}${key}`
 }

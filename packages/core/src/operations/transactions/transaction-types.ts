@@ -1,11 +1,11 @@
-import type { Entry, Query, Results } from '../../contract/datastore.js'
+import type { Entry, Lifetime, Query, Results } from '../../contract/datastore.js'
 import type { Codec } from '../values/codecs.js'
 
 /** What a transaction's function is given: reads and writes that take effect together, or not at all. It reads its own writes. */
 export interface FullTransaction<T = Uint8Array> {
   get(key: string): Promise<T | undefined>
-  /** Nothing reaches the store before the end, so there is nothing to await. `ttlMs` takes the place of the transaction's. */
-  put(key: string, value: T, options?: { ttlMs?: number | undefined }): void
+  /** Nothing reaches the store before the end, so there is nothing to await. A lifetime takes the place of the transaction's. */
+  put(key: string, value: T, options?: Lifetime): void
   delete(key: string): void
   getMany(keys: readonly string[]): Promise<(T | undefined)[]>
   /**

@@ -3,6 +3,7 @@ import type { Entry, Query, Results } from '../../contract/datastore.js'
 import { CorruptError, InvalidArgumentError } from '../../contract/errors.js'
 import { normalizeKey } from '../../contract/keys.js'
 import { messageOf, quote } from '../../contract/messages.js'
+import { entryOf } from '../../contract/writes.js'
 import type { FullTransaction } from '../transactions/transaction-types.js'
 import type { Codec } from './codecs.js'
 
@@ -25,7 +26,10 @@ export class Coding<T> {
       if (value === undefined) throw new TypeError('it is undefined. To remove a key, delete it')
       return this.#codec.encode(value)
     } catch (error) {
-      throw new InvalidArgumentError(`Cannot write the value of ${quote(key)}: ${messageOf(error)}`, { cause: error })
+      throw new InvalidArgumentError(`Cannot write the value of ${quote(key)}: ${messageOf(error)}`, {
+        cause: error,
+        key,
+      })
     }
   }
 
@@ -37,11 +41,11 @@ export class Coding<T> {
     return found.map((bytes, index) => this.decodeFound(keys[index] as string, bytes))
   }
 
-  decodeEntry({ key, value }: Entry): Entry<T> {
+  decodeEntry({ key, value, expiresAt }: Entry): Entry<T> {
     try {
-      return { key, value: this.#codec.decode(value) }
+      return entryOf(key, this.#codec.decode(value), expiresAt)
     } catch (error) {
-      throw new CorruptError(`Cannot read the value of ${quote(key)}: ${messageOf(error)}`, { cause: error })
+      throw new CorruptError(`Cannot read the value of ${quote(key)}: ${messageOf(error)}`, { cause: error, key })
     }
   }
 

@@ -17,7 +17,7 @@ export async function usage(store: Datastore, options: UsageOptions = {}): Promi
 
   const { prefix, ...passed } = options
   const total = { keys: 0, bytes: 0 }
-  for await (const chunk of store.scan(rangeOfQuery({ prefix, ordered: false }), passed)) {
+  for await (const chunk of store.scan(rangeOfQuery({ prefix, ordered: false }), { ...passed, withBlobs: true })) {
     total.keys += chunk.length
     for (const { value } of chunk) total.bytes += value.length
   }

@@ -3,7 +3,7 @@ import { onAbort } from '../../async/abort.js'
 import { type Awaitable, attempt } from '../../async/promises.js'
 import type { CallOptions } from '../../contract/datastore.js'
 import { InFlight } from './in-flight.js'
-import { type Pass, callerOf } from './pass.js'
+import { type LockToken, callerOf } from './lock-token.js'
 
 interface Waiter {
   mayGo(): boolean
@@ -19,14 +19,14 @@ export class Gate extends InFlight {
   clear = true
 
   /** Told of a call that finds the gate not clear, before it waits. It may throw to refuse the call. */
-  onKnock: ((options: CallOptions | undefined) => void) | undefined
+  onBlockedCall: ((options: CallOptions | undefined) => void) | undefined
 
   /** Innermost last: a holder's nested request stacks on top of it. */
-  readonly #holders: Pass[] = []
+  readonly #holders: LockToken[] = []
   readonly #waiters = new Set<Waiter>()
   /** Kept, since a new iterator would step over all who have left. */
   #next: Iterator<Waiter, undefined> | undefined
-  /** The waiters that bear a pass. No other can go while the gate is held. */
+  /** The waiters that bear a token. No other can go while the gate is held. */
   readonly #bearers = new Set<Waiter>()
   #refusal: (() => unknown) | undefined
 
@@ -49,7 +49,7 @@ export class Gate extends InFlight {
   admit<T>(options: CallOptions | undefined, run: () => Awaitable<T>): Promise<T> {
     if (this.clear) return attempt(run)
     return attempt(() => {
-      this.onKnock?.(options)
+      this.onBlockedCall?.(options)
       return this.inTurn(options, () => {
         this.checkOpen()
         return run()
@@ -62,31 +62,36 @@ export class Gate extends InFlight {
     const caller = callerOf(options)
     const mayGo = (): boolean => this.#holders.at(-1)?.admits(caller) ?? true
     if (mayGo()) return start()
-    // Whoever releases the gate starts the call, which must get neither their pass nor their app's context.
+    // Whoever releases the gate starts the call, which must get neither their token nor their app's context.
     return this.#wait(caller.given ?? caller.context, mayGo, bindContext(start), options?.signal)
   }
 
   /** Makes other calls wait, until `release`. Resolves when `pass` has the gate; `undefined` if it has it at once. */
-  hold(pass: Pass, signal?: AbortSignal): Promise<void> | undefined {
-    const mayGo = (): boolean => this.#holders.at(-1)?.yieldsTo(pass) ?? true
+  hold(token: LockToken, signal?: AbortSignal): Promise<void> | undefined {
+    const mayGo = (): boolean => this.#holders.at(-1)?.yieldsTo(token) ?? true
     const take = (): void => {
-      this.#holders.push(pass)
+      this.#holders.push(token)
       this.clear = false
     }
-    if (!mayGo()) return this.#wait(pass.parent, mayGo, take, signal)
+    if (!mayGo()) return this.#wait(token.parent, mayGo, take, signal)
     take()
     return undefined
   }
 
-  release(pass: Pass): void {
-    this.#holders.splice(this.#holders.indexOf(pass), 1)
+  release(token: LockToken): void {
+    this.#holders.splice(this.#holders.indexOf(token), 1)
     // Started here and now, in order, so that no newer call can get ahead of them.
     while (!this.isHeld && this.#waiters.size > 0) (this.#next ??= this.#waiters.values()).next().value?.go()
     for (const waiter of this.#bearers) if (waiter.mayGo()) waiter.go()
     this.#update()
   }
 
-  #wait<T>(borne: Pass | undefined, mayGo: () => boolean, start: () => Awaitable<T>, signal?: AbortSignal): Promise<T> {
+  #wait<T>(
+    borne: LockToken | undefined,
+    mayGo: () => boolean,
+    start: () => Awaitable<T>,
+    signal?: AbortSignal,
+  ): Promise<T> {
     return new Promise((resolve, reject) => {
       const leave = (): void => {
         this.#waiters.delete(waiter)

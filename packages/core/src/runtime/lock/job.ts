@@ -6,8 +6,8 @@ import type { CallOptions, OpenOptions } from '../../contract/datastore.js'
 import { InvalidArgumentError, UnsupportedError } from '../../contract/errors.js'
 import { SLICE_OPTIONS } from '../../contract/slice.js'
 import type { Member } from '../stack/member.js'
-import { JobPass, withLock } from './lock.js'
-import type { Pass } from './pass.js'
+import { JobToken, withLock } from './lock.js'
+import type { LockToken } from './lock-token.js'
 
 export const JOB_NAMES = ['check', 'scrub', 'gc'] as const
 
@@ -35,7 +35,7 @@ interface RunningJob {
   beneath: Outcome[]
 }
 
-const running = new WeakMap<Pass, RunningJob>()
+const running = new WeakMap<LockToken, RunningJob>()
 
 /** Whether the store names the job in one of its lists. */
 export function lists(member: Member, list: 'online' | 'dryRuns', name: string | undefined): boolean {
@@ -52,8 +52,8 @@ export function takesSlices({ declared }: Member, name: string): boolean {
 /** The jobs of this name on whose behalf a call is made, innermost first. */
 export function enclosingJobs(name: string | undefined, options: CallOptions): RunningJob[] {
   const found: RunningJob[] = []
-  for (let pass: Pass | undefined = JobPass.of(options); pass; pass = pass.parent) {
-    const each = running.get(pass)
+  for (let token: LockToken | undefined = JobToken.of(options); token; token = token.parent) {
+    const each = running.get(token)
     if (each && each.job.name === name) found.push(each)
   }
   return found
@@ -61,14 +61,14 @@ export function enclosingJobs(name: string | undefined, options: CallOptions): R
 
 /** Whether a call with these options is made on behalf of a job of this name, be it of a store above. */
 export function isWithinJob(name: string, options: CallOptions): boolean {
-  return JobPass.of(options) !== undefined && enclosingJobs(name, options).length > 0
+  return JobToken.of(options) !== undefined && enclosingJobs(name, options).length > 0
 }
 
 /** Whether a call is made on behalf of any job. The function of an app's `exclusive` is none. */
 export function isOfJob(options: CallOptions): boolean {
-  let pass: Pass | undefined = JobPass.of(options)
-  while (pass && !running.has(pass)) pass = pass.parent
-  return pass !== undefined
+  let token: LockToken | undefined = JobToken.of(options)
+  while (token && !running.has(token)) token = token.parent
+  return token !== undefined
 }
 
 export function checkMaintenanceOptions(options: MaintenanceOptions): void {
@@ -107,14 +107,14 @@ export async function runJob(job: Job, options: MaintenanceOptions): Promise<Out
   const request = { online, open: openOptionsFor(options) }
 
   try {
-    await withLock(member, request, jobOptions, async (stamped, pass) => {
-      running.set(pass, { job, beneath: outcome.beneath })
+    await withLock(member, request, jobOptions, async (stamped, token) => {
+      running.set(token, { job, beneath: outcome.beneath })
       const start = performance.now()
       try {
         outcome.result = (await job.perform(stamped)) ?? {}
       } catch (error) {
         // However the job words it, the caller gets the reason for the abort.
-        throw pass.signal.aborted ? pass.signal.reason : error
+        throw token.signal.aborted ? token.signal.reason : error
       } finally {
         outcome.ms = performance.now() - start
       }

@@ -7,21 +7,21 @@ import type { CallOptions, Datastore, OpenOptions } from '../../contract/datasto
 import type { ProcessLock } from '../../contract/declarations.js'
 import { UnsupportedError } from '../../contract/errors.js'
 import { type Member, memberOf } from '../stack/member.js'
-import { type Caller, Pass, passOf } from './pass.js'
+import { type Caller, LockToken, tokenOf } from './lock-token.js'
 import { type JobQueue, Ticket, withOnlineJobs } from './ticket.js'
 
-/** The pass of a job or of `exclusive`. It has the job locks of a store and of all beneath it. */
-export class JobPass extends Pass {
+/** The token of a job or of `exclusive`. It has the job locks of a store and of all beneath it. */
+export class JobToken extends LockToken {
   readonly signal: AbortSignal
   /** The store whose lock was asked for. */
   readonly owner: Member
-  /** The names of the process locks that `exclusive` has taken under this pass. */
+  /** The names of the process locks that `exclusive` has taken under this token. */
   readonly processLocks = new Set<string>()
-  /** Requests made under this pass queue here, one queue a store, instead of behind their own job. */
-  readonly #queues: Map<Member, JobQueue | undefined>
+  /** Requests made under this token queue here, one queue a store, instead of behind their own job. */
+  readonly #queues: Map<Member, JobQueue<Member> | undefined>
   readonly #nested = new Set<Promise<unknown>>()
 
-  constructor(parent: Pass | undefined, owner: Member, members: readonly Member[], signal: AbortSignal) {
+  constructor(parent: LockToken | undefined, owner: Member, members: readonly Member[], signal: AbortSignal) {
     super(parent)
     this.owner = owner
     this.signal = signal
@@ -29,8 +29,8 @@ export class JobPass extends Pass {
   }
 
   /** The innermost job on whose behalf a call is made. */
-  static of(options: CallOptions | undefined): JobPass | undefined {
-    return jobOf(passOf(options))
+  static of(options: CallOptions | undefined): JobToken | undefined {
+    return jobOf(tokenOf(options))
   }
 
   /** A job's own options also pass the `exclusive` that it asked for. */
@@ -42,7 +42,7 @@ export class JobPass extends Pass {
     return this.#queues.has(member)
   }
 
-  queueOf(member: Member): JobQueue {
+  queueOf(member: Member): JobQueue<Member> {
     const queue = this.#queues.get(member) ?? new Set()
     this.#queues.set(member, queue)
     return queue
@@ -60,22 +60,22 @@ export class JobPass extends Pass {
   }
 }
 
-function jobOf(pass: Pass | undefined): JobPass | undefined {
-  return !pass || pass instanceof JobPass ? pass : jobOf(pass.parent)
+function jobOf(token: LockToken | undefined): JobToken | undefined {
+  return !token || token instanceof JobToken ? token : jobOf(token.parent)
 }
 
 /** Keeps a job's place among the calls until its turn. It lets in the jobs that are running, since it may wait for them. */
-class WaitingPass extends Pass {
+class WaitingToken extends LockToken {
   override admits({ given, context }: Caller): boolean {
     return (given !== undefined && this.isWithin(given)) || this.#isOfRunningJob(given) || this.#isOfRunningJob(context)
   }
 
-  override yieldsTo(other: Pass): boolean {
+  override yieldsTo(other: LockToken): boolean {
     return super.yieldsTo(other) || this.#isOfRunningJob(other)
   }
 
-  #isOfRunningJob(pass: Pass | undefined): boolean {
-    const job = jobOf(pass)
+  #isOfRunningJob(token: LockToken | undefined): boolean {
+    const job = jobOf(token)
     return job !== undefined && !this.isWithin(job)
   }
 }
@@ -92,29 +92,29 @@ export function withLock<Options extends CallOptions, T>(
   member: Member,
   request: LockRequest,
   options: Options,
-  fn: (options: Options, pass: JobPass) => Awaitable<T>,
+  fn: (options: Options, token: JobToken) => Awaitable<T>,
 ): Promise<T> {
   const members = member.subtree()
-  const outer = JobPass.of(options)
+  const outer = JobToken.of(options)
   checkNesting(member, outer)
-  member.lifecycle?.knock(request.open)
-  const queueOf = (each: Member): JobQueue => outer?.queueOf(each) ?? each.jobQueue
+  member.lifecycle?.openIfNew(request.open)
+  const queueOf = (each: Member): JobQueue<Member> => outer?.queueOf(each) ?? each.jobQueue
 
-  const run = async (pass: JobPass): Promise<T> => {
-    const { signal } = pass
+  const run = async (token: JobToken): Promise<T> => {
+    const { signal } = token
     signal.throwIfAborted()
     member.gate.checkOpen()
     member.lifecycle?.checkOpen()
-    const start = (): Promise<T> => attempt(() => fn(pass.stamp({ ...options, signal }), pass))
-    const whole = (): Promise<T> => runInContext(pass, start).finally(() => pass.end())
-    return request.online ? whole() : holdStandIns(members, 'exclusive', { signal }, whole)
+    const start = (): Promise<T> => attempt(() => fn(token.stamp({ ...options, signal }), token))
+    const whole = (): Promise<T> => runInContext(token, start).finally(() => token.end())
+    return request.online ? whole() : holdRemotes(members, 'exclusive', { signal }, whole)
   }
-  const inQueue = async (parent: Pass | undefined, signal: AbortSignal): Promise<T> => {
+  const inQueue = async (parent: LockToken | undefined, signal: AbortSignal): Promise<T> => {
     const ticket = new Ticket(members, request.online, queueOf)
-    const pass = new JobPass(parent, member, members, signal)
+    const token = new JobToken(parent, member, members, signal)
     try {
       await abortable(ticket.turn, signal)
-      return await (request.online ? run(pass) : holdGates(members, pass, signal, () => run(pass)))
+      return await (request.online ? run(token) : holdGates(members, token, signal, () => run(token)))
     } finally {
       ticket.end()
     }
@@ -125,11 +125,11 @@ export function withLock<Options extends CallOptions, T>(
     async (signal) => {
       if (request.online) {
         const held = members.filter(({ gate }) => gate.isHeld)
-        return behindCalls(held, false, { ...options, signal }, () => inQueue(passOf(options), signal))
+        return behindCalls(held, false, { ...options, signal }, () => inQueue(tokenOf(options), signal))
       }
       // If an online job gets in while the gates are being taken, its own must be taken too, in their order.
       for (let span = withOnlineJobs(members, queueOf); ; span = withOnlineJobs(span, queueOf)) {
-        const waiting = new WaitingPass(passOf(options))
+        const waiting = new WaitingToken(tokenOf(options))
         const ran = await holdGates(span, waiting, signal, async () =>
           withOnlineJobs(span, queueOf).length > span.length ? undefined : { result: await inQueue(waiting, signal) },
         )
@@ -158,24 +158,26 @@ export async function behindCalls<T>(
     return { result }
   }
   const { result } = await member.gate.inTurn(options, () =>
-    drain && member.gate.drain() ? holdGates([member], new WaitingPass(passOf(options)), options.signal, goOn) : goOn(),
+    drain && member.gate.drain()
+      ? holdGates([member], new WaitingToken(tokenOf(options)), options.signal, goOn)
+      : goOn(),
   )
   return result
 }
 
 /** Runs `fn` while the stacks that these stores stand for are held as well. The caller has the stores' own gates. */
-export function holdStandIns<T>(
+export function holdRemotes<T>(
   members: readonly Member[],
   kind: 'exclusive' | 'traffic',
   options: CallOptions,
   fn: () => Promise<T>,
 ): Promise<T> {
-  const standIns = members.flatMap(({ declared, lifecycle }) => (lifecycle?.isOpen && declared.standIn) || [])
-  return standIns.reduceRight((run, standIn) => () => standIn.hold(kind, options, run), fn)()
+  const remotes = members.flatMap(({ declared, lifecycle }) => (lifecycle?.isOpen && declared.remote) || [])
+  return remotes.reduceRight((run, remote) => () => remote.hold(kind, options, run), fn)()
 }
 
 /** A job's locks were taken in order. One more, from outside them, might be held by a job that waits for this one. */
-export function checkNesting(member: Member, outer: JobPass | undefined): void {
+export function checkNesting(member: Member, outer: JobToken | undefined): void {
   if (!outer || outer.covers(member)) return
   throw new UnsupportedError(
     `A job asked for the lock of a ${member.store.traits.type} store that is not its own or beneath it, ` +
@@ -213,14 +215,14 @@ export async function asMaintenance<T>(
  */
 export async function holdGates<T>(
   members: readonly Member[],
-  pass: Pass,
+  token: LockToken,
   signal: AbortSignal | undefined,
   fn: () => Awaitable<T>,
 ): Promise<T> {
   const held: Member[] = []
   try {
     for (const member of members) {
-      const turn = member.gate.hold(pass, signal)
+      const turn = member.gate.hold(token, signal)
       if (turn) await turn
       held.push(member)
       // A wrapper's calls in flight may need its children, so those stay open until it has drained.
@@ -230,8 +232,8 @@ export async function holdGates<T>(
     for (const member of members) await abortable(Promise.resolve(member.gate.drain()), signal)
     return await fn()
   } finally {
-    pass.live = false
-    for (const member of held.reverse()) member.gate.release(pass)
+    token.live = false
+    for (const member of held.reverse()) member.gate.release(token)
   }
 }
 
@@ -251,24 +253,24 @@ export async function exclusive<T>(
   const member = memberOf(store)
   if (typeof fn !== 'function') throw invalid('fn', 'a function', fn)
   checkOptions(options)
-  return withLock(member, { online: false, open: options }, options, (stamped, pass) =>
-    holdProcessLocks(processLocksFor(pass), pass, pass.signal, async (signal) => fn({ ...stamped, signal })),
+  return withLock(member, { online: false, open: options }, options, (stamped, token) =>
+    holdProcessLocks(processLocksFor(token), token, token.signal, async (signal) => fn({ ...stamped, signal })),
   )
 }
 
 /** Whether an `exclusive` around this job has the store's `processLock` already, so that the job must not wait for it. */
 export function holdsProcessLock(store: Datastore, options: CallOptions): boolean {
   const name = memberOf(store).declared.processLock?.name
-  return name !== undefined && jobsAround(passOf(options)).some(({ processLocks }) => processLocks.has(name))
+  return name !== undefined && jobsAround(tokenOf(options)).some(({ processLocks }) => processLocks.has(name))
 }
 
-function jobsAround(pass: Pass | undefined): JobPass[] {
-  const job = jobOf(pass)
+function jobsAround(token: LockToken | undefined): JobToken[] {
+  const job = jobOf(token)
   return job ? [job, ...jobsAround(job.parent)] : []
 }
 
 /** The locks that an `exclusive` still has to take. A back end's own job has taken that back end's already. */
-function processLocksFor({ owner, parent }: JobPass): ProcessLock[] {
+function processLocksFor({ owner, parent }: JobToken): ProcessLock[] {
   const held = jobsAround(parent).flatMap((job) => [...job.processLocks, job.owner.declared.processLock?.name])
   const locks = owner
     .subtree()
@@ -279,15 +281,15 @@ function processLocksFor({ owner, parent }: JobPass): ProcessLock[] {
 
 function holdProcessLocks<T>(
   [lock, ...rest]: readonly ProcessLock[],
-  pass: JobPass,
+  token: JobToken,
   signal: AbortSignal,
   fn: (signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
   // A job that `fn` did not await still counts on the locks.
-  if (!lock) return fn(signal).finally(() => pass.end())
+  if (!lock) return fn(signal).finally(() => token.end())
   return lock.hold(signal, (held) => {
-    pass.processLocks.add(lock.name)
-    return holdProcessLocks(rest, pass, held, fn)
+    token.processLocks.add(lock.name)
+    return holdProcessLocks(rest, token, held, fn)
   })
 }
 
@@ -299,8 +301,8 @@ export function pause<T>(store: Datastore, options: CallOptions | undefined, fn:
   return attempt(() => {
     const member = memberOf(store)
     checkOptions(options)
-    member.gate.onKnock?.(options)
-    return holdGates([member], new Pass(passOf(options)), options?.signal, () => {
+    member.gate.onBlockedCall?.(options)
+    return holdGates([member], new LockToken(tokenOf(options)), options?.signal, () => {
       member.gate.checkOpen()
       return fn()
     })

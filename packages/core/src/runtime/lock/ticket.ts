@@ -1,17 +1,16 @@
 import pDefer from 'p-defer'
-import type { Member } from '../stack/member.js'
 
 /** The jobs that have asked for one store and not yet ended, oldest first. */
-export type JobQueue = Set<Ticket>
+export type JobQueue<Member> = Set<Ticket<Member>>
 
 /** A job's place in the queues of a store and of all beneath it. It joins them at one moment, so no two jobs cross. */
-export class Ticket {
+export class Ticket<Member> {
   readonly members: readonly Member[]
   readonly online: boolean
-  readonly #queues: readonly JobQueue[]
+  readonly #queues: readonly JobQueue<Member>[]
   readonly #turn = pDefer<void>()
 
-  constructor(members: readonly Member[], online: boolean, queueOf: (member: Member) => JobQueue) {
+  constructor(members: readonly Member[], online: boolean, queueOf: (member: Member) => JobQueue<Member>) {
     this.members = members
     this.online = online
     this.#queues = members.map(queueOf)
@@ -38,7 +37,10 @@ export class Ticket {
  * These stores and those of the online jobs that share any of them, in lock order. Such a job may await the calls in
  * flight in its wrapper, so whoever waits for it must not hold just the gates beneath that wrapper.
  */
-export function withOnlineJobs(members: readonly Member[], queueOf: (member: Member) => JobQueue): Member[] {
+export function withOnlineJobs<Member extends { number: number }>(
+  members: readonly Member[],
+  queueOf: (member: Member) => JobQueue<Member>,
+): Member[] {
   const found = new Set(members)
   for (const member of found) {
     for (const ticket of queueOf(member)) if (ticket.online) for (const each of ticket.members) found.add(each)

@@ -1,10 +1,6 @@
 import type { PersistentDatastore } from '../../contract/capabilities.js'
-import type { CallOptions } from '../../contract/datastore.js'
 import type { Member } from '../stack/member.js'
 import { JOB_NAMES, lockedJob } from './job.js'
-
-/** An option of `diskUsage`: the stores that have been counted. */
-export const COUNTED = Symbol('cairnstore.counted')
 
 /** Substitutes for the capabilities that `owner` has, by name, through which the framework hears of a direct call. */
 export function trackedCapabilities(member: Member, owner: object): Map<string, unknown> {
@@ -18,11 +14,7 @@ export function trackedCapabilities(member: Member, owner: object): Map<string, 
 /** The `diskUsage` that `owner` has, made to tell the helper when a wrapper asks it directly. */
 function countedDiskUsage(member: Member, owner: object): PersistentDatastore['diskUsage'] {
   return (options) => {
-    countedSoFar(options)?.add(member)
+    options?.counted?.add(member.store)
     return (owner as PersistentDatastore).diskUsage.call(member.store, options)
   }
-}
-
-export function countedSoFar(options: CallOptions | undefined): Set<Member> | undefined {
-  return (options as { [COUNTED]?: Set<Member> } | undefined)?.[COUNTED]
 }

@@ -1,15 +1,15 @@
 import { bindContext } from '#platform'
 import type { Awaitable } from '../../async/promises.js'
-import { NO_OPTIONS } from '../../contract/arguments.js'
+import { NO_OPTIONS, lifetimeOf } from '../../contract/arguments.js'
 import type { BatchOptions, Operation } from '../../contract/datastore.js'
 import type { Driver } from '../../contract/driver.js'
-import { passOf } from '../lock/pass.js'
+import { tokenOf } from '../lock/lock-token.js'
 import { GroupCommit, SplittingGroup } from './group-commit.js'
 
 type Write = BatchOptions & { operations: readonly Operation[]; sendAlone: () => Awaitable<void> }
 
 /** Any other option may mean something to a store beneath, so its write goes alone. */
-const JOINABLE_OPTIONS = new Set<PropertyKey>(['signal', 'sync', 'atomic'])
+const JOINABLE_OPTIONS = new Set<PropertyKey>(['signal', 'sync', 'atomic', 'ttlMs', 'expiresAt'])
 /** Roughly what an operation takes beyond its bytes. */
 const OVERHEAD = 32
 const SMALL_BYTES = 4096
@@ -35,8 +35,14 @@ export class Series extends GroupCommit<Write> {
   }
 
   /** Adds the write to the last group, if it may share one. */
-  join(operations: readonly Operation[], options: BatchOptions): Promise<void> | undefined {
-    if (!this.#joins || passOf(options) || !Reflect.ownKeys(options).every((name) => JOINABLE_OPTIONS.has(name))) return
+  join(given: readonly Operation[], options: BatchOptions): Promise<void> | undefined {
+    const isJoinable = (name: PropertyKey): boolean =>
+      JOINABLE_OPTIONS.has(name) || Reflect.get(options, name) === undefined
+    if (!this.#joins || tokenOf(options) || !Reflect.ownKeys(options).every(isJoinable)) return
+    const lifetime = lifetimeOf(options)
+    const operations = lifetime
+      ? given.map((each) => (each.type === 'put' && !lifetimeOf(each) ? { ...each, ...lifetime } : each))
+      : given
     let bytes = 0
     for (const each of operations) bytes += OVERHEAD + each.key.length + (each.type === 'put' ? each.value.length : 0)
     const { signal, sync } = options

@@ -16,7 +16,8 @@ const TYPES: Record<string, string> = {
   ...OF_BACK_ENDS,
   ...{ checksRanges: 'boolean', expires: 'boolean', verifiesReads: 'boolean', records: 'object', backupName: 'string' },
   ...{ link: 'function', capture: 'function', afterJobs: 'function', afterSalvage: 'function' },
-  ...{ standIn: 'object', slices: 'object', encrypts: 'boolean' },
+  ...{ remote: 'object', slices: 'object', encrypts: 'boolean' },
+  ...{ defaultTtlMs: 'number', role: 'string', derivesRecords: 'string' },
 }
 
 /** For a store's constructor. Adds to what its base class has declared. */
@@ -30,9 +31,10 @@ export function declare(store: Datastore, declarations: Declarations): void {
     if (value === null || typeof value !== type) throw invalid(name, `of type ${type}`, value)
   }
   member.declared = Object.freeze({ ...member.declared, ...declarations })
+  member.description = undefined
 }
 
-/** What this store itself has declared. To look through a stack, use `routesOf`. */
+/** What this store itself has declared. To look through a stack, use `stackOf`. */
 export function declarationsOf(store: Datastore): Readonly<Declarations> {
   return memberOf(store).declared
 }

@@ -1,14 +1,12 @@
+import type { Awaitable } from '../../async/promises.js'
 import { checkStore } from '../../contract/arguments.js'
 import type { CallOptions, Datastore, Entry, OpenOptions, Range, ReadOptions } from '../../contract/datastore.js'
 import type { Declarations } from '../../contract/declarations.js'
-import { LimitError, ReadOnlyError } from '../../contract/errors.js'
-import type { Calls, DataCalls } from '../calls.js'
-import type { Lifecycle } from '../lifecycle.js'
+import { LimitError, ReadOnlyError, UnsupportedError } from '../../contract/errors.js'
 import { Gate } from '../lock/gate.js'
 import { InFlight } from '../lock/in-flight.js'
 import type { JobQueue } from '../lock/ticket.js'
 import type { RecentWrites } from './recent-writes.js'
-import type { WrappersAbove } from './wrappers-above.js'
 
 /** The most stores that may lie on top of each other. */
 export const MAX_STACK_DEPTH = 64
@@ -18,6 +16,23 @@ interface Maintenance {
   abort(reason: unknown): void
   ended: Promise<void>
 }
+
+/** What the rest of the runtime needs of a store's `Lifecycle`, which says what each of these is. */
+export interface OpenState {
+  readonly isOpen: boolean
+  readonly wanted: 'new' | 'open' | 'closed'
+  readonly openedByApp: boolean
+  readonly onlyOpensChildren: boolean
+  readonly closers: Set<() => Awaitable<unknown>>
+  closedError(): Error
+  checkOpen(): void
+  openIfNew(options: OpenOptions): void
+  ready(options: OpenOptions): Promise<void>
+  closeWith(options: CallOptions | undefined): Promise<void>
+}
+
+/** Every store of a base class has this property, so that another copy of the package can tell it from a hand-written one. */
+export const BRAND = Symbol.for('cairnstore.store')
 
 const members = new WeakMap<Datastore, Member>()
 const NO_DECLARATIONS = Object.freeze({})
@@ -33,9 +48,8 @@ export class Member {
   readonly children: readonly Member[]
   readonly gate = new Gate()
   readonly maintenance = new Set<Maintenance>()
-  /** These two are absent for a hand-written store, which sees to its own. */
-  lifecycle: Lifecycle | undefined
-  calls: Calls | undefined
+  /** Absent for a hand-written store, which sees to its own. */
+  lifecycle: OpenState | undefined
   declared: Readonly<Declarations> = NO_DECLARATIONS
   /** It was last opened with `readOnly`. */
   readOnly = false
@@ -43,9 +57,9 @@ export class Member {
   snapshotOf: { stack: Datastore; at(options: CallOptions): ReadOptions } | undefined
   /** It lies beneath a wrapper that may copy stored keys between its children, as a mirror does. */
   takesCopies = false
-  /** Set only while part of the store is fenced off, so that a whole one pays nothing. */
-  fence:
-    | { check(keys: readonly string[]): void; scan(range: Range, scan: DataCalls['scan']): AsyncIterable<Entry[]> }
+  /** Set only while a restore into the store is unfinished, so that a whole one pays nothing. */
+  restoring:
+    | { check(keys: readonly string[]): void; scan(range: Range, scan: Datastore['scan']): AsyncIterable<Entry[]> }
     | undefined
   /** Children are made before their parents, so a falling number is one order for all locks, parents first. */
   readonly number = created++
@@ -55,12 +69,17 @@ export class Member {
   changingAbove = 0
   /** Counted only once a child may stay open after this store, since a child that closes waits for its own. */
   writesToShared: InFlight | undefined
-  /** These two are kept only for a store that they were asked for. */
+  /** Kept only once a cache has asked. */
   recentWrites: RecentWrites | undefined
-  wrappersAbove: WrappersAbove | undefined
+  /** What `stackOf` has worked out, until the store next opens or closes. */
+  description: object | undefined
+  /** The top of the stack in which `findOnly` found it. */
+  foundThrough: WeakRef<Member> | undefined
+  /** Hears of each wrapper that is built anywhere above it. */
+  onWrapped: ((wrapper: Member) => void) | undefined
 
   readonly #depth: number
-  #jobQueue: JobQueue | undefined
+  #jobQueue: JobQueue<Member> | undefined
   /** The children that this store holds open. */
   readonly #held = new Set<Member>()
   /** How many parents hold it open. */
@@ -76,10 +95,10 @@ export class Member {
     this.store = store
     this.children = children
     members.set(store, this)
-    if (children.length > 0) for (const member of this.subtree()) member.wrappersAbove?.add(this)
+    if (children.length > 0) for (const member of this.subtree()) member.onWrapped?.(this)
   }
 
-  get jobQueue(): JobQueue {
+  get jobQueue(): JobQueue<Member> {
     return (this.#jobQueue ??= new Set())
   }
 
@@ -184,6 +203,13 @@ export function memberOf(store: Datastore, depth = 1): Member {
   const known = members.get(store)
   if (known) return known
   checkStore('The store', store)
+  if (BRAND in store) {
+    throw new UnsupportedError(
+      `The ${store.traits.type} store comes from another copy of cairnstore, whose locks this one cannot take. ` +
+        'Make cairnstore a peer dependency of its package. If that package is linked, link the same cairnstore into it. ' +
+        'For the command, run the one that is installed beside that package, with npx cairnstore.',
+    )
+  }
   if (depth > MAX_STACK_DEPTH) throw tooDeep()
   const { children } = store as { children?: unknown }
   return new Member(

@@ -1,6 +1,3 @@
-import type { Datastore } from '../../contract/datastore.js'
-import { memberOf } from './member.js'
-
 const KEPT_KEYS = 8192
 
 /** The keys that this process wrote last to one back end, through any stack. Readers ask, so a write costs the same however many there are. */
@@ -18,12 +15,4 @@ export class RecentWrites {
     if (this.count - count > KEPT_KEYS) return undefined
     return Array.from({ length: this.count - count }, (_, at) => this.#ring[(count + at) % KEPT_KEYS] as string)
   }
-}
-
-/**
- * The writes to a back end from now on. Each is listed as it takes its place in the call order, so a read that is called
- * afterwards sees it. A store that extends neither base class lists none.
- */
-export function recentWritesOf(backEnd: Datastore): Pick<RecentWrites, 'count' | 'since'> {
-  return (memberOf(backEnd).recentWrites ??= new RecentWrites())
 }

@@ -1,5 +1,5 @@
 import type { Datastore } from '../../contract/datastore.js'
-import type { Link } from '../../contract/declarations.js'
+import type { Link, Span } from '../../contract/declarations.js'
 import { covers, isUnder } from '../../contract/keys.js'
 import { type Bounds, addPrefix, stripPrefix } from '../../contract/ranges.js'
 import { type Member, memberOf } from './member.js'
@@ -15,11 +15,8 @@ export interface Route {
   isBackEnd: boolean
   /** A link on the way is read-only, or a store there was opened so. */
   readOnly: boolean
-  /**
-   * The store's keys beneath `inner` are the top's beneath `outer`; `undefined` if none of them shows. Unless it is
-   * `exact`, a wrapper spells keys in a way of its own, and `inner` holds at least those that show.
-   */
-  span: { outer: string; inner: string; exact: boolean } | undefined
+  /** `undefined` if none of the store's keys shows at the top. */
+  span: Span | undefined
 }
 
 /** The ways to one store. The first gives it its path. */
@@ -84,15 +81,15 @@ export function keyAtTop(route: Route, stored: string): string | undefined {
   return route.steps.reduceRight<string | undefined>((key, { link }) => key && keyAbove(link, key), stored)
 }
 
-/** A name for a key that is the same through every stack, as far down as the links tell where the key lands. */
-export function keyAtBottom(member: Member, key: string): string {
-  for (const [index, child] of member.children.entries()) {
-    const link = member.declared.link?.(index) ?? {}
+/** The reverse: the key as the store at the end of the route spells it, or `undefined` if it does not land there. */
+export function keyAtBottom({ steps }: Route, top: string): string | undefined {
+  let key = top
+  for (const { link } of steps) {
     const { outer = '', inner = '' } = link.prefixes ?? {}
-    if (!isUnder(key, outer) || !(link.holds?.(key) ?? (member.children.length === 1 || link.prefixes))) continue
-    return keyAtBottom(child, link.encodeKey?.(key) ?? inner + key.slice(outer.length))
+    if (!isUnder(key, outer) || link.holds?.(key) === false) return undefined
+    key = link.encodeKey?.(key) ?? inner + key.slice(outer.length)
   }
-  return `${member.number}${key}`
+  return key
 }
 
 /** A prefix at the end of the route that holds all that the top has beneath this one, or `undefined` if none lands there. */
@@ -120,18 +117,16 @@ function isShadowed({ children, declared }: Member, link: Link, prefix: string):
   )
 }
 
-/** Bounds at the top of the stack that hold all that shows there of these. */
-export function boundsAtTop(route: Route, stored: Bounds): Bounds | undefined {
-  return route.steps.reduceRight<Bounds | undefined>((bounds, { link }) => {
-    // Nothing says where a span of respelled keys lies above, so it may be anywhere.
-    if (!bounds || !link.prefixes) return bounds && link.decodeKey ? {} : bounds
-    const { outer, inner } = link.prefixes
-    const shown = inner ? stripPrefix(bounds, inner) : bounds
-    return shown && outer ? addPrefix(shown, outer) : shown
-  }, stored)
+/** The wrapper's bounds that hold all that shows of these bounds of its child. */
+export function boundsAbove(link: Link, stored: Bounds): Bounds | undefined {
+  // Nothing says where a span of respelled keys lies above, so it may be anywhere.
+  if (!link.prefixes) return link.decodeKey ? {} : stored
+  const { outer, inner } = link.prefixes
+  const shown = inner ? stripPrefix(stored, inner) : stored
+  return shown && outer ? addPrefix(shown, outer) : shown
 }
 
-function keyAbove(link: Link, stored: string): string | undefined {
+export function keyAbove(link: Link, stored: string): string | undefined {
   const { outer = '', inner = '' } = link.prefixes ?? {}
   const key = link.decodeKey
     ? link.decodeKey(stored)
@@ -146,7 +141,7 @@ function routeTo({ store, children, declared, readOnly }: Member): Route {
   return { store, path: store.traits.type, steps: [], isBackEnd: !children[0] && !declared.link, readOnly, span }
 }
 
-function spanThrough(span: NonNullable<Route['span']>, link: Link): Route['span'] {
+export function spanThrough(span: Span, link: Link): Span | undefined {
   if (!link.prefixes) return link.decodeKey ? { ...span, inner: '', exact: false } : span
   const { outer, inner } = link.prefixes
   if (covers(outer, span.inner)) return { ...span, inner: inner + span.inner.slice(outer.length) }

@@ -1,6 +1,6 @@
 import { type Datastore, WrappingDatastore } from '../../framework.js'
 import { checkFields, checkObject, declare, drive, invalid } from '../../kit.js'
-import { CacheDriver } from './cache-driver.js'
+import { CacheDriver, type CacheStats } from './cache-driver.js'
 
 /** Options of `CacheDatastore`. */
 export interface CacheOptions {
@@ -11,18 +11,6 @@ export interface CacheOptions {
    * Without it, the keys that other processes may write are not cached, unless the cache lies in a shared stack.
    */
   maxAgeMs?: number | undefined
-}
-
-/** How a cache is doing. */
-export interface CacheStats {
-  /** Keys that `get`, `getMany` or `has` found in the cache. */
-  hits: number
-  /** Keys for which they had to ask the child. */
-  misses: number
-  /** Keys that went to the child and were not kept, since other processes may write them. They count as no misses. */
-  passedThrough: number
-  /** What it holds now, as it counts towards `maxBytes`. */
-  bytes: number
 }
 
 /**
@@ -42,7 +30,7 @@ export class CacheDatastore extends WrappingDatastore {
       throw invalid('maxAgeMs', 'a number of milliseconds, 0 or more', maxAgeMs)
     }
     super(child, { type: 'cache' })
-    this.#driver = new CacheDriver(this, maxBytes, maxAgeMs)
+    this.#driver = new CacheDriver(this.child, maxBytes, maxAgeMs)
     drive(this, this.#driver)
     declare(this, { afterJobs: () => this.#driver.empty() })
   }

@@ -1,28 +1,22 @@
 import { LRUCache } from 'lru-cache'
-import type {
-  Awaitable,
-  BatchOptions,
-  Datastore,
-  OpenOptions,
-  Operation,
-  ReadOptions,
-  WrappingDatastore,
-} from '../../framework.js'
-import {
-  type Driver,
-  ExpiryClock,
-  type WriteMethod,
-  asSharedStack,
-  forwardWrite,
-  listenForDeadlines,
-  tellDeadline,
-  uncached,
-} from '../../kit.js'
+import type { Awaitable, BatchOptions, Datastore, Entry, OpenOptions, Operation, ReadOptions } from '../../framework.js'
+import { type Driver, ExpiryClock, type WriteMethod, entryOf, forwardWrite, getEntries, onValue } from '../../kit.js'
 import { Beneath } from './beneath.js'
-import type { CacheStats } from './cache-datastore.js'
 
 type Value = Uint8Array | undefined
-type Options = BatchOptions & ReadOptions & { [uncached]?: unknown }
+type Options = BatchOptions & ReadOptions
+
+/** How a cache is doing. */
+export interface CacheStats {
+  /** Keys that `get`, `getMany` or `has` found in the cache. */
+  hits: number
+  /** Keys for which they had to ask the child. */
+  misses: number
+  /** Keys that went to the child and were not kept, since other processes may write them. They count as no misses. */
+  passedThrough: number
+  /** What it holds now, as it counts towards `maxBytes`. */
+  bytes: number
+}
 
 /** When a read began. The system clock may be set back, and the steady one may stand still while the machine sleeps. */
 interface Moment {
@@ -46,7 +40,6 @@ const ENTRY_OVERHEAD = 200
  */
 export class CacheDriver implements Driver {
   readonly order = 'none'
-  readonly #cache: Datastore
   readonly #child: Datastore
   readonly #maxAgeMs: number | undefined
   readonly #entries: LRUCache<string, Kept>
@@ -59,9 +52,8 @@ export class CacheDriver implements Driver {
   #misses = 0
   #passedThrough = 0
 
-  constructor(cache: WrappingDatastore, maxBytes: number, maxAgeMs: number | undefined) {
-    this.#cache = cache
-    this.#child = cache.child
+  constructor(child: Datastore, maxBytes: number, maxAgeMs: number | undefined) {
+    this.#child = child
     this.#maxAgeMs = maxAgeMs
     this.#entries = new LRUCache({
       maxSize: Math.max(Math.floor(maxBytes), 1),
@@ -80,7 +72,7 @@ export class CacheDriver implements Driver {
   }
 
   open(options: OpenOptions, openAll: (options: OpenOptions) => Promise<void>): Promise<void> {
-    this.#isInSharedStack ||= asSharedStack in options
+    this.#isInSharedStack ||= options.sharedStack === true
     return openAll(options)
   }
 
@@ -95,26 +87,34 @@ export class CacheDriver implements Driver {
     if (bypasses(options)) return this.#child.get(key, options)
     this.#catchUp()
     const kept = this.#lookUp(key, options)
-    if (kept) return new Uint8Array(this.#hit(key, kept, options))
+    if (kept) return new Uint8Array(this.#hit(kept))
     if (!this.#miss(key)) return this.#child.get(key, options)
-    const read = async (listening: ReadOptions): Promise<Value[]> => [await this.#child.get(key, listening)]
-    return this.#fill([key], [key], options, read).then(([value]) => value)
+    return this.#fill([key], [key], options).then(([entry]) => entry?.value)
   }
 
   getMany(keys: readonly string[], options: Options): Awaitable<Value[]> {
     if (bypasses(options)) return this.#child.getMany(keys, options)
+    return onValue(this.getEntries(keys, options), (entries) => entries.map((entry) => entry?.value))
+  }
+
+  getEntries(keys: readonly string[], options: Options): Awaitable<(Entry | undefined)[]> {
+    if (bypasses(options)) return getEntries(this.#child, keys, options)
     this.#catchUp()
     const kept = keys.map((key) => this.#lookUp(key, options))
     // A write that is on its way beneath could come between the values that are kept and those that are read.
     if ((mustBeCurrent(options) || this.#beneath.keepsHistory) && kept.includes(undefined)) kept.fill(undefined)
-    const cached = kept.map((each, index) => each && new Uint8Array(this.#hit(keys[index] as string, each, options)))
+    const cached = kept.map(
+      (each, at) => each && entryOf(keys[at] as string, new Uint8Array(this.#hit(each)), each.deadline),
+    )
     const missing = keys.filter((_, index) => !cached[index])
     if (missing.length === 0) return cached
-    const wanted = missing.filter((key) => this.#miss(key))
-    const read = (given: ReadOptions): Promise<Value[]> => this.#child.getMany(missing, given)
-    return (wanted.length > 0 ? this.#fill(missing, wanted, options, read) : read(options)).then((values) => {
-      const found = values.values()
-      return cached.map((value) => value ?? found.next().value)
+    return this.#fill(
+      missing,
+      missing.filter((key) => this.#miss(key)),
+      options,
+    ).then((entries) => {
+      const found = entries.values()
+      return cached.map((entry) => entry ?? found.next().value)
     })
   }
 
@@ -122,7 +122,7 @@ export class CacheDriver implements Driver {
     if (bypasses(options)) return this.#child.has(key, options)
     this.#catchUp()
     const kept = this.#lookUp(key, options)
-    if (kept) return Boolean(this.#hit(key, kept, options))
+    if (kept) return Boolean(this.#hit(kept))
     this.#miss(key)
     return this.#child.has(key, options)
   }
@@ -162,9 +162,8 @@ export class CacheDriver implements Driver {
     return undefined
   }
 
-  #hit(key: string, { value, deadline }: Kept, options: ReadOptions): Uint8Array {
+  #hit({ value }: Kept): Uint8Array {
     this.#hits++
-    if (deadline < Infinity) tellDeadline(options, deadline, { store: this.#cache, key })
     return value
   }
 
@@ -177,47 +176,32 @@ export class CacheDriver implements Driver {
   }
 
   /** Reads `keys`, and keeps those of them that are `wanted`. */
-  async #fill(
-    keys: string[],
-    wanted: string[],
-    options: ReadOptions,
-    read: (options: ReadOptions) => Promise<Value[]>,
-  ): Promise<Value[]> {
-    const beneath = this.#beneath
+  async #fill(keys: string[], wanted: string[], options: ReadOptions): Promise<(Entry | undefined)[]> {
     const ages = (this.#maxAgeMs ?? Infinity) < Infinity
     const readAt = ages ? { system: Date.now(), steady: performance.now() } : undefined
-    const deadlines = new Map<string, number>()
-    let isSure = true
-    const listening = listenForDeadlines(options, (deadline, source) => {
-      const told = keys.length === 1 ? keys : beneath.keysOf(source)
-      // To guess would give a key that lives for ever the deadline of another, and whoever asks above would be told so.
-      isSure &&= told.length > 0
-      for (const key of told) deadlines.set(key, Math.min(deadline, deadlines.get(key) ?? Infinity))
-    })
-    for (const key of wanted) this.#fillers.set(key, deadlines)
-    let values: Value[] = []
+    for (const key of wanted) this.#fillers.set(key, keys)
+    let entries: (Entry | undefined)[] = []
     try {
-      return (values = await read(listening))
+      return (entries = await getEntries(this.#child, keys, options))
     } finally {
       // A write that came meanwhile and is not heard of yet drops its key before the next read.
       keys.forEach((key, index) => {
-        if (this.#fillers.get(key) !== deadlines) return
+        if (this.#fillers.get(key) !== keys) return
         this.#fillers.delete(key)
-        const value = values[index]
-        if (!value || !isSure) return
-        this.#entries.set(key, { value: new Uint8Array(value), deadline: deadlines.get(key) ?? Infinity, readAt })
+        const { value, expiresAt: deadline = Infinity } = entries[index] ?? {}
+        if (value) this.#entries.set(key, { value: new Uint8Array(value), deadline, readAt })
       })
     }
   }
 }
 
 function bypasses(options: Options): boolean {
-  return options.snapshot !== undefined || (uncached in options && options[uncached] !== 'ifShared')
+  return options.snapshot !== undefined || options.uncached === true
 }
 
 /** A wrapper above that checks `expect` itself reads with the options of the write. */
 function mustBeCurrent(options: Options): boolean {
-  return uncached in options || options.expect !== undefined
+  return options.uncached === 'ifShared' || options.expect !== undefined
 }
 
 function ageOf({ system, steady }: Moment): number {

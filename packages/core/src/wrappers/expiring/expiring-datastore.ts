@@ -1,24 +1,13 @@
 import {
   type Datastore,
+  type Entry,
   type JobOptions,
   type JobResult,
   type ReadOptions,
   TransformingDatastore,
   type WriteOptions,
 } from '../../framework.js'
-import {
-  ExpiryClock,
-  RECORDS_PREFIX,
-  capturedBy,
-  checkFields,
-  checkObject,
-  checkStore,
-  checkTtl,
-  declare,
-  replays,
-  tellDeadline,
-  writtenAt,
-} from '../../kit.js'
+import { ExpiryClock, capturedBy, checkFields, checkObject, checkStore, checkTtl, declare } from '../../kit.js'
 import { HEADER_BYTES, deadlineOf, withDeadline } from './format.js'
 import { sweep } from './sweep.js'
 
@@ -29,14 +18,13 @@ export interface ExpiringOptions {
 }
 
 /**
- * Gives keys a time to live: the `ttlMs` of their last write, or the default. `ttlMs: Infinity` is for ever.
+ * Gives keys a time to live: the `ttlMs` or `expiresAt` of their last write, or the default. `ttlMs: Infinity` is for ever.
  *
  * An expired key is absent from every read at once. `gc` deletes it, unless it was renewed meanwhile.
  */
 export class ExpiringDatastore extends TransformingDatastore {
   readonly online: readonly string[] = ['gc']
   readonly dryRuns: readonly string[] = ['gc']
-  readonly #ttlMs: number
   #clock = new ExpiryClock()
 
   constructor(child: Datastore, options: ExpiringOptions = {}) {
@@ -45,7 +33,7 @@ export class ExpiringDatastore extends TransformingDatastore {
     checkFields('ExpiringDatastore', options, ['ttlMs'])
     checkTtl(options.ttlMs)
     super(child, { type: 'expiring', maxValueBytes: child.traits.maxValueBytes - HEADER_BYTES })
-    this.#ttlMs = options.ttlMs ?? Infinity
+    if (options.ttlMs !== undefined) declare(this, { defaultTtlMs: options.ttlMs })
     // Time stands still in a snapshot.
     declare(this, { expires: true, capture: () => new ExpiryClock(this.#clock), slices: { jobs: ['gc'] } })
   }
@@ -60,19 +48,19 @@ export class ExpiringDatastore extends TransformingDatastore {
     this.#clock = new ExpiryClock()
   }
 
-  protected override encodeValue(value: Uint8Array, key: string, options: WriteOptions): Uint8Array {
-    const { ttlMs, [writtenAt]: now = Date.now() } = options as WriteOptions & { [writtenAt]?: number }
-    // The records of a wrapper above are not the app's data, which the default is for. A replay states its own deadlines.
-    const lifetime = ttlMs ?? (replays in options || key.includes(`${RECORDS_PREFIX}/`) ? Infinity : this.#ttlMs)
-    return withDeadline(value, ExpiryClock.unused(now + lifetime))
+  protected override encodeValue(value: Uint8Array, _key: string, { expiresAt = Infinity }: WriteOptions): Uint8Array {
+    return withDeadline(value, ExpiryClock.unused(expiresAt))
   }
 
-  protected override decodeValue(stored: Uint8Array, key: string, options: ReadOptions): Uint8Array | undefined {
+  protected override decodeValue(
+    stored: Uint8Array,
+    key: string,
+    options: ReadOptions,
+  ): Uint8Array | Omit<Entry, 'key'> | undefined {
     const deadline = deadlineOf(stored, key)
     if (deadline === Infinity) return stored.subarray(HEADER_BYTES)
     const clock = options.snapshot === undefined ? this.#clock : (capturedBy(this, options) as ExpiryClock)
     if (clock.hasPassed(deadline, options)) return undefined
-    tellDeadline(options, Math.ceil(deadline), { store: this, key })
-    return stored.subarray(HEADER_BYTES)
+    return { value: stored.subarray(HEADER_BYTES), expiresAt: Math.ceil(deadline) }
   }
 }

@@ -10,7 +10,7 @@ import {
   WrappingDatastore,
   type WriteOptions,
 } from '../../framework.js'
-import { checkObject, checkType, declare, invalid } from '../../kit.js'
+import { checkObject, checkType, declare, drive, getEntries, invalid } from '../../kit.js'
 import { Meter, type OperationMetrics } from './meter.js'
 
 /** What `MeasureDatastore` counts. A query counts as the `scan` that it makes. */
@@ -42,6 +42,15 @@ export class MeasureDatastore extends WrappingDatastore {
     super(child, { type: 'measure' })
     this.name = options.name ?? 'default'
     metersOf.set(this, this.#meters)
+    drive(this, {
+      getEntries: (keys, given) =>
+        time(
+          this.#meters[keys.length === 1 ? 'get' : 'getMany'],
+          performance.now(),
+          getEntries(this.child, keys, given),
+          (found) => sum(found, (entry) => sizeOf(entry?.value)),
+        ),
+    })
     declare(this, {
       afterJobs: ({ name, ms, freedBytes, failed }) => {
         const job = JOBS.find((each) => each === name)

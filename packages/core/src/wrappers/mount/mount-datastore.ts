@@ -26,6 +26,7 @@ export class MountDatastore extends WrappingDatastore {
     const table = new MountTable(mounted)
     drive(this, new MountDriver(table, this.children))
     declare(this, {
+      checksRanges: true,
       link: (index) => {
         const outer = mounted[index]?.prefix ?? ''
         return {

@@ -2,10 +2,11 @@ import {
   type Awaitable,
   type BatchOptions,
   type CallOptions,
-  ConflictError,
   type Datastore,
+  type DatastoreError,
   type Entry,
   type Expectation,
+  type ExpectedRange,
   IOError,
   NoMountError,
   type Operation,
@@ -18,17 +19,26 @@ import {
   type WriteMethod,
   allFinished,
   checkExpectations,
+  contains,
+  entryOf,
+  errorAbove,
   forwardWrite,
+  getEntries,
+  keysOf,
   markHonoured,
   preflight,
   quote,
+  withoutConditions,
 } from '../../kit.js'
 import type { Mount, MountTable } from './mount-table.js'
 
-/** One store's share of a batch, as that store spells it. */
+/** One store's share of a call, as that store spells it. */
 interface Share {
+  /** The mounts that it came from. One store may be mounted several times. */
+  mounts: Set<Mount>
   operations: Operation[]
-  expect: (Expectation & { spelled: string })[]
+  expect: Expectation[]
+  expectRanges: ExpectedRange[]
 }
 
 /** Sends each call to the mounts that own its keys. */
@@ -44,24 +54,38 @@ export class MountDriver implements Driver {
 
   get(key: string, options: ReadOptions): Awaitable<Uint8Array | undefined> {
     const mount = this.#table.ownerOf(key)
-    return mount ? mount.store.get(inner(mount, key), options) : unmounted(undefined, options)
+    return mount ? from(mount, mount.store.get(inner(mount, key), options)) : unmounted(undefined, options)
   }
 
-  async getMany(keys: readonly string[], options: ReadOptions): Promise<(Uint8Array | undefined)[]> {
-    const shares = new Map<Datastore, { keys: string[]; indexes: number[] }>()
+  getMany(keys: readonly string[], options: ReadOptions): Promise<(Uint8Array | undefined)[]> {
+    return this.#gather(keys, options, (store, own) => store.getMany(own, options))
+  }
+
+  async getEntries(keys: readonly string[], options: ReadOptions): Promise<(Entry | undefined)[]> {
+    const found = await this.#gather(keys, options, (store, own) => getEntries(store, own, options))
+    return found.map((entry, at) => entry && { ...entry, key: keys[at] as string })
+  }
+
+  async #gather<T>(
+    keys: readonly string[],
+    options: ReadOptions,
+    read: (store: Datastore, keys: string[]) => Promise<(T | undefined)[]>,
+  ): Promise<(T | undefined)[]> {
+    const shares = new Map<Datastore, { mounts: Set<Mount>; keys: string[]; indexes: number[] }>()
     keys.forEach((key, index) => {
       const mount = this.#table.ownerOf(key)
       if (!mount) return
       let share = shares.get(mount.store)
-      if (!share) shares.set(mount.store, (share = { keys: [], indexes: [] }))
+      if (!share) shares.set(mount.store, (share = { mounts: new Set(), keys: [], indexes: [] }))
+      share.mounts.add(mount)
       share.keys.push(inner(mount, key))
       share.indexes.push(index)
     })
-    const values = keys.map((): Uint8Array | undefined => undefined)
+    const values = keys.map((): T | undefined => undefined)
     if (shares.size === 0) return unmounted(values, options)
     await allFinished(
       Array.from(shares, async ([store, share]) => {
-        const found = await store.getMany(share.keys, options)
+        const found = await read(store, share.keys).catch((error: unknown) => throwAbove(share.mounts, keys, error))
         share.indexes.forEach((index, position) => (values[index] = found[position]))
       }),
     )
@@ -70,14 +94,14 @@ export class MountDriver implements Driver {
 
   has(key: string, options: ReadOptions): Awaitable<boolean> {
     const mount = this.#table.ownerOf(key)
-    return mount ? mount.store.has(inner(mount, key), options) : unmounted(false, options)
+    return mount ? from(mount, mount.store.has(inner(mount, key), options)) : unmounted(false, options)
   }
 
   write(operations: readonly Operation[], options: BatchOptions, method: WriteMethod): Promise<void> {
     const only = method === 'batch' || options.expect ? undefined : operations[0]
     const mount = only && this.#table.ownerOf(only.key)
     return mount
-      ? forwardWrite(mount.store, [respelled(mount, only)], options, method)
+      ? from(mount, forwardWrite(mount.store, [respelled(mount, only)], options, method))
       : this.#batch(operations, options)
   }
 
@@ -86,7 +110,7 @@ export class MountDriver implements Driver {
     // A single store checks its share whole anyway. Several must all agree before any of them starts.
     if (shares.size > 1) for (const [store, share] of shares) preflight(store, share.operations, options)
     try {
-      await allFinished(Array.from(shares, ([store, share]) => writeShare(store, share, options)))
+      await allFinished(Array.from(shares, ([store, share]) => writeShare(store, share, operations, options)))
     } catch (error) {
       if (shares.size === 1 || !(error instanceof IOError) || !error.unapplied) throw error
       // That holds for one store's share. The others' may have been written.
@@ -95,7 +119,7 @@ export class MountDriver implements Driver {
   }
 
   preflight(operations: readonly Operation[], options: BatchOptions): void {
-    const shares = this.#divide(operations, { ...options, expect: undefined })
+    const shares = this.#divide(operations, withoutConditions(options))
     for (const [store, share] of shares) preflight(store, share.operations, options)
   }
 
@@ -110,18 +134,23 @@ export class MountDriver implements Driver {
     let { limit } = range
     for (const { mount, bounds } of parts) {
       const { prefix } = mount
-      for await (const chunk of mount.store.scan({ ...range, gte: bounds.gte, lt: bounds.lt, limit }, options)) {
-        if (limit !== undefined) limit -= chunk.length
-        yield prefix ? chunk.map(({ key, value }) => ({ key: prefix + key, value })) : chunk
+      try {
+        for await (const chunk of mount.store.scan({ ...range, gte: bounds.gte, lt: bounds.lt, limit }, options)) {
+          if (limit !== undefined) limit -= chunk.length
+          yield prefix ? chunk.map(({ key, value, expiresAt }) => entryOf(prefix + key, value, expiresAt)) : chunk
+        }
+      } catch (error) {
+        throwAbove([mount], [], error)
       }
     }
   }
 
-  #divide(operations: readonly Operation[], { atomic, expect }: BatchOptions): Map<Datastore, Share> {
+  #divide(operations: readonly Operation[], { atomic, expect, expectRanges }: BatchOptions): Map<Datastore, Share> {
     const shares = new Map<Datastore, Share>()
-    const shareOf = ({ store }: Mount): Share => {
-      let share = shares.get(store)
-      if (!share) shares.set(store, (share = { operations: [], expect: [] }))
+    const shareOf = (mount: Mount): Share => {
+      let share = shares.get(mount.store)
+      if (!share) shares.set(mount.store, (share = { mounts: new Set(), operations: [], expect: [], expectRanges: [] }))
+      share.mounts.add(mount)
       return share
     }
     for (const operation of operations) {
@@ -132,8 +161,14 @@ export class MountDriver implements Driver {
     for (const expectation of expect ?? []) {
       const { key, value } = expectation
       const mount = this.#table.ownerOf(key)
-      if (mount) shareOf(mount).expect.push({ key: inner(mount, key), value, spelled: key })
+      if (mount) shareOf(mount).expect.push({ key: inner(mount, key), value })
       else checkExpectations([expectation], [undefined])
+    }
+    for (const range of expectRanges ?? []) {
+      for (const { mount, bounds } of this.#table.split(range)) {
+        const own = range.keys.filter((key) => this.#table.ownerOf(key) === mount).map((key) => inner(mount, key))
+        shareOf(mount).expectRanges.push({ ...bounds, keys: own.filter((key) => contains(bounds, key)) })
+      }
     }
     if (shares.size > 1 && (atomic || expect)) {
       throw new UnsupportedError(
@@ -144,13 +179,22 @@ export class MountDriver implements Driver {
   }
 }
 
-async function writeShare(store: Datastore, { operations, expect }: Share, options: BatchOptions): Promise<void> {
-  try {
-    await store.batch(operations, options.expect ? { ...options, expect } : options)
-  } catch (error) {
-    const failed = error instanceof ConflictError ? expect.find(({ key }) => key === error.key) : undefined
-    throw failed && failed.key !== failed.spelled ? new ConflictError(failed.spelled, { cause: error }) : error
-  }
+function writeShare(store: Datastore, share: Share, all: readonly Operation[], options: BatchOptions): Promise<void> {
+  const { mounts, operations, expect, expectRanges } = share
+  const written = store.batch(operations, options.expect ? { ...options, expect, expectRanges } : options)
+  return written.catch((error: unknown) => throwAbove(mounts, keysOf([...(options.expect ?? []), ...all]), error))
+}
+
+function from<T>(mount: Mount, call: Promise<T>): Promise<T> {
+  return mount.prefix ? call.catch((error: unknown) => throwAbove([mount], [], error)) : call
+}
+
+/** Of a store's several mounts, the one through which the call asked for the error's key is meant. */
+function throwAbove(mounts: Iterable<Mount>, asked: readonly string[], error: unknown): never {
+  const prefixes = Array.from(mounts, ({ prefix }) => prefix)
+  const outer =
+    prefixes.find((prefix) => asked.includes(prefix + (error as DatastoreError | undefined)?.key)) ?? prefixes[0] ?? ''
+  throw errorAbove({ prefixes: { outer, inner: '' } }, error)
 }
 
 function respelled(mount: Mount, operation: Operation): Operation {
@@ -168,5 +212,5 @@ function unmounted<T>(answer: T, options: ReadOptions): T {
 }
 
 function noMount(key: string): NoMountError {
-  return new NoMountError(`No mount covers the key ${quote(key)}. Mount a store at "/" to catch such keys.`)
+  return new NoMountError(`No mount covers the key ${quote(key)}. Mount a store at "/" to catch such keys.`, { key })
 }

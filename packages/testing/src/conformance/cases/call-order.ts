@@ -5,6 +5,7 @@ import type { Check } from '../trial.js'
 export const callOrderChecks: Check[] = [
   {
     name: 'calls on one key take effect in call order, awaited or not',
+    cause: 'An override awaits something before it calls super. Call super first, or use drive of the kit.',
     async run(trial) {
       const { store } = trial
       for (let round = 0; round < trial.count(20); round++) {

@@ -1,8 +1,8 @@
-import { type CallOptions, type Entry, check, diskUsage, exclusive, gc, scrub } from '#core'
+import { type CallOptions, type Entry, type Operation, check, diskUsage, exclusive, gc, scrub } from '#core'
 import { nextTurn } from '#core/internal'
-import { allFinished } from '#kit'
+import { allFinished, takesTtl } from '#kit'
 import { ensure, rejection, same, show, succeedsUnless } from '../assertions.js'
-import { bytes, entriesFor, holds, numberedKeys, put, puts, remove } from '../data.js'
+import { bytes, entriesFor, holds, numberedKeys, put, puts, reads, remove } from '../data.js'
 import { needsBaseClass, needsDiskUsage, needsJob } from '../needs.js'
 import type { Check, Trial } from '../trial.js'
 
@@ -65,6 +65,56 @@ export const jobChecks: Check[] = [
       await allFinished<unknown>([jobs, writers])
       for (const { findings } of await jobs) same(findings, [], 'The findings of a job beside traffic')
       await holds(store, [...live, ...(await writers).flat()], 'after jobs beside traffic')
+    },
+  },
+  {
+    name: 'they spare the very keys that are being written',
+    needs: needsJob,
+    cause:
+      'An online job reads a key, awaits, and then moves or deletes it. Use writeIfUnchanged, or leave the job out of online.',
+    async run(trial) {
+      const { store } = trial
+      const keys = numberedKeys(24)
+      // Each step turns some keys into garbage, and brings others back.
+      const gone = takesTtl(store, '/n/0')
+        ? (key: string): Operation => ({ type: 'put', key, value: bytes(''), ttlMs: 0 })
+        : remove
+      let step = 0
+      const rewrite = async (): Promise<void> => {
+        const value = bytes(`step ${++step}`)
+        const values = keys.map((_, at) => (trial.random.below(2) === 0 ? value : undefined))
+        await store.batch(keys.map((key, at) => (values[at] ? put(key, value) : gone(key))))
+        await nextTurn()
+        same(await store.getMany(keys), values, 'Keys that were written beside a job')
+      }
+      for (const job of [gc, scrub, gc]) {
+        await rewrite()
+        let isRunning = true
+        const running = job(store).finally(() => (isRunning = false))
+        const traffic = async (): Promise<void> => {
+          for (let left = trial.count(100); isRunning && left > 0; left--) await rewrite()
+        }
+        await allFinished<unknown>([running, traffic()])
+      }
+    },
+  },
+  {
+    name: 'a delete takes every copy of a key, wherever a job or a sync has put one',
+    cause: 'The store keeps a key in two places, such as two tiers, and a delete clears only the first.',
+    async run(trial) {
+      const { store } = trial
+      const settle = async (): Promise<void> => {
+        await store.query().toArray()
+        await store.sync()
+        for (const job of JOBS) await job(store)
+      }
+      await trial.fill(['/once', '/twice', '/batched'])
+      await settle()
+      await store.batch([put('/twice', 'again'), put('/batched', 'again')])
+      await Promise.all([store.delete('/once'), store.delete('/twice'), store.batch([remove('/batched')])])
+      for (const key of ['/once', '/twice', '/batched']) await reads(store, key, undefined, 'after its delete')
+      await settle()
+      await holds(store, [], 'after deletes and jobs')
     },
   },
   {

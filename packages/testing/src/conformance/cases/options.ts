@@ -56,19 +56,20 @@ export const optionChecks: Check[] = [
     },
   },
   {
-    name: 'ttlMs is honoured or refused, never ignored',
+    name: 'a lifetime is honoured or refused, never ignored',
     needs: needsBaseClass,
     async run({ store }) {
       const value = bytes('brief')
       for (const [name, write] of [
         ['a put', () => store.put('/k', value, { ttlMs: 1 })],
+        ['a batch', () => store.batch([put('/k', value)], { expiresAt: Date.now() + 1 })],
         ['an operation', () => store.batch([{ type: 'put', key: '/k', value, ttlMs: 1 }])],
       ] as const) {
         if (await succeedsUnless('ERR_UNSUPPORTED', write())) {
           const deadline = performance.now() + EXPIRY_PATIENCE_MS
           while (performance.now() < deadline && (await store.has('/k'))) continue
         }
-        await reads(store, '/k', undefined, `after ${name} with ttlMs: 1`)
+        await reads(store, '/k', undefined, `after ${name} that lives for 1 ms`)
       }
     },
   },

@@ -1,6 +1,6 @@
-import { transaction } from '#core'
-import { boundsOfPrefix, guardRanges } from '#kit'
-import { refuses, same, succeedsUnless } from '../assertions.js'
+import { ConflictError, transaction } from '#core'
+import { boundsOfPrefix } from '#kit'
+import { ensure, refuses, same, succeedsUnless } from '../assertions.js'
 import { bytes, holds, put, remove } from '../data.js'
 import { type Need, needsExpect } from '../needs.js'
 import type { Check } from '../trial.js'
@@ -20,22 +20,26 @@ const needsQueries: Need = async (trial) => {
 export const transactionChecks: Check[] = [
   {
     name: 'a key that enters or leaves a range just before the commit is a conflict',
+    cause: 'A wrapper that maps or hides keys has not done the same to options.expectRanges.',
     needs: needsQueries,
     async run(trial) {
       const { store } = trial
-      const entries = await trial.fill(['/q/1', '/q/3'])
+      await trial.fill(['/q/1', '/q/3'])
       const range = { ...boundsOfPrefix('/q'), keys: ['/q/1', '/q/3'] }
       for (const change of [put('/q/2', 'new'), remove('/q/3')]) {
-        const guarded = await guardRanges(store, [range], { expect: [{ key: '/q/9', value: undefined }] })
         await store.batch([change])
         await refuses(
-          () => store.batch([put('/q/9', 'no')], guarded),
+          () => store.batch([put('/q/9', 'no')], { expectRanges: [range] }),
           'ERR_CONFLICT',
           `A commit after a ${change.type}`,
         )
         await store.delete('/q/2')
       }
-      await holds(store, entries.slice(0, 1), 'after refused commits')
+      await store.batch([remove('/q/1')], { expectRanges: [{ keys: ['/q/1'] }] }).catch((error: unknown) => {
+        ensure(!(error instanceof ConflictError), 'A batch that rightly expects all the keys must be no conflict.')
+        return store.delete('/q/1')
+      })
+      await holds(store, [], 'after the commits')
     },
   },
   {

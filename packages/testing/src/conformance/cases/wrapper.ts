@@ -1,12 +1,13 @@
-import { type CallOptions, check, gc, scrub } from '#core'
+import { type CallOptions, ExpiringDatastore, check, gc, scrub } from '#core'
 import { ensure, equal, refuses, same, show } from '../assertions.js'
 import { bytes, entriesFor, keyReads, keyWrites, listings, numberedKeys, puts, reads } from '../data.js'
 import { SpyDatastore } from '../spy-datastore.js'
 import { needsAtomicBatch } from '../needs.js'
 import type { Check, Trial } from '../trial.js'
+import { reportsDeadlines } from './deadlines.js'
 
-/** Stands for all that options carry under symbols, such as the lock's pass. */
-const MARK = Symbol('cairnstore.conformance')
+/** Stands for all the options that a wrapper does not know. */
+const MARK = 'conformanceMark'
 
 function spying(name: string, run: (trial: Trial, spy: SpyDatastore) => Promise<void>): Check {
   return {
@@ -22,6 +23,11 @@ function spying(name: string, run: (trial: Trial, spy: SpyDatastore) => Promise<
 const forAnyStore = (check: Check): Check => ({ ...check, fits: 'any store' })
 
 export const wrapperChecks: Check[] = [
+  {
+    ...reportsDeadlines,
+    name: 'deadlines pass down to a child that expires keys, and back up',
+    spy: (child) => new ExpiringDatastore(child),
+  },
   forAnyStore(
     spying('every call passes its options on', async ({ store, readOnly }, spy) => {
       const options = { [MARK]: true } as CallOptions

@@ -1,3 +1,0 @@
-// For the command.
-
-export { type TimedEntry, scanWithDeadlines } from './deadlines.js'

@@ -1,0 +1,106 @@
+import { type Awaitable, ignore, isPromise } from '../async/promises.js'
+import type { CallOptions, Entry, ReadOptions, WriteOptions } from '../contract/datastore.js'
+import { DatastoreError, InvalidArgumentError } from '../contract/errors.js'
+import { quote, reword } from '../contract/messages.js'
+import type { Bounds } from '../contract/ranges.js'
+import type { TransformHooks } from './transform-hooks.js'
+
+type Value = Uint8Array | undefined
+/** What a wrapper's `decodeValue` gives. */
+export type Decoded = Value | Omit<Entry, 'key'>
+
+/** What errors said before they were located, since a mapping may throw the same one every time. */
+const ownMessages = new WeakMap<Error, string>()
+
+export function bytesOf(decoded: Decoded): Value {
+  return decoded && 'value' in decoded ? decoded.value : decoded
+}
+
+/** Calls a transform's hooks, or does without those that it lacks. What they throw names the key and the wrapper. */
+export class Mapping {
+  /** Whether each has always answered at once. `undefined` until it is first asked. */
+  encodesAtOnce: boolean | undefined
+  decodesAtOnce: boolean | undefined
+  readonly #hooks: TransformHooks
+
+  constructor(hooks: TransformHooks) {
+    this.#hooks = hooks
+  }
+
+  has(hook: 'encodeKey' | 'decodeKey' | 'encodeRange' | 'encodeValue' | 'decodeValue'): boolean {
+    return this.#hooks[hook] !== undefined
+  }
+
+  readonly encodeKey = (key: string): string => {
+    if (!this.#hooks['encodeKey']) return key
+    if (!this.#hooks['decodeKey']) {
+      throw new InvalidArgumentError('A wrapper with encodeKey needs decodeKey too, or its keys could not be listed.')
+    }
+    return this.#mapKey('encodeKey', key) as string
+  }
+
+  readonly decodeKey = (stored: string): string | undefined =>
+    this.#hooks['decodeKey'] ? (this.#mapKey('decodeKey', stored) as string | undefined) : stored
+
+  /** The child's bounds that hold all of these. */
+  encodeRange({ gte, lt }: Bounds): Bounds {
+    if (!this.#hooks['encodeKey']) return { gte, lt }
+    return this.#hooks['encodeRange'] ? (this.#mapKey('encodeRange', { gte, lt }) as Bounds) : {}
+  }
+
+  encodeValue(value: Uint8Array, key: string, options: WriteOptions): Awaitable<Decoded> {
+    return this.#hooks['encodeValue'] && this.#mapValue('encodeValue', value, key, options)
+  }
+
+  decodeValue(stored: Value, key: string, options: ReadOptions): Awaitable<Decoded> {
+    return stored && this.#hooks['decodeValue'] ? this.#mapValue('decodeValue', stored, key, options) : stored
+  }
+
+  #mapValue(
+    hook: 'encodeValue' | 'decodeValue',
+    value: Uint8Array,
+    key: string,
+    options: CallOptions,
+  ): Awaitable<Decoded> {
+    try {
+      const mapped = this.#hooks[hook]?.(value, key, options)
+      const atOnce = mapped instanceof Uint8Array || !isPromise(mapped)
+      if (hook === 'encodeValue') this.encodesAtOnce = atOnce && this.encodesAtOnce !== false
+      else this.decodesAtOnce = atOnce && this.decodesAtOnce !== false
+      return atOnce ? mapped : mapped.then(undefined, this.#rejecter(hook, key, options))
+    } catch (error) {
+      throw this.#located(error, hook, key, options)
+    }
+  }
+
+  #rejecter(hook: string, key: string, options: CallOptions): (error: unknown) => Promise<never> {
+    return (error) => Promise.reject(this.#located(error, hook, key, options))
+  }
+
+  #mapKey(hook: 'encodeKey' | 'decodeKey' | 'encodeRange', key: string | Bounds): unknown {
+    try {
+      const mapped: unknown = this.#hooks[hook]?.(key as string & Bounds)
+      if (typeof mapped !== 'object' || !isPromise(mapped)) return mapped
+      mapped.then(ignore, ignore)
+      throw new InvalidArgumentError(`A wrapper's ${hook} must return its result, not a promise.`)
+    } catch (error) {
+      throw this.#located(error, hook, typeof key === 'string' ? key : undefined)
+    }
+  }
+
+  /** It stays the same object, since callers may catch it by its class. */
+  #located(error: unknown, hook: string, key?: string, options?: CallOptions): unknown {
+    if (!(error instanceof Error) || typeof error.message !== 'string' || error === options?.signal?.reason)
+      return error
+    const { type } = this.#hooks.traits
+    const message = ownMessages.get(error) ?? error.message
+    const isStored = hook === 'decodeKey'
+    if (key === undefined || !message.includes(quote(key)) || !message.toLowerCase().includes(type.toLowerCase())) {
+      const subject = key === undefined ? '' : `, for the ${isStored ? 'stored ' : ''}key ${quote(key)}`
+      ownMessages.set(error, message)
+      reword(error, `${message} (in ${hook} of the ${type} wrapper${subject})`)
+    }
+    if (error instanceof DatastoreError && key !== undefined && !isStored) Reflect.set(error, 'key', key)
+    return error
+  }
+}

@@ -1,0 +1,38 @@
+import { sleep } from '../../async/sleep.js'
+import type { BatchOptions, Expectation } from '../../contract/datastore.js'
+import { ConflictError, IOError } from '../../contract/errors.js'
+import { sameValue } from '../../contract/writes.js'
+
+/** Each conflict means that another process got on, so only a store that refuses all the time gets here. */
+const MAX_TRIES = 1000
+const MAX_PAUSE_MS = 16
+
+/**
+ * For a driver that reads before it writes: runs `attempt` again while a key that it read has changed. A conflict with
+ * the caller's own conditions is the caller's.
+ *
+ * @param attempt - Notes what it reads in the read set, and has its batch expect that.
+ */
+export async function retryConflicts<T>(
+  options: BatchOptions,
+  attempt: (readSet: Map<string, Uint8Array | undefined>, conflicts: number) => Promise<T>,
+): Promise<T> {
+  let last: Expectation | undefined
+  for (let conflicts = 0; conflicts < MAX_TRIES; conflicts++) {
+    options.signal?.throwIfAborted()
+    const readSet = new Map<string, Uint8Array | undefined>()
+    try {
+      return await attempt(readSet, conflicts)
+    } catch (error) {
+      if (!(error instanceof ConflictError) || !readSet.has(error.key)) throw error
+      const { key } = error
+      // A key that is as it was read twice lies in a range that the caller expects.
+      const isInRange = options.expectRanges && last?.key === key && sameValue(last.value, readSet.get(key))
+      if (isInRange || options.expect?.some((expected) => expected.key === key)) throw error
+      last = { key, value: readSet.get(key) }
+    }
+    if (conflicts > 0) await sleep(Math.random() * Math.min(conflicts, MAX_PAUSE_MS), options.signal)
+  }
+  const message = `Other writers got in first ${MAX_TRIES} times in a row. Nothing was written. Try again.`
+  throw new IOError(message, { transient: true, unapplied: true })
+}

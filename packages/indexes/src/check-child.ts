@@ -1,0 +1,28 @@
+import { type Datastore, UnsupportedError } from '#core'
+import { quote, stackOf } from '#kit'
+
+const MIN_KEY_BYTES = 64
+
+/**
+ * Refuses a child whose batches the wrapper could not add to, or whose encryption it would give away.
+ *
+ * @param secret - The name of an index without `plaintextKeys`, if there is one.
+ */
+export function checkChild(child: Datastore, secret: string | undefined): void {
+  const { type, atomicBatch, maxKeyBytes } = child.traits
+  if (!atomicBatch) {
+    throw new UnsupportedError(
+      `Indexes need atomic batches, which the ${type} store does not have. Put the IndexingDatastore over one that ` +
+        'does, such as one of the stores of a mount.',
+    )
+  }
+  if (maxKeyBytes < MIN_KEY_BYTES) {
+    throw new UnsupportedError(`Indexes need keys of ${MIN_KEY_BYTES} bytes, more than the ${type} store takes.`)
+  }
+  const encrypting = stackOf(child).layers.find(({ encrypts }) => encrypts)
+  if (secret === undefined || !encrypting) return
+  throw new UnsupportedError(
+    `The keys of the index ${quote(secret)} would show the values of its fields, since the ${encrypting.type} store ` +
+      'beneath hides no keys. If those fields may be stored in clear, give the index plaintextKeys: true.',
+  )
+}

@@ -1,0 +1,285 @@
+// Runs random steps on a stack and on a plain model of it, and compares the two after each.
+
+import { check, compareKeys, expiresAt, gc, json, scrub, snapshot, transaction, usage } from 'cairnstore'
+import { backup, restore } from 'cairnstore/backup'
+import { blobsOf } from 'cairnstore/blobs'
+import { lookup } from 'cairnstore/indexes'
+import { journalOf } from 'cairnstore/journal'
+import { replicate } from 'cairnstore/replica'
+import { expect, vi } from 'vitest'
+import { SeededRandom } from '../../packages/testing/src/seeded-random.js'
+import { DEFAULT_TTL_MS, build, isShared } from './layers.js'
+
+const KEYS = ['/!', '/a/1', '/a/2', '/a/3', '/b', '/s/1', '/s/2', '/s/3']
+const STEPS = {
+  ...{ write: 8, conditional: 2, transaction: 4, wait: 3, commit: 3, rollback: 2, blob: 2 },
+  ...{ job: 2, snapshot: 1, backup: 1, replicate: 1, reopen: 1 },
+}
+const BAG = Object.entries(STEPS).flatMap(([step, weight]) => Array(weight).fill(step))
+const shown = ({ key, value, ...rest }) => ({ key, value: json.decode(value), ...rest })
+const codeOf = (work) =>
+  work.then(
+    () => undefined,
+    (error) => (error.code ? error : Promise.reject(error)),
+  )
+
+export class Model {
+  /** How often each step did its work. */
+  done = {}
+  records = new Map()
+  blobs = new Map()
+  /** For each commit that stands, its watermark and what the store held before it. */
+  commits = []
+  stamp = 0
+
+  /** @param places - Gives the place of a name: `store`, `replica`, or that of a restored copy. */
+  constructor(layers, places, seed) {
+    Object.assign(this, { layers, places, random: new SeededRandom(seed) })
+    const count = (name) => layers.filter((layer) => layer === name).length
+    const above = (name) => layers.slice(0, layers.indexOf(name))
+    this.expires = count('expiry') + count('default expiry') > 0
+    this.defaultTtlMs = count('default expiry') > 0 ? DEFAULT_TTL_MS : Infinity
+    this.hasIndexes = count('indexes') > 0
+    this.hasBlobs = count('blobs') > 0 && !layers.slice(0, layers.lastIndexOf('blobs')).includes('namespace')
+    this.hasJournal = count('journal') === 1 && !above('journal').includes('mirror')
+    const aboveJournal = above('journal')
+    this.journalPrefix = '/ns'.repeat(aboveJournal.filter((layer) => layer === 'namespace').length)
+    this.isJournalCovered = aboveJournal.some((layer) => /expiry|compression|encryption|checksum/.test(layer))
+  }
+
+  async open() {
+    this.holders = []
+    this.store = build(this.layers, this.places('store'), this.holders)
+    for (const holder of this.holders) await holder.open()
+    await this.store.open()
+  }
+
+  async close() {
+    await this.store?.close()
+    for (const holder of this.holders.toReversed()) await holder.close()
+  }
+
+  async run(steps) {
+    for (let at = 0; at < steps; at++) {
+      const step = this.random.pick(BAG)
+      try {
+        if ((await this[step]()) !== false) this.done[step] = (this.done[step] ?? 0) + 1
+        await this.compare(this.store)
+      } catch (error) {
+        throw new Error(`Step ${at}, ${step}, on ${this.layers.join(' > ')}: ${error.message}`, { cause: error })
+      }
+    }
+  }
+
+  live(records = this.records) {
+    const all = [...records.values()].filter((entry) => (entry.expiresAt ?? Infinity) > Date.now())
+    return all.sort((a, b) => compareKeys(a.key, b.key))
+  }
+
+  lifetime() {
+    const all = [{ ttlMs: 1000 }, { ttlMs: 9000 }, { expiresAt: Date.now() + 2500 }, { expiresAt: Infinity }]
+    return this.random.below(this.expires ? 2 : 20) === 0 ? this.random.pick(all) : {}
+  }
+
+  operations() {
+    return Array.from({ length: 1 + this.random.below(3) }, () => {
+      const key = this.random.pick(KEYS)
+      if (this.random.below(4) === 0) return { type: 'delete', key }
+      const value = json.encode({ email: this.random.below(12), tag: this.random.below(2), stamp: ++this.stamp })
+      return { type: 'put', key, value, ...this.lifetime() }
+    })
+  }
+
+  /** The write must be applied, or refused with the code that the model foresees. */
+  async attempt(operations, options, write, refusal?) {
+    const next = new Map(this.records)
+    const needsExpiry = ({ ttlMs, expiresAt = Infinity }) => ttlMs !== undefined || expiresAt < Infinity
+    for (const { type, key, value, ...own } of operations) {
+      const { ttlMs = this.defaultTtlMs, expiresAt = Date.now() + ttlMs } = Object.keys(own).length > 0 ? own : options
+      if (type === 'delete') next.delete(key)
+      else next.set(key, { key, value: json.decode(value), ...(expiresAt < Infinity && { expiresAt }) })
+    }
+    const emails = this.live(next).map(({ value }) => value.email)
+    const causes = [
+      refusal,
+      this.hasIndexes && new Set(emails).size < emails.length && 'ERR_UNIQUE',
+      !this.expires && [options, ...operations].some(needsExpiry) && 'ERR_UNSUPPORTED',
+    ].filter(Boolean)
+    const error = await codeOf(write())
+    if (causes.length > 0) return void expect(causes, error?.message).toContain(error?.code)
+    if (error) throw error
+    return (this.records = next)
+  }
+
+  async write() {
+    const [operations, options] = [this.operations(), this.expires ? this.lifetime() : {}]
+    const [{ type, key, value, ...own }] = operations
+    const single = () =>
+      type === 'put' ? this.store.put(key, value, { ...(Object.keys(own)[0] ? own : options) }) : this.store.delete(key)
+    await this.attempt(
+      operations,
+      options,
+      operations.length > 1 ? () => this.store.batch(operations, options) : single,
+    )
+  }
+
+  async conditional() {
+    const [operations, holds] = [this.operations(), this.random.below(2) === 0]
+    const live = this.live()
+    const keys = live.map(({ key }) => key)
+    const key = this.random.pick(KEYS)
+    const value = live.find((entry) => entry.key === key)?.value
+    const conditions = this.random.pick([
+      { expect: [{ key, value: holds ? value && json.encode(value) : json.encode(0) }] },
+      { expectRanges: [{ keys: holds ? keys : keys.length > 0 ? keys.slice(1) : [key] }] },
+    ])
+    await this.attempt(operations, {}, () => this.store.batch(operations, conditions), !holds && 'ERR_CONFLICT')
+  }
+
+  /** Another write comes between its first run and its commit. */
+  async transaction() {
+    const operations = [...new Map(this.operations().map((each) => [each.key, each])).values()].slice(
+      this.random.below(2),
+    )
+    const prefix = this.random.pick(['/', '/a', '/s'])
+    const listed = () => this.live().filter(({ key }) => key.startsWith(prefix === '/' ? '/' : `${prefix}/`))
+    const way = this.random.pick(['query', 'queryKeys'])
+    const wanted = () => listed().map((entry) => (way === 'query' ? entry : entry.key))
+    let seen
+    const error = await codeOf(
+      transaction(this.store, async (tx) => {
+        const isFirst = !seen
+        seen = (await tx[way]({ prefix }).toArray()).map((each) => (way === 'query' ? shown(each) : each))
+        expect(seen).toEqual(wanted())
+        if (isFirst) await this.write()
+        for (const { type, key, value, ...own } of operations) tx[type](key, value, own)
+      }),
+    )
+    // One that only reads may come before the other write. A deadline alone is no conflict.
+    const bare = (all) => all.map((each) => each.value ?? each)
+    if (operations.length > 0 && !error) expect(bare(seen)).toEqual(bare(wanted()))
+    await this.attempt(operations, {}, () => (error ? Promise.reject(error) : Promise.resolve()))
+  }
+
+  wait() {
+    vi.setSystemTime(Date.now() + this.random.pick([500, 1000, 4000]))
+  }
+
+  /** The journal, unless the stack has none that this process may write. */
+  journal() {
+    if (!this.hasJournal) return undefined
+    const above = this.layers.slice(0, this.layers.indexOf('journal'))
+    const lastShared = above.findLastIndex(isShared)
+    const isCovered =
+      lastShared >= 0 &&
+      above.slice(0, lastShared).some((layer) => /expiry|compression|encryption|checksum/.test(layer))
+    if (isCovered) return void expect(() => journalOf(this.store)).toThrow(/Move the|role: 'holder'/)
+    if (!above.includes('guest')) return journalOf(this.store)
+    // Beside a holder in the same process, the instance that the guest would open is that holder's.
+    return journalOf(this.holders[this.layers.slice(above.length).filter((layer) => layer === 'guest').length].local)
+  }
+
+  async commit() {
+    const journal = this.journal()
+    if (!journal) return false
+    const before = {
+      watermark: (this.commits.at(-1)?.watermark ?? 0) + 1,
+      records: this.records,
+      blobs: new Map(this.blobs),
+    }
+    const operations = this.random.below(this.isJournalCovered ? 2 : 9) === 0 ? [] : this.operations()
+    const spelled = operations.map((each) => ({ ...each, key: this.journalPrefix + each.key }))
+    const refusal = this.isJournalCovered && operations.length > 0 && 'ERR_UNSUPPORTED'
+    const commit = () => journal.commit(spelled, { watermark: before.watermark })
+    if (await this.attempt(operations, {}, commit, refusal)) this.commits.push(before)
+  }
+
+  async rollback() {
+    if (this.commits.length === 0) return false
+    const [{ watermark, records, blobs }] = this.commits.splice(this.random.below(this.commits.length))
+    await this.journal().rollbackTo(watermark - 1)
+    Object.assign(this, { records, blobs })
+  }
+
+  async blob() {
+    if (!this.hasBlobs) return false
+    const [name, content] = [this.random.pick(['x', 'y']), `${++this.stamp}`.repeat(this.random.below(30))]
+    if (this.random.below(4) > 0)
+      await blobsOf(this.store).writeBlob(name, [Buffer.from(this.blobs.set(name, content).get(name))])
+    else
+      await blobsOf(this.store)
+        .deleteBlob(name)
+        .then(() => this.blobs.delete(name))
+  }
+
+  async job() {
+    expect((await this.random.pick([check, scrub, gc])(this.store)).findings).toEqual([])
+  }
+
+  async snapshot() {
+    const wanted = this.live()
+    await using view = await snapshot(this.store)
+    await this.write()
+    this.wait()
+    expect((await view.query().toArray()).map(shown)).toEqual(wanted)
+  }
+
+  async backup() {
+    const place = this.places(`copy${++this.stamp}`)
+    const file = `${place.folder}.backup`
+    const error = await codeOf(backup(this.store, file, { plaintext: true }))
+    const firstShared = this.layers.findIndex(isShared)
+    // Only a backup of the shared store itself can have the records of a journal within it.
+    if (error && firstShared >= 0 && this.layers.slice(firstShared).includes('journal')) {
+      return (expect(error.message).toContain('Back up that store itself'), false)
+    }
+    if (error) throw error
+    await using copy = build(
+      this.layers.filter((layer) => !isShared(layer)),
+      place,
+    )
+    await restore(file, copy)
+    await this.compare(copy)
+    if (this.commits.length === 0 || this.journalPrefix) return
+    await journalOf(copy).rollbackTo(0)
+    await this.compare(copy, this.commits[0])
+  }
+
+  async replicate() {
+    if (!this.hasJournal || this.journalPrefix || this.isJournalCovered) return false
+    await using replica = build(this.expires ? ['blobs', 'default expiry'] : ['blobs'], this.places('replica'))
+    await replicate(this.layers[0] === 'guest' && this.holders.length === 1 ? this.store : this.journal(), replica)
+    await this.compare(replica, this, false)
+  }
+
+  async reopen() {
+    await this.close()
+    await this.open()
+  }
+
+  async compare(store, { records, blobs } = this, hasIndexes = this.hasIndexes) {
+    const live = this.live(records)
+    const listed = (await store.query().toArray()).filter(({ key }) => key !== '/.cairnstore/replica')
+    expect(listed.map(shown)).toStrictEqual(live)
+    const key = this.random.pick(KEYS)
+    const entry = live.find((each) => each.key === key)
+    const [value, deadline] = [await store.get(key), await expiresAt(store, key)]
+    expect([value && json.decode(value), deadline]).toEqual([entry?.value, entry && (entry.expiresAt ?? Infinity)])
+    if (hasIndexes) {
+      const [name, field, wanted] = this.random.pick([
+        ['byTag', 'tag', 1],
+        ['byEmail', 'email', entry?.value.email ?? 0],
+      ])
+      const found = await lookup(store, name, { equals: [wanted] }).toArray()
+      expect(found.map(shown)).toStrictEqual(live.filter((each) => each.value[field] === wanted))
+    }
+    if (!this.hasBlobs) return
+    const stored = new Map()
+    for await (const { name } of blobsOf(store).listBlobs()) {
+      stored.set(name, '')
+      for await (const piece of blobsOf(store).readBlob(name)) stored.set(name, stored.get(name) + Buffer.from(piece))
+    }
+    expect(stored).toEqual(blobs)
+    if (blobs.size > 0) expect((await usage(store)).keys).toBeGreaterThan(listed.length + blobs.size - 1)
+  }
+}

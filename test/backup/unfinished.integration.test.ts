@@ -213,11 +213,11 @@ test('a call made while a restore writes waits, and sees all of it', async () =>
   expect(text(await read)).toBe('four')
 })
 
-test("an author's back end is not asked for a marker on the ordinary path", async () => {
+test("an author's back end is asked for a marker once, as it opens", async () => {
   const store = new Custom(new MemoryDatastore())
   const reads = vi.spyOn(store, '_get')
   await store.put('/k', bytes(''))
   await gc(store)
   await store.close()
-  expect(reads.mock.calls).toEqual([])
+  expect(reads.mock.calls.map(([key]) => key)).toEqual(['/.cairnstore/restoring'])
 })

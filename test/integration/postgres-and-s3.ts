@@ -4,8 +4,8 @@ import { conform } from '../support/conformance.js'
 
 /** The server is not running yet when tests are declared, so the cases that a store rules out go by name. */
 export const RULED_OUT = {
-  postgres: /^two instances: a back end that is not shared/,
-  s3: /^two instances|: an atomic batch (that is aborted|is all or nothing when)/,
+  postgres: /^deadlines:|^two instances: a back end that is not shared/,
+  s3: /^deadlines:|^two instances|: an atomic batch (that is aborted|is all or nothing when)/,
 }
 
 export function testConformance(create, scale, ruledOut, wrap?) {

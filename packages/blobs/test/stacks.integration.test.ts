@@ -83,7 +83,7 @@ test.each(
   }),
 )('the %s wrapper is refused above, unless it has only other keys', async (type, wrap) => {
   const blobs = over(memory())
-  const refusal = `Blobs cannot lie beneath the ${type} wrapper`
+  const refusal = `The blobs wrapper cannot lie beneath the ${type} wrapper`
   await expect(wrap(new MeasureDatastore(blobs)).open()).rejects.toThrow(refusal)
   await blobs.open()
   await expect(wrap(blobs).open()).rejects.toThrow(refusal)
@@ -94,7 +94,7 @@ test('blobs beneath encryption that is not yet open are refused, and nothing is 
   const blobs = over(memory())
   await blobs.open()
   encrypted(blobs)
-  await expect(blobs.writeBlob('a', NEW)).rejects.toThrow('Put the BlobDatastore above it')
+  await expect(blobs.writeBlob('a', NEW)).rejects.toThrow('Move the encrypted wrapper down')
   expect(await keysIn(blobs)).toEqual([])
 })
 

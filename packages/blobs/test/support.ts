@@ -45,10 +45,10 @@ export async function halfWritten(blobs, name, bytes, { at = 35, ...options } = 
 /** The class as another process has it, which knows nothing of this one's writes. */
 export async function elsewhere() {
   // Core stays the same, so that both can wrap one store.
-  const [core, kit] = await Promise.all([import('cairnstore'), import('cairnstore/kit')])
+  const [core, kit] = await Promise.all([import('#core'), import('#kit')])
   vi.resetModules()
-  vi.doMock('cairnstore', () => core)
-  vi.doMock('cairnstore/kit', () => kit)
+  vi.doMock('#core', () => core)
+  vi.doMock('#kit', () => kit)
   return (await import('cairnstore/blobs')).BlobDatastore
 }
 

@@ -1,6 +1,6 @@
 import { createRequire } from 'node:module'
 import { Command } from 'commander'
-import { type CommonOptions, Invocation } from './invocation.js'
+import type { CommonOptions, Invocation } from './invocation.js'
 import { duration, fieldValue, fieldValues, rate, repeated, wholeNumber } from './option-values.js'
 import { harmless } from './terminal/harmless.js'
 

@@ -21,7 +21,8 @@ test('blobs go in from a pipe or a file, come out in any range, are listed safel
   await ok('blob', 'delete', folder, 'a/1', '--dry-run')
   expect(await ok('blob', 'ls', folder)).toBe('300000\ta/1\n4\t"b\\n\\u001b[2J"\n')
   await ok('blob', 'delete', folder, hostile)
-  expect(Object.keys(await contentsOf(folder)).filter((key) => key.startsWith('/.blobs/data/'))).toHaveLength(3)
+  await using store = await openStore(folder)
+  expect(await store.queryKeys({ prefix: '/.blobs/data' }, { withBlobs: true }).toArray()).toHaveLength(3)
 })
 
 test('what cannot be done is said, and changes nothing', async () => {

@@ -13,7 +13,7 @@ const expiring = (path, ttlMs?) => wrap('expiring', level(path), { ttlMs })
 
 async function deadlinesOf(folder) {
   await using store = await openStore(folder)
-  const keys = await store.queryKeys().toArray()
+  const keys = await store.queryKeys({}, { withBlobs: true }).toArray()
   return Object.fromEntries(await Promise.all(keys.map(async (key) => [key, await expiresAt(store, key)])))
 }
 

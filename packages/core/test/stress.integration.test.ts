@@ -73,7 +73,8 @@ function createWorld(random) {
     async #call(key, run) {
       if (!this.isOpen) broken.push('called while closed')
       if (this.quiet && key !== '/scratch') broken.push('called while a job had it to itself')
-      if (key !== '/scratch' && !key.startsWith(caller.getStore())) broken.push('called as another caller')
+      const isOwn = key === '/scratch' || key === '/.cairnstore/restoring'
+      if (!isOwn && !key.startsWith(caller.getStore())) broken.push('called as another caller')
       this.calls++
       await dawdle()
       return run().finally(() => this.calls--)

@@ -57,7 +57,7 @@ export class Wording {
   /** A finding with a `file` tells a mirror that this side may give wrong answers, and must be salvaged. */
   unrepaired(fault: Fault): Finding {
     const { key, range, inValue } = fault
-    const message = `${this.path}: ${this.#describe(fault)} ${inValue ? VALUE_ADVICE : ADVICE}`
+    const message = `${this.#found(fault)} ${inValue ? VALUE_ADVICE : ADVICE}`
     const where = { ...(key !== undefined && { key }), ...(range && { range }) }
     return { message, repaired: false, ...where, ...(!inValue && { file: this.#engine.fileName }) }
   }
@@ -71,10 +71,15 @@ export class Wording {
     const loss = lost ? 'That key is lost. ' : range ? 'Those keys may be absent, stale or back after a delete. ' : ''
     return {
       ...this.unrepaired(fault),
-      message: `${this.path}: ${this.#describe(fault)} ${loss}The store was salvaged, and its old files are in ${aside}.`,
+      message: `${this.#found(fault)} ${loss}The store was salvaged, and its old files are in ${aside}.`,
       repaired: true,
       ...(lost && key !== undefined && { range: { gte: key, lt: successor(key) } }),
     }
+  }
+
+  /** Names no keys: a report shows them as its caller spells them. */
+  #found({ problem }: Fault): string {
+    return `${this.path}: ${this.#engine.fileName} ${problem}.`
   }
 
   #describe({ problem, key, range }: Fault): string {

@@ -1,6 +1,6 @@
 import { statSync } from 'node:fs'
 import { WrappingDatastore, check, gc, scrub, snapshot } from 'cairnstore'
-import { isWithinJob } from 'cairnstore/kit'
+import { isWithinJob, runOutsideContext } from 'cairnstore/kit'
 import { describe, expect, test } from 'vitest'
 import { bytes } from '../../../test/support/values.js'
 import { ENGINES, dataFiles, deletes, expectToHold, jobFailure, keyOf, lmdb, numbers, puts, sqlite } from './stores.js'
@@ -140,7 +140,7 @@ test('isWithinJob tells the calls of a job above from traffic beside it', async 
     online = ['scrub']
     async scrub(options) {
       await this.child.get('/job', options)
-      await this.child.get('/traffic')
+      await runOutsideContext(() => this.child.get('/traffic'))
     }
   }
   await using store = new Scrubbing(new Watching(sqlite.create()))

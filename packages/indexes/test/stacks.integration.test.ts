@@ -31,12 +31,20 @@ const A = { email: 'a' }
 test.each([
   ['over flatfs', () => over(new FlatfsDatastore(tempFolder())), 'need atomic batches'],
   ['over two mounts', () => over(new MountDatastore({ '/': memory(), '/a': memory() })), 'need atomic batches'],
-  ['over a journal', () => over(new NamespaceDatastore(new JournalDatastore(memory()), '/a')), 'beneath the journal'],
-  ['over another', () => over(over(memory())), 'Give all the definitions to one'],
+  [
+    'over a journal',
+    () => over(new NamespaceDatastore(new JournalDatastore(memory()), '/a')),
+    'A rollback would pass it by',
+  ],
+  ['over another', () => over(over(memory())), 'Keep one of them'],
   ['beneath a checksum', () => new ChecksumDatastore(new JournalDatastore(over(memory()))), 'encodes the values'],
   ['beneath expiry', () => new ExpiringDatastore(over(memory())), 'beneath the expiring wrapper'],
-  ['beneath a journal and expiry', () => new ExpiringDatastore(new JournalDatastore(over(memory()))), 'of their own'],
-  ['beneath a mirror', () => new MirrorDatastore([over(memory()), over(memory())]), 'heals its sides key by key'],
+  [
+    'beneath a journal and expiry',
+    () => new ExpiringDatastore(new JournalDatastore(over(memory()))),
+    'Move the expiring wrapper down',
+  ],
+  ['beneath a mirror', () => new MirrorDatastore([over(memory()), over(memory())]), 'keeps several copies'],
 ])('an index %s is refused at open', async (_, build, says) => {
   expect(await failure(build().open())).toMatchObject({
     code: 'ERR_UNSUPPORTED',

@@ -83,7 +83,7 @@ describe('a flipped byte in a table', () => {
     const error = await failure(scrub(new MountDatastore({ '/app': level(folder) })))
     expect(error.code).toBe('ERR_MAINTENANCE')
     expect(error.message).toMatch(
-      new RegExp(`${basename(table)} fails its checksum \\(keys "/app/k/\\d+" to "/app/k/\\d+"\\)`),
+      new RegExp(`${basename(table)} fails its checksum\\. [^"]*\\(keys "/app/k/\\d+" to "/app/k/\\d+"\\)`),
     )
     const range = { gte: expect.stringMatching(/^\/app\/k\//), lt: expect.stringMatching(/^\/app\/k\//) }
     expect(error.report.findings).toMatchObject([{ file: basename(table), repaired: false, range }])

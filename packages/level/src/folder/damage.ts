@@ -59,7 +59,9 @@ export function describe({ kind, file, problem, lost }: Damage): string {
 
 /** @param outcome - A sentence on what was done, or what to do. */
 export function toFinding(path: string, damage: Damage, repaired: boolean, outcome: string): Finding {
-  const finding = { message: `${path}: ${describe(damage)} ${outcome}`, repaired, file: damage.file }
+  // The keys stay out of the message: a report shows them as its caller spells them.
+  const message = `${path}: ${describe({ ...damage, lost: undefined })} ${outcome}`
+  const finding = { message, repaired, file: damage.file }
   return damage.lost ? { ...finding, range: { ...damage.lost } } : finding
 }
 

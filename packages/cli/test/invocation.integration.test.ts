@@ -47,7 +47,7 @@ test('a run loads only what its verb and its store need', async () => {
 
   expect(only(PACKAGE, await loadedBy('--version'))).toEqual(['cli'])
   const urls = await loadedBy('get', await storeWith({ '/k': 'v' }), '/k')
-  expect(only(PACKAGE, urls)).toEqual(['cli', 'config', 'core', 'disk', 'level'])
+  expect(only(PACKAGE, urls)).toEqual(['cli', 'config', 'core', 'disk', 'level', 'mirror'])
   expect(only(/verbs\/(\w+)/, urls)).toEqual(['keys'])
 })
 

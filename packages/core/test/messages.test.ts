@@ -122,8 +122,10 @@ describe('beneath a mount or a namespace', () => {
     flip(tables(folder)[0], 6000)
     const store = level(folder)
     const [{ message }] = await findingsOf(store)
-    expect(keysIn(message)).toEqual([expect.stringMatching(/^\/k\//), expect.stringMatching(/^\/k\//)])
-    return { store, keys: keysIn(message) }
+    expect(keysIn(message)).toEqual([])
+    const keys = keysIn((await failure(scrub(store))).message)
+    expect(keys).toEqual([expect.stringMatching(/^\/k\//), expect.stringMatching(/^\/k\//)])
+    return { store, keys }
   }
 
   test.each([
@@ -135,7 +137,7 @@ describe('beneath a mount or a namespace', () => {
     const top = wrap(store)
     const range = { gte: expect.stringContaining(spell(keys[0])), lt: expect.stringContaining(spell(keys[1])) }
     expect(await findingsOf(top)).toMatchObject([{ range }])
-    expect(keysIn((await failure(scrub(top))).message).slice(-2)).toEqual(keys.map(spell))
+    expect(keysIn((await failure(scrub(top))).message)).toEqual(keys.map(spell))
     for (let time = 0; time < 2; time++) {
       const error = await failure(top.query().toArray())
       expect([error.code, error.range, keysIn(error.message)]).toEqual([

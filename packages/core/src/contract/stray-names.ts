@@ -3,20 +3,11 @@ import { quote } from './messages.js'
 
 /** Our options that travel down with a call, also when a job passes its own on. */
 const CALL_OPTIONS: ReadonlySet<string> = new Set([
-  ...[
-    'signal',
-    'lockToken',
-    'readAt',
-    'transaction',
-    'snapshot',
-    'uncached',
-    'withBlobs',
-    'createIfMissing',
-    'readOnly',
-    'top',
-  ],
-  ...['sharedStack', 'sync', 'ttlMs', 'expiresAt', 'replays', 'allowsRecords', 'atomic', 'expect', 'expectRanges'],
-  ...['soleWriter', 'despiteDamage', 'counted', 'onProgress', 'dryRun', 'salvage', 'full', 'required', 'name', 'slice'],
+  ...['signal', 'lockToken', 'readAt', 'transaction', 'snapshot', 'uncached', 'withBlobs'],
+  ...['createIfMissing', 'readOnly', 'top', 'sharedStack'],
+  ...['sync', 'ttlMs', 'expiresAt', 'replays', 'allowsRecords'],
+  ...['atomic', 'expect', 'expectRanges', 'soleWriter', 'despiteDamage'],
+  ...['counted', 'onProgress', 'dryRun', 'salvage', 'full', 'required', 'name', 'slice'],
 ])
 
 /** The options that it does harm to ignore, each with what other libraries call it, as `fold` spells that. */

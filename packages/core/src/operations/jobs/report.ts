@@ -152,7 +152,7 @@ function isRepaired(finding: Finding): boolean {
   return finding.repaired
 }
 
-/** A finding's message has the keys of its own store, so those of the caller are added where they differ. */
+/** Adds the finding's keys as the caller spells them, unless its message has them so already. */
 function describe({ path, message, key, range }: Finding & { path: string }): string {
   const where = key === undefined ? range && describeKeys(range) : `(key ${quote(key)})`
   return `${path}: ${message}${!where || message.includes(key === undefined ? where : quote(key)) ? '' : ` ${where}`}`

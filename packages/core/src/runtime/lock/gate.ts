@@ -66,7 +66,7 @@ export class Gate extends InFlight {
     return this.#wait(caller.given ?? caller.context, mayGo, bindContext(start), options?.signal)
   }
 
-  /** Makes other calls wait, until `release`. Resolves when `pass` has the gate; `undefined` if it has it at once. */
+  /** Makes other calls wait, until `release`. Resolves when `token` has the gate; `undefined` if it has it at once. */
   hold(token: LockToken, signal?: AbortSignal): Promise<void> | undefined {
     const mayGo = (): boolean => this.#holders.at(-1)?.yieldsTo(token) ?? true
     const take = (): void => {

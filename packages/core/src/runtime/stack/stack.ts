@@ -93,17 +93,9 @@ function layersOf(top: Datastore): Layer[] {
   const places = new Map<unknown, number>()
   for (const route of routesOf(top)) {
     const { store, path, steps, span, isBackEnd } = route
-    const {
-      expires = false,
-      defaultTtlMs,
-      encrypts = false,
-      role,
-      shared,
-      remote,
-      records,
-      derivesRecords,
-    } = memberOf(store).declared
-    const recordsName = records?.name ?? derivesRecords
+    const { declared } = memberOf(store)
+    const { expires = false, defaultTtlMs, encrypts = false, role, shared, remote } = declared
+    const recordsName = declared.records?.name ?? declared.derivesRecords
     const parent = places.get(steps.at(-2)) ?? -1
     const facts = { type: store.traits.type, path, parent, isBackEnd, span, does: whatItDoes(memberOf(store)) }
     const place =

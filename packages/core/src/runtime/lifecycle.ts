@@ -1,4 +1,3 @@
-import pDefer, { type DeferredPromise } from 'p-defer'
 import { runInContext } from '#platform'
 import { abortable } from '../async/abort.js'
 import { type Awaitable, attempt, ignore } from '../async/promises.js'

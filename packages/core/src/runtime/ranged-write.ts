@@ -14,8 +14,9 @@ import type { Member } from './stack/member.js'
 export function scansRanges({ store, children, declared }: Member): boolean {
   const { checksRanges, shared = declared.checksExpect } = declared
   if (checksRanges !== undefined) return !checksRanges
-  const { prefixes, encodeKey } = (children.length === 1 && declared.link?.(0)) || {}
-  if (children.length === 0 ? !shared : children.length === 1 && !prefixes && !encodeKey) return children.length === 0
+  if (children.length === 0 && !shared) return true
+  const link = children.length === 1 ? (declared.link?.(0) ?? {}) : undefined
+  if (link && !link.prefixes && link.encodeKey === undefined) return false
   const why = shared
     ? `may have other writers, and cannot check a range as it writes. ${IF_SOLE_WRITER}`
     : 'moves keys. Its driver must map options.expectRanges too, and it must declare checksRanges.'

@@ -82,7 +82,7 @@ export const jobChecks: Check[] = [
       let step = 0
       const rewrite = async (): Promise<void> => {
         const value = bytes(`step ${++step}`)
-        const values = keys.map((_, at) => (trial.random.below(2) === 0 ? value : undefined))
+        const values = keys.map(() => (trial.random.below(2) === 0 ? value : undefined))
         await store.batch(keys.map((key, at) => (values[at] ? put(key, value) : gone(key))))
         await nextTurn()
         same(await store.getMany(keys), values, 'Keys that were written beside a job')

@@ -1,9 +1,10 @@
-import { readFileSync, truncateSync, writeFileSync } from 'node:fs'
+import { readFileSync, statSync, truncateSync, writeFileSync } from 'node:fs'
 import { open } from 'node:fs/promises'
 import { basename, join } from 'node:path'
 import { scrub } from 'cairnstore'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { bytes } from '../../../test/support/values.js'
+import { readState, writeState } from '../src/folder/state.js'
 import { RecordWriter, readRecords } from '../src/format/records.js'
 import { copyOf, files, keyOf, level, log, noise, sizeOf, withBare } from './stores.js'
 
@@ -109,4 +110,27 @@ describe('after a sync that failed once', () => {
     for (let index = 1; index <= 20; index++) await store.put(keyOf(index), bytes('synced'), { sync: true })
     await expectOpensWith(afterPowerCut(), 21)
   })
+})
+
+test('a job goes on if a sync shortens the record of what was synced just as the job reads it', async () => {
+  const store = level()
+  await store.put('/k', noise(1, 200_000), { sync: true })
+  const path = join(store.path, 'cairnstore.state')
+  const { ino } = statSync(path)
+  const state = await readState(store.path)
+
+  const handle = await open(path)
+  await handle.close()
+  const prototype = Object.getPrototypeOf(handle)
+  const { stat } = prototype
+  let shortened = 0
+  const spy = vi.spyOn(prototype, 'stat').mockImplementation(async function () {
+    const stats = await stat.call(this)
+    // As the first sync of a new log does, whose size has fewer digits.
+    if (stats.ino === ino && shortened++ === 0) await writeState(store.path, { ...state, logBytes: 0 })
+    return stats
+  })
+  onTestFinished(() => spy.mockRestore())
+
+  expect([(await scrub(store)).findings, shortened > 0]).toEqual([[], true])
 })

@@ -56,7 +56,7 @@ export function isFull(error: unknown): boolean {
 export function translate(error: unknown, path: string): DatastoreError {
   if (error instanceof DatastoreError) return error
   if (hasCode(error, 'LEVEL_LOCKED')) return lockedError(path, error)
-  const message = `${path}: ${messageOf(error)}.`
+  const message = `${path}: ${messageOf(error).replace(/\.$/, '')}.`
   if (hasCode(error, 'LEVEL_CORRUPTION')) {
     return new CorruptError(`${message} Run scrub to see which keys are affected.`, { cause: error })
   }

@@ -3,6 +3,7 @@ import { constants, open } from 'node:fs/promises'
 import { join } from 'node:path'
 import { UnsupportedError } from '#core'
 import { unlessGone } from '#disk'
+import { FormatError } from '../format/bytes.js'
 import { RecordWriter, readRecords } from '../format/records.js'
 import { OWN } from './listing.js'
 
@@ -27,7 +28,10 @@ export interface State {
 export async function readState(folder: string): Promise<State | undefined> {
   const path = join(folder, OWN.state)
   let text: string | undefined
-  await unlessGone(readRecords(path, (record) => void (text ??= record.toString())))
+  await unlessGone(readRecords(path, (record) => void (text ??= record.toString()))).catch((error: unknown) => {
+    // A sync rewrites the file in place, and may shorten it under a job that reads it. It then counts as torn.
+    if (!(error instanceof FormatError)) throw error
+  })
   if (text === undefined) return undefined
   if (!new RegExp(`^\\{"version":${VERSION}[,}]`).test(text)) {
     throw new UnsupportedError(

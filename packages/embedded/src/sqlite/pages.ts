@@ -14,6 +14,7 @@ const [FREE, IN_TREE] = [2, 5]
 /** How much of a row stays in its leaf. */
 const [MOST_LOCAL, LEAST_LOCAL] = [PAGE_BYTES - 35, 489]
 const MOST_ROW_BYTES = 257 << 20
+const [TABLE_BRANCH, TABLE_LEAF] = [0x05, 0x0d]
 const INDEX_PAGE_TYPES = [0x02, 0x0a]
 /** By their serial type. The last two are the numbers 0 and 1. */
 const NUMBER_BYTES = [0, 1, 2, 3, 4, 6, 8, 8, 0, 0]
@@ -39,8 +40,10 @@ export function* rowsInPages(file: string): Generator<Row[], void> {
     for (let number = TABLE_ROOT; number <= last; number++) {
       const slot = ((number - 2) % MAP_EVERY) - 1
       if (slot < 0) map = read(number)
-      // A free page keeps rows that were deleted.
-      else if (number === TABLE_ROOT || isInUse(map, 5 * slot)) yield rowsIn(read(number), read)
+      else {
+        const page = read(number)
+        if (number === TABLE_ROOT || isInTree(map, 5 * slot, page)) yield rowsIn(page, read)
+      }
     }
   } finally {
     closeSync(fd)
@@ -48,14 +51,19 @@ export function* rowsInPages(file: string): Generator<Row[], void> {
   }
 }
 
-/** Either of an entry's two fields may be the damaged one. */
-function isInUse(map: Buffer, at: number): boolean {
-  return map[at] === IN_TREE || (map[at] !== FREE && map.readUInt32BE(at + 1) !== 0)
+/**
+ * A free page keeps rows that were deleted, and a page of a long value may hold anything, old rows too. The map's entry
+ * may be the damaged one, so a page that looks like a leaf and has a parent counts as well.
+ */
+function isInTree(map: Buffer, at: number, page: Buffer): boolean {
+  return map[at] === IN_TREE || (map[at] !== FREE && map.readUInt32BE(at + 1) !== 0 && page[0] === TABLE_LEAF)
 }
 
 function rowsIn(page: Buffer, read: ReadPage): Row[] {
   const rows: Row[] = []
   const cells = INDEX_PAGE_TYPES.includes(page[0] as number) ? 0 : Math.min(page.readUInt16BE(3), PAGE_BYTES / 4)
+  // A branch may keep the rows of the leaf that it was. Its page number is no pointer to a cell, as a damaged leaf has here.
+  if (page[0] === TABLE_BRANCH && page.readUInt16BE(8) < 8 + 2 * cells) return rows
   for (let cell = 0; cell < cells; cell++) {
     try {
       const row = parseRow(payloadAt(page, page.readUInt16BE(8 + 2 * cell), read))

@@ -120,7 +120,7 @@ test('such keys survive a restore, the healing of a mirror, a rotation and a spi
   await gc(second)
   await second.close()
 
-  await using healed = new EncryptedDatastore(side('c'), { keys: [newer] })
+  await using healed = new EncryptedDatastore(new MirrorDatastore([side('c')]), { keys: [newer] })
   await using spill = new MemoryDatastore()
   await using view = await snapshot(healed, { maxBytes: 0, spill })
   await healed.delete(KEY)

@@ -16,7 +16,7 @@ import { bytes } from '../support/values.js'
 test("a guest's incremental backup is the one that the stack itself gives, as of its call", async () => {
   const folder = tempFolder()
   const holder = await joinAt(folder, () => new ExpiringDatastore(new JournalDatastore(level(folder))))
-  const guest = await joinAt(folder)
+  const guest = await joinAt(folder, level, { role: 'guest' })
   await guest.put('/large', bytes('x'.repeat(600_000)))
   await guest.put('/gone', bytes('1'))
   const full = await backupOf(guest)

@@ -9,6 +9,7 @@ const { cursor, unknown } = JSON.parse(readFileSync(new URL('samples/job-cursor/
 /** Every value is damaged, so the findings show which keys a scrub came to. */
 async function damaged() {
   const raw = new MemoryDatastore()
+  await new ChecksumDatastore(raw).open()
   for (const key of ['/1', '/日', '/月']) await raw.put(key, new Uint8Array(70_000))
   return new MountDatastore({ '/a': new ChecksumDatastore(raw), '/b': new ChecksumDatastore(raw) })
 }

@@ -3,12 +3,15 @@ import { type Item, Kind } from './items.js'
 import { type Position, decodePosition } from './keepers.js'
 import { type BackupProgress, type BackupSummary, type ProgressOptions, tellProgress } from './progress.js'
 
+/** What a restore reads: a backup, or a store that is read as one. */
+export type Contents = Pick<Chain, 'name' | 'items' | 'offset' | 'size'>
+
 /** Is given some entries of the store or, with `keeper`, some of a wrapper's hidden records. */
 type Visitor = (entries: Item[], keeper: Position | undefined) => Promise<void> | void
 
 /** Reads a chain from its start to its end, verifying all of it. */
 export async function readContents(
-  chain: Chain,
+  chain: Contents,
   phase: BackupProgress['phase'],
   options: ProgressOptions,
   visit?: Visitor,

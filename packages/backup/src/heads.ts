@@ -17,7 +17,7 @@ interface Head {
 }
 
 /** The part of a journal that sets its head. */
-interface Journal {
+export interface Journal {
   head(options: CallOptions): Promise<Head>
   commit(operations: [], at: Head, options: CallOptions): Promise<unknown>
   finalize(watermark: number, options: CallOptions): Promise<void>
@@ -108,12 +108,12 @@ export async function checkNoCommits(keepers: readonly Keeper[], options: CallOp
   }
 }
 
-function isJournal({ route }: Keeper): boolean {
+export function isJournal({ route }: Keeper): boolean {
   return declarationsOf(route.store).role === 'journal'
 }
 
 /** Whether some keys belong to both. */
-function overlap(a: Position, b: Position): boolean {
+export function overlap(a: Position, b: Position): boolean {
   const holds = ({ prefix, except }: Position, inner: string): boolean =>
     covers(prefix, inner) && !except.some((taken) => covers(taken, inner))
   return holds(a, b.prefix) || holds(b, a.prefix)

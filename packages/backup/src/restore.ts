@@ -4,14 +4,26 @@ import {
   DatastoreError,
   InvalidArgumentError,
   InvalidKeyError,
+  type OpenOptions,
   type Operation,
   UnsupportedError,
   type WrappingDatastore,
   exclusive,
 } from '#core'
-import { checkSelection, checkStore, checkType, entryOf, lifecycleOf, preflight, putOf, quote, stackOf } from '#kit'
-import { type Chain, checkChain, withChain } from './chain.js'
-import { readContents } from './contents.js'
+import {
+  checkSelection,
+  checkStore,
+  checkType,
+  entryOf,
+  lifecycleOf,
+  preflight,
+  putOf,
+  quote,
+  renewLayout,
+  stackOf,
+} from '#kit'
+import { checkChain, withChain } from './chain.js'
+import { type Contents, readContents } from './contents.js'
 import { checkKeys } from './encryption.js'
 import { Heads, checkNoCommits } from './heads.js'
 import type { Item } from './items.js'
@@ -21,6 +33,8 @@ import { type BackupSummary, type ProgressOptions, checkProgressOptions } from '
 import { isCurrent, shownRoutesOf } from './reached.js'
 import type { BackupSource } from './source.js'
 import type { VerifyOptions } from './verify.js'
+
+const EVEN_TO_A_REPLICA = { replicates: true }
 
 /** Options of `restore`. */
 export interface RestoreOptions extends VerifyOptions {
@@ -54,12 +68,9 @@ export async function restore(
   checkProgressOptions(options)
   checkSelection('restore', options, ['replace', 'ignoreDeadlines', 'ignoreHead', 'identities'])
   if (Reflect.get(options, 'dryRun')) throw new UnsupportedError('restore has no dry run. Use verifyBackup.')
-  const { replace = false, ignoreDeadlines = false, ignoreHead = false, onProgress, ...rest } = options
-  const { identities: givenIdentities, ...callOptions } = rest
+  const { identities: givenIdentities, ...rest } = options
   const identities = checkKeys('identities', givenIdentities)
-  checkType('replace', replace, 'boolean')
-  checkType('ignoreDeadlines', ignoreDeadlines, 'boolean')
-  checkType('ignoreHead', ignoreHead, 'boolean')
+  for (const name of ['replace', 'ignoreDeadlines', 'ignoreHead'] as const) checkType(name, options[name], 'boolean')
 
   const remote = stackOf(store).layers.find(({ remote }) => remote)?.route
   if (remote) {
@@ -68,47 +79,62 @@ export async function restore(
     )
   }
   return withChain(links, { signal: options.signal, twice: true, identities }, async (chain) => {
-    const reserved = markerKeysOf(store)
-    const putsOf = (entries: readonly Item[]): Operation[] => toPuts(store, entries, reserved, ignoreDeadlines)
-    const heads = new Heads(ignoreHead ? [] : writableKeepersOf(store))
-    await verify(chain, store, putsOf, heads, options)
-
-    const apply = async (held: CallOptions): Promise<BackupSummary> => {
-      const locked = { ...held, replays: true }
-      const marker = new Marker(store)
-      return marker.lifted(async () => {
-        const resumed = await marker.isSet(locked)
-        if (!replace && !resumed)
-          await checkEmpty(store, locked).then(() => checkNoCommits(writableKeepersOf(store), locked))
-        if (shownRoutesOf(store).some(({ readOnly }) => readOnly)) {
-          for await (const deletes of deletesOfAll(store, locked)) preflight(store, deletes, {})
-        }
-
-        const keepers = writableKeepersOf(store).filter(({ route }) => isCurrent(route))
-        await marker.set(locked)
-        // A keeper's writes pass through those beneath it, which must not record them.
-        for (const { records } of keepers.toReversed()) await records.beginRestore(locked)
-        for await (const deletes of deletesOfAll(store, locked)) await store.batch(deletes, locked)
-        const summary = await readContents(chain, 'restore', { ...locked, onProgress }, async (entries, saved) => {
-          if (!saved) return store.batch(putsOf(entries), locked)
-          for (const { records } of heirsOf(saved, keepers)) await records.write(entries, locked)
-        })
-        for (const { records } of keepers) await records.finishRestore(locked)
-        await heads.restore(keepers, locked)
-        await store.sync(locked)
-        await marker.remove(locked)
-        return summary
-      })
-    }
-    // The lock opens any other store.
-    if (!lifecycleOf(store)) await store.open()
-    return exclusive(store, apply, callOptions)
+    const fill = await prepareRestore(chain, store, rest)
+    return fill()
   })
 }
 
-/** Reads the whole backup, and throws if it is bad or the store would refuse any of it. */
+/** Reads all the contents, and throws if they are bad or the store would refuse any. The result reads them again, and writes. */
+export async function prepareRestore(
+  contents: Contents,
+  store: Datastore,
+  options: Omit<RestoreOptions, 'identities'>,
+): Promise<() => Promise<BackupSummary>> {
+  const { replace = false, ignoreDeadlines = false, ignoreHead = false, onProgress, ...callOptions } = options
+  const reserved = markerKeysOf(store)
+  const putsOf = (entries: readonly Item[]): Operation[] => toPuts(store, entries, reserved, ignoreDeadlines)
+  const heads = new Heads(ignoreHead ? [] : writableKeepersOf(store))
+  await verify(contents, store, putsOf, heads, options)
+
+  const apply = async (held: CallOptions): Promise<BackupSummary> => {
+    const locked = { ...held, forRestore: undefined, replays: true }
+    const marker = new Marker(store)
+    return marker.lifted(async () => {
+      const resumed = await marker.isSet(locked)
+      if (!replace && !resumed)
+        await checkEmpty(store, held).then(() => checkNoCommits(writableKeepersOf(store), locked))
+      if (shownRoutesOf(store).some(({ readOnly }) => readOnly)) {
+        for await (const deletes of deletesOfAll(store, locked)) preflight(store, deletes, EVEN_TO_A_REPLICA)
+      }
+
+      const keepers = writableKeepersOf(store).filter(({ route }) => isCurrent(route))
+      const renew = await renewLayout(store, locked)
+      await marker.set(locked)
+      await renew()
+      // A keeper's writes pass through those beneath it, which must not record them.
+      for (const { records } of keepers.toReversed()) await records.beginRestore(locked)
+      for await (const deletes of deletesOfAll(store, locked)) await store.batch(deletes, locked)
+      const summary = await readContents(contents, 'restore', { ...locked, onProgress }, async (entries, saved) => {
+        if (!saved) return store.batch(putsOf(entries), locked)
+        for (const { records } of heirsOf(saved, keepers)) await records.write(entries, locked)
+      })
+      for (const { records } of keepers) await records.finishRestore(locked)
+      await heads.restore(keepers, locked)
+      await store.sync(locked)
+      await marker.remove(locked)
+      return summary
+    })
+  }
+  return async () => {
+    const opening: OpenOptions = { ...callOptions, forRestore: replace }
+    // The lock opens any other store.
+    if (!lifecycleOf(store)) await store.open(opening)
+    return exclusive(store, apply, opening)
+  }
+}
+
 async function verify(
-  chain: Chain,
+  contents: Contents,
   store: Datastore,
   putsOf: (entries: readonly Item[]) => Operation[],
   heads: Heads,
@@ -116,25 +142,25 @@ async function verify(
 ): Promise<void> {
   preflight(store, [], {})
   const keepers = writableKeepersOf(store)
-  await readContents(chain, 'verify', options, (entries, saved) => {
+  await readContents(contents, 'verify', options, (entries, saved) => {
     heads.note(entries, saved)
     try {
-      if (!saved) return preflight(store, putsOf(entries), {})
+      if (!saved) return preflight(store, putsOf(entries), EVEN_TO_A_REPLICA)
       for (const { route } of heirsOf(saved, keepers)) {
         for (const child of (route.store as WrappingDatastore).children) preflight(child, entries.map(toPut), {})
       }
     } catch (error) {
       if (error instanceof DatastoreError) {
-        error.message = `${chain.name} does not fit the target, which is untouched. ${error.message}`
+        error.message = `${contents.name} does not fit the target, which is untouched. ${error.message}`
       }
       throw error
     }
   })
-  heads.check(chain.name)
+  heads.check(contents.name)
 }
 
 /** Each once, though a stack may reach one in several ways. */
-function writableKeepersOf(store: Datastore): Keeper[] {
+export function writableKeepersOf(store: Datastore): Keeper[] {
   return keepersOf(store)
     .filter(({ route }) => !route.readOnly)
     .filter(({ route }, index, all) => all.findIndex((other) => other.route.store === route.store) === index)

@@ -1,5 +1,5 @@
 import { type Datastore, type JobOptions, type JobResult, UnsupportedError } from '#core'
-import { BLOBS_PREFIX, RECORDS_PREFIX, type Slice, boundsOfPrefix, intersect, rangeOfSlice } from '#kit'
+import { BLOBS_PREFIX, type Slice, boundsOfPrefix, intersect, rangeOfSlice } from '#kit'
 import { isClaimed } from './claim.js'
 import { type Version, versionOf } from './keys.js'
 import { DELETES_PER_BATCH, type Site, deleteRevoked, findHead, revoke } from './versions.js'
@@ -8,7 +8,7 @@ type Verdict = 'current' | 'garbage' | 'claimed' | 'unknown'
 
 export const OF_A_REPLICA =
   "It is a replica, where a write's pieces come before its head, so only its source's gc sweeps blobs. " +
-  `If it no longer follows one, delete the key ${RECORDS_PREFIX}/replica.`
+  'If it no longer follows one, promote it.'
 
 /** Deletes the keys of the versions that no name has and nobody is writing. */
 export async function sweep(

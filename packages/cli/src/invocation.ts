@@ -15,12 +15,8 @@ export interface CommonOptions {
   json?: boolean
   dryRun?: boolean
   readOnly?: boolean
+  raw?: boolean
   types?: string
-}
-
-interface UseOptions extends StackOptions {
-  /** If the store cannot be opened for writing, as on a read-only disk or beside a reader, it is opened read-only. */
-  onlyReads?: boolean
 }
 
 /** Whoever read standard output has had enough, as `head` does. */
@@ -41,10 +37,12 @@ export class Invocation {
 
   readonly #stop = new AbortController()
   readonly signal: AbortSignal = this.#stop.signal
+  readonly #raw: boolean
   readonly #typesModule: string | undefined
   #stoppedBy: NodeJS.Signals | undefined
 
-  constructor({ json = false, dryRun = false, readOnly = false, types }: CommonOptions) {
+  constructor({ json = false, dryRun = false, readOnly = false, raw = false, types }: CommonOptions) {
+    this.#raw = raw
     this.json = json
     this.dryRun = dryRun
     this.readOnly = readOnly
@@ -74,7 +72,7 @@ export class Invocation {
   }
 
   /** Opens a store for as long as `use` runs. */
-  async withStore<T>(directory: string, use: (stack: OpenStack) => Promise<T>, options: UseOptions = {}): Promise<T> {
+  async withStore<T>(directory: string, use: (stack: OpenStack) => Promise<T>, options: StackOptions = {}): Promise<T> {
     const stack = await this.#open(directory, options)
     let result: T
     try {
@@ -127,14 +125,17 @@ export class Invocation {
     process.stderr.write(`${harmless(message)}\n`)
   }
 
-  /** An ordinary open comes first, since it finishes what a crash left, and lets an app join a store that is shared. */
-  async #open(directory: string, { onlyReads, ...given }: UseOptions): Promise<OpenStack> {
-    const options = { ...(await this.stackOptions()), readOnly: this.readOnly, ...given }
+  /**
+   * An ordinary open comes first, since it finishes what a crash left, and lets an app join a store that is shared. If that
+   * fails, as on a read-only disk or beside a reader, a verb that `onlyReads` opens it read-only.
+   */
+  async #open(directory: string, given: StackOptions): Promise<OpenStack> {
+    const options = { ...(await this.stackOptions()), readOnly: this.readOnly || this.#raw, raw: this.#raw, ...given }
     try {
       return await openStack(directory, options)
     } catch (error) {
       const mayRead = error instanceof LockedError || (error instanceof IOError && !error.transient)
-      if (!onlyReads || options.readOnly || !mayRead) throw error
+      if (!given.onlyReads || options.readOnly || !mayRead) throw error
       this.unwritable = error
       return openStack(directory, { ...options, readOnly: true })
     }

@@ -17,7 +17,13 @@ const IGNORE_DEADLINES = [
   '--ignore-deadlines',
   'keep expiring keys for ever where the target cannot expire them',
 ] as const
+const RAW = ['--raw', 'show what the back ends store, past the wrappers that encode values or keep records'] as const
 const IDENTITY = ['-i, --identity <file>', 'holds the age identities that open an encrypted backup', repeated] as const
+
+const MIGRATE_EXAMPLES = `
+Examples:
+  cairnstore migrate repo --dry-run    # after editing repo/cairnstore.json: the plan, and the room that it needs
+  cairnstore migrate repo              # do it; after a kill, the same command finishes the work`
 
 /** The command line. Nothing but commander is loaded until a verb runs, and then only that verb's modules. */
 export function program(): Command {
@@ -46,11 +52,21 @@ function addStoreVerbs(root: Command): void {
     .description('create a store, or the back ends that its spec names')
     .option('--engine <name>', 'the back end: level (the default, beneath a checksum), sqlite or lmdb')
     .option('--shared', 'let any number of processes, and this command, use the store at once')
-  verb(root, 'info <directory>', () => import('./verbs/info.js'), 'info').description(
-    'show the stack, its capabilities and its disk use',
-  )
+    .option('--accept-layout', 'go on without a lost mount, or a journal, indexes or mirror that the spec has dropped')
+  verb(root, 'info <directory>', () => import('./verbs/info.js'), 'info')
+    .description('show the stack, its disk use, its recorded layout, its indexes and who holds it')
+    .option(...RAW)
+  verb(root, 'migrate <directory>', () => import('./verbs/migrate.js'), 'migrate')
+    .description('bring the data to the stack that cairnstore.json now describes')
+    .option('--from <file>', 'the spec that wrote the data, if the folder does not remember it')
+    .option('--keep-old', 'keep the old back ends')
+    .option('--app-stopped', 'say that no process uses the store, where a server cannot tell')
+    .option(...IGNORE_DEADLINES)
+    .option(...DRY_RUN)
+    .addHelpText('after', MIGRATE_EXAMPLES)
   verb(root, 'du <directory>', () => import('./verbs/du.js'), 'du')
     .description('show where the bytes are, largest first')
+    .option(...RAW)
     .option(...PREFIX)
     .option('--depth <levels>', 'how many levels beneath the prefix to tell apart', wholeNumber(0), 1)
     .option('--limit <count>', 'how many rows to show', wholeNumber(1, 100_000), 50)
@@ -65,14 +81,15 @@ function addKeyVerbs(root: Command): void {
     .option('-f, --file <file>', 'take the value from a file')
     .option('--ttl <time>', 'let the key expire, as in 30s, 15m, 12h or 7d', duration)
     .option(...DRY_RUN)
-  verb(root, 'get <directory> <key>', () => import('./verbs/keys.js'), 'get').description(
-    "write a value's bytes to standard output",
-  )
+  verb(root, 'get <directory> <key>', () => import('./verbs/keys.js'), 'get')
+    .description("write a value's bytes to standard output")
+    .option(...RAW)
   verb(root, 'delete <directory> <key>', () => import('./verbs/keys.js'), 'remove')
     .description('delete a key')
     .option(...DRY_RUN)
   verb(root, 'ls <directory>', () => import('./verbs/ls.js'), 'ls')
     .description('list keys')
+    .option(...RAW)
     .option(...PREFIX)
     .option('-r, --reverse', 'last key first')
     .option('--limit <count>', 'one page of this many keys, with a cursor for the next', wholeNumber(1))
@@ -153,6 +170,7 @@ function addTransferVerbs(root: Command): void {
     .option(...DRY_RUN)
   verb(root, 'export <directory> <folder>', () => import('./verbs/export.js'), 'exportFolder')
     .description('write keys to a folder as files')
+    .option(...RAW)
     .option('-p, --prefix <prefix>', 'only the keys beneath this prefix, which is left out of the paths')
     .option('--ignore-deadlines', 'also write the keys that expire, as files that do not')
     .option(...DRY_RUN)
@@ -211,6 +229,9 @@ function addJournalVerbs(root: Command): void {
     .option('--replace', 'delete all that the target holds, and copy everything anew')
     .option(...JOURNAL)
     .option(...TOKEN_FILE)
+  verb(root, 'promote <directory>', () => import('./verbs/promote.js'), 'promote').description(
+    "make a replica a store of its own, which takes the app's writes",
+  )
 }
 
 /** Adds a verb that is the export `name` of a module. */
@@ -221,7 +242,7 @@ function verb<Name extends string>(
   name: Name,
 ): Command {
   const command = root.command(usage)
-  if (!['init', 'verify', 'keygen'].includes(name))
+  if (!['init', 'migrate', 'promote', 'verify', 'keygen'].includes(name))
     command.option('--read-only', 'change no file of the store that is read')
   return command
     .option('--json', 'print the result as JSON')

@@ -31,6 +31,10 @@ test('info shows the stack as a tree, with capabilities and disk use', async () 
     '   ├─ [/tmp] memory',
     '   └─ [/] level data SIZE  check scrub gc',
     '',
+    'Layout of flatfs blocks: no wrapper; mounted beside "/"',
+    'Layout of level data: no wrapper; mounted beside "/blocks"',
+    'Held by: no other process',
+    '',
   ])
   const top = JSON.parse(await ok('info', cwd, '--json'))
   const [blocks, , data] = top.children[0].children

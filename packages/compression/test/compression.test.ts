@@ -2,7 +2,8 @@ import { createHash } from 'node:crypto'
 import { deflateRawSync } from 'node:zlib'
 import { crc32 } from '@node-rs/crc32'
 import { describe, expect, test } from 'vitest'
-import { ChecksumDatastore, WrappingDatastore, scrub } from 'cairnstore'
+import { WrappingDatastore, scrub } from 'cairnstore'
+import { seal } from 'cairnstore/kit'
 import { CompressedDatastore } from 'cairnstore/compression'
 import { MemoryDatastore } from 'cairnstore/level'
 import { conform } from '../../../test/support/conformance.js'
@@ -77,9 +78,10 @@ describe.each([
 
 test('data that it did not write is refused and left as it is', async () => {
   const { child, store } = stack()
+  await store.open()
   await child.put('/json', bytes('{"name":"Ada"}'))
   await child.put('/zlib', deflateRawSync(prose(500)))
-  await new ChecksumDatastore(child).put('/sealed', new Uint8Array(9))
+  await child.put('/sealed', seal('/sealed', new Uint8Array(9)))
   const before = await child.query().toArray()
   for (const { key } of before) {
     await expect(store.get(key)).rejects.toMatchObject(
@@ -101,6 +103,7 @@ test('scrub names each key that a read would refuse', async () => {
 
 test('a newer format or method is refused as such', async () => {
   const { child, store } = stack()
+  await store.open()
   await child.put('/format', Uint8Array.of(0xcd, 2, 0xfd, 0, 0, 0, 0, 0))
   await child.put('/method', forged('/method', 1, noise(4), 2))
   await expect(store.get('/format')).rejects.toMatchObject(failure('ERR_UNSUPPORTED', 'format 2'))
@@ -109,12 +112,14 @@ test('a newer format or method is refused as such', async () => {
 
 test('a claim past the limit is refused before the payload is looked at', async () => {
   const { child, store } = stack({ maxValueBytes: 1000 })
+  await store.open()
   await child.put('/a', forged('/a', 993, bytes('no deflate at all')))
   await expect(store.get('/a')).rejects.toMatchObject(failure('ERR_CORRUPT', 'claims 993 bytes, over'))
 })
 
 test.each([0, 10, 199_999, 200_001])('200,000 bytes that claim to be %i are refused', async (size) => {
   const { child, store } = stack()
+  await store.open()
   await child.put('/a', forged('/a', size, deflateRawSync(prose(200_000))))
   await expect(store.get('/a')).rejects.toMatchObject(failure('ERR_CORRUPT', `the ${size} bytes that it claims`))
 })

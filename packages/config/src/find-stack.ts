@@ -7,25 +7,37 @@ import { keepKuboOut } from './kubo/keep-kubo-out.js'
 import { buildOwnSpec } from './spec/own-spec.js'
 import { SpecFile } from './spec/spec-file.js'
 import type { Stack } from './spec/stack-builder.js'
-import type { StoreType } from './spec/store-spec.js'
+import type { Types } from './spec/store-spec.js'
 import { flatfsAt, levelAt, lmdbAt, sqliteAt } from './types/back-ends.js'
 
 /** The stack that a folder holds, unopened. It reads, and changes nothing. */
-export async function findStack(directory: string, types?: Readonly<Record<string, StoreType>>): Promise<Stack> {
+export async function findStack(
+  directory: string,
+  { types, raw = false }: { types?: Types; raw?: boolean | undefined } = {},
+): Promise<Stack> {
+  const bare = async (backEnd: Datastore): Promise<Stack> => {
+    const store = !raw && (await liesBeneathChecksum(directory)) ? new ChecksumDatastore(backEnd) : backEnd
+    return keepKuboOut({ store, paths: new Map([[backEnd, directory]]) })
+  }
   const kind = await kindOfFolder(directory)
   switch (kind) {
     case 'spec':
-      return buildOwnSpec(directory, await SpecFile.read(join(directory, SPEC_NAME)), types)
+      return buildOwnSpec(
+        directory,
+        await SpecFile.read(join(directory, SPEC_NAME)),
+        types,
+        raw ? { raw, skipped: ['encrypted'] } : {},
+      )
     case 'kubo':
       return (await import('./kubo/kubo-repo.js')).buildKuboRepo(directory)
     case 'level':
-      return bare(directory, await levelAt(directory))
+      return bare(await levelAt(directory))
     case 'flatfs':
-      return bare(directory, await flatfsAt(directory))
+      return bare(await flatfsAt(directory))
     case 'sqlite':
-      return bare(directory, await sqliteAt(directory))
+      return bare(await sqliteAt(directory))
     case 'lmdb':
-      return bare(directory, await lmdbAt(directory))
+      return bare(await lmdbAt(directory))
     case 'missing':
       throw new InvalidArgumentError(`${directory} does not exist. Check the path, or run \`cairnstore init\` on it.`)
     case 'other':
@@ -34,11 +46,6 @@ export async function findStack(directory: string, types?: Readonly<Record<strin
           'Check the path, or run `cairnstore init` on it.',
       )
   }
-}
-
-async function bare(directory: string, backEnd: Datastore): Promise<Stack> {
-  const store = (await liesBeneathChecksum(directory)) ? new ChecksumDatastore(backEnd) : backEnd
-  return keepKuboOut({ store, paths: new Map([[backEnd, directory]]) })
 }
 
 /**

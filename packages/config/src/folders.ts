@@ -1,8 +1,8 @@
 import { existsSync } from 'node:fs'
-import { readdir, stat } from 'node:fs/promises'
-import { join, sep } from 'node:path'
+import { open, readdir, rename, rm, stat } from 'node:fs/promises'
+import { dirname, join, sep } from 'node:path'
 import { InvalidArgumentError } from '#core'
-import { hasCode } from '#disk'
+import { hasCode, syncFolder } from '#disk'
 
 export const SPEC_NAME = 'cairnstore.json'
 
@@ -49,4 +49,23 @@ export async function isKuboRepo(directory: string): Promise<boolean> {
 /** Whether a path is the folder, or lies beneath it. Both are resolved. */
 export function isInside(path: string, folder: string): boolean {
   return path === folder || path.startsWith(folder.endsWith(sep) ? folder : folder + sep)
+}
+
+/** Puts the file in place whole, on stable storage, though other processes do the same. */
+export async function writeWhole(path: string, text: string): Promise<void> {
+  const partial = `${path}.${crypto.randomUUID().slice(0, 8)}.partial`
+  try {
+    const file = await open(partial, 'w')
+    try {
+      await file.writeFile(text)
+      await file.sync()
+    } finally {
+      await file.close()
+    }
+    await rename(partial, path)
+  } catch (error) {
+    await rm(partial, { force: true }).catch(() => {})
+    throw error
+  }
+  await syncFolder(dirname(path))
 }

@@ -1,15 +1,19 @@
 import { type CallOptions, CorruptError, type Datastore, InvalidArgumentError } from '#core'
-import { quote, unseal } from '#kit'
+import { layoutSiteOf, quote, stackOf, unseal } from '#kit'
 import { SPEC_NAME } from './folders.js'
 
 /** How many values are read at each end of the keys. */
 const SAMPLE = 100
 
 /**
- * Whether a store's values were written through a checksum, going by a sample. `undefined` if it is empty.
+ * Whether a store's values were written through a checksum, going by its layout record or a sample. `undefined` if it is empty.
  * @param path - The store's folder, for messages.
  */
 export async function hasChecksums(store: Datastore, path: string, options: CallOptions): Promise<boolean | undefined> {
+  for (const layer of stackOf(store).layers) {
+    const [only, other] = (await layoutSiteOf(layer, options)?.read(false))?.entries ?? []
+    if (only?.type === 'checksum' && only.prefix === '' && !other) return true
+  }
   let sealed: string | undefined
   let plain: string | undefined
   for (const reverse of [false, true]) {

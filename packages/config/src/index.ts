@@ -6,3 +6,5 @@
 export { type InitStoreOptions, initStore } from './init-store.js'
 export { type OpenStoreOptions, openStore } from './open-store.js'
 export type { FieldKinds, StoreSpec, StoreType } from './spec/store-spec.js'
+export { migrateStore } from './migrate/migrate-store.js'
+export type { MigrateOptions, MigrationPlan, MigrationProgress } from './migrate/types.js'

@@ -1,10 +1,10 @@
-import { mkdir, open, rename } from 'node:fs/promises'
+import { mkdir } from 'node:fs/promises'
 import { join } from 'node:path'
 import { type CallOptions, InvalidArgumentError } from '#core'
-import { syncFolder } from '#disk'
 import { asDatastoreError, checkType, quote } from '#kit'
-import { SPEC_NAME, kindOfFolder } from './folders.js'
+import { SPEC_NAME, kindOfFolder, writeWhole } from './folders.js'
 import { hasChecksums } from './has-checksums.js'
+import { SpecEdit, rememberSpec } from './migrate/spec-edit.js'
 import { checkArguments } from './open-stack.js'
 import { holderIn } from './sharing.js'
 import { DEFAULT_FOLDER, buildOwnSpec, defaultSpec } from './spec/own-spec.js'
@@ -17,6 +17,8 @@ export interface InitStoreOptions extends CallOptions {
   types?: Readonly<Record<string, StoreType>> | undefined
   /** Put `"shared": true` in the new spec. A spec that is there is never changed, and must have it already. */
   shared?: boolean | undefined
+  /** As for `openStore`. */
+  acceptLayout?: boolean | undefined
   /** The back end of the new spec. Default: `level`. A spec that is there must name it already. */
   engine?: 'level' | 'sqlite' | 'lmdb' | undefined
 }
@@ -66,26 +68,33 @@ export async function initStore(
     if (guest && !options.shared && !engine) return { spec, created }
     const textWith = (checksum: boolean): string => defaultSpec(engine ?? 'level', options.shared === true, checksum)
     const file = created ? new SpecFile(spec, textWith(false)) : await SpecFile.read(spec)
-    const { store, shared, types } = await buildOwnSpec(directory, file, options.types)
+    const stack = await buildOwnSpec(directory, file, options.types)
+    const { store, shared, types } = stack
     if (options.shared && !shared) {
       throw new InvalidArgumentError(
         `${spec} is there already. To share its stack, add "shared": true beside its "version".`,
       )
     }
-    if (engine && !created && !types?.has(engine)) {
+    if (engine && !created && !types.has(engine)) {
       throw new InvalidArgumentError(
-        `${spec} is there already, and has no ${engine} store. To change engines, init a new folder and copy to it.`,
+        `${spec} is there already, and has no ${engine} store. To change engines, edit it and run cairnstore migrate.`,
       )
     }
     if (guest) return { spec, created }
     await mkdir(directory, { recursive: true })
-    await store.open({ signal: options.signal, createIfMissing: true })
+    const edit = created ? undefined : await SpecEdit.of(directory, stack, options)
+    await edit?.checkBeforeOpening()
+    await store.open({ signal: options.signal, acceptLayout: options.acceptLayout, createIfMissing: true })
     try {
+      await edit?.checkOpen(store)
+      await edit?.remember()
       if (!created) return { spec, created }
       const isLevel = (engine ?? 'level') === 'level'
       const found = await hasChecksums(store, join(directory, DEFAULT_FOLDER), { signal: options.signal })
       // Last, so that a `data` folder that is someone else's leaves no spec behind.
-      await writeSpec(directory, spec, textWith(found ?? isLevel))
+      const text = textWith(found ?? isLevel)
+      await writeWhole(spec, text)
+      await rememberSpec(directory, text)
       return isLevel && found === false ? { spec, created, unverified: true } : { spec, created }
     } finally {
       await store.close()
@@ -93,17 +102,4 @@ export async function initStore(
   } catch (error) {
     throw asDatastoreError(error, directory, options.signal)
   }
-}
-
-async function writeSpec(directory: string, path: string, text: string): Promise<void> {
-  const partial = `${path}.partial`
-  const file = await open(partial, 'w')
-  try {
-    await file.writeFile(text)
-    await file.sync()
-  } finally {
-    await file.close()
-  }
-  await rename(partial, path)
-  await syncFolder(directory)
 }

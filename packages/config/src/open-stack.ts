@@ -1,8 +1,11 @@
-import type { Datastore, OpenOptions } from '#core'
+import { existsSync } from 'node:fs'
+import { type Datastore, InvalidArgumentError, LayoutError, type OpenOptions } from '#core'
 import { asDatastoreError, checkObject, checkOptions, checkType, checkWhole, invalid, quote } from '#kit'
 import type { SharedOptions } from '#shared'
 import { findStack } from './find-stack.js'
+import { SpecEdit } from './migrate/spec-edit.js'
 import { holderIn, share } from './sharing.js'
+import type { Stack } from './spec/stack-builder.js'
 import type { StoreType } from './spec/store-spec.js'
 
 /** All the ways to open a folder's stack. */
@@ -15,6 +18,8 @@ export interface StackOptions extends Omit<OpenOptions, 'createIfMissing'> {
   shared?: boolean | SharedOptions | undefined
   /** It joins any holder that there is, and never takes over from one. */
   isCommand?: boolean | undefined
+  /** The caller changes nothing, so the spec does not count as having been in force. */
+  onlyReads?: boolean | undefined
 }
 
 /** A folder's open stack. */
@@ -30,25 +35,43 @@ export interface OpenStack {
 /** Opens the stack that a folder holds, and creates nothing. */
 export async function openStack(directory: string, options: StackOptions): Promise<OpenStack> {
   checkArguments(directory, options)
-  const { types, halfRestored, shared: asked, isCommand, ...opening } = options
-  const guest = isCommand ? await holderIn(directory, opening) : undefined
+  const { types: _types, halfRestored, shared: asked, isCommand, onlyReads, forRestore, ...opening } = options
+  const guest = isCommand && !opening.raw ? await holderIn(directory, opening) : undefined
   if (guest) return { opened: guest, store: guest, paths: new Map() }
 
-  const stack = await findStack(directory, types).catch((error: unknown) => {
-    throw asDatastoreError(error, directory)
-  })
-  const sharing = asked ?? stack.shared
+  const asOurs = (error: unknown): never => {
+    throw asDatastoreError(error, directory, options.signal)
+  }
+  const find = (): Promise<Stack> => findStack(directory, options).catch(asOurs)
+  const stack = await find()
+  const edit = opening.raw ? undefined : await SpecEdit.of(directory, stack, options).catch(asOurs)
+  const sharing = !opening.raw && (asked ?? stack.shared)
   const shared = sharing ? await share(directory, stack, sharing === true ? {} : sharing, isCommand) : undefined
   const opened = shared ?? stack.store
-  await opened.open({ ...opening, createIfMissing: false })
-  const store = shared?.local ?? opened
   try {
-    if (!halfRestored) await checkWhole(store, opening)
+    if (!forRestore) await edit?.checkBeforeOpening()
+    await opened.open({ ...opening, createIfMissing: false })
+    const store = shared?.local ?? opened
+    if (!halfRestored && !opening.raw) await checkWhole(store, opening)
+    await edit?.checkOpen(store)
+    if (!onlyReads) await edit?.remember()
+    return { opened, store, paths: stack.paths }
   } catch (error) {
     await opened.close().catch(() => {})
-    throw error
+    if (
+      !forRestore ||
+      !(error instanceof LayoutError || (error instanceof InvalidArgumentError && hasLostAPart(stack)))
+    )
+      throw error
+    // The restore opens it, once it has verified its backup.
+    const { store, paths } = await find()
+    return { opened: store, store, paths }
   }
-  return { opened, store, paths: stack.paths }
+}
+
+/** With none of its folders there, it is more likely the wrong place than a lost disk. */
+function hasLostAPart({ paths }: Stack): boolean {
+  return new Set([...paths.values()].map((path) => existsSync(path))).size === 2
 }
 
 export function checkArguments(directory: string, options: StackOptions): void {

@@ -11,6 +11,10 @@ export interface OpenStoreOptions extends CallOptions {
   salvage?: boolean | undefined
   /** Change no data file, and refuse writes. It works on a disk that is full or read-only. */
   readOnly?: boolean | undefined
+  /** Open read-only, leave out the wrappers that encode values or keep records, and show what the back ends store. */
+  raw?: boolean | undefined
+  /** Accept that a mount is lost, or that a journal, indexes or a mirror were dropped. Their records are deleted. */
+  acceptLayout?: boolean | undefined
   /** Share the stack with other processes, as a `SharedDatastore`. Default: what the spec says, or else false. */
   shared?: boolean | SharedOptions | undefined
 }

@@ -22,7 +22,7 @@ describe('initStore', () => {
     expect((await initStore(folder)).created).toBe(false)
     await using again = await openStore(folder)
     expect(await contents(again)).toEqual({ '/k': 'v' })
-    expect(readdirSync(folder).sort()).toEqual(['cairnstore.json', 'data'])
+    expect(readdirSync(folder).sort()).toEqual(['.cairnstore-applied.json', 'cairnstore.json', 'data'])
   })
 
   test("refuses an engine that is unknown, or is not the spec's, and changes nothing", async () => {

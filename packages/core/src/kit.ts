@@ -20,6 +20,10 @@ export { type Layer, type Stack, findOnly, stackOf } from './runtime/stack/stack
 export { BLOBS_PREFIX, type OwnWrite, guardOwnWrites } from './runtime/stack/placement.js'
 export { type Route, keyAtTop, routesOf } from './runtime/stack/routes.js'
 
+// The layout record
+export type { Layout, LayoutEntry, LayoutSite } from './contract/layout.js'
+export { layoutFactsOf, layoutSiteOf, markReplica, recordedSecrets, renewLayout } from './operations/layout.js'
+
 // Snapshots, deadlines, restores and transactions
 export { capturedBy, markHonoured } from './contract/snapshot-state.js'
 export { sourceOfSnapshot } from './operations/snapshots/snapshot.js'

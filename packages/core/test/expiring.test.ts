@@ -9,6 +9,7 @@ import {
   gc,
   snapshot,
 } from 'cairnstore'
+import { LAYOUT_KEY } from '../../../test/support/stored.js'
 import { bytes, contents, text } from '../../../test/support/values.js'
 import { JobDatastore, ProbeDatastore, code, handWritten } from './stores.js'
 
@@ -82,9 +83,9 @@ test('gc sweeps before the stores beneath run theirs, but not in a dry run or a 
   await store.put('/new', bytes('1'))
   expect((await gc(store, { dryRun: true })).ran[0].result.notes).toEqual(['Would delete 1 expired of 2 keys.'])
   await gc(new ExpiringDatastore(new ReadOnlyDatastore(child)))
-  expect(child.data.size).toBe(2)
+  expect(await child.queryKeys().toArray()).toHaveLength(2)
   await gc(store)
-  expect(left).toEqual(['/new'])
+  expect(left).toEqual([LAYOUT_KEY, '/new'])
 })
 
 test.each([
@@ -109,18 +110,19 @@ test.each([
   const store = new ExpiringDatastore(make(probe))
   for (const key of ['/gone', '/renewed']) await store.put(key, bytes('old'), { ttlMs: 0 })
   await gc(store)
-  expect([...probe.data.keys()]).toEqual(['/renewed'])
+  expect([...probe.data.keys()].filter((key) => key !== LAYOUT_KEY)).toEqual(['/renewed'])
 })
 
 test('a value in another format is an error by its key, and gc keeps it', async () => {
   const child = new ProbeDatastore()
+  const store = new ExpiringDatastore(child)
+  await store.open()
   await child.put('/raw', bytes('written without the wrapper'))
   await child.put('/newer', Uint8Array.of(0xca, 0x74, 0x74, 2, ...new Uint8Array(8)))
-  const store = new ExpiringDatastore(child)
   await expect(store.get('/raw')).rejects.toEqual(code('ERR_CORRUPT'))
   await expect(store.get('/newer')).rejects.toEqual(code('ERR_UNSUPPORTED'))
   await expect(gc(store)).rejects.toMatchObject({ report: { findings: [{ key: '/newer' }, { key: '/raw' }] } })
-  expect(child.data.size).toBe(2)
+  expect(await child.queryKeys().toArray()).toHaveLength(2)
 })
 
 test('time stands still in a snapshot, also through a sweep', async () => {

@@ -181,6 +181,7 @@ describe('beneath a mount or a namespace', () => {
     const child = new ProbeDatastore()
     const store = mounted(wrap(new MountDatastore({ '/in': new ChecksumDatastore(child) })))
     const { key } = blockOf('good')
+    await store.open()
     await child.put(key, bytes('damaged'))
     const { findings } = await scrub(store, { dryRun: true })
     expect(findings.map((finding) => finding.key)).toEqual([`/m/in${key}`, `/m/in${key}`])

@@ -54,7 +54,7 @@ export class Instance {
 
   /** @param ifDamaged - Called, with the door held, if the file cannot be opened for damage. */
   async enter(
-    { createIfMissing = true, readOnly = false, signal }: OpenOptions,
+    { createIfMissing = true, readOnly = false, alone = false, signal }: OpenOptions,
     ifDamaged: (error: unknown) => Promise<void>,
   ): Promise<void> {
     const { engine, folder, locks } = this
@@ -62,7 +62,7 @@ export class Instance {
     await folder.check(createIfMissing)
     this.readOnly = readOnly
     try {
-      if (readOnly) return await locks.enteringToRead(signal, () => this.#connectToRead())
+      if (readOnly) return await locks.enteringToRead(signal, () => this.#connectToRead(alone))
       await folder.prepare()
       await locks.holding('door', signal, async () => {
         await folder.recover()
@@ -124,11 +124,13 @@ export class Instance {
     )
   }
 
-  async #connectToRead(): Promise<void> {
+  async #connectToRead(alone: boolean): Promise<void> {
     const { engine, folder, locks, wording } = this
     folder.checkSettled()
     const hasWriter = await locks.hasWriter()
-    if (engine.canJoin(folder.file, hasWriter)) return this.#start(await engine.open(folder.file, 'read', false))
+    if (alone && hasWriter) throw new LockedError(`${wording.path} is open for writing in another process or instance.`)
+    if (!alone && engine.canJoin(folder.file, hasWriter))
+      return this.#start(await engine.open(folder.file, 'read', false))
     if (hasWriter) {
       throw new LockedError(
         `${wording.path} is open for writing elsewhere, and a reader beside that needs the right to write to ` +

@@ -4,12 +4,10 @@ import {
   type Datastore,
   type JobOptions,
   type JobResult,
-  type OpenOptions,
   TransformingDatastore,
 } from '#core'
-import { checkObject, checkStore, checkValue, declare, onValue, scrubValues } from '#kit'
+import { checkObject, checkStore, checkValue, declare, onValue, recordedSecrets, scrubValues } from '#kit'
 import { Keyring, MissingSecretError } from './keyring.js'
-import { checkSecrets } from './opening.js'
 import { Rotation } from './rotation.js'
 import { ADDED_BYTES } from './secret.js'
 
@@ -26,7 +24,7 @@ export interface EncryptedOptions {
 export class EncryptedDatastore extends TransformingDatastore {
   readonly online: readonly string[] = ['scrub', 'gc']
   readonly dryRuns: readonly string[] = ['scrub', 'gc']
-  readonly #keyring: Awaitable<Keyring>
+  #keyring: Awaitable<Keyring>
 
   /** @param child - Empty, or written only through an `EncryptedDatastore`. */
   constructor(child: Datastore, options: EncryptedOptions) {
@@ -35,7 +33,12 @@ export class EncryptedDatastore extends TransformingDatastore {
     const keyring = Keyring.of(options.keys)
     super(child, { type: 'encrypted', maxValueBytes: Math.max(0, child.traits.maxValueBytes - ADDED_BYTES) })
     this.#keyring = keyring
-    declare(this, { encrypts: true, verifiesReads: true, slices: { jobs: ['scrub', 'gc'] } })
+    declare(this, {
+      encrypts: true,
+      secrets: () => onValue(this.#keyring, (ready) => (this.#keyring = ready).ids),
+      verifiesReads: true,
+      slices: { jobs: ['scrub', 'gc'] },
+    })
   }
 
   /** Decrypts every value. It names each key that is damaged or needs a secret that was not given, and changes nothing. */
@@ -57,11 +60,8 @@ export class EncryptedDatastore extends TransformingDatastore {
   /** Encrypts anew what older secrets protect. Its last note says whether they are still needed. */
   async gc(options: JobOptions = {}): Promise<JobResult> {
     const keyring = await this.#keyring
-    return keyring.older.length === 0 ? {} : new Rotation(this, keyring, options).run()
-  }
-
-  protected override async _open(options: OpenOptions): Promise<void> {
-    await checkSecrets(this.child, await this.#keyring, options)
+    const older = [...new Set([...keyring.ids, ...(await recordedSecrets(this, options))])].slice(1)
+    return older.length === 0 ? {} : new Rotation(this, keyring, older, options).run()
   }
 
   protected override encodeValue(value: Uint8Array, key: string): Awaitable<Uint8Array> {

@@ -30,6 +30,11 @@ export class Keyring {
     return onValue(all, (given) => new Keyring(given.filter(isFirst)))
   }
 
+  /** The newest first. */
+  get ids(): string[] {
+    return [this.newest, ...this.older].map(({ id }) => id)
+  }
+
   /** The secret that a stored value names. Throws if it names none, or one that is not here. */
   secretOf(stored: Uint8Array, key: string): Secret {
     if (distance(this.newest.header, stored) === 0) return this.newest
@@ -46,16 +51,10 @@ export class Keyring {
         `The value of ${quote(key)} is encrypted in format ${header.version}, and this release reads ${VERSION}. Upgrade cairnstore.`,
       )
     }
-    const given = [this.newest, ...this.older].map(({ id }) => id).join(', ')
     throw new MissingSecretError(
-      `The value of ${quote(key)} is encrypted with a secret that was not given: its id is ${header.id}, and keys has ${given}. ` +
+      `The value of ${quote(key)} is encrypted with a secret that was not given: its id is ${header.id}, and keys has ${this.ids.join(', ')}. ` +
         'This is not damage. Add that secret to keys.',
     )
-  }
-
-  /** Whether it names one of these secrets, though one byte of that be damaged. */
-  recognises(stored: Uint8Array): boolean {
-    return [this.newest, ...this.older].some(({ header }) => distance(header, stored) <= 1)
   }
 
   decrypt(stored: Uint8Array, key: string): Awaitable<Uint8Array> {

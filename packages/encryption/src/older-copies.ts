@@ -1,16 +1,17 @@
-import { includes } from 'uint8array-extras'
+import { hexToUint8Array, includes } from 'uint8array-extras'
 import type { CallOptions, Datastore } from '#core'
 import { type RecordKeeper, breathe, declarationsOf, routesOf } from '#kit'
-import type { Secret } from './secret.js'
+import { headerOf } from './header.js'
 
 /**
  * Once no value that the child shows needs an older secret: what beneath it may still bring such a value back.
  *
+ * @param older - The ids of those secrets.
  * @param wasResumed - The pass ran in slices. Between two, a rollback may have put an old value behind it.
  */
 export async function whatMayHoldOlder(
   child: Datastore,
-  older: readonly Secret[],
+  older: readonly string[],
   wasResumed: boolean,
   options: CallOptions,
 ): Promise<string | undefined> {
@@ -31,9 +32,10 @@ export async function whatMayHoldOlder(
 }
 
 /** Records are opaque, but one that can give a value back holds its bytes, and so its header. */
-async function mentions(records: RecordKeeper, older: readonly Secret[], options: CallOptions): Promise<boolean> {
+async function mentions(records: RecordKeeper, older: readonly string[], options: CallOptions): Promise<boolean> {
+  const headers = older.map((id) => headerOf(hexToUint8Array(id)))
   for await (const chunk of records.read(options)) {
-    if (chunk.some(({ value }) => older.some(({ header }) => includes(value, header)))) return true
+    if (chunk.some(({ value }) => headers.some((header) => includes(value, header)))) return true
     await breathe()
   }
   return false

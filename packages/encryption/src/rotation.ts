@@ -8,6 +8,7 @@ import {
   entryOf,
   messageOf,
   putOf,
+  recordedSecrets,
   scanSlice,
   sliceOf,
   takesTtl,
@@ -25,6 +26,7 @@ type Position = [newest: string, left: number, key: string]
 export class Rotation {
   readonly #wrapper: WrappingDatastore
   readonly #keyring: Keyring
+  readonly #older: readonly string[]
   readonly #options: JobOptions
   readonly #findings = new Findings()
   readonly #slice: Slice
@@ -32,7 +34,9 @@ export class Rotation {
   #left = 0
   #hasStopped = false
 
-  constructor(wrapper: WrappingDatastore, keyring: Keyring, options: JobOptions) {
+  /** @param older - The ids of the other secrets, be they given or only recorded. */
+  constructor(wrapper: WrappingDatastore, keyring: Keyring, older: readonly string[], options: JobOptions) {
+    this.#older = older
     this.#wrapper = wrapper
     this.#keyring = keyring
     this.#options = options
@@ -111,10 +115,11 @@ export class Rotation {
   }
 
   async #verdict(): Promise<string> {
-    const { older } = this.#keyring
-    const secrets = `the older secret${older.length > 1 ? 's' : ''} (${older.map(({ id }) => id).join(', ')})`
+    const secrets = `the older secret${this.#older.length > 1 ? 's' : ''} (${this.#older.join(', ')})`
     const reason = await this.#whyNeeded()
-    return reason === undefined ? `No value in this store needs ${secrets} any more.` : `Keep ${secrets}: ${reason}.`
+    if (reason !== undefined) return `Keep ${secrets}: ${reason}.`
+    await recordedSecrets(this.#wrapper, { ...this.#options, retires: true })
+    return `No value in this store needs ${secrets} any more.`
   }
 
   async #whyNeeded(): Promise<string | undefined> {
@@ -122,6 +127,6 @@ export class Rotation {
     if (this.#options.dryRun) return 'this was a dry run'
     if (this.#left > 0) return `${this.#left} values could not be encrypted anew`
     if (prefix !== '') return 'only the keys beneath a prefix were seen to'
-    return whatMayHoldOlder(this.#wrapper.child, this.#keyring.older, from !== undefined, this.#options)
+    return whatMayHoldOlder(this.#wrapper.child, this.#older, from !== undefined, this.#options)
   }
 }

@@ -64,6 +64,7 @@ describe('secrets', () => {
     const stackWith = (key) => wrap(encrypted(new LevelDatastore(folder), key))
     const stored = async () => {
       await using level = new LevelDatastore(folder)
+      await level.open({ raw: true })
       return await level.query().toArray()
     }
     const first = stackWith(OLD)
@@ -71,7 +72,7 @@ describe('secrets', () => {
     await first.close()
     const before = await stored()
 
-    const wrong = refusal('ERR_INVALID_ARGUMENT', /secret that was not given: its id is \w{12}, and keys has \w{12}\./)
+    const wrong = refusal('ERR_LAYOUT', /Its secrets have the ids \w{12}, and keys has only \w{12}\./)
     for (const options of [{}, { readOnly: true }, { salvage: true }]) {
       await expect(stackWith(OTHER).open(options)).rejects.toMatchObject(wrong)
     }
@@ -138,7 +139,7 @@ describe('values that are not as they were put', () => {
     await level.close()
     const store = encrypted(level, NEW)
     await expect(store.open()).rejects.toMatchObject(
-      refusal('ERR_INVALID_ARGUMENT', /holds values that are not encrypted, such as that of "\/k\/0000"/),
+      refusal('ERR_LAYOUT', /The value of "\/k\/0000" is not encrypted.*cairnstore migrate/),
     )
     await store.open({ salvage: true })
     await expect(store.get('/k/0000')).rejects.toMatchObject(refusal('ERR_CORRUPT', /not written through/))
@@ -163,7 +164,7 @@ describe('values that are not as they were put', () => {
     await fill(encrypted(new ChecksumDatastore(memory), NEW), 2)
     await flip(memory, '/k/0000')
     expect(text(await encrypted(new ChecksumDatastore(memory), NEW).get('/k/0001'))).toBe('value 1')
-    await expect(encrypted(new ChecksumDatastore(memory), OLD).open()).rejects.toThrow(/secret that was not given/)
+    await expect(encrypted(new ChecksumDatastore(memory), OLD).open()).rejects.toThrow(/keys has only/)
   })
 
   test('a newer format is refused, and gc leaves it', async () => {
@@ -177,7 +178,10 @@ describe('values that are not as they were put', () => {
     await expect(store.get('/a')).rejects.toMatchObject(refusal('ERR_UNSUPPORTED', /format 2/))
     expect((await reportOf(gc(store))).findings).toMatchObject([{ key: '/a' }])
     expect(Buffer.from(await child.get('/a'))).toEqual(newer)
-    await expect(encrypted(child, NEW).open()).rejects.toMatchObject(refusal('ERR_UNSUPPORTED', /format 2/))
+    // Without a record, the values have to say whether the stack is theirs.
+    const copy = new MemoryDatastore()
+    await copy.put('/a', newer)
+    await expect(encrypted(copy, NEW).open()).rejects.toMatchObject(refusal('ERR_UNSUPPORTED', /format 2/))
   })
 })
 
@@ -192,6 +196,7 @@ describe('scrub', () => {
       { key: '/k/0002', message: expect.stringMatching(/was changed/) },
       { key: '/k/0003', message: expect.stringMatching(/is damaged/) },
       { key: '/old/0000', message: expect.stringMatching(/secret that was not given.*not damage/) },
+      { message: expect.stringMatching(/Values may need a secret that was not given/) },
     ]
     const notesOf = ({ ran }) => ran.flatMap(({ result }) => result.notes ?? []).join()
 

@@ -176,7 +176,7 @@ test('an older secret is kept while a side of a mirror beneath is behind', async
   side.heal()
   await scrub(store)
   expect(await verdictOf(gc(store))).toMatch(NOT_NEEDED)
-  expect(await contents(encrypted(side, NEW), { prefix: '/k' })).toEqual(data)
+  expect(await contents(encrypted(new MirrorDatastore([side]), NEW), { prefix: '/k' })).toEqual(data)
 })
 
 test('an older secret is kept for what is damaged, read-only or outside the prefix', async () => {

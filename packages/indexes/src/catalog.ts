@@ -1,13 +1,6 @@
-import {
-  type CallOptions,
-  ConflictError,
-  CorruptError,
-  type Datastore,
-  type Expectation,
-  UnsupportedError,
-} from '#core'
+import { type CallOptions, ConflictError, CorruptError, type Datastore, type Expectation } from '#core'
 import { upToDate, withoutConditions } from '#kit'
-import { type Definition, isSame } from './definitions.js'
+import { type Definition, spell } from './definitions.js'
 import { DEFINITIONS_KEY, Index, decodeIndexes, encodeIndexes } from './format.js'
 
 /** The definitions that a wrapper was given, and those that are stored, by which every writer goes. */
@@ -15,23 +8,29 @@ export class Catalog {
   readonly wanted: readonly Definition[]
   /** The stored ones, as last read. */
   indexes: readonly Index[] = []
-  /** The wanted ones are yet to be stored. */
+  /** The wanted ones are yet to be stored. Those that are dropped afterwards stay dropped. */
   isPending = false
   /** Why the stored ones could not be read. */
   damage: CorruptError | undefined
   /** That they are as last read. Bytes that cannot be read cannot be expected. */
   expect: Expectation[] = []
-  /** By the index's name: why this process could not build it. */
+  /** By the definition's spelling: why this process could not build it. */
   readonly setbacks = new Map<string, unknown>()
+  readonly #spellings: readonly string[]
   readonly #child: Datastore
 
   constructor(child: Datastore, wanted: readonly Definition[]) {
     this.#child = child
     this.wanted = wanted
+    this.#spellings = wanted.map(spell)
   }
 
-  /** @param keepsUp - Throw if another process has replaced the wanted ones. */
-  async load(options: CallOptions, keepsUp = false): Promise<void> {
+  /** The spellings of the definitions that whoever makes a call declares. */
+  declaredBy({ declaredIndexes }: CallOptions): readonly string[] {
+    return declaredIndexes ?? this.#spellings
+  }
+
+  async load(options: CallOptions): Promise<void> {
     let expect: Expectation[] = []
     let indexes: Index[] = []
     let damage: CorruptError | undefined
@@ -43,22 +42,37 @@ export class Catalog {
       if (!(error instanceof CorruptError)) throw error
       damage = error
     }
-    const isCurrent = indexes.length === this.wanted.length && this.wanted.every((each) => find(indexes, each))
-    if (keepsUp && !isCurrent && !damage && !this.isPending) throw outdated('Nothing was changed.')
-    Object.assign(this, { expect, indexes, damage, isPending: !isCurrent || damage !== undefined })
+    const isPending = damage !== undefined || (this.isPending && !this.wanted.every((each) => find(indexes, each)))
+    Object.assign(this, { expect, indexes, damage, isPending })
   }
 
-  /** Stores the wanted definitions. An index that has not changed keeps its entries. */
-  async save(options: CallOptions, isGuarded: boolean): Promise<void> {
+  /**
+   * Stores these definitions beside those that are there, and the wanted ones if that is still to do.
+   *
+   * @param kept - The spellings of the only stored ones that are to stay.
+   * @returns The indexes that it dropped.
+   */
+  async save(
+    options: CallOptions,
+    isGuarded: boolean,
+    added: readonly Definition[] = [],
+    kept?: readonly string[],
+  ): Promise<Index[]> {
     // What could not be read cannot be expected, and another process may have repaired it since.
     if (this.damage) await this.load(options)
-    while (this.isPending) {
-      const indexes = this.wanted.map((definition) => find(this.indexes, definition) ?? new Index(definition))
+    for (;;) {
+      const dropped = this.indexes.filter(({ spelling }) => kept?.includes(spelling) === false)
+      const indexes = this.indexes.filter((index) => !dropped.includes(index))
+      for (const definition of [...(this.isPending ? this.wanted : []), ...added]) {
+        if (!find(indexes, definition)) indexes.push(new Index(definition))
+      }
+      if (!this.damage && dropped.length === 0 && indexes.length === this.indexes.length) return []
       const record = { key: DEFINITIONS_KEY, value: encodeIndexes(indexes) }
       const own = { ...withoutConditions(options), expiresAt: Infinity, expect: isGuarded ? this.expect : undefined }
       try {
         await this.#child.batch([{ type: 'put', ...record }], own)
         Object.assign(this, { expect: [record], indexes, damage: undefined, isPending: false })
+        return dropped
       } catch (error) {
         if (!(error instanceof ConflictError && error.key === DEFINITIONS_KEY)) throw error
         await this.load(options)
@@ -68,12 +82,6 @@ export class Catalog {
 }
 
 export function find(indexes: readonly Index[], wanted: Definition): Index | undefined {
-  return indexes.find(({ definition }) => isSame(definition, wanted))
-}
-
-export function outdated(outcome = ''): UnsupportedError {
-  return new UnsupportedError(
-    `The store has since been opened with other index definitions, so those of this process are outdated. ${outcome && `${outcome} `}` +
-      'Open it again with the current ones.',
-  )
+  const wantedSpelling = spell(wanted)
+  return indexes.find(({ spelling }) => spelling === wantedSpelling)
 }

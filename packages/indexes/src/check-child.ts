@@ -1,14 +1,11 @@
 import { type Datastore, UnsupportedError } from '#core'
 import { quote, stackOf } from '#kit'
+import type { IndexDefinition } from './definitions.js'
 
 const MIN_KEY_BYTES = 64
 
-/**
- * Refuses a child whose batches the wrapper could not add to, or whose encryption it would give away.
- *
- * @param secret - The name of an index without `plaintextKeys`, if there is one.
- */
-export function checkChild(child: Datastore, secret: string | undefined): void {
+/** Refuses a child whose batches the wrapper could not add to, or whose encryption these indexes would give away. */
+export function checkChild(child: Datastore, indexes: Readonly<Record<string, IndexDefinition>>): void {
   const { type, atomicBatch, maxKeyBytes } = child.traits
   if (!atomicBatch) {
     throw new UnsupportedError(
@@ -19,6 +16,7 @@ export function checkChild(child: Datastore, secret: string | undefined): void {
   if (maxKeyBytes < MIN_KEY_BYTES) {
     throw new UnsupportedError(`Indexes need keys of ${MIN_KEY_BYTES} bytes, more than the ${type} store takes.`)
   }
+  const secret = Object.keys(indexes).find((name) => !indexes[name]?.plaintextKeys)
   const encrypting = stackOf(child).layers.find(({ encrypts }) => encrypts)
   if (secret === undefined || !encrypting) return
   throw new UnsupportedError(

@@ -73,8 +73,9 @@ export function checkDefinition(name: string, given: IndexDefinition): Definitio
   return { name, prefix: normalizePrefix(prefix), codec, fields: [...fields], unique }
 }
 
-export function isSame(a: Definition, b: Definition): boolean {
-  return JSON.stringify(a) === JSON.stringify(b)
+/** The same for equal definitions, in any process. */
+export function spell(definition: Definition): string {
+  return JSON.stringify(definition)
 }
 
 /** Whether the key is a part of a blob, or a wrapper's record, be that beneath a namespace. No index covers those. */

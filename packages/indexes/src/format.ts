@@ -5,11 +5,11 @@
 //   <id><path><record key>  An entry. Its value is empty.
 //   <id><path>              An entry of a unique index. Its value is a JSON array of records' keys.
 //
-// A path is `key(...values)`. Where keys expire, an entry's value goes on with a newline and a random stamp.
+// Several indexes may have one name. A path is `key(...values)`. Where keys expire, an entry's value goes on with a newline and a random stamp.
 
 import { CorruptError, type Entry, UnsupportedError, json, text } from '#core'
 import { BLOBS_PREFIX, RECORDS_PREFIX, quote, utf8Length } from '#kit'
-import { type Definition, checkDefinition } from './definitions.js'
+import { type Definition, checkDefinition, spell } from './definitions.js'
 import { type Fields, Misfit } from './fields.js'
 
 export const INDEXES_PREFIX = `${RECORDS_PREFIX}/indexes`
@@ -32,12 +32,14 @@ export interface Standing {
 export class Index {
   readonly id: string
   readonly definition: Definition
+  readonly spelling: string
   /** The key of its standing, and the prefix of its entries. */
   readonly root: string
 
   constructor(definition: Definition, id: string = randomId()) {
     this.id = id
     this.definition = definition
+    this.spelling = spell(definition)
     this.root = `${INDEXES_PREFIX}/${id}`
   }
 

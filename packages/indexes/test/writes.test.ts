@@ -189,15 +189,15 @@ describe('a write that replays', () => {
 
   test.each([
     ['a value that does not fit', [put('/users/bad', { email: {} })], 'holds an object'],
-    ['more duplicates than an entry names', Object.keys(crowd(70)).map((key) => put(key, B)), 'is unique'],
+    ['more duplicates than an entry names', Object.keys(crowd(1010)).map((key) => put(key, B)), 'is unique'],
   ])('may leave %s, and lookups say so until that is put right', async (_, operations, says) => {
     const { store, users } = await indexed({ byEmail })
     await users.put('/users/a', A)
     await store.batch(operations, replay)
     expect(await failure(found(store, 'byEmail'))).toMatchObject({ message: expect.stringContaining(says) })
-    await store.batch(operations.slice(0, 69).map(({ key }) => remove(key)))
+    await store.batch(operations.slice(0, 1009).map(({ key }) => remove(key)))
     await scrub(store)
-    expect(await found(store, 'byEmail')).toEqual(['/users/a', ...operations.slice(69).map(({ key }) => key)])
+    expect(await found(store, 'byEmail')).toEqual(['/users/a', ...operations.slice(1009).map(({ key }) => key)])
   })
 
   test('a fork goes back to data from before the index, though that has a duplicate', async () => {

@@ -94,6 +94,7 @@ export class LevelDatastore
     this.#location = resolve(path)
     declare(this, {
       shared: false,
+      foreign: kuboRepo !== undefined,
       verifiesReads: false,
       slices: { jobs: ['scrub', 'gc'], place: this.#location },
       tuning: { copiesValues: true, readsAtOnce: true, syncsBatches: true },

@@ -2,6 +2,7 @@ import {
   type CallOptions,
   CorruptError,
   InvalidArgumentError,
+  LayoutError,
   LockedError,
   type JobOptions,
   type OpenOptions,
@@ -86,6 +87,8 @@ async function openAll(all: readonly Side[], options: OpenOptions): Promise<Erro
       side.lost = new Set()
       side.lagging = 0
       const error = await side.open(options)
+      // The stack is at fault, and not the side.
+      if (error instanceof LayoutError) throw error
       if (error) errors.push(error)
     }
     const contended = errors.length < all.length && errors.some((error) => error instanceof LockedError)

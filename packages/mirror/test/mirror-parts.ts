@@ -1,6 +1,7 @@
 import { ChecksumDatastore, IOError, MirrorDatastore, WrappingDatastore } from 'cairnstore'
 import { MemoryDatastore } from 'cairnstore/level'
 import { onTestFinished } from 'vitest'
+import { stored } from '../../../test/support/stored.js'
 import { bytes, contents } from '../../../test/support/values.js'
 
 export const isRecord = (key) => key.startsWith('/.cairnstore/mirror/')
@@ -40,9 +41,10 @@ export function fullForData(operations) {
 
 /** Checksummed sides in memory. `raw` is what lies beneath each checksum, and stays open. */
 export async function rig(count = 2) {
-  const raw = Array.from({ length: count }, () => new MemoryDatastore())
+  const backEnds = Array.from({ length: count }, () => new MemoryDatastore())
+  const raw = backEnds.map((store) => stored(store))
   for (const store of raw) await store.open()
-  const disks = raw.map((store) => new Disk(store))
+  const disks = backEnds.map((store) => new Disk(store))
   const sides = disks.map((disk) => new ChecksumDatastore(disk))
   const statuses = []
   const mirror = new MirrorDatastore(sides, { onStatus: (status) => statuses.push(statesIn(status)) })

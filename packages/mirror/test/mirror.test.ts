@@ -16,6 +16,7 @@ import {
 import { JournalDatastore } from 'cairnstore/journal'
 import { MemoryDatastore } from 'cairnstore/level'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
+import { stored } from '../../../test/support/stored.js'
 import { bytes, contents, latch, settle, text } from '../../../test/support/values.js'
 import { seal } from 'cairnstore/kit'
 import { dump, flip, full, fullForData, isRecord, putBack, puts, reopen, rig, states } from './mirror-parts.js'
@@ -490,7 +491,7 @@ describe('in a stack', () => {
     await outer.batch(puts({ '/a': '1', '/b': '2' }))
     await outer.close()
     for (const store of inner.raw) await flip(store, '/a')
-    await flip(third, '/b')
+    await flip(stored(third), '/b')
     await outer.open()
     expect(await contents(outer)).toEqual({ '/a': '1', '/b': '2' })
     await scrub(outer)

@@ -2,7 +2,7 @@ import { stringToUint8Array, uint8ArrayToString } from 'uint8array-extras'
 import { type CallOptions, CorruptError, type Datastore, type Operation, UnsupportedError } from '#core'
 import { RECORDS_PREFIX, putOf, quote } from '#kit'
 
-const RECORD_KEY = `${RECORDS_PREFIX}/replica`
+export const RECORD_KEY = `${RECORDS_PREFIX}/replica`
 /** Only a record with `ahead` has the second, so that a release which would ignore that refuses it, and no other. */
 const VERSIONS = [1, 2]
 
@@ -51,7 +51,7 @@ export async function readRecord(store: Datastore, options: CallOptions): Promis
     throw damaged(error)
   }
   if (typeof record?.version !== 'number') throw damaged()
-  const { version, token, watermark, ahead } = record
+  const { version, token, watermark, id, ahead } = record
   if (!VERSIONS.includes(version)) {
     throw new UnsupportedError(
       `The replica's record ${quote(RECORD_KEY)} has version ${version}, and this cairnstore reads versions ` +
@@ -59,7 +59,7 @@ export async function readRecord(store: Datastore, options: CallOptions): Promis
     )
   }
   if (token !== undefined && typeof token !== 'string') throw damaged()
-  if (version === 1) return { token, watermark }
+  if (version === 1) return { token, watermark, id }
   if (token === undefined || ![ahead?.written, ahead?.begun].every(Number.isSafeInteger)) throw damaged()
   return { token, ahead }
 }

@@ -1,6 +1,6 @@
 import { type CallOptions, type Datastore, InvalidArgumentError, UnsupportedError } from '#core'
 import type { Cursor } from '#journal'
-import { checkOptions, checkSelection, checkStore, checkType, quote, routesOf, stackOf } from '#kit'
+import { checkOptions, checkSelection, checkStore, checkType, markReplica, quote, routesOf, stackOf } from '#kit'
 import { hasRecord, readRecord } from './record.js'
 import { ListingCutError } from './resumption.js'
 import { type ChangeSource, checkSource } from './source.js'
@@ -23,7 +23,7 @@ export interface ReplicateOptions extends CallOptions {
 
 /**
  * Makes the store equal to the source. Its first run needs an empty store, or `replace`. It keeps its token in the store,
- * so it can be killed at any moment and run again.
+ * so it can be killed at any moment and run again. From then on the store refuses other writes, until `promote`.
  */
 export async function replicate(source: ChangeSource, store: Datastore, options: ReplicateOptions = {}): Promise<void> {
   checkSource('source', source)
@@ -59,7 +59,11 @@ export async function replicate(source: ChangeSource, store: Datastore, options:
         ...(!ignoreDeadlines && !stackOf(store).expires && { deadlines: false }),
       })) {
         // Not before the source has answered: a wrong address or bearer token must cost nothing.
-        if (token === undefined && message.count === 0) await mayEmpty().then(() => target.empty())
+        if (message.count === 0) {
+          if (token === undefined) await mayEmpty()
+          await markReplica(store, true, callOptions)
+          if (token === undefined) await target.empty()
+        }
         if (message.kind !== 'checkpoint') await target.apply(message.changes)
         else if (await target.reach(message.cursor)) onCheckpoint?.(message.cursor)
       }

@@ -40,7 +40,7 @@ export class Target {
     this.#hasWatermark = watermark !== undefined
     this.#owed = ahead
     this.#ignoreDeadlines = ignoreDeadlines
-    this.#options = { ...options, replays: true }
+    this.#options = { ...options, replays: true, replicates: true }
   }
 
   async empty(): Promise<void> {

@@ -41,7 +41,7 @@ test.each([true, false])('cut at any write (atomic: %s), it converges when run a
     child.onBatch = async (write, operations) => {
       if (batches++ !== cut) return write()
       // A store without atomic batches may keep any part of one.
-      if (!atomicBatch) await child.child.batch(operations.slice(-1))
+      if (!atomicBatch) await child.child.batch(operations.slice(-1), { replicates: true })
       throw new IOError('Killed')
     }
     for (const branch of 'abc') {

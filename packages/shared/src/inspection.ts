@@ -12,8 +12,17 @@ import {
   isPersistentDatastore,
 } from '#core'
 import type { JournalDatastore } from '#journal'
-import { type Route, declarationsOf, isUnder, messageOf, normalizePrefix, quote, stackOf } from '#kit'
-import type { StackFacts } from './protocol.js'
+import {
+  type Layer,
+  type LayoutEntry,
+  type Route,
+  declarationsOf,
+  layoutSiteOf,
+  messageOf,
+  normalizePrefix,
+  quote,
+  stackOf,
+} from '#kit'
 
 /** One store of the stack, as `--json` prints it. */
 export interface StoreInfo extends Traits {
@@ -25,6 +34,10 @@ export interface StoreInfo extends Traits {
   diskUsage?: number
   /** Why it cannot be used, or measured. */
   problem?: string | undefined
+  /** Of a back end that has a layout record: what that says. */
+  layout?: readonly LayoutEntry[] | 'damaged'
+  /** Of a wrapper that has secrets: their ids, the newest first. */
+  secrets?: readonly string[]
   children: StoreInfo[]
 }
 
@@ -32,19 +45,6 @@ const CAPABILITIES = ['check', 'scrub', 'gc', 'diskUsage']
 
 /** The file or folder of each store that a spec made. Any other is asked for its `path`. */
 export const locations = new WeakMap<Datastore, string>()
-
-export function factsOfStack(store: Datastore): StackFacts {
-  const { type, atomicBatch, durable, maxKeyBytes, maxValueBytes } = store.traits
-  const stack = stackOf(store)
-  const mountPoints = new Set(stack.layers.flatMap(({ span }) => (span?.exact && span.outer) || []))
-  const layers = stack.layers.map((layer) => {
-    const { route: _route, remote: _remote, ...facts } = layer
-    const isTaken = (prefix: string): boolean =>
-      isUnder(prefix, layer.span?.outer ?? '') && !stack.reaches(`${prefix}/\0`, layer)
-    return { ...facts, except: [...mountPoints].filter(isTaken) }
-  })
-  return { traits: { type, atomicBatch, durable, maxKeyBytes, maxValueBytes }, layers }
-}
 
 /** @param options - With `relativeTo`, a location is given as from that folder if it lies inside, and else whole. */
 export async function describe(
@@ -69,6 +69,10 @@ export async function describe(
   }
   if (problem !== undefined || !measure) return node
   try {
+    const secrets = await declarationsOf(store).secrets?.()
+    if (secrets) node.secrets = secrets
+    const layout = await layoutSiteOf(stackOf(store).layers[0] as Layer, { signal })?.read(true)
+    if (layout?.isDamaged || layout?.entries[0]) node.layout = layout.isDamaged ? 'damaged' : layout.entries
     // A spec is a tree, so a sum counts nothing twice, and no folder or bucket is measured again for each parent.
     const sizes = node.children.flatMap((child) => child.diskUsage ?? [])
     if (isPersistentDatastore(store)) node.diskUsage = await diskUsage(store, { signal })

@@ -16,9 +16,19 @@ import {
   scrub,
   snapshot,
 } from '#core'
-import { type IndexRequest, readIndex } from '#indexes'
+import { type IndexRequest, type IndexTask, manageIndexes, readIndex } from '#indexes'
 import type { ChangesOptions, Message } from '#journal'
-import { type WriteMethod, forwardWrite, getEntries, onAbort, preflight, verifyStored } from '#kit'
+import {
+  type LayoutSite,
+  type WriteMethod,
+  forwardWrite,
+  getEntries,
+  layoutSiteOf,
+  onAbort,
+  preflight,
+  stackOf,
+  verifyStored,
+} from '#kit'
 import type { Holder } from './holder.js'
 import { type StoreInfo, describe, findJournal } from './inspection.js'
 import { type Note, type SentOptions, sentOptions } from './protocol.js'
@@ -59,8 +69,8 @@ export const METHODS = {
   has: short((call: Call, key: string, view?: number, sent?: SentOptions) =>
     storeOf(call, view).has(key, optionsOf(call, sent)),
   ),
-  readIndex: short((call: Call, request: IndexRequest, view?: number) =>
-    readIndex(storeOf(call, view), request, call.options),
+  readIndex: short((call: Call, request: IndexRequest, view?: number, sent?: SentOptions) =>
+    readIndex(storeOf(call, view), request, optionsOf(call, sent)),
   ),
   write: short((call: Call, operations: Operation[], sent: SentOptions | undefined, method: WriteMethod) =>
     forwardWrite(call.holder.stack, operations, optionsOf(call, sent), method),
@@ -69,6 +79,10 @@ export const METHODS = {
   findJournal: short(
     ({ holder }: Call, directory: string, at?: string) => findJournal(holder.stack, directory, at).leftOut,
   ),
+  layout: short(({ holder, options }: Call, nth: number, method: keyof LayoutSite, args: unknown[]) => {
+    const sites = stackOf(holder.stack).layers.flatMap((layer) => layoutSiteOf(layer, options) ?? [])
+    return Reflect.apply((sites[nth] as LayoutSite)[method], sites[nth], args) as Promise<unknown>
+  }),
   ping: short(() => undefined),
   preflight: short((call: Call, operations: Operation[], sent: SentOptions) =>
     preflight(call.holder.stack, operations, optionsOf(call, sent)),
@@ -108,6 +122,7 @@ export const METHODS = {
   verifyStored: lasting(({ holder, options }: Call, prefix: string) =>
     verifyStored(holder.stack, { ...options, prefix }),
   ),
+  manageIndexes: lasting(({ holder, options }: Call, task: IndexTask) => manageIndexes(holder.stack, task, options)),
   diskUsage: lasting(({ holder, options }: Call) => diskUsage(holder.stack, options)),
   describe: lasting(({ holder, options }: Call, measure: boolean): Promise<StoreInfo> =>
     describe(holder.stack, { ...options, measure, relativeTo: holder.directory }),

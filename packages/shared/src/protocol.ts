@@ -5,6 +5,8 @@ import type { RemoteLayer } from '#kit'
 export interface StackFacts {
   traits: Traits
   layers: RemoteLayer[]
+  /** For each back end, all that its data depends on, in words. A guest's must be its holder's. */
+  shape: string[]
 }
 
 /** What a guest learns as it connects. */
@@ -33,6 +35,7 @@ export type Note = { progress: Progress }
 const SENT = [
   'uncached',
   'withBlobs',
+  'wrappedBy',
   'sync',
   'atomic',
   'expect',
@@ -40,6 +43,7 @@ const SENT = [
   'ttlMs',
   'expiresAt',
   'replays',
+  'replicates',
   'allowsRecords',
 ] as const
 
@@ -50,6 +54,9 @@ export function sentOptions(options: SentOptions): SentOptions | undefined {
   for (const name of SENT) if (options[name] !== undefined) (sent ??= {})[name] = options[name]
   return sent
 }
+
+/** A guest's first request, which gets no answer. It gives the indexes that the guest declares. */
+export const DECLARE = 'declare'
 
 /** The holder has answered all that it began, and ends. The guest may send the rest to the next. */
 export const GOODBYE = 'goodbye'

@@ -1,9 +1,11 @@
+import { isDeepStrictEqual } from 'node:util'
 import pDefer, { type DeferredPromise } from 'p-defer'
 import { type CallOptions, ClosedError, WrappingDatastore, exclusive } from '#core'
+import { declaredIndexes } from '#indexes'
 import { abortable, asRead, keepLockContext, pause, quote, runOutsideContext } from '#kit'
 import type { Holder } from './holder.js'
 import { type Call, METHODS } from './methods.js'
-import type { Reply, Request } from './protocol.js'
+import { DECLARE, type Reply, type Request } from './protocol.js'
 
 /** Where all calls wait, in order, while one process has the stack's traffic held. Jobs that are running go on. */
 export class Door {
@@ -45,6 +47,7 @@ export class Session {
   readonly #opened = new Map<number, Opened>()
   /** The calls that nothing aborts, for the guest must learn how they ended. */
   #finishing = 0
+  #declared: CallOptions | undefined
   #ended: DeferredPromise<void> | undefined
 
   constructor(holder: Holder, reply: (reply: Reply) => void) {
@@ -60,6 +63,7 @@ export class Session {
   receive([id, name, args, holdId, abortable]: Request): void {
     if (this.#ended) return
     if (name === undefined) return this.#close(id)
+    if (name === DECLARE && Array.isArray(args)) return this.#declare(args as string[])
     const method = name === 'hold' ? HOLD : Object.hasOwn(METHODS, name) && METHODS[name as keyof typeof METHODS]
     if (!method || !Array.isArray(args)) throw new Error(`it asks for ${quote(String(name))}`)
     const opened: Opened | undefined =
@@ -88,6 +92,12 @@ export class Session {
     return this.#ended.promise
   }
 
+  /** Where they are the holder's own, its calls stay plain, so that they can share batches. */
+  #declare(indexes: string[]): void {
+    const own = declaredIndexes(this.#holder.stack).spellings
+    this.#declared = isDeepStrictEqual(indexes, own) ? undefined : { declaredIndexes: indexes }
+  }
+
   #run(
     id: number,
     opened: Opened | undefined,
@@ -99,7 +109,7 @@ export class Session {
       const hold = holdId === undefined ? undefined : this.#valueOf<Hold>(holdId)
       const call: Call = {
         holder: this.#holder,
-        options: hold || signal ? { ...hold?.options, signal } : {},
+        options: hold || signal || this.#declared ? { ...hold?.options, ...this.#declared, signal } : {},
         note: (note) => this.#reply([id, 'note', note]),
         keep: (value) => opened && (opened.value = value),
         kept: this.#valueOf,

@@ -13,7 +13,7 @@ import {
   type Traits,
   WrappingDatastore,
 } from '#core'
-import type { IndexRequest, IndexRun } from '#indexes'
+import { type IndexRequest, type IndexRun, type IndexState, type IndexTask, declaredIndexes } from '#indexes'
 import type { ChangesOptions, Message } from '#journal'
 import {
   asDatastoreError,
@@ -32,9 +32,9 @@ import {
 import { type Asking, Caller } from './caller.js'
 import { Connection } from './connection.js'
 import { elect } from './election.js'
-import { factsOfStack } from './inspection.js'
+import { checkSameStack, factsOfStack } from './facts.js'
 import { MeetingPlace } from './meeting-place.js'
-import type { StackFacts } from './protocol.js'
+import { DECLARE, type StackFacts } from './protocol.js'
 import { type Seat, SharedDriver } from './shared-driver.js'
 
 /** Options of `SharedDatastore`. */
@@ -49,12 +49,20 @@ export interface SharedOptions {
   guestTimeoutMs?: number | undefined
 }
 
+interface Settings {
+  role: 'any' | 'holder' | 'guest'
+  guestTimeoutMs: number
+  isCommand: boolean
+  /** Of the other process that holds the stack. */
+  holderPid?: number | undefined
+}
+
 const JOBS = ['check', 'scrub', 'gc']
 /** A slow job is asked for in parts this long, since the next holder starts a part anew. */
 const PART_MS = 600_000
 /** How often it looks whether another job of this process waits for it, which the holder cannot see. */
 const LOOK_EVERY_MS = 50
-const insides = new WeakMap<Datastore, { driver: SharedDriver; settings: { isCommand: boolean } }>()
+const insides = new WeakMap<Datastore, { driver: SharedDriver; settings: Settings }>()
 
 /**
  * One stack for all the processes of a machine. The first to open it is its holder, and runs the calls of the others,
@@ -67,7 +75,7 @@ export class SharedDatastore extends WrappingDatastore {
   readonly dryRuns: readonly string[] = JOBS
   readonly #place: MeetingPlace
   readonly #build: () => Datastore
-  readonly #settings: { role: 'any' | 'holder' | 'guest'; guestTimeoutMs: number; isCommand: boolean }
+  readonly #settings: Settings
   readonly #seat: Seat = { holder: undefined, holderId: undefined }
   readonly #caller = new Caller((isTakeover) => runInEmptyContext(() => this.#reach(isTakeover, this.#reopening)))
   readonly #driver = new SharedDriver(this, this.#seat, this.#caller)
@@ -81,6 +89,7 @@ export class SharedDatastore extends WrappingDatastore {
   /**
    * @param directory - Where the processes meet. All that name one folder, however they spell it, share one stack.
    * @param build - Makes the stack, and does not open it. It is called again for each time that this process holds it.
+   * A guest calls it too, to compare its stack with the holder's, unless its role is `guest`.
    */
   constructor(directory: string, build: () => Datastore, options: SharedOptions = {}) {
     if (typeof directory !== 'string' || directory === '' || directory.includes('\0')) {
@@ -122,6 +131,11 @@ export class SharedDatastore extends WrappingDatastore {
         hold: (kind, given, run) => driver.hold(kind, given, run),
         layers: () => this.#known().layers,
         local: () => this.local ?? (this.#unopened ??= this.#make()),
+        layout: (nth, given) => ({
+          read: (...args) => ask(this, 'layout', [nth, 'read', args], given),
+          isVacant: (...args) => ask(this, 'layout', [nth, 'isVacant', args], given),
+          replace: (...args) => ask(this, 'layout', [nth, 'replace', args], given),
+        }),
         verifyStored: ({ prefix, ...given }) => ask(this, 'verifyStored', [prefix], given),
         backup: ({ compression, maxBytes, ...given }) =>
           asRead(this, [], given, () =>
@@ -157,6 +171,11 @@ export class SharedDatastore extends WrappingDatastore {
     return asRead(this, [], options, () => this.#driver.readIndex(request, options))
   }
 
+  /** This store's part in `manageIndexes`. */
+  manageIndexes(task: IndexTask, options: CallOptions): Promise<IndexState[]> {
+    return ask(this, 'manageIndexes', [task], options)
+  }
+
   check(options: JobOptions = {}): Promise<JobResult> {
     return this.#job('check', options)
   }
@@ -179,12 +198,19 @@ export class SharedDatastore extends WrappingDatastore {
     salvage,
     readOnly,
     dryRun,
+    acceptLayout,
   }: OpenOptions & JobOptions): Promise<void> {
     const stop = new AbortController()
     // A holder has had the data, so a takeover that finds none must not begin an empty store.
     this.#reopening = { createIfMissing: false, readOnly, signal: stop.signal }
-    await this.#reach(false, { createIfMissing, signal, salvage, readOnly, ...(dryRun && { dryRun }) })
+    await this.#reach(false, { createIfMissing, signal, salvage, readOnly, acceptLayout, ...(dryRun && { dryRun }) })
     this.#stop = stop
+    const add = this.#seat.holder || readOnly || dryRun ? [] : this.#ownIndexes().definitions
+    if (add.length === 0) return
+    await this.#driver.ask('manageIndexes', [{ add }], { signal }).catch(async (error: unknown) => {
+      await this._close().catch(() => {})
+      throw error
+    })
   }
 
   protected override async _close(): Promise<void> {
@@ -212,11 +238,37 @@ export class SharedDatastore extends WrappingDatastore {
       throw asDatastoreError(error, this.#place.directory, options.signal)
     })
     const holder = peer instanceof Connection ? undefined : peer
+    if (peer instanceof Connection) await this.#introduce(peer)
     this.#facts = peer.facts
     this.#seat.holderId = peer.facts.id
+    this.#settings.holderPid = holder ? undefined : peer.facts.pid
     this.#caller.attach(peer, holder !== undefined)
     // Only now, so that no call overtakes those that waited.
     this.#seat.holder = holder
+  }
+
+  /** The stack that this process would hold, unless it takes the holder's as it is. */
+  #own(): Datastore | undefined {
+    const { role, isCommand } = this.#settings
+    return role === 'guest' || isCommand ? undefined : (this.#unopened ??= this.#make())
+  }
+
+  #ownIndexes(): ReturnType<typeof declaredIndexes> {
+    const own = this.#own()
+    return own ? declaredIndexes(own) : { definitions: [], spellings: [] }
+  }
+
+  async #introduce(connection: Connection): Promise<void> {
+    try {
+      const own = this.#own()
+      if (!own) return
+      checkSameStack(this.#place.directory, factsOfStack(own), connection.facts)
+      const { definitions, spellings } = this.#ownIndexes()
+      if (definitions.length > 0) connection.send([-1, DECLARE, spellings])
+    } catch (error) {
+      await connection.close()
+      throw error
+    }
   }
 
   #make(): Datastore {
@@ -294,6 +346,11 @@ export async function ask<T>(
 export function forCommand(store: SharedDatastore): SharedDatastore {
   Object.assign(insides.get(store)?.settings ?? {}, { isCommand: true })
   return store
+}
+
+/** The id of the process that holds the stack, if the store is its guest. */
+export function holderPidOf(store: Datastore): number | undefined {
+  return insides.get(store)?.settings.holderPid
 }
 
 /** A guest of whichever process holds the folder's stack, for a program that cannot build that stack itself. */

@@ -41,10 +41,10 @@ const increment = (store) =>
   transaction(store, async (tx) => tx.put('/n', bytes(`${Number(text(await tx.get('/n')) ?? 0) + 1}`)))
 
 describe('roles', () => {
-  test('the first to open holds the stack, and only it builds one', async () => {
+  test('the first to open holds the stack, and one that is only ever a guest builds none', async () => {
     const folder = tempFolder()
     const holder = await joinAt(folder)
-    const guest = await joinAt(folder, () => expect.unreachable())
+    const guest = await joinAt(folder, () => expect.unreachable(), { role: 'guest' })
     expect([holder.role, holder.local.traits.type, guest.role, guest.local]).toEqual([
       'holder',
       'level',

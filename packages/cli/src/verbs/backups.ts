@@ -73,7 +73,7 @@ export async function restore(
     refuseGuest(store, directory, 'restore')
     return backups.restore(chain, store, options)
   }
-  const summary = await run.withStore(directory, fill, { halfRestored: true })
+  const summary = await run.withStore(directory, fill, { halfRestored: true, forRestore: replace })
   await run.result(summary, `Restored ${showTotals(summary)}.`)
 }
 

@@ -10,6 +10,7 @@ import { type BuiltInType, type Stack, StackBuilder } from '../spec/stack-builde
 import { flatfsAt, levelAt } from '../types/back-ends.js'
 import { mountFrom } from '../types/wrappers.js'
 import { checkDiskSpec, cleanMountPoint } from './disk-spec.js'
+import { declareForeign } from './keep-kubo-out.js'
 import { KuboLockDatastore } from './kubo-lock-datastore.js'
 
 /** Before version 12, blocks were named by CID and not by multihash. */
@@ -41,6 +42,7 @@ export async function buildKuboRepo(directory: string): Promise<Stack> {
   })
   const verified = new ContentAddressedDatastore(await builder.build(root), { prefix: BLOCKS })
   await checkDiskSpec(directory, root)
+  declareForeign(verified)
   return { store: new KuboLockDatastore(verified, directory), paths: builder.paths }
 }
 

@@ -1,4 +1,4 @@
-import type { Node } from 'jsonc-parser'
+import { type Node, getNodeValue } from 'jsonc-parser'
 import { InvalidArgumentError } from '#core'
 import { quote } from '#kit'
 import type { SpecFile } from './spec-file.js'
@@ -75,6 +75,11 @@ export class Fields {
     const other = children.find(({ type }) => type !== 'string')
     if (other) throw this.refuse(field, `must hold only strings, not ${KIND_NAMES[other.type]}.`)
     return children.map(({ value }) => value as string)
+  }
+
+  /** All of the object. This does not count as asking for its fields. */
+  toObject(): Record<string, unknown> {
+    return getNodeValue(this.#node) as Record<string, unknown>
   }
 
   /** For an object whose fields the user names. */

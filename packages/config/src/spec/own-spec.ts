@@ -6,7 +6,7 @@ import { SERVERS } from '../types/servers.js'
 import { WRAPPERS } from '../types/wrappers.js'
 import { Fields } from './fields.js'
 import type { SpecFile } from './spec-file.js'
-import { type BuiltInType, type Stack, StackBuilder } from './stack-builder.js'
+import { type BuiltInType, type Stack, StackBuilder, type Variation } from './stack-builder.js'
 import type { StoreType } from './store-spec.js'
 
 const VERSION = 1
@@ -32,7 +32,8 @@ export async function buildOwnSpec(
   directory: string,
   file: SpecFile,
   ownTypes: Readonly<Record<string, StoreType>> = {},
-): Promise<Stack> {
+  variation: Variation = {},
+): Promise<Required<Omit<Stack, 'shared'>> & Stack> {
   const top = new Fields(file)
   const version = top.required('version', 'number')
   if (version !== VERSION) {
@@ -45,19 +46,25 @@ export async function buildOwnSpec(
   top.refuseOthers('the spec')
 
   const types = new Map<string, BuiltInType>(Object.entries({ ...BACK_ENDS, ...SERVERS, ...WRAPPERS, ...ownTypes }))
-  const builder = new StackBuilder(directory, file.path, {
-    types,
-    strict: true,
-    unknownType: (fields, type) =>
-      fields.refuse(
-        'type',
-        `is ${quote(type)}, which is unknown. The types are ${[...types.keys()].join(', ')}. ` +
-          'To add your own, give the command --types <module>, or openStore the option types.',
-      ),
-  })
+  const builder = new StackBuilder(
+    directory,
+    file.path,
+    {
+      types,
+      strict: true,
+      unknownType: (fields, type) =>
+        fields.refuse(
+          'type',
+          `is ${quote(type)}, which is unknown. The types are ${[...types.keys()].join(', ')}. ` +
+            'To add your own, give the command --types <module>, or openStore the option types.',
+        ),
+    },
+    variation,
+  )
   return {
     ...(await keepKuboOut({ store: await builder.build(root), paths: builder.paths })),
     types: builder.types,
+    spec: { file, homes: builder.homes },
     shared,
   }
 }

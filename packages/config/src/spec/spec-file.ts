@@ -13,7 +13,7 @@ const LENIENT = { allowTrailingComma: true }
 export class SpecFile {
   readonly path: string
   readonly root: Node
-  readonly #text: string
+  readonly text: string
 
   static async read(path: string): Promise<SpecFile> {
     const bytes = await buffer(createReadStream(path, { end: MAX_SPEC_BYTES }))
@@ -29,14 +29,14 @@ export class SpecFile {
 
   constructor(path: string, text: string) {
     this.path = path
-    this.#text = text
+    this.text = text
     this.#checkSyntax()
     this.root = parseTree(text, [], LENIENT) as Node
   }
 
   /** Such as `repo/cairnstore.json:3:14`. */
   placeOf(offset: number): string {
-    const lines = this.#text.slice(0, offset).split(/\r\n?|\n/)
+    const lines = this.text.slice(0, offset).split(/\r\n?|\n/)
     return `${this.path}:${lines.length}:${(lines.at(-1) ?? '').length + 1}`
   }
 
@@ -52,11 +52,11 @@ export class SpecFile {
     const onError = (code: number, offset: number): never => {
       const name = printParseErrorCode(code)
       const problem = name.replace(/\B[A-Z]/g, ' $&').toLowerCase()
-      const hint = hintFor(name, this.#text.slice(offset))
+      const hint = hintFor(name, this.text.slice(offset))
       throw new InvalidArgumentError(`${this.placeOf(offset)}: not valid JSON: ${problem}.${hint}`)
     }
     const visitor = { onObjectBegin: enter, onArrayBegin: enter, onObjectEnd: leave, onArrayEnd: leave, onError }
-    visit(this.#text, visitor, LENIENT)
+    visit(this.text, visitor, LENIENT)
   }
 }
 

@@ -1,8 +1,9 @@
 import { isAbsolute, join, resolve } from 'node:path'
 import { type Awaitable, type Datastore, InvalidArgumentError, LimitError, UnsupportedError } from '#core'
-import { checkStore, messageOf, quote } from '#kit'
+import { checkStore, messageOf, quote, routesOf, stackOf } from '#kit'
 import { isInside } from '../folders.js'
 import type { Fields } from './fields.js'
+import type { SpecFile } from './spec-file.js'
 import type { FieldKinds, StoreSpec } from './store-spec.js'
 
 /** A type that may use all of `SpecReader`. */
@@ -16,6 +17,36 @@ interface Dialect {
   unknownType(fields: Fields, type: string): Error
 }
 
+/** Where a back end of a spec keeps its data. */
+export interface Home {
+  /** The same in any spec that names the same data. */
+  id: string
+  type: string
+  /** For messages. It holds no secret. */
+  name: string
+  /** Its files or folders, of which a server has none. */
+  paths: string[]
+  fields: Record<string, unknown>
+}
+
+/** Ways to build something other than what the spec says. */
+export interface Variation {
+  /** The types of wrappers whose children take their places. They are not built, and so need no secret. */
+  skipped?: readonly string[]
+  /** Leave out each wrapper that hides what its child stores. */
+  raw?: boolean
+  /** Other places for some paths, by the resolved path. */
+  moved?: ReadonlyMap<string, string>
+  /** A store in the place of this back end, if it is to have one. */
+  substitute?: (home: Home) => Datastore | undefined
+}
+
+/** The fields that say where a server's data is. */
+const ADDRESSES: Record<string, string[] | undefined> = {
+  postgres: ['table', 'connectionStringEnv'],
+  s3: ['bucket', 'prefix', 'endpoint'],
+}
+
 /** A stack that has not been opened. */
 export interface Stack {
   store: Datastore
@@ -23,6 +54,8 @@ export interface Stack {
   paths: ReadonlyMap<Datastore, string>
   /** The types that its spec names. */
   types?: ReadonlySet<string>
+  /** The spec that it was built from, and the home of each of its back ends. */
+  spec?: { file: SpecFile; homes: ReadonlyMap<Datastore, Home> }
   /** Its spec asks for it to be shared between processes. */
   shared?: boolean | undefined
 }
@@ -31,12 +64,15 @@ export interface Stack {
 export class StackBuilder {
   readonly paths = new Map<Datastore, string>()
   readonly types = new Set<string>()
+  readonly homes = new Map<Datastore, Home>()
+  readonly variation: Variation
   readonly #directory: string
   readonly #file: string
   readonly #dialect: Dialect
   readonly #taken: string[] = []
 
-  constructor(directory: string, file: string, dialect: Dialect) {
+  constructor(directory: string, file: string, dialect: Dialect, variation: Variation = {}) {
+    this.variation = variation
     this.#directory = directory
     this.#file = file
     this.#dialect = dialect
@@ -47,6 +83,7 @@ export class StackBuilder {
     const make = this.#dialect.types.get(type)
     if (!make) throw this.#dialect.unknownType(fields, type)
     this.types.add(type)
+    if (this.variation.skipped?.includes(type)) return this.build(fields.object('child'))
     const spec = new SpecReader(fields, this)
     let store: Datastore
     try {
@@ -56,8 +93,16 @@ export class StackBuilder {
       throw messageOf(error).startsWith(`${this.#file}:`) ? error : located(error, fields)
     }
     if (this.#dialect.strict) fields.refuseOthers(`the type ${quote(type)}`)
-    if (spec.firstPath !== undefined) this.paths.set(store, spec.firstPath)
-    return store
+    if (spec.paths[0] !== undefined) this.paths.set(store, spec.paths[0])
+    if (!spec.hasChildren) {
+      const home = homeOf(type, fields, spec.paths)
+      const substitute = this.variation.substitute?.(home)
+      if (substitute) return substitute
+      for (const route of routesOf(store)) if (route.isBackEnd) this.homes.set(route.store, home)
+    }
+    if (!this.variation.raw) return store
+    const [own, child] = stackOf(store).layers
+    return child && (own?.does ?? own?.role) ? child.route.store : store
   }
 
   /** Two stores in one folder, or one inside another, would take each other's files for damage. */
@@ -89,7 +134,9 @@ export class StackBuilder {
 export class SpecReader implements StoreSpec {
   readonly fields: Fields
   readonly builder: StackBuilder
-  firstPath: string | undefined
+  /** As the spec has them, though they be moved. */
+  readonly paths: string[] = []
+  hasChildren = false
 
   constructor(fields: Fields, builder: StackBuilder) {
     this.fields = fields
@@ -106,8 +153,8 @@ export class SpecReader implements StoreSpec {
 
   path(field = 'path'): string {
     const path = this.builder.claimPath(this.fields, field)
-    this.firstPath ??= path
-    return path
+    this.paths.push(path)
+    return this.builder.variation.moved?.get(resolve(path)) ?? path
   }
 
   secret(field: string, fallback?: string): string {
@@ -129,14 +176,28 @@ export class SpecReader implements StoreSpec {
   }
 
   async child(field = 'child'): Promise<Datastore> {
-    return this.builder.build(this.fields.object(field))
+    return this.build(this.fields.object(field))
   }
 
   async children(field = 'children'): Promise<Datastore[]> {
     const stores: Datastore[] = []
-    for (const fields of this.fields.objects(field)) stores.push(await this.builder.build(fields))
+    for (const fields of this.fields.objects(field)) stores.push(await this.build(fields))
     return stores
   }
+
+  build(child: Fields): Promise<Datastore> {
+    this.hasChildren = true
+    return this.builder.build(child)
+  }
+}
+
+function homeOf(type: string, given: Fields, shown: readonly string[]): Home {
+  const { mountpoint: _mountpoint, ...fields } = given.toObject()
+  const paths = shown.map((path) => resolve(path))
+  const address = ADDRESSES[type]?.map((field) => fields[field])
+  const where = shown.length > 0 ? shown.join(', ') : quote(String(address?.[0] ?? JSON.stringify(fields)))
+  const id = JSON.stringify([type, paths.length > 0 ? paths : (address ?? fields)])
+  return { id, type, name: `${type} ${where}`, paths, fields }
 }
 
 /** A constructor's refusal, with the place in the spec that caused it. */

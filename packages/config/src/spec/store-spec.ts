@@ -26,3 +26,5 @@ export interface StoreSpec {
 
 /** Makes a store from its object in cairnstore.json. It must not open it. */
 export type StoreType = (spec: StoreSpec) => Awaitable<Datastore>
+
+export type Types = Readonly<Record<string, StoreType>> | undefined

@@ -59,15 +59,12 @@ export const WRAPPERS = {
 } satisfies Record<string, BuiltInType>
 
 /** As in Kubo's spec, each of `mounts` is a store with one more field. */
-export async function mountFrom(
-  { fields, builder }: SpecReader,
-  clean = (point: string): string => point,
-): Promise<Datastore> {
+export async function mountFrom(spec: SpecReader, clean = (point: string): string => point): Promise<Datastore> {
   const mounts = new Map<string, Datastore>()
-  for (const mount of fields.objects('mounts')) {
+  for (const mount of spec.fields.objects('mounts')) {
     const point = mountPointOf(mount, clean)
     if (mounts.has(point)) throw mount.refuse('mountpoint', `is ${quote(point)}, as an earlier mount's is.`)
-    mounts.set(point, await builder.build(mount))
+    mounts.set(point, await spec.build(mount))
   }
   return new MountDatastore(Object.fromEntries(mounts))
 }

@@ -49,11 +49,12 @@ export abstract class AbstractDatastore implements Datastore {
     return #calls in store ? store.#calls : undefined
   }
 
-  async open(options: OpenOptions = {}): Promise<void> {
-    checkOptions(options)
-    checkType('createIfMissing', options.createIfMissing, 'boolean')
-    checkType('salvage', options.salvage, 'boolean')
-    checkType('readOnly', options.readOnly, 'boolean')
+  async open(given: OpenOptions = {}): Promise<void> {
+    checkOptions(given)
+    for (const name of ['createIfMissing', 'salvage', 'readOnly', 'raw', 'acceptLayout', 'alone'] as const) {
+      checkType(name, given[name], 'boolean')
+    }
+    const options = given.raw ? { ...given, readOnly: true } : given
     if (options.readOnly && options.salvage)
       throw new ReadOnlyError('A salvage changes files, so it cannot be read-only.')
     return this.#lifecycle.open(options)

@@ -1,10 +1,12 @@
-import type { Awaitable } from '../async/promises.js'
+import { type Awaitable, ignore } from '../async/promises.js'
 import type { CallOptions, Traits } from '../contract/datastore.js'
 import { WEAKEST, completeTraits } from '../contract/traits.js'
 import { memberOf } from '../runtime/stack/member.js'
 import { BackEndDriver, asDatastoreError } from './back-end-driver.js'
 import { BackEndHooks } from './back-end-hooks.js'
 import { callsOf } from './drive.js'
+import { GuardedDriver } from './layout/guarded-driver.js'
+import { openAlone } from './layout/opening.js'
 import { RestoreMarker } from './restore-marker.js'
 
 /**
@@ -23,14 +25,24 @@ export abstract class BaseDatastore extends BackEndHooks {
     super([], {
       open: async (options) => {
         await this.#step(options, () => this._open?.({ ...options, createIfMissing: options.createIfMissing ?? true }))
-        if (!memberOf(this).snapshotOf) await marker.loadOnOpen(options)
+        if (memberOf(this).snapshotOf) return
+        await marker.loadOnOpen(options)
+        try {
+          await guarded.guard.open(options)
+          await openAlone(this, options)
+        } catch (error) {
+          await this.#step({}, () => this._close?.()).catch(ignore)
+          throw error
+        }
       },
+      reopen: (options) => openAlone(this, options),
       close: () => this.#step({}, () => this._close?.()),
     })
     const claimed = completeTraits(traits, WEAKEST)
     this.traits = this._sync ? claimed : completeTraits({ durable: false }, claimed)
     const driver = new BackEndDriver(this)
-    callsOf(this).drive(driver)
+    const guarded = new GuardedDriver(memberOf(this), driver)
+    callsOf(this).drive(guarded)
     const marker = new RestoreMarker(this, driver)
   }
 

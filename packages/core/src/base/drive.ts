@@ -10,6 +10,7 @@ import { keepOut } from '../runtime/record-keys.js'
 import { memberOf } from '../runtime/stack/member.js'
 import { RecentWrites } from '../runtime/stack/recent-writes.js'
 import { AbstractDatastore } from './abstract-datastore.js'
+import { afterChildOpened } from './layout/opening.js'
 
 /** For a wrapper's constructor: from now on its calls go to `driver`, after any override that calls `super`. */
 export function drive(wrapper: Datastore, driver: Driver): void {
@@ -68,8 +69,9 @@ export function recentWritesOf(backEnd: Datastore): Pick<RecentWrites, 'count' |
 }
 
 /** Opens one child for a wrapper, which then keeps it open. For a wrapper that can do without some of them. */
-export function openChild(wrapper: Datastore, child: Datastore, options: OpenOptions): Promise<void> {
-  return memberOf(child).openFor(memberOf(wrapper), options)
+export async function openChild(wrapper: Datastore, child: Datastore, options: OpenOptions): Promise<void> {
+  await memberOf(child).openFor(memberOf(wrapper), options)
+  await afterChildOpened(memberOf(child), options)
 }
 
 /** Closes one child, unless another wrapper or the app still wants it. */

@@ -3,16 +3,13 @@ import { type Awaitable, ignore } from '../async/promises.js'
 import type { CallOptions, Datastore, Entry, Operation, Range } from '../contract/datastore.js'
 import type { Driver } from '../contract/driver.js'
 import { CorruptError, UnsupportedError } from '../contract/errors.js'
-import { RECORDS_PREFIX } from '../contract/keys.js'
+import { RESTORE_MARKER_KEY as MARKER_KEY } from '../contract/layout.js'
 import { quote } from '../contract/messages.js'
 import { type Bounds, boundsOfPrefix, intersect, isEmpty, successor } from '../contract/ranges.js'
 import { forwardWrite } from '../contract/writes.js'
 import type { DataCalls } from '../runtime/calls.js'
 import { type Member, memberOf } from '../runtime/stack/member.js'
 import { AbstractDatastore } from './abstract-datastore.js'
-
-/** Where a back end keeps its marks for as long as a restore is under way. */
-const MARKER_KEY = `${RECORDS_PREFIX}/restoring`
 
 const VERSION = 1
 

@@ -44,6 +44,14 @@ export class TransformDriver implements OwnDriver {
     return this.#mapping.has('encodeKey') ? { ...link, encodeKey, decodeKey } : link
   }
 
+  get readsAsStored(): boolean {
+    return !this.#mapping.has('decodeValue')
+  }
+
+  decode(stored: Uint8Array, key: string, options: ReadOptions): Awaitable<Value> {
+    return onValue(this.#mapping.decodeValue(stored, key, options), bytesOf)
+  }
+
   get(key: string, options: ReadOptions): Promise<Value> {
     const stored = this.#child.get(this.#mapping.encodeKey(key), options)
     return this.#decoding(stored, (value) => onValue(this.#mapping.decodeValue(value, key, options), bytesOf))

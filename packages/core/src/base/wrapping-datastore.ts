@@ -8,6 +8,7 @@ import { checkPlacement } from '../runtime/stack/placement.js'
 import { stackOf, whatItDoes } from '../runtime/stack/stack.js'
 import { AbstractDatastore } from './abstract-datastore.js'
 import { callsOf, openChild } from './drive.js'
+import { announceItself, needsNoReview, openWithLayout } from './layout/opening.js'
 
 /**
  * The base of every wrapper. Each method forwards to the same method of the child, so a wrapper overrides only what
@@ -33,14 +34,17 @@ export class WrappingDatastore<Child extends Datastore = Datastore> extends Abst
     const children = Object.freeze(given.map(underLock))
     super(children, {
       open: (options) => this.#changing(() => this.#open(options)),
-      reopen: (options) => this.#openChildren(options),
+      reopen: (options) => openWithLayout(this, options, (passed) => this.#openChildren(passed)),
       close: (options) => this.#changing(() => this.#close(options)),
       onlyOpensChildren: () => !this._open && this.#opensAtOnce(),
+      needsNoReview: () => needsNoReview(memberOf(this)),
+      openedAtOnce: () => announceItself(memberOf(this)),
     })
     this.children = children
     this.child = children[0] as Child
     const inherited = commonTraits(children.map((each) => each.traits))
     this.traits = completeTraits(traits, { ...inherited, type: new.target.name || 'wrapper' })
+    if (traits.type === undefined) memberOf(this).defaultType = this.traits.type
   }
 
   /** Runs once the children are open, before any call gets through. It works on `this.child`, not on `this`. */
@@ -69,8 +73,7 @@ export class WrappingDatastore<Child extends Datastore = Datastore> extends Abst
         await openChild(this, store, declared.link?.(index).readOnly ? { ...given, salvage: false } : given)
       }
     }
-    const passed = { top: this, ...options }
-    await (callsOf(this).driver.open?.(passed, openAll) ?? openAll(passed))
+    await (callsOf(this).driver.open?.(options, openAll) ?? openAll(options))
     // Only now is it known what another process's stack has.
     checkPlacement(memberOf(this))
   }
@@ -79,7 +82,11 @@ export class WrappingDatastore<Child extends Datastore = Datastore> extends Abst
     const member = memberOf(this)
     const closeAll = (): Promise<void> =>
       allFinished(member.children.map((each) => each.closeFor(member, options))).then(ignore)
-    await (callsOf(this).driver.close?.(closeAll) ?? closeAll())
+    try {
+      await (callsOf(this).driver.close?.(closeAll) ?? closeAll())
+    } finally {
+      member.withdraw()
+    }
   }
 
   async #changing(step: () => Promise<void>): Promise<void> {
@@ -93,10 +100,16 @@ export class WrappingDatastore<Child extends Datastore = Datastore> extends Abst
   }
 
   async #open(options: OpenOptions): Promise<void> {
+    let hasOpened = false
     try {
-      await this.#openChildren(options)
-      await this._open?.(options)
+      await openWithLayout(this, options, async (passed, afterChildren) => {
+        await this.#openChildren(passed)
+        await afterChildren()
+        await this._open?.(options)
+        hasOpened = true
+      })
     } catch (error) {
+      if (hasOpened) await attempt(() => this._close?.()).catch(ignore)
       await this.#closeChildren(options).catch(ignore)
       throw error
     }

@@ -22,6 +22,10 @@ export interface CallOptions {
   readAt?: number | undefined
   /** Set by a transaction on its reads and its commit. A back end refuses ranges that it has not listed for the same one. */
   transaction?: object | undefined
+  /** Set at a store that stands for another process's stack: the wrappers that are open above it, for that stack's layout. */
+  wrappedBy?: readonly string[] | undefined
+  /** Set by a guest whose indexes are not its holder's: those that it declares. */
+  declaredIndexes?: readonly string[] | undefined
 }
 
 /** Options of `open`. */
@@ -35,6 +39,14 @@ export interface OpenOptions extends CallOptions {
    * after a crash, and needs neither room nor the right to write in the store's folders.
    */
   readOnly?: boolean | undefined
+  /** Open read-only whatever stack wrote the data, and show the stored bytes and hidden records. */
+  raw?: boolean | undefined
+  /** Accept that a mount is lost or hides keys, or that a journal, indexes or a mirror were dropped. Their records are deleted. */
+  acceptLayout?: boolean | undefined
+  /** With `readOnly`: be refused with `LockedError` while another process has the store open to write, and then keep writers out. */
+  alone?: boolean | undefined
+  /** Set by a restore that replaces everything: data that the stack cannot read is given up. */
+  forRestore?: boolean | undefined
   /** Set by the outermost wrapper that this `open` came through: that wrapper. */
   top?: Datastore | undefined
   /** Set by a `SharedDatastore`: the other processes write through this stack too. */
@@ -65,6 +77,8 @@ export interface WriteOptions extends CallOptions, Lifetime {
   sync?: boolean | undefined
   /** Set by rollbacks, restores and replicas, which put back a state in steps. No wrapper's own rule may refuse a step. */
   replays?: boolean | undefined
+  /** Set by `replicate`, whose writes alone a replica takes. */
+  replicates?: boolean | undefined
   /** Lets a copy put keys with `/.cairnstore/` in their middle, as the records of a wrapper above a namespace have. */
   allowsRecords?: boolean | undefined
 }

@@ -1,5 +1,6 @@
 import type { Awaitable } from '../async/promises.js'
 import type { CallOptions, Datastore, Entry, Operation, ReadOptions } from './datastore.js'
+import type { LayoutEntry, LayoutSite } from './layout.js'
 
 /** What a store tells the framework, and the stores around it, with `declare`. */
 export interface Declarations {
@@ -15,6 +16,8 @@ export interface Declarations {
    * `_snapshot`. False: its lock keeps all others out.
    */
   shared?: boolean
+  /** A back end's data belongs to another program, so it gets no layout record. */
+  foreign?: boolean
   /** The lock by which a shared back end's jobs take turns among processes. `exclusive` takes it too. */
   processLock?: ProcessLock
   /** Throws for a write that a back end cannot hold though it is within the limits. */
@@ -38,6 +41,8 @@ export interface Declarations {
   derivesRecords?: string
   /** Its values are secret, and it hides them from the stores beneath. Whatever would write them out in clear asks first. */
   encrypts?: boolean
+  /** The ids of its secrets, the one that it writes with first. The layout record keeps them. Once known, they come at once. */
+  secrets?(): Awaitable<readonly string[]>
   /**
    * True: the damage that its `scrub` names makes reads fail, and never gives a wrong answer. False: reads can give such
    * damage as data, so backups and copies run a dry `scrub` on it.
@@ -88,6 +93,8 @@ export interface Remote {
   backup(
     options: CallOptions & { compression: string; maxBytes: number },
   ): Promise<AsyncIterable<{ bytes: Uint8Array; entries: number }>>
+  /** The layout record of the nth of the layers that have a `layout`. `layoutSiteOf` gives it in that stack's process. */
+  layout(nth: number, options: CallOptions): LayoutSite
   /** Runs `verifyStored` on that stack. */
   verifyStored(options: CallOptions & { prefix: string }): Promise<void>
 }
@@ -107,8 +114,13 @@ export interface LayerFacts extends Pick<Declarations, 'expires' | 'defaultTtlMs
   span: Span | undefined
 }
 
-/** A layer of another process's stack. `except` has the prefixes within its span that deeper mounts take. */
-export type RemoteLayer = LayerFacts & { except: readonly string[] }
+/** A layer of another process's stack. */
+export interface RemoteLayer extends LayerFacts {
+  /** The prefixes within its span that deeper mounts take. */
+  except: readonly string[]
+  /** Of a back end: what `layoutFactsOf` gives. */
+  layout?: { entries: readonly LayoutEntry[]; durable: boolean } | undefined
+}
 
 /**
  * A store's keys beneath `inner` are the top's beneath `outer`. Unless it is `exact`, a wrapper spells keys in a way of

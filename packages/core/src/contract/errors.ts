@@ -84,7 +84,7 @@ export class NoMountError extends DatastoreError {
   readonly code = 'ERR_NO_MOUNT'
 }
 
-/** A write was made to a read-only store or a snapshot. */
+/** A write was made to a read-only store, a snapshot or a replica. */
 export class ReadOnlyError extends DatastoreError {
   override readonly name = 'ReadOnlyError'
   readonly code = 'ERR_READ_ONLY'
@@ -94,6 +94,12 @@ export class ReadOnlyError extends DatastoreError {
 export class UnsupportedError extends DatastoreError {
   override readonly name = 'UnsupportedError'
   readonly code = 'ERR_UNSUPPORTED'
+}
+
+/** The stack is not the one that wrote the data. Nothing was changed. */
+export class LayoutError extends DatastoreError {
+  override readonly name = 'LayoutError'
+  readonly code = 'ERR_LAYOUT'
 }
 
 /** A job threw, or damage is left unrepaired. The other stores' jobs ran all the same. */

@@ -3,9 +3,19 @@ import { quote } from './messages.js'
 
 /** Our options that travel down with a call, also when a job passes its own on. */
 const CALL_OPTIONS: ReadonlySet<string> = new Set([
-  ...['signal', 'lockToken', 'readAt', 'transaction', 'snapshot', 'uncached', 'withBlobs'],
-  ...['createIfMissing', 'readOnly', 'top', 'sharedStack'],
-  ...['sync', 'ttlMs', 'expiresAt', 'replays', 'allowsRecords'],
+  ...[
+    'signal',
+    'lockToken',
+    'readAt',
+    'transaction',
+    'snapshot',
+    'uncached',
+    'withBlobs',
+    'wrappedBy',
+    'declaredIndexes',
+  ],
+  ...['createIfMissing', 'readOnly', 'raw', 'acceptLayout', 'alone', 'forRestore', 'top', 'sharedStack'],
+  ...['sync', 'ttlMs', 'expiresAt', 'replays', 'replicates', 'allowsRecords'],
   ...['atomic', 'expect', 'expectRanges', 'soleWriter', 'despiteDamage'],
   ...['counted', 'onProgress', 'dryRun', 'salvage', 'full', 'required', 'name', 'slice'],
 ])

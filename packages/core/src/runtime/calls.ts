@@ -54,6 +54,10 @@ export interface OwnDriver extends Driver {
   copiesValues?(options: BatchOptions): boolean
   /** Where the order is `none`: the writes that were not handed on at once, which later calls must wait for. */
   readonly takeSteps?: WeakSet<object>
+  /** A transform's `decodeValue`, for a value that was not read through the store. */
+  decode?(stored: Uint8Array, key: string, options: ReadOptions): Awaitable<Value>
+  /** The transform has no `decodeValue`, so its data can be read without it. */
+  readonly readsAsStored?: boolean
   /** A back end's part of a snapshot. */
   capture?(state: SnapshotState): Promise<unknown>
 }
@@ -74,11 +78,17 @@ export class Calls {
   #limits = DEFAULT_LIMITS
   /** No call on keys is taken over, so while the gate is clear they go to the child as they come. */
   #forwards = true
+  /** Of a store that stands for a stack: the wrappers that are open above it, if there are any. */
+  #wrappedBy: readonly string[] | undefined
 
   constructor(member: Member, child: DataCalls) {
     this.#member = member
     this.#gate = member.gate
     this.#child = child
+    member.onWrappersAbove ??= () => {
+      const ids = [...(member.wrappersAbove?.keys() ?? [])]
+      this.#wrappedBy = ids.length > 0 ? ids : undefined
+    }
   }
 
   get driver(): OwnDriver {
@@ -179,7 +189,7 @@ export class Calls {
 
   scan(range: Range, options?: ReadOptions): AsyncIterable<Entry[]> {
     if (options?.transaction) (this.#scanned ??= new ScannedRanges(this.#member)).note(options.transaction, range)
-    const scan = (part: Range): AsyncIterable<Entry[]> => this.#scan(part, options)
+    const scan = (part: Range): AsyncIterable<Entry[]> => this.#scan(part, this.#withWrappers(options))
     return guardedScan(this.#member, () => this.#member.restoring?.scan(range, scan) ?? scan(range), range, options)
   }
 
@@ -230,8 +240,13 @@ export class Calls {
     return isClear ? scan(range) : scanAround({ scan }, hides, range, options)
   }
 
-  #read<T>(keys: readonly string[], options: ReadOptions = NO_OPTIONS, run: Run<T>): Promise<T> {
-    checkOptions(options)
+  #withWrappers<Options extends CallOptions | undefined>(options: Options): Options {
+    return this.#wrappedBy ? { ...options, wrappedBy: [...this.#wrappedBy, ...(options?.wrappedBy ?? [])] } : options
+  }
+
+  #read<T>(keys: readonly string[], given: ReadOptions = NO_OPTIONS, run: Run<T>): Promise<T> {
+    checkOptions(given)
+    const options = this.#withWrappers(given)
     if (this.#gate.clear) return this.#startRead(keys, options, run)
     return this.#gate.admit(options, this.#startRead.bind(this, keys, options, run) as () => Promise<T>)
   }
@@ -247,7 +262,7 @@ export class Calls {
   }
 
   #write<T = void>(operations: Operation[], given: BatchOptions | undefined, how: How<T>): Promise<T> {
-    let options = admitRecords(this.#member, operations, normalizeBatchOptions(given, this.#limits))
+    let options = admitRecords(this.#member, operations, this.#withWrappers(normalizeBatchOptions(given, this.#limits)))
     if (this.#driver.hides !== undefined) options = keepOut(this.#member, this.#driver.hides, operations, options)
     if (this.#gate.clear) return this.#startWrite(operations, options, how)
     ownValues(operations)

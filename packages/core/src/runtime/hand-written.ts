@@ -1,8 +1,11 @@
+import { attempt } from '../async/promises.js'
+import { normalizeKeys, normalizeOperations } from '../contract/arguments.js'
 import type { BatchOptions, Datastore, Operation, ReadOptions } from '../contract/datastore.js'
 import { UnsupportedError } from '../contract/errors.js'
 import { queryEntries, queryKeys } from '../contract/query.js'
-import { needsExpiry } from '../contract/writes.js'
+import { type WriteMethod, forwardWrite, needsExpiry } from '../contract/writes.js'
 import { Calls, type DataCalls } from './calls.js'
+import { LayoutGuard } from './layout/guard.js'
 import { trackedCapabilities } from './lock/tracked.js'
 import { type Member, memberOf } from './stack/member.js'
 
@@ -49,7 +52,7 @@ function createView(member: Member): Datastore {
     checkHonoured(store, options, Array.isArray(operations) ? operations.filter(Boolean) : [])
     return gate.count(run)
   }
-  const direct: DataCalls = {
+  const own: DataCalls = {
     get: (key, options) => counted(options, () => store.get(key, options)),
     getMany: (keys, options) => counted(options, () => store.getMany(keys, options)),
     has: (key, options) => counted(options, () => store.has(key, options)),
@@ -62,6 +65,7 @@ function createView(member: Member): Datastore {
       return store.scan(range, options)
     },
   }
+  const direct = member.children.length > 0 ? own : guarded(member, own)
   const calls = new Calls(member, direct)
   const replaced = new Map<PropertyKey, unknown>([
     ['query', queryEntries.bind(undefined, calls)],
@@ -81,4 +85,28 @@ function createView(member: Member): Datastore {
   })
   member.alias(view)
   return view
+}
+
+/** A hand-written back end keeps a layout record too, though only calls through a wrapper are held against it. */
+function guarded(member: Member, own: DataCalls): DataCalls {
+  const guard = new LayoutGuard(member, { ...own, write: forwardWrite.bind(undefined, own) })
+  const { traits } = member.store
+  const read = <T>(keys: readonly string[], options: ReadOptions = {}, run: () => Promise<T>): Promise<T> =>
+    guard.stopsReads ? attempt(() => guard.beforeRead(normalizeKeys(keys, traits), options)).then(run) : run()
+  const write = (operations: readonly Operation[], options: BatchOptions = {}, method: WriteMethod): Promise<void> =>
+    attempt(() =>
+      guard.write(normalizeOperations(operations, traits), options, (all, given) =>
+        forwardWrite(own, all, given, method),
+      ),
+    )
+  return {
+    get: (key, options) => read([key], options, () => own.get(key, options)),
+    getMany: (keys, options) => read(keys, options, () => own.getMany(keys, options)),
+    has: (key, options) => read([key], options, () => own.has(key, options)),
+    put: (key, value, options) => write([{ type: 'put', key, value }], options, 'put'),
+    delete: (key, options) => write([{ type: 'delete', key }], options, 'delete'),
+    batch: (operations, options) => write(operations, options, 'batch'),
+    sync: own.sync,
+    scan: (range, options = {}) => guard.scan(range, options, (part) => own.scan(part, options)),
+  }
 }

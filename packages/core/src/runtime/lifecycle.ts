@@ -15,6 +15,10 @@ export interface LifecycleSteps {
   close(options: CallOptions | undefined): Awaitable<void>
   /** True if `open` does nothing but open the children. */
   onlyOpensChildren?(): boolean
+  /** False if such a store has to read its back ends' layout records first. */
+  needsNoReview?(): boolean
+  /** Such a store was opened within its first call, in place of `open`. */
+  openedAtOnce?(): void
 }
 
 /** Lets jobs in, since `close` waits for them and they may have to tidy up. */
@@ -161,7 +165,7 @@ export class Lifecycle implements OpenState {
 
   #needsNoWait(): boolean {
     if (this.#wanted !== 'new') return this.#wanted === 'open' && this.#isOpen
-    return this.onlyOpensChildren && !this.#member.gate.isHeld
+    return this.onlyOpensChildren && !this.#member.gate.isHeld && this.#steps.needsNoReview?.() !== false
   }
 
   /** A view of open stores opens within its first call, which so keeps its place among the calls on those. */
@@ -171,6 +175,7 @@ export class Lifecycle implements OpenState {
     this.#isOpen = true
     this.#member.readOnly = false
     this.#opening = Promise.resolve()
+    this.#steps.openedAtOnce?.()
     this.#member.gate.refuse(undefined)
     for (const child of this.#member.children) {
       child.holdFor(this.#member)

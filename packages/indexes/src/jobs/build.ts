@@ -1,7 +1,7 @@
 import type { CallOptions } from '#core'
 import { RECORDS_PREFIX, boundsOfPrefix, breathe, rangeAfter } from '#kit'
 import { find } from '../catalog.js'
-import { type Definition, isCovered } from '../definitions.js'
+import { type Definition, isCovered, spell } from '../definitions.js'
 import { type Index, type Standing, decodeStanding, isComplete } from '../format.js'
 import { completeEntries } from '../upkeep/compare.js'
 import type { Draft } from '../upkeep/draft.js'
@@ -10,35 +10,39 @@ import { Stride } from '../stride.js'
 import { KEYS_PER_STEP, type Turn, firstRecords } from './steps.js'
 
 /**
- * Stores the definitions and builds what is not complete. Whatever stands in the way is left for the lookups to tell,
+ * Builds those of the definitions that are not complete. Whatever stands in the way is left for the lookups to tell,
  * since the data must stay within reach.
  *
- * @param isSalvaged - Any key may have been lost, so each index is built again. Its entries stay.
+ * @param prepare - Stores the definitions, and gives those that are to be built.
  */
-export async function buildAll(writer: Writer, turn: Turn, options: CallOptions, isSalvaged: boolean): Promise<void> {
-  const { catalog } = writer
-  const attempt = (definitions: readonly Definition[], work: () => Promise<void>): Promise<boolean> =>
-    work().then(
-      () => true,
-      (error: unknown) => {
-        options.signal?.throwIfAborted()
-        for (const { name } of definitions) catalog.setbacks.set(name, error)
-        return false
-      },
-    )
-  const prepare = async (): Promise<void> => {
-    if (isSalvaged) await catalog.load(options)
-    await writer.register(options)
-    if (!isSalvaged) return
-    await writer.run(options, async (draft) => catalog.indexes.forEach((index) => draft.setStanding(index, {})))
+export async function buildAll(
+  writer: Writer,
+  turn: Turn,
+  options: CallOptions,
+  wanted: readonly Definition[],
+  prepare: () => Promise<readonly Definition[]>,
+): Promise<void> {
+  const { setbacks } = writer.catalog
+  const noteSetback = (definitions: readonly Definition[], error: unknown): never[] => {
+    options.signal?.throwIfAborted()
+    for (const definition of definitions) setbacks.set(spell(definition), error)
+    return []
   }
-  catalog.setbacks.clear()
-  if (!(await attempt(catalog.wanted, () => turn(prepare)))) return
-  for (const definition of catalog.wanted) {
-    await attempt([definition], async () => {
+  for (const definition of await turn(prepare).catch((error: unknown) => noteSetback(wanted, error))) {
+    setbacks.delete(spell(definition))
+    try {
       for (const steps = build(writer, definition, turn, options); !(await steps.next()).done;) await breathe()
-    })
+    } catch (error) {
+      noteSetback([definition], error)
+    }
   }
+}
+
+/** After a salvage any key may be lost, so each stored index is to be built again. Its entries stay. */
+export async function restartAll(writer: Writer, options: CallOptions): Promise<Definition[]> {
+  const { catalog } = writer
+  await writer.run(options, async (draft) => catalog.indexes.forEach((index) => draft.setStanding(index, {})))
+  return catalog.indexes.map(({ definition }) => definition)
 }
 
 /**
@@ -53,7 +57,9 @@ export async function* build(
   stride = new Stride(KEYS_PER_STEP),
 ): AsyncGenerator<number, void> {
   const step = async (draft: Draft, conflicts: number): Promise<number | undefined> => {
-    const index = find(writer.catalog.indexes, definition) as Index
+    const index = find(writer.catalog.indexes, definition)
+    // It was dropped meanwhile.
+    if (!index) return undefined
     await draft.load([index.root])
     const standing = decodeStanding(draft.read(index.root))
     if (isComplete(standing)) return undefined
@@ -83,7 +89,7 @@ async function complete(
   listed: string[],
 ): Promise<{ keys: readonly string[] } & Pick<Standing, 'unfit'>> {
   const { keys, flaws } = await completeEntries(draft, index, listed, { tellsRepairs: false })
-  const flaw = flaws.find(({ repaired }) => !repaired)
+  const flaw = flaws.find(({ repaired, isFound }) => !repaired && !isFound)
   if (flaw) return { keys, unfit: { key: flaw.key, message: flaw.message } }
   const key = keys.find((each) => draft.damage.has(each) && isCovered(each, index.definition))
   return key === undefined ? { keys } : { keys, unfit: { key, message: (draft.damage.get(key) as Error).message } }

@@ -12,8 +12,8 @@ import {
   upToDate,
 } from '#kit'
 import { find } from '../catalog.js'
-import type { Definition } from '../definitions.js'
-import { type Index, decodeStanding } from '../format.js'
+import { type Definition, spell } from '../definitions.js'
+import { decodeStanding } from '../format.js'
 import { Stride } from '../stride.js'
 import { completeEntries, weedEntries } from '../upkeep/compare.js'
 import type { Writer } from '../upkeep/writer.js'
@@ -22,8 +22,15 @@ import { KEYS_PER_STEP, type Turn, firstKeys, firstRecords } from './steps.js'
 
 const PHASES = ['build', 'records', 'entries'] as const
 
-/** The index's name, the phase, and the last key that was done, less the index's root. */
-type Position = [name: string, phase: number, after?: string]
+/** The index's place, the phase, and the last key that was done, less the index's root. */
+type Position = [place: string, phase: number, after?: string]
+
+/** Each with its place: its name, and more if others have that name too. */
+function inOrder(all: readonly Definition[]): [place: string, definition: Definition][] {
+  const isShared = ({ name }: Definition): boolean => all.filter((other) => other.name === name).length > 1
+  const placed = all.map((each): [string, Definition] => [each.name + (isShared(each) ? `\0${spell(each)}` : ''), each])
+  return placed.sort(([a], [b]) => (a < b ? -1 : 1))
+}
 
 /** One run of `scrub`. For each index it finishes the build, and then goes over the records and over the entries. */
 export class Scrub {
@@ -46,23 +53,25 @@ export class Scrub {
     const { catalog } = this.#writer
     const options = this.#options
     await this.#turn(async () => {
-      await catalog.load(options, true)
+      await catalog.load(options)
       if (catalog.damage) this.#findings.add({ message: catalog.damage.message, repaired: !options.dryRun })
       if (!options.dryRun) await this.#writer.register(options)
     })
     const { from, prefix } = this.#slice
     const start = from === undefined ? undefined : (JSON.parse(from) as Position)
-    for (const definition of catalog.wanted) {
-      const { name } = definition
-      if (start && name < start[0]) continue
+    const stored = catalog.indexes.map(({ definition }) => definition)
+    const unstored = catalog.isPending ? catalog.wanted.filter((each) => !find(catalog.indexes, each)) : []
+    for (const [place, definition] of inOrder([...stored, ...unstored])) {
+      if (start && place < start[0]) continue
       if (isEmpty(intersect(boundsOfPrefix(prefix), boundsOfPrefix(definition.prefix)))) continue
-      if (await this.#scrub(definition, start?.[0] === name ? start : [name, 0])) break
+      if (await this.#scrub(definition, start?.[0] === place ? start : [place, 0])) break
     }
     return { findings: this.#findings.toArray(), ...(this.#notes.length > 0 && { notes: this.#notes }) }
   }
 
   /** True if the slice is over. */
-  async #scrub(definition: Definition, [name, first, from]: Position): Promise<boolean> {
+  async #scrub(definition: Definition, [place, first, from]: Position): Promise<boolean> {
+    const { name } = definition
     try {
       for (let phase = first; phase < PHASES.length; phase++) {
         if (PHASES[phase] === 'records' && !(await this.#isSwept(definition))) {
@@ -70,7 +79,7 @@ export class Scrub {
           return false
         }
         for await (const { bytes, after } of this.#steps(definition, phase, phase === first ? from : undefined)) {
-          if (await this.#slice.step(bytes, JSON.stringify([name, phase, ...(after ? [after] : [])]))) return true
+          if (await this.#slice.step(bytes, JSON.stringify([place, phase, ...(after ? [after] : [])]))) return true
         }
       }
     } catch (error) {
@@ -99,13 +108,14 @@ export class Scrub {
     if (PHASES[phase] === 'build') {
       if (options.dryRun) return
       for await (const bytes of build(writer, definition, this.#turn, options, stride)) yield { bytes }
-      return void writer.catalog.setbacks.delete(definition.name)
+      return void writer.catalog.setbacks.delete(spell(definition))
     }
     const [list, compare] = PHASES[phase] === 'records' ? [firstRecords, completeEntries] : [firstKeys, weedEntries]
     for (let after = from; ;) {
       const step = await this.#turn(() =>
         writer.run(options, async (draft, conflicts) => {
-          const index = find(writer.catalog.indexes, definition) as Index
+          const index = find(writer.catalog.indexes, definition)
+          if (!index) return { flaws: [], count: 0, bytes: 0, after: undefined }
           const root = compare === weedEntries ? index.root : ''
           const all = root
             ? boundsOfPrefix(root)
@@ -119,7 +129,9 @@ export class Scrub {
         }),
       )
       if ((after = step.after) === undefined) return
-      for (const flaw of step.flaws) this.#findings.add({ ...flaw, repaired: flaw.repaired && !options.dryRun })
+      for (const { key, message, repaired } of step.flaws) {
+        this.#findings.add({ key, message, repaired: repaired && !options.dryRun })
+      }
       options.onProgress?.({ done: (this.#done += step.count) })
       yield { bytes: step.bytes, after }
     }

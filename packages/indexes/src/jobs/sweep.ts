@@ -4,10 +4,10 @@ import { DEFINITIONS_KEY, INDEXES_PREFIX } from '../format.js'
 import type { Writer } from '../upkeep/writer.js'
 import { KEYS_PER_STEP, type Turn, firstKeys } from './steps.js'
 
-/** Deletes what indexes that were removed or changed have left. */
+/** Deletes what indexes that were dropped have left. */
 export async function sweep(writer: Writer, turn: Turn, slice: Slice, options: JobOptions): Promise<JobResult> {
   const { catalog, child } = writer
-  await turn(() => catalog.load(options, true))
+  await turn(() => catalog.load(options))
   if (catalog.damage) throw catalog.damage
   const all = boundsOfPrefix(INDEXES_PREFIX)
   let done = 0

@@ -1,7 +1,7 @@
 import { CorruptError, type Datastore, type ReadOptions, UnsupportedError, compareKeys } from '#core'
 import { intersect, messageOf, quote, successor, upToDate } from '#kit'
-import { type Catalog, find, outdated } from '../catalog.js'
-import type { Definition } from '../definitions.js'
+import { type Catalog, find } from '../catalog.js'
+import { type Definition, spell } from '../definitions.js'
 import { DEFINITIONS_KEY, type Index, decodeIndexes, decodeStanding, isComplete } from '../format.js'
 import type { IndexRequest, IndexRun, Position } from './run.js'
 
@@ -9,7 +9,7 @@ import type { IndexRequest, IndexRun, Position } from './run.js'
 export class Reader {
   readonly #child: Datastore
   readonly #catalog: Catalog
-  /** Those that were complete when last looked at. */
+  /** By their spellings, those that were complete when last looked at. */
   readonly #complete = new Map<string, Index>()
 
   constructor(child: Datastore, catalog: Catalog) {
@@ -20,29 +20,42 @@ export class Reader {
   /** Without such an index, the names of those that there are. */
   async read(request: IndexRequest, given: ReadOptions): Promise<IndexRun | string[]> {
     const options = upToDate(given)
-    const { wanted } = this.#catalog
-    const definition = wanted.find(({ name }) => name === request.name)
-    if (!definition) return wanted.map(({ name }) => name)
+    const declared = await this.#declared(options)
+    const definition = declared.find(({ name }) => name === request.name)
+    if (!definition) return declared.map(({ name }) => name)
+    const spelling = spell(definition)
     for (;;) {
-      const index = this.#complete.get(definition.name) ?? (await this.#find(definition, options))
+      const index = this.#complete.get(spelling) ?? (await this.#find(definition, options))
       const run = await this.#scan(index, request, options)
       const [indexes, standing] = await this.#child.getMany([DEFINITIONS_KEY, index.root], options)
       if (isComplete(decodeStanding(standing)) && decodeIndexes(indexes).some(({ id }) => id === index.id)) {
-        this.#complete.set(definition.name, index)
+        this.#complete.set(spelling, index)
         return run
       }
-      this.#complete.delete(definition.name)
+      this.#complete.delete(spelling)
     }
+  }
+
+  /** A guest declares the indexes of all its wrappers together, so this one's are those that it has stored. */
+  async #declared(options: ReadOptions): Promise<readonly Definition[]> {
+    const { declaredIndexes } = options
+    if (!declaredIndexes) return this.#catalog.wanted
+    const stored = decodeIndexes(await this.#child.get(DEFINITIONS_KEY, options))
+    return stored.filter(({ spelling }) => declaredIndexes.includes(spelling)).map(({ definition }) => definition)
   }
 
   async #find(definition: Definition, options: ReadOptions): Promise<Index> {
     const { isPending, setbacks } = this.#catalog
     const index = find(decodeIndexes(await this.#child.get(DEFINITIONS_KEY, options)), definition)
-    if (!index && !isPending && options.snapshot === undefined) throw outdated()
+    if (!index && !isPending && options.snapshot === undefined) {
+      throw new UnsupportedError(
+        `The index ${quote(definition.name)} was dropped after this process opened the store. Opening it again builds it anew.`,
+      )
+    }
     const standing = decodeStanding(index && (await this.#child.get(index.root, options)))
     if (index && isComplete(standing)) return index
 
-    const cause = setbacks.get(definition.name)
+    const cause = setbacks.get(spell(definition))
     let why = 'It is not built yet. Opening the store for writing builds it, and so does scrub.'
     if (cause) why = `It could not be built. ${messageOf(cause)} Then run scrub, or open the store again.`
     else if (standing.unfit) {

@@ -8,8 +8,8 @@ import { Budget } from './budget.js'
 import type { Draft } from './draft.js'
 import { clashMessage, misfitMessage } from './messages.js'
 
-/** `repaired` says whether the draft repairs it. */
-type Flaw = Finding & { key: string }
+/** `repaired` says whether the draft repairs it. `isFound`: it is a duplicate that lookups find all the same. */
+type Flaw = Finding & { key: string; isFound?: boolean }
 
 /** The keys that were seen to, and what was found. */
 interface Compared {
@@ -70,7 +70,12 @@ export async function completeEntries(
     }
   }
   for (const clash of await draft.settle()) {
-    flaws.push({ key: clash.keys[0] as string, message: clashMessage(clash), repaired: false })
+    flaws.push({
+      key: clash.keys[0] as string,
+      message: clashMessage(clash),
+      repaired: false,
+      isFound: !clash.overflows,
+    })
   }
   return { keys, flaws }
 }

@@ -27,7 +27,7 @@ export interface Clash {
 }
 
 /** An entry is rewritten whole, so this keeps a restore of many duplicates from taking quadratic time. */
-const MAX_OWNERS = 64
+const MAX_OWNERS = 1000
 
 /** One try at a batch: what it read, which must still hold when it is written, and what it writes. */
 export class Draft {

@@ -24,7 +24,7 @@ interface Changes {
   unfit: Map<Index, NonNullable<Standing['unfit']>>
 }
 
-/** Throws for a value that does not fit an index, unless the write replays. */
+/** Throws for a value that does not fit an index which the writer declares, unless the write replays. */
 export function changesOf(
   { catalog, child }: Writer,
   operations: readonly Operation[],
@@ -46,6 +46,7 @@ export function changesOf(
         budget?.addEntries(key, paths).check()
         continue
       }
+      if (!catalog.declaredBy(options).includes(index.spelling)) continue
       const message = misfitMessage(index, key, paths)
       if (options.replays) changes.unfit.set(index, { key, message })
       else throw new (paths.isOverLimit ? LimitError : InvalidArgumentError)(`${message} Nothing was written.`, { key })

@@ -1,7 +1,8 @@
 import { type BatchOptions, type CallOptions, ConflictError, type Datastore } from '#core'
-import { lifecycleOf, retryConflicts, stackOf } from '#kit'
+import { type Layer, lifecycleOf, retryConflicts, stackOf } from '#kit'
 import type { Catalog } from '../catalog.js'
-import { DEFINITIONS_KEY } from '../format.js'
+import type { Definition } from '../definitions.js'
+import { DEFINITIONS_KEY, type Index } from '../format.js'
 import { Draft } from './draft.js'
 
 /** For each back end, the writers that are open on it in this process. */
@@ -13,6 +14,8 @@ export class Writer {
   readonly catalog: Catalog
   /** False while the order of this wrapper's own calls is enough. */
   isGuarded = true
+  /** When it opened, no other wrapper could be open on the same data. */
+  isAlone = false
   expires = false
   #backEnds: Datastore[] = []
   #current: Promise<unknown> | undefined
@@ -30,6 +33,9 @@ export class Writer {
     // A hand-written back end cannot honour `expect`.
     const canGuard = backEnds.every(lifecycleOf)
     this.isGuarded = needsExpect || (canGuard && peers.length > 0)
+    const admitsOthers = ({ isBackEnd, shared, route }: Layer): boolean =>
+      isBackEnd && (shared ?? route.store.traits.durable)
+    this.isAlone = peers.length === 0 && !layers.some(admitsOthers)
     this.#backEnds = backEnds
     for (const store of backEnds) writers.set(store, (writers.get(store) ?? new Set<Writer>()).add(this))
     for (const peer of peers) peer.isGuarded ||= canGuard
@@ -45,9 +51,9 @@ export class Writer {
     return (this.#current = write)
   }
 
-  /** Stores the wanted definitions, if that is still to do. */
-  register(options: CallOptions): Promise<void> {
-    return this.catalog.save(options, this.isGuarded)
+  /** As the catalog's `save`. */
+  register(options: CallOptions, added?: readonly Definition[], kept?: readonly string[]): Promise<Index[]> {
+    return this.catalog.save(options, this.isGuarded, added, kept)
   }
 
   /** @param plan - Fills a draft. `tries` counts those that went before. */
@@ -57,7 +63,7 @@ export class Writer {
   ): Promise<T> {
     let isOutdated = false
     const attempt = async (readSet: Map<string, Uint8Array | undefined>, tries: number): Promise<T> => {
-      if (isOutdated) await this.catalog.load(options, true)
+      if (isOutdated) await this.catalog.load(options)
       const draft = new Draft(this, options, readSet)
       const result = await plan(draft, tries)
       await this.#commit(draft, options).catch((error: unknown) => {

@@ -23,6 +23,7 @@ import {
 import { JobToken, asMaintenance, behindCalls, checkNesting } from '../../runtime/lock/lock.js'
 import { type Member, memberOf } from '../../runtime/stack/member.js'
 import { type Routes, isReadOnly, walk, whyUnavailable } from '../../runtime/stack/routes.js'
+import { hasDamagedLayout, inspectLayout } from '../layout.js'
 import { MarkerSearch } from '../unfinished-restores.js'
 import { JobRun, withoutSlice } from './job-run.js'
 import { ReportBuilder } from './report.js'
@@ -93,7 +94,12 @@ export async function runCapability<T extends Datastore>(
     const builder = new ReportBuilder(opened, run.isPaced)
     const looksForDamage = (name === 'check' || name === 'scrub') && under.length === 0
     const search = looksForDamage ? new MarkerSearch(root) : undefined
+    const repairs = name === 'scrub' && !options.dryRun
     try {
+      // First, or the back end's own scrub would report the damage as left.
+      if (looksForDamage && repairs && hasDamagedLayout(root)) {
+        builder.report.findings.push(...(await inspectLayout(store, { ...passed, repairs })))
+      }
       for (const member of capable) {
         const routes = opened.get(member) as Routes
         const [{ path }] = routes
@@ -124,6 +130,12 @@ export async function runCapability<T extends Datastore>(
       if (cursor !== undefined) builder.report.cursor = cursor
       await search?.askBeneath(root, passed)
       builder.report.findings.push(...(search?.findings ?? []))
+      if (looksForDamage && cursor === undefined) {
+        const found = await inspectLayout(store, { ...passed, repairs })
+        builder.report.findings.push(
+          ...found.filter(({ message }) => !builder.report.findings.some((each) => each.message === message)),
+        )
+      }
     } finally {
       tellWrappers(stack.keys(), name, builder)
     }

@@ -8,6 +8,7 @@ import { memberOf } from './member.js'
 const OF_BACK_ENDS = {
   checksExpect: 'boolean',
   shared: 'boolean',
+  foreign: 'boolean',
   processLock: 'object',
   checkOperations: 'function',
   tuning: 'object',
@@ -16,7 +17,7 @@ const TYPES: Record<string, string> = {
   ...OF_BACK_ENDS,
   ...{ checksRanges: 'boolean', expires: 'boolean', verifiesReads: 'boolean', records: 'object', backupName: 'string' },
   ...{ link: 'function', capture: 'function', afterJobs: 'function', afterSalvage: 'function' },
-  ...{ remote: 'object', slices: 'object', encrypts: 'boolean' },
+  ...{ remote: 'object', slices: 'object', encrypts: 'boolean', secrets: 'function' },
   ...{ defaultTtlMs: 'number', role: 'string', derivesRecords: 'string' },
 }
 

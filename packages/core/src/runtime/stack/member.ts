@@ -77,6 +77,11 @@ export class Member {
   foundThrough: WeakRef<Member> | undefined
   /** Hears of each wrapper that is built anywhere above it. */
   onWrapped: ((wrapper: Member) => void) | undefined
+  /** The type of a wrapper that states none. It is the name of a class, which a minifier may change. */
+  defaultType: string | undefined
+  /** By their ids in a layout record: how many such wrappers are open above this back end. */
+  wrappersAbove: Map<string, number> | undefined
+  onWrappersAbove: (() => void) | undefined
 
   readonly #depth: number
   #jobQueue: JobQueue<Member> | undefined
@@ -88,6 +93,8 @@ export class Member {
   #leaving: Set<Member> | undefined
   /** Its only holder, which has to hear of a second. */
   #soleHolder: WeakRef<Member> | undefined
+  /** The back ends that count this wrapper as open, each with its ids there. */
+  #announced: Map<Member, Set<string>> | undefined
 
   constructor(store: Datastore, children: readonly Member[]) {
     this.#depth = children.reduce((deepest, child) => Math.max(deepest, child.#depth), 0) + 1
@@ -111,6 +118,27 @@ export class Member {
 
   checkWritable(): void {
     if (this.readOnly) throw new ReadOnlyError('The store was opened read-only. Nothing was changed.')
+  }
+
+  /** Has a back end count this wrapper among those that are open above it, until `withdraw`. */
+  announceTo(backEnd: Member, id: string): void {
+    const ids = (this.#announced ??= new Map<Member, Set<string>>()).get(backEnd) ?? new Set()
+    if (ids.has(id)) return
+    this.#announced.set(backEnd, ids.add(id))
+    backEnd.#countAbove(id, 1)
+  }
+
+  withdraw(): void {
+    for (const [backEnd, ids] of this.#announced ?? []) for (const id of ids) backEnd.#countAbove(id, -1)
+    this.#announced = undefined
+  }
+
+  #countAbove(id: string, change: number): void {
+    const counts = (this.wrappersAbove ??= new Map<string, number>())
+    const before = counts.get(id) ?? 0
+    if (before + change === 0) counts.delete(id)
+    else counts.set(id, before + change)
+    if (before === 0 || !counts.has(id)) this.onWrappersAbove?.()
   }
 
   /** Makes another object stand for this store. */

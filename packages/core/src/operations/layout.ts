@@ -1,0 +1,192 @@
+// What jobs, restores, replicas and the command do with the layout records of an open stack.
+
+import { reviewMounts } from '../base/layout/mounts.js'
+import { type Place, kindsOf, placesAt, placesOf } from '../base/layout/places.js'
+import { find, passed, reviewWrappers, unlessUnwritable } from '../base/layout/review.js'
+import type { Report } from '../contract/capabilities.js'
+import type { CallOptions, Datastore } from '../contract/datastore.js'
+import type { RemoteLayer } from '../contract/declarations.js'
+import { covers } from '../contract/keys.js'
+import { type Layout, type LayoutEntry, type LayoutSite, idOf, isWrapper, recordsOf } from '../contract/layout.js'
+import { guardOf } from '../runtime/layout/guard.js'
+import { writeToReplica, wrongStack } from '../runtime/layout/refusals.js'
+import { type Member, memberOf } from '../runtime/stack/member.js'
+import type { Layer } from '../runtime/stack/stack.js'
+
+type Entries = readonly LayoutEntry[]
+
+/** What a stack would record in the back end at this layer. `undefined` for any other layer. */
+export function layoutFactsOf(layer: Layer): RemoteLayer['layout'] {
+  const place = placeOf(layer)
+  return place && { entries: entriesOf(place), durable: place.durable }
+}
+
+/** The record of the open back end at this layer, be that in another process. `undefined` for any other layer. */
+export function layoutSiteOf(layer: Layer, options: CallOptions): LayoutSite | undefined {
+  return placeOf(layer)?.site(options)
+}
+
+/** Sets or lifts the mark that has the store refuse the app's writes. Says whether the store had it. */
+export async function markReplica(store: Datastore, isReplica: boolean, options: CallOptions): Promise<boolean> {
+  let had = false
+  for (const place of writablePlacesOf(store)) {
+    const mark: LayoutEntry = { kind: 'replica', type: 'replica', prefix: place.shown as string, outer: '' }
+    await update(place, options, ({ entries }) => {
+      const others = entries.filter((entry) => entry.kind !== 'replica' || !covers(mark.prefix, entry.prefix))
+      had ||= others.length < entries.length
+      return !isReplica ? others : find(entries, mark) ? entries : [...others, mark]
+    })
+  }
+  return had
+}
+
+/**
+ * For a restore, which has the stack to itself. Throws if the record holds something of more keys than the stack shows.
+ * The result takes out of the records whatever the stack lacks, and is to be called once the data is marked as replaced.
+ */
+export async function renewLayout(store: Datastore, options: CallOptions): Promise<() => Promise<void>> {
+  const places = writablePlacesOf(store)
+  for (const place of places) {
+    const layout = await place.site(options).read(true)
+    const wider = missingFrom(place, layout).find(({ prefix }) => prefix !== place.shown)
+    if (wider) throw wider.kind === 'replica' ? writeToReplica() : refusalAt(place, layout)
+  }
+  return async () => {
+    for (const place of places) {
+      const isWithin = ({ kind, prefix }: LayoutEntry): boolean => kind !== 'mount' && covers(place.shown ?? '', prefix)
+      await update(place, options, ({ entries, open }) =>
+        entries.flatMap((entry) => {
+          if (!isWithin(entry)) return entry
+          return open.includes(idOf(entry)) ? withNewestSecret(entry, place) : []
+        }),
+      )
+    }
+  }
+}
+
+/**
+ * For a wrapper that declares `secrets`. Gives the ids that its back ends have recorded.
+ *
+ * @param options - With `retires`, no value needs any but the newest, so the others are taken out of the records.
+ */
+export async function recordedSecrets(
+  wrapper: Datastore,
+  { retires = false, ...options }: CallOptions & { retires?: boolean },
+): Promise<string[]> {
+  const ids = new Set<string>()
+  for (const place of placesOf(wrapper)) {
+    const own = place.wrappers.find(({ step }) => step === 0)?.entry
+    if (!own) continue
+    for (const id of find((await place.site(options).read(false)).entries, own)?.secrets ?? []) ids.add(id)
+    if (!retires || place.route.readOnly) continue
+    const retire = ({ entries }: Layout): Entries =>
+      entries.map((entry) => (find([own], entry) ? withNewestSecret(entry, place) : entry))
+    await unlessUnwritable(update(place, options, retire).then(() => true))
+  }
+  return [...ids]
+}
+
+/** Throws `LayoutError` if the data needs a wrapper that `isMeant` accepts, and that the stack lacks. */
+export async function refuseMissing(
+  store: Datastore,
+  isMeant: (entry: LayoutEntry) => boolean,
+  options: CallOptions,
+): Promise<void> {
+  for (const place of placesOf(store)) {
+    const site = place.site(passed(options))
+    const layout = await site.read(false)
+    const spared = recordsOf(layout.entries.filter(({ kind }) => kind === 'keeper'))
+    for (const entry of missingFrom(place, layout).filter(isWrapper).filter(isMeant)) {
+      if (!(await site.isVacant(entry.prefix, spared))) throw refusalAt(place, layout)
+    }
+  }
+}
+
+export function hasDamagedLayout(top: Member): boolean {
+  return top.subtree().some((member) => guardOf(member)?.record.isDamaged)
+}
+
+/** The findings of `check` and `scrub`. With `repairs`, a record that is damaged or lost is made anew from the stack. */
+export async function inspectLayout(
+  top: Datastore,
+  { repairs, ...given }: CallOptions & { repairs: boolean },
+): Promise<Report['findings']> {
+  const options = passed(given)
+  const findings = new Map<string, Report['findings'][number]>()
+  const places = placesOf(top).filter(
+    ({ remote, route }) => !remote && memberOf(route.store).lifecycle?.isOpen !== false,
+  )
+  for (const place of places) {
+    const { path, route } = place
+    const site = place.site(options)
+    const layout = await site.read(repairs).catch(() => (options.signal?.throwIfAborted(), site.read(false)))
+    if (repairs && !route.readOnly && (layout.isDamaged || layout.entries.length === 0)) {
+      // A stack that cannot read the data must not be recorded, and the finding then stays.
+      await unlessUnwritable(reviewWrappers(place, { ...options, repairs }).then(() => true))
+    }
+    if (layout.isDamaged) {
+      const repaired = !(await site.read(false)).isDamaged
+      const message = `The layout record of ${path} is damaged, so a wrong stack would not be refused. scrub makes it anew.`
+      findings.set(message, { path, message, repaired })
+    }
+    for (const entry of entriesOf(place)) {
+      const lacking = find(layout.entries, entry)?.secrets?.filter((id) => entry.secrets?.includes(id) === false) ?? []
+      if (lacking.length === 0) continue
+      const message =
+        `Values may need a secret that was not given, whose id is ${lacking.join(' or ')}. Add it to keys. If no value ` +
+        'needs it any more, gc takes it out of the layout record.'
+      findings.set(message, { path, message, repaired: false })
+    }
+  }
+  if ([...findings.values()].some(({ repaired }) => repaired)) {
+    const mounts = memberOf(top)
+      .subtree()
+      .filter((member) => kindsOf(member).includes('mount'))
+    for (const { store } of mounts) await reviewMounts(store, { ...options, acceptLayout: true })
+  }
+  return [...findings.values()]
+}
+
+function placeOf({ route, path, isBackEnd }: Layer): Place | undefined {
+  return isBackEnd ? placesAt(route).find((place) => place.path === path) : undefined
+}
+
+function entriesOf({ wrappers }: Place): LayoutEntry[] {
+  return wrappers.map(({ entry }) => entry)
+}
+
+function writablePlacesOf(store: Datastore): Place[] {
+  return placesOf(store).filter(({ shown, route }) => shown !== undefined && !route.readOnly)
+}
+
+/** What is recorded over the keys that show, and is neither in this stack nor open beside it. */
+function missingFrom(place: Place, { entries, open }: Layout): LayoutEntry[] {
+  const over = entries.filter(({ kind, prefix }) => kind !== 'mount' && covers(prefix, place.shown ?? ''))
+  return over.filter((entry) => !open.includes(idOf(entry)) && !find(entriesOf(place), entry))
+}
+
+function refusalAt(place: Place, { entries }: Layout): Error {
+  const recorded = entries.filter((entry) => isWrapper(entry) && covers(entry.prefix, place.shown ?? ''))
+  return wrongStack(`The data of ${place.path}`, recorded, entriesOf(place))
+}
+
+function withNewestSecret(entry: LayoutEntry, place: Place): LayoutEntry {
+  const secrets = find(entriesOf(place), entry)?.secrets?.slice(0, 1)
+  return secrets ? { ...entry, secrets } : entry
+}
+
+/** The records of the wrappers that `change` takes out are deleted with them. */
+async function update(place: Place, options: CallOptions, change: (layout: Layout) => Entries): Promise<void> {
+  const site = place.site(passed(options))
+  for (;;) {
+    const layout = await site.read(true)
+    const { entries, isKept, isDamaged } = layout
+    const next = isKept ? change(layout) : entries
+    if (JSON.stringify(next) === JSON.stringify(entries)) return
+    // What is left of a damaged record must not pass for all of it.
+    const whole = isDamaged
+      ? [...entriesOf(place).filter((entry) => isWrapper(entry) && !find(next, entry)), ...next]
+      : next
+    if (await site.replace(entries, whole, recordsOf(entries.filter((entry) => !find(next, entry))))) return
+  }
+}

@@ -250,6 +250,7 @@ export class Model {
     await using replica = build(this.expires ? ['blobs', 'default expiry'] : ['blobs'], this.places('replica'))
     await replicate(this.layers[0] === 'guest' && this.holders.length === 1 ? this.store : this.journal(), replica)
     await this.compare(replica, this, false)
+    expect((await codeOf(replica.delete(this.random.pick(KEYS))))?.code).toBe('ERR_READ_ONLY')
   }
 
   async reopen() {

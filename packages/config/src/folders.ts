@@ -51,9 +51,12 @@ export function isInside(path: string, folder: string): boolean {
   return path === folder || path.startsWith(folder.endsWith(sep) ? folder : folder + sep)
 }
 
-/** Puts the file in place whole, on stable storage, though other processes do the same. */
-export async function writeWhole(path: string, text: string): Promise<void> {
-  const partial = `${path}.${crypto.randomUUID().slice(0, 8)}.partial`
+/** Puts the file in place whole, on stable storage, though other processes do the same, unless they name one `partial`. */
+export async function writeWhole(
+  path: string,
+  text: string,
+  partial = `${path}.${crypto.randomUUID().slice(0, 8)}.partial`,
+): Promise<void> {
   try {
     const file = await open(partial, 'w')
     try {

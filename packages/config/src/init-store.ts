@@ -93,7 +93,7 @@ export async function initStore(
       const found = await hasChecksums(store, join(directory, DEFAULT_FOLDER), { signal: options.signal })
       // Last, so that a `data` folder that is someone else's leaves no spec behind.
       const text = textWith(found ?? isLevel)
-      await writeWhole(spec, text)
+      await writeWhole(spec, text, `${spec}.partial`)
       await rememberSpec(directory, text)
       return isLevel && found === false ? { spec, created, unverified: true } : { spec, created }
     } finally {

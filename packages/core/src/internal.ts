@@ -2,5 +2,5 @@
 
 export { MAX_STACK_DEPTH } from './runtime/stack/member.js'
 export { nextTurn } from '#platform'
-export { refuseMissing } from './operations/layout.js'
-export { describeWrappers } from './contract/layout.js'
+export { refuseMissing } from './base/layout/missing.js'
+export { describeWrappers, find as findEntry } from './contract/layout.js'

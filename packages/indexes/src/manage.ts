@@ -31,7 +31,9 @@ export async function manageIndexes(
   for (const each of storesIn(store) as Set<Partial<IndexingDatastore> & Datastore>) {
     const { role, remote } = declarationsOf(each)
     if (role !== 'indexes' && !remote) continue
-    states.push(...((await each.manageIndexes?.({ ...task, add: remote ? [] : add.splice(0, 1) }, options)) ?? []))
+    states.push(
+      ...((await each.manageIndexes?.({ ...task, add: add.splice(0, remote ? add.length : 1) }, options)) ?? []),
+    )
   }
   return states
 }

@@ -1,14 +1,11 @@
 import { rm } from 'node:fs/promises'
-import { join } from 'node:path'
 import { prepareTransfer } from '#backup/internal'
 import { type Datastore, InvalidArgumentError } from '#core'
 import { asMaintenance, layoutSiteOf, markReplica, stackOf } from '#kit'
 import { MemoryDatastore } from '#level'
-import { writeWhole } from '../folders.js'
 import type { Home, Stack, Variation } from '../spec/stack-builder.js'
 import { type Folders, planFolders } from './folders.js'
 import type { Migration } from './migration.js'
-import { APPLIED_NAME } from './names.js'
 import { type Part, describePart, holdsData, partsOf } from './parts.js'
 import type { Progress } from './progress-file.js'
 import { Room } from './room.js'
@@ -89,7 +86,7 @@ async function copy(
     doomed,
     keepsSome: kept.size > 0,
   }
-  await writeWhole(join(directory, APPLIED_NAME), migration.from.text)
+  await file.remember(migration.from.text)
   await file.save(progress)
   for (const staged of folders.staged.values()) await rm(staged, { recursive: true, force: true })
   try {

@@ -75,6 +75,11 @@ export class ProgressFile {
     this.progress = next
   }
 
+  /** Makes this the spec in force. What a kill leaves of the write goes with the migration's folder. */
+  remember(spec: string): Promise<void> {
+    return writeWhole(join(this.#directory, APPLIED_NAME), spec, join(this.#folder, 'spec.partial'))
+  }
+
   /** Gives the folders their names, and the spec its place as the one in force. */
   async finishSwitch({ types, signal }: Options): Promise<void> {
     const { phase, renames, spec, keepsSome } = this.progress ?? {}
@@ -92,7 +97,7 @@ export class ProgressFile {
       await store.open({ signal, createIfMissing: false, acceptLayout: true })
       await store.close()
     }
-    await writeWhole(join(this.#directory, APPLIED_NAME), spec)
+    await this.remember(spec)
     await this.save({ ...(this.progress as Progress), phase: 'clean' })
   }
 

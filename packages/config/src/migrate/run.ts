@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs'
 import { join } from 'node:path'
 import { InvalidArgumentError, LayoutError } from '#core'
 import { unlessGone } from '#disk'
@@ -5,6 +6,7 @@ import { SPEC_NAME } from '../folders.js'
 import { SpecFile } from '../spec/spec-file.js'
 import { copyAndSwitch } from './copy.js'
 import { Migration } from './migration.js'
+import { MIGRATION_NAME } from './names.js'
 import { areAlike, holdsData, keptHomes } from './parts.js'
 import { ProgressFile } from './progress-file.js'
 import { appliedSpec } from './spec-edit.js'
@@ -30,7 +32,7 @@ export async function run(directory: string, options: MigrateOptions): Promise<M
   }
   // The lock makes new workers wait, so a change beside a running app does without it.
   const quick = await ProgressFile.holding(directory, true, async (file) => {
-    if (file.progress) return undefined
+    if (file.progress || existsSync(join(directory, MIGRATION_NAME))) return undefined
     const migration = await prepare(file)
     return areAlike(migration.before, migration.after) ? migration : void (plan.steps = [])
   })

@@ -1,9 +1,9 @@
 import { existsSync } from 'node:fs'
 import { join } from 'node:path'
 import { type Datastore, LayoutError, LockedError, type OpenOptions } from '#core'
-import { refuseMissing } from '#core/internal'
+import { findEntry, refuseMissing } from '#core/internal'
 import { unlessGone } from '#disk'
-import { RECORDS_PREFIX, routesOf } from '#kit'
+import { type LayoutEntry, RECORDS_PREFIX, layoutFactsOf, routesOf, stackOf } from '#kit'
 import { writeWhole } from '../folders.js'
 import { buildOwnSpec } from '../spec/own-spec.js'
 import { SpecFile } from '../spec/spec-file.js'
@@ -30,14 +30,12 @@ export class SpecEdit {
   readonly #options: Options
   /** The earlier stack, if it is known and can still be built. It has no encryption, whose secret may be gone. */
   readonly #before: Stack | undefined
-  readonly #droppedTypes: string[]
 
   private constructor(directory: string, stack: Stack, before: Stack | undefined, options: Options) {
     this.#directory = directory
     this.#file = stack.spec?.file as SpecFile
     this.#options = options
     this.#before = before
-    this.#droppedTypes = [...(before?.types ?? [])].filter((type) => !stack.types?.has(type))
   }
 
   /** First it sees to a migration that was cut short. `undefined` if there is no spec, or it is as it was. */
@@ -77,8 +75,13 @@ export class SpecEdit {
   }
 
   /** A back end waits for missing wrappers until its first call. Those that the spec has lost will not come. */
-  checkOpen(store: Datastore): Promise<void> {
-    return refuseMissing(store, ({ type }) => this.#droppedTypes.includes(type), this.#options)
+  async checkOpen(store: Datastore): Promise<void> {
+    if (!this.#before) return
+    const { types, store: before } = this.#before
+    const had = stackOf(before).layers.flatMap((layer) => layoutFactsOf(layer)?.entries ?? [])
+    const wasInSpec = (entry: LayoutEntry): boolean =>
+      entry.type === 'encrypted' ? types?.has(entry.type) === true : findEntry(had, entry) !== undefined
+    await refuseMissing(store, wasInSpec, this.#options)
   }
 
   async remember(): Promise<void> {

@@ -99,20 +99,16 @@ export class WrappingDatastore<Child extends Datastore = Datastore> extends Abst
     }
   }
 
-  async #open(options: OpenOptions): Promise<void> {
+  #open(options: OpenOptions): Promise<void> {
     let hasOpened = false
-    try {
-      await openWithLayout(this, options, async (passed, afterChildren) => {
-        await this.#openChildren(passed)
-        await afterChildren()
-        await this._open?.(options)
-        hasOpened = true
-      })
-    } catch (error) {
-      if (hasOpened) await attempt(() => this._close?.()).catch(ignore)
-      await this.#closeChildren(options).catch(ignore)
-      throw error
+    const open = async (passed: OpenOptions, afterChildren: () => Promise<void>): Promise<void> => {
+      await this.#openChildren(passed)
+      await afterChildren()
+      await this._open?.(options)
+      hasOpened = true
     }
+    const close = (): Promise<void> => (hasOpened ? this.#close(options) : this.#closeChildren(options)).catch(ignore)
+    return openWithLayout(this, options, open, close)
   }
 
   #close(options: CallOptions | undefined): Promise<void> {

@@ -67,6 +67,12 @@ export function idOf({ kind, type, prefix, outer, nth = 0 }: LayoutEntry): strin
   return JSON.stringify([kind, type, prefix, outer, nth])
 }
 
+/** The one among the entries that stands for the same thing. */
+export function find(entries: readonly LayoutEntry[], wanted: LayoutEntry): LayoutEntry | undefined {
+  const id = idOf(wanted)
+  return entries.find((entry) => entry.prefix === wanted.prefix && idOf(entry) === id)
+}
+
 /** Whether it is a wrapper that each write must pass. */
 export function isWrapper({ kind }: LayoutEntry): boolean {
   return kind !== 'mount' && kind !== 'replica'
@@ -75,6 +81,11 @@ export function isWrapper({ kind }: LayoutEntry): boolean {
 /** The prefixes of the records of these entries. */
 export function recordsOf(entries: readonly LayoutEntry[]): string[] {
   return entries.flatMap(({ records }) => records ?? [])
+}
+
+/** Those of them that say nothing without the data, so that a store with only these counts as empty. */
+export function derivedRecordsOf(entries: readonly LayoutEntry[]): string[] {
+  return [...new Set(recordsOf(entries.filter(({ kind }) => kind === 'keeper')))]
 }
 
 /** The wrappers, top first, as in `expiring > checksum`. */

@@ -1,15 +1,16 @@
 // What jobs, restores, replicas and the command do with the layout records of an open stack.
 
+import { missingFrom, refusalAt } from '../base/layout/missing.js'
 import { reviewMounts } from '../base/layout/mounts.js'
-import { type Place, kindsOf, placesAt, placesOf } from '../base/layout/places.js'
-import { find, passed, reviewWrappers, unlessUnwritable } from '../base/layout/review.js'
+import { type Place, entriesOf, kindsOf, placesAt, placesOf } from '../base/layout/places.js'
+import { passed, reviewWrappers, unlessUnwritable } from '../base/layout/review.js'
 import type { Report } from '../contract/capabilities.js'
 import type { CallOptions, Datastore } from '../contract/datastore.js'
 import type { RemoteLayer } from '../contract/declarations.js'
 import { covers } from '../contract/keys.js'
-import { type Layout, type LayoutEntry, type LayoutSite, idOf, isWrapper, recordsOf } from '../contract/layout.js'
+import { type Layout, type LayoutEntry, type LayoutSite, find, idOf, isWrapper, recordsOf } from '../contract/layout.js'
 import { guardOf } from '../runtime/layout/guard.js'
-import { writeToReplica, wrongStack } from '../runtime/layout/refusals.js'
+import { writeToReplica } from '../runtime/layout/refusals.js'
 import { type Member, memberOf } from '../runtime/stack/member.js'
 import type { Layer } from '../runtime/stack/stack.js'
 
@@ -86,22 +87,6 @@ export async function recordedSecrets(
   return [...ids]
 }
 
-/** Throws `LayoutError` if the data needs a wrapper that `isMeant` accepts, and that the stack lacks. */
-export async function refuseMissing(
-  store: Datastore,
-  isMeant: (entry: LayoutEntry) => boolean,
-  options: CallOptions,
-): Promise<void> {
-  for (const place of placesOf(store)) {
-    const site = place.site(passed(options))
-    const layout = await site.read(false)
-    const spared = recordsOf(layout.entries.filter(({ kind }) => kind === 'keeper'))
-    for (const entry of missingFrom(place, layout).filter(isWrapper).filter(isMeant)) {
-      if (!(await site.isVacant(entry.prefix, spared))) throw refusalAt(place, layout)
-    }
-  }
-}
-
 export function hasDamagedLayout(top: Member): boolean {
   return top.subtree().some((member) => guardOf(member)?.record.isDamaged)
 }
@@ -151,23 +136,8 @@ function placeOf({ route, path, isBackEnd }: Layer): Place | undefined {
   return isBackEnd ? placesAt(route).find((place) => place.path === path) : undefined
 }
 
-function entriesOf({ wrappers }: Place): LayoutEntry[] {
-  return wrappers.map(({ entry }) => entry)
-}
-
 function writablePlacesOf(store: Datastore): Place[] {
   return placesOf(store).filter(({ shown, route }) => shown !== undefined && !route.readOnly)
-}
-
-/** What is recorded over the keys that show, and is neither in this stack nor open beside it. */
-function missingFrom(place: Place, { entries, open }: Layout): LayoutEntry[] {
-  const over = entries.filter(({ kind, prefix }) => kind !== 'mount' && covers(prefix, place.shown ?? ''))
-  return over.filter((entry) => !open.includes(idOf(entry)) && !find(entriesOf(place), entry))
-}
-
-function refusalAt(place: Place, { entries }: Layout): Error {
-  const recorded = entries.filter((entry) => isWrapper(entry) && covers(entry.prefix, place.shown ?? ''))
-  return wrongStack(`The data of ${place.path}`, recorded, entriesOf(place))
 }
 
 function withNewestSecret(entry: LayoutEntry, place: Place): LayoutEntry {

@@ -1,10 +1,11 @@
 import type { Datastore } from '../../contract/datastore.js'
 import { isUnder } from '../../contract/keys.js'
-import { type Layout, type LayoutEntry, type LayoutSite, recordsOf } from '../../contract/layout.js'
+import { type Layout, type LayoutEntry, type LayoutSite, find, recordsOf } from '../../contract/layout.js'
 import { quote } from '../../contract/messages.js'
 import { wrongMounts } from '../../runtime/layout/refusals.js'
 import { type Place, placesOf } from './places.js'
-import { type ReviewOptions, find, mayRecord, passed, unlessUnwritable } from './review.js'
+import { type ReviewOptions, mayRecord, passed, unlessUnwritable } from './review.js'
+import { unlessDamaged } from './sample.js'
 
 /** A durable back end beneath a mount. */
 interface Part {
@@ -42,7 +43,7 @@ export async function reviewMounts(mount: Datastore, options: ReviewOptions): Pr
       if (!accepts) throw wrongMounts([part.point, ...(part.recorded?.beside ?? [])], points, problem)
     }
     await checkPresent(part, parts, refuse)
-    const hides = await checkHidden(part, parts, others, options, refuse)
+    const hides = await checkHidden(part, parts, others, refuse)
     const beside = others.filter((point) => parts.some((other) => other.point === point))
     if (beside.length + hides.length > 0 || part.recorded) {
       updates.set(part, { ...part.entry, beside, ...(hides.length > 0 && { hides }) })
@@ -83,36 +84,34 @@ async function checkPresent(part: Part, parts: readonly Part[], refuse: (problem
 
 /** Gives the mount points that hide some of the part's keys. */
 async function checkHidden(
-  { place, point, recorded }: Part,
+  { site, entry, recorded }: Part,
   parts: readonly Part[],
   others: readonly string[],
-  options: ReviewOptions,
   refuse: (problem: string) => void,
 ): Promise<string[]> {
-  const { parent, index } = place.route.steps[0] as Place['route']['steps'][number]
-  const child = (parent as Datastore & { children: Datastore[] }).children[index] as Datastore
   const hides = others.filter((other) => recorded?.hides?.includes(other))
   for (const other of others) {
-    if (!isUnder(other, point) || hides.includes(other) || recorded?.beside?.includes(other)) continue
-    const query = { prefix: other.slice(point.length), ordered: false, limit: 1 }
-    const listing = child.queryKeys(query, { ...passed(options), withBlobs: true }).toArray()
-    // A store that cannot be listed has to open, so that it can be mended.
-    const [key] = await listing.catch(() => (options.signal?.throwIfAborted(), []))
-    if (key === undefined) continue
+    if (!isUnder(other, entry.outer) || hides.includes(other) || recorded?.beside?.includes(other)) continue
+    if ((await isVacant(site, entry.prefix + other.slice(entry.outer.length), [])) !== false) continue
     hides.push(other)
     // With data on both sides and no record, an earlier release had these same mounts.
     if (recorded ?? (await areNew(parts.filter((each) => each.point === other)))) {
-      refuse(`The new mount at ${quote(other)} would hide stored keys, such as ${quote(point + key)}.`)
+      refuse(`The new mount at ${quote(other)} would hide the keys that are stored beneath ${quote(other)}.`)
     }
   }
   return hides
+}
+
+/** `undefined` if it cannot be listed. Such a store has to open, so that it can be mended. */
+function isVacant(site: LayoutSite, prefix: string, spared: readonly string[]): Promise<boolean | undefined> {
+  return site.isVacant(prefix, spared).catch(unlessDamaged)
 }
 
 /** Whether these back ends have never been in this mount, and hold no keys. */
 async function areNew(parts: readonly Part[]): Promise<boolean> {
   for (const { site, layout, entry, recorded, place } of parts) {
     const spared = recordsOf(place.wrappers.map((wrapper) => wrapper.entry))
-    if (recorded || layout.isDamaged || !(await site.isVacant(entry.prefix, spared))) return false
+    if (recorded || layout.isDamaged || !(await isVacant(site, entry.prefix, spared))) return false
   }
   return true
 }
@@ -125,6 +124,8 @@ async function save(part: Part, entry: LayoutEntry, options: ReviewOptions): Pro
     if (!mayRecord(place, layout, options)) return
     const others = layout.entries.filter((each) => !find([entry], each))
     written = await unlessUnwritable(site.replace(layout.entries, [...others, entry], []))
-    if (written) part.recorded = entry
+    if (!written) continue
+    options.onChange?.({ place, before: layout.entries, added: part.recorded ? [] : [entry], fresh: [] })
+    part.recorded = entry
   }
 }

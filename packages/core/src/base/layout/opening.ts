@@ -2,21 +2,23 @@
 
 import { ignore } from '../../async/promises.js'
 import type { Datastore, OpenOptions } from '../../contract/datastore.js'
-import { DatastoreError, IOError, InvalidArgumentError } from '../../contract/errors.js'
+import { DatastoreError, IOError, InvalidArgumentError, LayoutError } from '../../contract/errors.js'
+import { find } from '../../contract/layout.js'
 import { guardOf } from '../../runtime/layout/guard.js'
 import { type Member, memberOf } from '../../runtime/stack/member.js'
 import { type Routes, routesOf, walk, whyUnavailable } from '../../runtime/stack/routes.js'
 import { whatItDoes } from '../../runtime/stack/stack.js'
+import { refuseMissing } from './missing.js'
 import { reviewMounts } from './mounts.js'
 import { announce, kindsOf, placesAt, wrappersOn } from './places.js'
-import { type ReviewOptions, isSettled, reviewWrappers } from './review.js'
+import { type Change, type ReviewOptions, isSettled, passed, reviewWrappers } from './review.js'
 
 /** One `open` of a whole stack. */
 interface Opening {
   routes: Map<Member, Routes>
   /** Some wrapper that is not open yet bears on the records. */
   isNews: boolean
-  undos: (() => Promise<unknown>)[]
+  changes: Change[]
 }
 
 const openings = new WeakMap<Datastore, Opening>()
@@ -26,11 +28,13 @@ const openings = new WeakMap<Datastore, Opening>()
  * refused before any wrapper has written.
  *
  * @param open - Opens the children, calls `afterChildren`, and then does the wrapper's own work.
+ * @param close - Closes whatever of that is open, once the opening has failed.
  */
 export async function openWithLayout(
   wrapper: Datastore,
   given: OpenOptions,
   open: (options: OpenOptions, afterChildren: () => Promise<void>) => Promise<void>,
+  close?: () => Promise<void>,
 ): Promise<void> {
   const member = memberOf(wrapper)
   if (given.raw && (whatItDoes(member) ?? member.declared.role ?? member.declared.remote)) {
@@ -41,23 +45,53 @@ export async function openWithLayout(
   }
   const outer = given.top && openings.get(given.top)
   const opening = outer?.routes.has(member) ? outer : begin(member)
-  const options = opening === outer ? given : { ...given, top: wrapper }
-  if (opening !== outer) openings.set(wrapper, opening)
+  const isTop = opening !== outer
+  const options = isTop ? { ...given, top: wrapper } : given
+  if (isTop) openings.set(wrapper, opening)
   announceItself(member)
-  const isMount = kindsOf(member).includes('mount') && !given.raw
+  const afterChildren = async (): Promise<void> => {
+    if (!kindsOf(member).includes('mount') || given.raw) return
+    await reviewMounts(wrapper, { ...options, onChange: (change) => opening.changes.push(change) })
+  }
   try {
-    await open(options, async () => (isMount ? reviewMounts(wrapper, options) : undefined))
-    // Only now can an encoder that has an `_open` decode.
-    if (opening === outer || ![...opening.routes.keys()].some(({ store }) => '_open' in store && isEncoder(store)))
-      return
-    for (const each of opening.routes.keys()) await review(opening, each, { ...options, opened: wrapper })
+    await open(options, afterChildren)
+    if (isTop) await finish(wrapper, opening, options)
   } catch (error) {
+    // A job that waits for this opening would else hear only that the children were closed.
+    if (close && error instanceof LayoutError) for (const job of member.maintenance) job.abort(error)
+    await close?.()
     // A stack that is refused leaves no trace. One that was cut short goes on at its next opening.
     const isRefused = error instanceof DatastoreError && !(error instanceof IOError)
-    if (isRefused) for (const undo of opening.undos.splice(0).reverse()) await undo().catch(ignore)
+    if (isTop && isRefused)
+      for (const change of opening.changes.reverse()) await takeBack(member, change, options).catch(ignore)
     throw error
   } finally {
-    if (opening !== outer && openings.get(wrapper) === opening) openings.delete(wrapper)
+    if (isTop && openings.get(wrapper) === opening) openings.delete(wrapper)
+  }
+}
+
+async function finish(top: Datastore, opening: Opening, options: OpenOptions): Promise<void> {
+  const members = [...opening.routes.keys()]
+  // Only now can an encoder that has an `_open` decode.
+  if (members.some((member) => '_open' in member.store && kindsOf(member).includes('encoder'))) {
+    for (const member of members) await review(opening, member, { ...options, opened: top })
+  }
+  // A stack whose calls would be refused in one mount must not leave its mark on another.
+  const leavesMark = opening.changes.some(({ added }) => added.some(({ kind }) => kind !== 'encoder'))
+  if (leavesMark && members.some((member) => member.children.length > 1)) await refuseMissing(top, () => true, options)
+}
+
+/** The wrappers have closed by now, and so write no more records. */
+async function takeBack(top: Member, { place, before, added, fresh }: Change, options: OpenOptions): Promise<void> {
+  const backEnd = memberOf(place.route.store)
+  await backEnd.openFor(top, { ...passed(options), createIfMissing: false, top: top.store })
+  try {
+    const site = place.site(passed(options))
+    const { entries } = await site.read(true)
+    const earlier = entries.flatMap((entry) => (find(added, entry) ? [] : (find(before, entry) ?? entry)))
+    await site.replace(entries, earlier, fresh)
+  } finally {
+    await backEnd.closeFor(top, options)
   }
 }
 
@@ -106,21 +140,17 @@ export function announceItself(wrapper: Member): void {
 function begin(top: Member): Opening {
   const routes = walk(top)
   const isNews = [...routes.keys()].some((member) => !member.lifecycle?.isOpen && kindsOf(member).length > 0)
-  return { routes, isNews, undos: [] }
+  return { routes, isNews, changes: [] }
 }
 
-function isEncoder(store: Datastore): boolean {
-  return kindsOf(memberOf(store)).includes('encoder')
-}
-
-async function review({ routes, isNews, undos }: Opening, member: Member, options: ReviewOptions): Promise<void> {
+async function review({ routes, isNews, changes }: Opening, member: Member, options: ReviewOptions): Promise<void> {
   if (options.raw || !(isNews || options.acceptLayout)) return
   for (const route of routes.get(member) ?? []) {
     if (!route.isBackEnd || (options.opened && whyUnavailable([route]))) continue
     for (const { parent } of route.steps) await memberOf(parent).declared.secrets?.()
     for (const place of placesAt(route)) {
       if (place.remote) announce(route, place.wrappers)
-      await reviewWrappers(place, { ...options, onChange: (undo) => undos.push(undo) })
+      await reviewWrappers(place, { ...options, onChange: (change) => changes.push(change) })
     }
   }
 }

@@ -67,8 +67,12 @@ export function placesAt(route: Route): Place[] {
   })
 }
 
+export function entriesOf({ wrappers }: Place): LayoutEntry[] {
+  return wrappers.map(({ entry }) => entry)
+}
+
 /** The record of a back end of this process. Its calls wait for the back end's lock. */
-export function siteOf(backEnd: Datastore, options: CallOptions): LayoutSite {
+function siteOf(backEnd: Datastore, options: CallOptions): LayoutSite {
   const member = memberOf(backEnd)
   const record = guardOf(member)?.record as LayoutSite
   const calls = member.lifecycle?.isOpen ? AbstractDatastore.callsOf(member.store) : undefined

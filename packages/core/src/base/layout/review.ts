@@ -2,8 +2,17 @@ import { sleep } from '../../async/sleep.js'
 import type { JobOptions } from '../../contract/capabilities.js'
 import type { CallOptions, Datastore, OpenOptions } from '../../contract/datastore.js'
 import { DatastoreError } from '../../contract/errors.js'
-import { covers } from '../../contract/keys.js'
-import { type Layout, type LayoutEntry, type LayoutSite, idOf, isWrapper, recordsOf } from '../../contract/layout.js'
+import { covers, isUnder } from '../../contract/keys.js'
+import {
+  type Layout,
+  type LayoutEntry,
+  type LayoutSite,
+  derivedRecordsOf,
+  find,
+  idOf,
+  isWrapper,
+  recordsOf,
+} from '../../contract/layout.js'
 import { messageOf } from '../../contract/messages.js'
 import { wrongStack } from '../../runtime/layout/refusals.js'
 import { memberOf } from '../../runtime/stack/member.js'
@@ -17,8 +26,17 @@ export interface ReviewOptions extends OpenOptions, Pick<JobOptions, 'dryRun'> {
   opened?: Datastore | undefined
   /** Write a damaged record anew. */
   repairs?: boolean | undefined
-  /** Is given what takes a change back, for when another part of the stack is refused. */
-  onChange?: ((undo: () => Promise<unknown>) => void) | undefined
+  /** Hears of each change, so that it can be taken back if another part of the stack is refused. */
+  onChange?: ((change: Change) => void) | undefined
+}
+
+/** What an opening has written to one record. */
+export interface Change {
+  place: Place
+  before: readonly LayoutEntry[]
+  added: readonly LayoutEntry[]
+  /** The prefixes of the added wrappers' records, where there were none before. */
+  fresh: readonly string[]
 }
 
 /** Why a stack does not fit the data, where the two lists of wrappers may not say it. */
@@ -140,6 +158,13 @@ class Review {
     if (kept.some((entry, at) => idOf(entry) !== idOf(needed[at] as LayoutEntry))) return {}
     const missing = needed.slice(kept.length)
     if (missing.some(({ prefix }) => this.#added.some((entry) => covers(prefix, entry.prefix)))) return {}
+    // A recorded encoder has proved itself on what lies beneath it, so no other can lie in between.
+    const liesAbove = (recorded: LayoutEntry, entry: LayoutEntry): boolean =>
+      isUnder(recorded.prefix, entry.prefix) ||
+      this.#given.indexOf(find(this.#given, recorded) as LayoutEntry) > this.#given.indexOf(entry)
+    const encoders = this.#layout.entries.filter(isEncoder)
+    if (this.#added.filter(isEncoder).some((entry) => encoders.some((recorded) => liesAbove(recorded, entry))))
+      return {}
     const locked = kept.find((entry) => this.#lacksSecrets(entry))
     if (!locked) return undefined
     const [needs, has] = [find(this.#recorded, locked), locked].map((entry) => entry?.secrets?.join(', '))
@@ -158,12 +183,18 @@ class Review {
     const differing = [...this.#recorded.slice(from), ...this.#given.slice(from)]
     const [prefix = ''] = differing.map((entry) => entry.prefix).sort((a, b) => a.length - b.length)
     const isInUse = this.#recorded.some((entry) => open.includes(idOf(entry)) && !find(this.#given, entry))
-    const spared = recordsOf([...entries, ...this.#given].filter(({ kind }) => kind === 'keeper'))
-    const isVacant = !isInUse && (await this.#site.isVacant(prefix, [...new Set(spared)]))
+    const isVacant = !isInUse && (await this.#site.isVacant(prefix, derivedRecordsOf([...entries, ...this.#given])))
     const replaces = options.forRestore && !isInUse && !this.#place.remote && covers(this.#place.shown ?? '', prefix)
     if (!isVacant && !replaces) {
       if (cause !== undefined && options.salvage) return true
-      throw wrongStack(`The data of ${this.#place.path}`, this.#recorded, this.#given, why, cause)
+      const within = entries.filter((entry) => isUnder(entry.prefix, prefix) && !this.#recorded.includes(entry))
+      throw wrongStack(
+        `The data of ${this.#place.path}`,
+        [...this.#recorded, ...within.slice(0, 3)],
+        this.#given,
+        why,
+        cause,
+      )
     }
     if (!isVacant) {
       const fence = fenceOf(this.#place.route.store)
@@ -196,7 +227,7 @@ class Review {
     for (const { entry } of keepers) if (await site.isVacant(entry.records as string, [])) fresh.push(entry)
     const written = await unlessUnwritable(site.replace(entries, next, recordsOf(this.#dropped)))
     if (!written) return written === undefined
-    this.#options.onChange?.(() => site.replace(next, others, recordsOf(fresh)))
+    this.#options.onChange?.({ place: this.#place, before: entries, added: this.#added, fresh: recordsOf(fresh) })
     // Writers in other processes lack the new wrapper. They must have stopped before it reads the data.
     if (leaseMs > 0 && fresh[0] && !(await site.isVacant(fresh[0].prefix, []))) {
       await sleep(leaseMs, this.#options.signal)
@@ -205,9 +236,8 @@ class Review {
   }
 }
 
-export function find(entries: readonly LayoutEntry[], wanted: LayoutEntry): LayoutEntry | undefined {
-  const id = idOf(wanted)
-  return entries.find((entry) => entry.prefix === wanted.prefix && idOf(entry) === id)
+function isEncoder({ kind }: LayoutEntry): boolean {
+  return kind === 'encoder'
 }
 
 /** A wrapper over fewer keys lies above one over more, so a stable sort keeps each key's wrappers in their order. */

@@ -87,7 +87,7 @@ async function decode(
 }
 
 /** What is damaged or half restored has to open, so that it can be mended. */
-function unlessDamaged(error: unknown): undefined {
+export function unlessDamaged(error: unknown): undefined {
   if (error instanceof CorruptError || (error instanceof IOError && !error.transient)) return undefined
   throw error
 }

@@ -3,7 +3,15 @@ import { ownValues } from '../../contract/arguments.js'
 import type { BatchOptions, Entry, OpenOptions, Operation, Range, ReadOptions } from '../../contract/datastore.js'
 import { InvalidKeyError, UnsupportedError } from '../../contract/errors.js'
 import { RECORDS_PREFIX, compareKeys, covers, isUnder } from '../../contract/keys.js'
-import { LAYOUT_KEY, type LayoutEntry, idOf, isWrapper, recordsOf } from '../../contract/layout.js'
+import {
+  LAYOUT_KEY,
+  type LayoutEntry,
+  derivedRecordsOf,
+  find,
+  idOf,
+  isWrapper,
+  recordsOf,
+} from '../../contract/layout.js'
 import { quote } from '../../contract/messages.js'
 import { type Bounds, boundsOfPrefix, contains, intersect, isEmpty, successor } from '../../contract/ranges.js'
 import { keysOf } from '../../contract/writes.js'
@@ -21,6 +29,7 @@ interface Rule {
   prefix: string
 }
 
+const OWN_RECORDS = /^.*\/\.cairnstore\/[^/]+(?=\/)/s
 const guards = new WeakMap<Member, LayoutGuard>()
 
 export function guardOf(backEnd: Member): LayoutGuard | undefined {
@@ -34,6 +43,7 @@ export class LayoutGuard {
   stopsReads = false
   #stopsWrites = false
   #isRaw = false
+  #wasVacant = false
   readonly #member: Member
   #entries: readonly LayoutEntry[] = []
   #rules = new Map<string, Rule[]>()
@@ -52,10 +62,16 @@ export class LayoutGuard {
     this.#isRaw = raw
     this.record.forget()
     this.#ousted.clear()
+    this.#wasVacant = false
     if (raw) return
-    await this.record.load().catch((error: unknown) => {
+    try {
+      await this.record.load()
+      if (this.#rules.get('')?.some((rule) => isWrapper(rule.entry) && this.#isMissing(rule, {}))) {
+        this.#wasVacant = await this.#isVacant('')
+      }
+    } catch (error) {
       if (error instanceof UnsupportedError) throw error
-    })
+    }
   }
 
   hides(key: string): boolean {
@@ -86,12 +102,13 @@ export class LayoutGuard {
     })
   }
 
-  /** Whether the store is empty is not known here, so only a replica's refusal is foreseen. */
+  /** Whether the store is empty cannot be asked here, so that goes by how it was at `open`. A restore asks with `replicates`. */
   preflight(operations: readonly Operation[], options: BatchOptions): void {
     this.#keepOut(operations, options)
-    if (!this.#stopsWrites) return
+    if (!this.#stopsWrites || options.replicates) return
     const rules = keysOf(operations).flatMap((key) => this.#rulesAgainst(key, options, true))
-    if (rules.some(({ entry }) => entry.kind === 'replica')) throw writeToReplica()
+    const rule = rules.find(({ entry }) => !this.#wasVacant || !isWrapper(entry))
+    if (rule) throw this.#refusal(rule)
   }
 
   scan(range: Range, options: ReadOptions, scan: (range: Range) => AsyncIterable<Entry[]>): AsyncIterable<Entry[]> {
@@ -118,13 +135,13 @@ export class LayoutGuard {
     }
   }
 
-  /** The rules of missing wrappers that concern all of the range. Wrappers' records concern none. */
+  /** The rules of missing wrappers that concern all of the range. None concerns the records of one wrapper. */
   #missingOver(range: Bounds, options: Options): Rule[] {
     const { gte = '/', lt = '0' } = intersect(range, boundsOfPrefix(''))
-    if (!this.stopsReads || gte.includes(RECORDS_PREFIX)) return []
-    return this.#rulesOver(gte).filter(
-      (rule) => compareKeys(lt, boundsOfPrefix(rule.prefix).lt) <= 0 && this.#isMissing(rule, options),
-    )
+    const endsWithin = (prefix: string): boolean => compareKeys(lt, boundsOfPrefix(prefix).lt) <= 0
+    const records = this.stopsReads ? OWN_RECORDS.exec(gte)?.[0] : undefined
+    if (!this.stopsReads || (records && endsWithin(records))) return []
+    return this.#rulesOver(gte).filter((rule) => endsWithin(rule.prefix) && this.#isMissing(rule, options))
   }
 
   #keepOut(operations: readonly Operation[], options: BatchOptions): BatchOptions {
@@ -151,24 +168,34 @@ export class LayoutGuard {
   }
 
   /** A store without keys takes any stack, so a write then takes the missing wrapper out of the record. */
-  async #refuseUnlessVacant({ id, entry, prefix }: Rule, isWrite: boolean): Promise<void> {
-    if (entry.kind === 'replica') throw writeToReplica()
-    if (entry.kind === 'mount') {
-      const problem = `The keys beneath ${quote(entry.outer + prefix.slice(entry.prefix.length))} lie in another store.`
-      throw wrongMounts([entry.outer, ...(entry.beside ?? [])], [], problem)
-    }
+  async #refuseUnlessVacant(rule: Rule, isWrite: boolean): Promise<void> {
+    const { id, entry, prefix } = rule
+    if (!isWrapper(entry)) throw this.#refusal(rule)
     for (let { entries } = this.record; entries.some((each) => idOf(each) === id); { entries } = this.record) {
-      if (!(await this.record.isVacant(prefix, recordsOf(entries.filter(({ kind }) => kind === 'keeper'))))) {
-        // The write of another call may have come after it took the wrapper out.
-        if (entries !== this.record.entries) continue
-        const recorded = entries.filter((each) => isWrapper(each) && covers(each.prefix, prefix))
-        const open = recorded.filter((each) => this.#member.wrappersAbove?.has(idOf(each)))
-        throw wrongStack(`The ${this.#member.store.traits.type} store`, recorded, open)
+      if (!(await this.#isVacant(prefix))) {
+        // Another call may have taken the wrapper out meanwhile, and written.
+        if (entries.some((each) => !find(this.record.entries, each))) continue
+        throw this.#refusal(rule)
       }
       if (!isWrite) return
       const others = entries.filter((each) => idOf(each) !== id)
       await this.record.replace(entries, others, recordsOf([entry]))
     }
+  }
+
+  #isVacant(prefix: string): Promise<boolean> {
+    return this.record.isVacant(prefix, derivedRecordsOf(this.record.entries))
+  }
+
+  #refusal({ entry, prefix }: Rule): Error {
+    if (entry.kind === 'replica') return writeToReplica()
+    if (entry.kind === 'mount') {
+      const problem = `The keys beneath ${quote(entry.outer + prefix.slice(entry.prefix.length))} lie in another store.`
+      return wrongMounts([entry.outer, ...(entry.beside ?? [])], [], problem)
+    }
+    const recorded = this.record.entries.filter((each) => isWrapper(each) && covers(each.prefix, prefix))
+    const open = recorded.filter((each) => this.#member.wrappersAbove?.has(idOf(each)))
+    return wrongStack(`The ${this.#member.store.traits.type} store`, recorded, open)
   }
 
   #rulesAgainstWrite(operations: readonly Operation[], options: BatchOptions): Rule[] {

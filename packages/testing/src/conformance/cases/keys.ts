@@ -1,4 +1,5 @@
-import { DEFAULT_LIMITS, RECORDS_PREFIX } from '#kit'
+import { BaseDatastore, ChecksumDatastore, type Datastore, ExpiringDatastore } from '#core'
+import { DEFAULT_LIMITS, RECORDS_PREFIX, declarationsOf } from '#kit'
 import { ensure, refuses, same, show, succeedsUnless } from '../assertions.js'
 import { bytes, holds, keyReads, keyWrites, put, reads, remove, sorted } from '../data.js'
 import type { Check } from '../trial.js'
@@ -94,4 +95,26 @@ export const keyChecks: Check[] = [
       }
     },
   },
+  {
+    name: 'the layout record that a wrapper above leaves is hidden, and refuses another wrapper',
+    needs: (trial) => (keepsLayout(trial.store) ? undefined : 'the store keeps no layout record'),
+    async run(trial) {
+      const { store } = trial
+      await store.open()
+      const [first, second] = [new ChecksumDatastore(store), new ExpiringDatastore(store)]
+      try {
+        await first.put('/a', bytes('mine'))
+        await holds(first, [{ key: '/a', value: bytes('mine') }], 'beneath a wrapper')
+        ensure(!(await succeedsUnless('ERR_LAYOUT', second.open())), 'Another wrapper must be refused.')
+        await first.delete('/a')
+      } finally {
+        await Promise.all([first.close(), second.close()])
+      }
+    },
+  },
 ]
+
+/** Only a back end is tried, since a wrapper may not take every other above it. */
+function keepsLayout(store: Datastore): boolean {
+  return store instanceof BaseDatastore && !declarationsOf(store).foreign && store.traits.maxKeyBytes >= 64
+}

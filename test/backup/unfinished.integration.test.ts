@@ -8,6 +8,7 @@ import { backup, restore } from 'cairnstore/backup'
 import { openStore } from 'cairnstore/config'
 import { LevelDatastore, MemoryDatastore } from 'cairnstore/level'
 import { tempFolder } from '../support/folders.js'
+import { LAYOUT_KEY } from '../support/stored.js'
 import { bytes, contents, text } from '../support/values.js'
 import { STACKS } from './stacks.js'
 import { backupOf, closedAfterTest, code, filled, streamOf } from '../../packages/backup/test/support.js'
@@ -30,7 +31,7 @@ async function expectReported(store) {
   await expect(backupOf(store)).rejects.toMatchObject(UNFINISHED)
 }
 
-/** An author's back end over `rows`, which outlive it. It can fail from its nth write on. */
+/** An author's back end over `rows`, which outlive it, but keep no layout. It can fail from its nth write on. */
 class Custom extends BaseDatastore {
   constructor(rows, failure = { writesLeft: Infinity }) {
     super({ type: 'custom', durable: true })
@@ -42,6 +43,7 @@ class Custom extends BaseDatastore {
   }
 
   _batch(operations) {
+    if (operations[0].key === LAYOUT_KEY) return
     if (this.failure.writesLeft-- <= 0) throw new Error('power cut')
     return this.rows.batch(operations)
   }
@@ -213,11 +215,11 @@ test('a call made while a restore writes waits, and sees all of it', async () =>
   expect(text(await read)).toBe('four')
 })
 
-test("an author's back end is asked for a marker once, as it opens", async () => {
+test("an author's back end is asked for a marker and a layout once, as it opens", async () => {
   const store = new Custom(new MemoryDatastore())
   const reads = vi.spyOn(store, '_get')
   await store.put('/k', bytes(''))
   await gc(store)
   await store.close()
-  expect(reads.mock.calls.map(([key]) => key)).toEqual(['/.cairnstore/restoring'])
+  expect(reads.mock.calls.map(([key]) => key)).toEqual(['/.cairnstore/restoring', LAYOUT_KEY])
 })

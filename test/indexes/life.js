@@ -6,7 +6,7 @@ import assert from 'node:assert/strict'
 import { writeSync } from 'node:fs'
 import { WrappingDatastore, compareKeys, gc, json, scrub, typed } from 'cairnstore'
 import { openStore } from 'cairnstore/config'
-import { IndexingDatastore, lookup, lookupPage } from 'cairnstore/indexes'
+import { IndexingDatastore, dropUnusedIndexes, lookup, lookupPage } from 'cairnstore/indexes'
 import { JournalDatastore } from 'cairnstore/journal'
 import { SeededRandom } from '../../packages/testing/dist/seeded-random.js'
 import { definitionsOf, duplicatesIn, filter, queryOf, recordOf } from './model.js'
@@ -101,13 +101,7 @@ async function checkLookup(records, name, query) {
 async function checkWhole() {
   const records = await all()
   const duplicates = duplicatesIn(records, definitions)
-  for (const name of Object.keys(definitions)) {
-    await checkLookup(records, name, {}).catch((error) => {
-      const mayRefuse = duplicates.some(({ definition }) => definition === definitions[name])
-      if (!mayRefuse || !/is not complete.*is unique/.test(error.message)) throw error
-      say('incomplete')
-    })
-  }
+  for (const name of Object.keys(definitions)) await checkLookup(records, name, {})
   const { findings } = await scrub(journal, { dryRun: true })
   assert.deepEqual(
     findings.filter(({ message }) => !message.endsWith('is unique.')),
@@ -119,6 +113,7 @@ async function checkWhole() {
 
 begin('open')
 await journal.open()
+await dropUnusedIndexes(journal)
 begin('check')
 const duplicates = await checkWhole()
 if (duplicates.length > 0) {

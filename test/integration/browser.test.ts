@@ -140,7 +140,7 @@ test('an index is built over IndexedDB, kept up and looked up', async () => {
 })
 
 test('a browser reads, scrubs and rotates what Node compressed and encrypted, and Node reads that', async () => {
-  const memory = new MemoryDatastore()
+  let memory = new MemoryDatastore()
   const stackWith = (...fills) =>
     new CompressedDatastore(new EncryptedDatastore(memory, { keys: fills.map((fill) => Buffer.alloc(32, fill)) }))
   const long = 'from Node '.repeat(1000)
@@ -164,6 +164,7 @@ test('a browser reads, scrubs and rotates what Node compressed and encrypted, an
   }, given)
   expect(outcome).toEqual({ verdict: expect.stringMatching(/^No value/), damaged: ['/moved'], read: long })
 
+  memory = new MemoryDatastore()
   for (const [key, value] of stored) await memory.put(key, Uint8Array.from(value))
   expect(stored.filter(([, value]) => value.length > 200)).toEqual([])
   expect(await contents(stackWith(2))).toEqual({ '/long': long, '/short': '日', '/new': 'from Chromium '.repeat(1000) })

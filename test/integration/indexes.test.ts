@@ -57,7 +57,7 @@ test.each([
       await until(hasNoClients)
     }
     const kills = DEATHS.flatMap((action) => (action === 'none' ? [] : `killed in ${action}`))
-    expect([...new Set(said)]).toEqual(expect.arrayContaining(['refused', 'incomplete', ...kills]))
+    expect([...new Set(said)]).toEqual(expect.arrayContaining(['refused', 'mend', ...kills]))
     expect(said.filter((line) => line === 'found').length).toBeGreaterThan(150)
   },
   600_000,

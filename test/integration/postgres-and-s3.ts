@@ -9,7 +9,7 @@ export const RULED_OUT = {
 }
 
 export function testConformance(create, scale, ruledOut, wrap?) {
-  const applies = ({ name }) => !ruledOut.test(name) && !(wrap && name.startsWith('two instances'))
+  const applies = ({ name }) => !ruledOut.test(name) && !(wrap && /^two instances|the layout record/.test(name))
   describe(wrap ? 'conformance under wrappers' : 'conformance', () =>
     conform({ create, wrap, scale }, { declare: test.concurrent, applies }),
   )

@@ -33,7 +33,10 @@ async function run(args, env = {}) {
 
 test('the examples of docs/scaling-out.md work', async () => {
   await runExamples('docs/scaling-out.md', { integration: true, env: environment() })
-  expect(await postgres.sql("SELECT encode(key, 'escape') AS key FROM records")).toEqual([{ key: '/users/1' }])
+  expect(await postgres.sql("SELECT encode(key, 'escape') AS key FROM records ORDER BY 1")).toEqual([
+    { key: '/.cairnstore/layout' },
+    { key: '/users/1' },
+  ])
 })
 
 test('only init creates the back ends, and no report shows a secret', async () => {

@@ -80,7 +80,7 @@ function cuttable() {
   const life = { cut: Infinity, store: new WrappingDatastore(child, { atomicBatch: false }) }
   child.onBatch = async (write, operations) => {
     if (life.cut-- !== 0) return write()
-    await child.child.batch(operations.slice(0, operations.length >> 1))
+    await child.child.batch(operations.slice(0, operations.length >> 1), { replicates: true })
     throw new IOError('Killed')
   }
   return life
@@ -125,7 +125,7 @@ test('cut twice within one large commit, it goes on live from where it was, and 
   const [source, life] = [newJournal(), cuttable()]
   await source.put('/early', bytes('1'))
   await replicate(source, life.store)
-  await life.store.put('/only-a-listing-removes-this', bytes('1'))
+  await life.store.put('/only-a-listing-removes-this', bytes('1'), { replicates: true })
   await source.batch(large('large', 36))
   for (const cut of [3, 2]) {
     life.cut = cut
@@ -141,7 +141,7 @@ test('cut twice within one large commit, it goes on live from where it was, and 
     'done',
   )
   expect(await life.store.has('/only-a-listing-removes-this')).toBe(true)
-  await life.store.delete('/only-a-listing-removes-this')
+  await life.store.delete('/only-a-listing-removes-this', { replicates: true })
   expect(await outline(life.store)).toEqual(await outline(source))
 })
 

@@ -26,6 +26,7 @@ import { Disk, dieAfter, full, isRecord, states } from '../../packages/mirror/te
 import { postgresHelpers } from '../integration/servers/postgres.js'
 import { tempFolder } from '../support/folders.js'
 import { freshName, usePostgres } from '../support/servers.js'
+import { stored } from '../support/stored.js'
 import { bytes, contents, text } from '../support/values.js'
 
 const server = usePostgres()
@@ -239,9 +240,9 @@ test('a mirror is opened only to read, unless one of its sides can keep other wr
   }
 
   declare(second, { shared: true })
-  const before = await contents(first)
+  const before = await contents(stored(first))
   await using unguarded = new MirrorDatastore([first, second])
   await expect(unguarded.put('/a', bytes('2'))).rejects.toThrow('No side of the mirror can keep other writers out')
   await unguarded.open({ readOnly: true })
-  expect([await contents(unguarded), await contents(first)]).toEqual([{ '/a': '1' }, before])
+  expect([await contents(unguarded), await contents(stored(first))]).toEqual([{ '/a': '1' }, before])
 })

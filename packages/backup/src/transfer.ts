@@ -23,7 +23,7 @@ interface TransferOptions extends ProgressOptions {
   signal: AbortSignal
   ignoreDeadlines: boolean
   /** Is shown every entry and record once, before anything is written. */
-  onItems(items: readonly Entry[], areRecords: boolean): void
+  onItems: (items: readonly Entry[], areRecords: boolean) => void
 }
 
 /** Reads all of a source that nobody writes to, and throws what the unopened target would refuse. */

@@ -14,7 +14,7 @@ test('secrets from keygen are rotated with gc', async () => {
   await ok('put', folder, '/a', 'hello', using(old))
 
   const early = await cairnstore('get', folder, '/a', using(secret))
-  expect(early).toMatchObject({ status: 2, stdout: '', stderr: expect.stringMatching(/secret that was not given/) })
+  expect(early).toMatchObject({ status: 1, stdout: '', stderr: expect.stringMatching(/keys has only/) })
   expect(await ok('gc', folder, using(` ${secret}, ${old}\r\n`))).toMatch(
     /No value in this store needs the older secret/,
   )

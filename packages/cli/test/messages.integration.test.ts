@@ -1,7 +1,9 @@
 import { readdirSync } from 'node:fs'
 import { join } from 'node:path'
+import { LevelDatastore } from 'cairnstore/level'
 import { expect, test } from 'vitest'
 import { tempFolder } from '../../../test/support/folders.js'
+import { stored } from '../../../test/support/stored.js'
 import { folderWithSpec, level, mount, wrap } from '../../config/test/specs.js'
 import { cairnstore, ok, storeWith } from './command.js'
 
@@ -14,7 +16,11 @@ test('an unknown type in a spec points to --types', async () => {
 
 test('a failed get names the key as it was given, beneath a mount too', async () => {
   const folder = await storeWith({}, mount({ '/m': wrap('checksum', level()) }))
-  await ok('put', folderWithSpec(level(join(folder, 'data'))), '/k', 'no checksum')
+  await ok('put', folder, '/m/other', 'sound')
+  {
+    await using bare = stored(new LevelDatastore(join(folder, 'data')))
+    await bare.put('/k', Buffer.from('no checksum'))
+  }
   expect((await cairnstore('get', folder, '/m/k')).stderr).toContain('that is the key "/m/k"')
 })
 

@@ -69,7 +69,10 @@ test('every verb that is safe does beside an app what it does alone', async () =
       const { status, stdout, stderr } = await cairnstore(...line.split(' '), { cwd })
       // Progress shows only once a verb has taken a second.
       const said = stderr.replace(/^( *\d+% .*|\w+: \d+ (change|key|file).*|.* so far)\n/gm, '')
-      const steady = (stdout + said).replace(/ *[\d.]+ (k?B|m?s)\b/g, '').replace(/checkpoint \S+/g, '')
+      const steady = (stdout + said)
+        .replace(/^Held by: .*\n/m, '')
+        .replace(/ *[\d.]+ (k?B|m?s)\b/g, '')
+        .replace(/checkpoint \S+/g, '')
       results.push([line, status, steady.replace(/ +/g, ' ')])
     }
     return [results, filesIn(join(cwd, 'out'))]

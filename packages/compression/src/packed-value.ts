@@ -38,7 +38,7 @@ export function unpack(key: string, packed: Uint8Array): { payload: Uint8Array; 
   if (packed.length < OVERHEAD_BYTES || packed[0] !== MARKER || packed[2] !== (version ^ 0xff) || version === 0) {
     throw new CorruptError(
       `The value of ${quote(key)} is damaged, or was not written through a CompressedDatastore. ` +
-        'To compress what a store already holds, copy it into a new one.',
+        'To compress what a store already holds, use cairnstore migrate.',
     )
   }
   if (version !== VERSION) throw tooNew(key, `format ${version}`)

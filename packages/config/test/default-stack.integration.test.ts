@@ -6,6 +6,7 @@ import { initStore, openStore } from 'cairnstore/config'
 import { LevelDatastore } from 'cairnstore/level'
 import { expect, test } from 'vitest'
 import { tempFolder } from '../../../test/support/folders.js'
+import { stored } from '../../../test/support/stored.js'
 import { bytes, contents } from '../../../test/support/values.js'
 import { backEnds, invalid } from './support.js'
 
@@ -58,10 +59,10 @@ test('init gives a store that lost its spec the same spec again', async () => {
 
 test('init writes no spec over data of which only some verifies', async () => {
   const folder = tempFolder()
-  await using bare = new LevelDatastore(join(folder, 'data'))
-  await bare.put('/z', bytes('v'))
+  await using bare = stored(new LevelDatastore(join(folder, 'data')))
   await using checked = new ChecksumDatastore(bare)
   await checked.batch(Array.from({ length: 500 }, (_, i) => ({ type: 'put', key: `/k/${i}`, value: bytes('v') })))
+  await bare.put('/z', bytes('v'))
   await checked.close()
   await bare.close()
   await expect(initStore(folder)).rejects.toMatchObject(invalid('"/z"'))

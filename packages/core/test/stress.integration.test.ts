@@ -73,7 +73,7 @@ function createWorld(random) {
     async #call(key, run) {
       if (!this.isOpen) broken.push('called while closed')
       if (this.quiet && key !== '/scratch') broken.push('called while a job had it to itself')
-      const isOwn = key === '/scratch' || key === '/.cairnstore/restoring'
+      const isOwn = key === '/scratch' || key.startsWith('/.cairnstore/')
       if (!isOwn && !key.startsWith(caller.getStore())) broken.push('called as another caller')
       this.calls++
       await dawdle()

@@ -5,6 +5,7 @@ import { ChecksumDatastore, MirrorDatastore, MountDatastore, check, gc, scrub, s
 import { contains } from 'cairnstore/kit'
 import { describe, expect, test } from 'vitest'
 import { tempFolder } from '../../../test/support/folders.js'
+import { stored } from '../../../test/support/stored.js'
 import { bytes } from '../../../test/support/values.js'
 import {
   ENGINES,
@@ -179,7 +180,8 @@ describe('a page of LMDB that is damaged while the store is open', () => {
   async function afterDamage(code, harm = enlargeValue) {
     const folder = tempFolder()
     {
-      await using store = new ChecksumDatastore(lmdb.create(folder))
+      // With no layout record, so that the program may read it with the wrapper and without.
+      await using store = new ChecksumDatastore(stored(lmdb.create(folder)))
       await store.batch(puts(ALL))
     }
     const program = lmdb.start(

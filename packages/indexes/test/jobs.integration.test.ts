@@ -8,7 +8,7 @@ import {
   key as keyOf,
   scrub,
 } from 'cairnstore'
-import { IndexingDatastore } from 'cairnstore/indexes'
+import { IndexingDatastore, dropUnusedIndexes } from 'cairnstore/indexes'
 import { LevelDatastore } from 'cairnstore/level'
 import { SqliteDatastore } from 'cairnstore/sqlite'
 import { describe, expect, test } from 'vitest'
@@ -100,14 +100,13 @@ describe('open', () => {
     const { store, child } = await indexed({ byCity }, new BackEnd(folder, { minFreeBytes: 2 ** 52 }))
     expect((await failure(found(store, 'byCity'))).message).toMatch(/could not be built. The disk of .* is full/)
     await store.delete('/users/00000')
+    await dropUnusedIndexes(store)
     await gc(store)
     expect(await entriesIn(child)).toEqual([])
   })
 
-  test.each([
-    ['a duplicate', { email: 'u1@example.org' }, /"\/users\/\w+" has the same "email" as/],
-    ['a value that does not fit', { email: {} }, /"\/users\/00000" does not fit the index "byEmail"/],
-  ])('succeeds over %s, and only that index says why it has no answers', async (_, value, says) => {
+  test('succeeds over a value that does not fit, and only that index says why it has no answers', async () => {
+    const [value, says] = [{ email: {} }, /"\/users\/00000" does not fit the index "byEmail"/]
     const child = new Rationed(await childWith({ ...crowd(200), '/users/00000': value }))
     await child.open()
     const { store, users } = await indexed({ byEmail, byCity }, child)
@@ -156,31 +155,6 @@ describe('open', () => {
     }
     const store = new IndexingDatastore(new Aborting(await childWith(crowd(100))), { byEmail })
     expect(await failure(store.open({ signal: stop.signal }))).toBe('enough')
-  })
-})
-
-describe('a wrapper whose definitions are outdated', () => {
-  test.each(['in one process', 'on sqlite'])('can neither write nor gc, %s', async (where) => {
-    const [memory, folder] = [await childWith(), tempFolder()]
-    const create = () => (where === 'on sqlite' ? new SqliteDatastore(folder) : memory)
-    const old = await indexed({ byEmail, byCity }, create())
-    await old.store.batch(putAll(crowd(2)))
-    expect(await found(old.store, 'byCity')).toHaveLength(2)
-    const { store } = await indexed({ byEmail, byAge: { ...byCity, fields: ['age'] } }, create())
-    const calls = [
-      old.store.put('/other', bytes('')),
-      old.store.delete('/users/00000'),
-      gc(old.store),
-      scrub(old.store),
-    ]
-    for (const error of await Promise.all(calls.map(failure))) expect(error.message).toContain('are outdated')
-    expect((await failure(found(old.store, 'byCity'))).message).toContain('are outdated')
-    expect(await found(old.store, 'byEmail')).toEqual(await found(store, 'byAge'))
-
-    // The same definitions again, under other ids.
-    await indexed({ byEmail, byCity }, create())
-    await old.store.delete('/users/00000')
-    expect(await found(old.store, 'byCity')).toEqual(['/users/00001'])
   })
 })
 

@@ -52,24 +52,26 @@ const CHANGES_BYTES = 1024 * 1024
 const stopping = new Map<string | undefined, boolean>()
 
 const short = <Run>(run: Run): { lasts: false; run: Run } => ({ lasts: false, run })
+/** It may be in a snapshot, which the holder's end closes under it. */
+const read = <Run>(run: Run): { lasts: false; reads: true; run: Run } => ({ lasts: false, reads: true, run })
 /** It may take long or stay open, so the holder's end aborts it. */
 const lasting = <Run>(run: Run): { lasts: true; run: Run } => ({ lasts: true, run })
 
 /** What a guest may ask of the stack. Each reaches the stack before it awaits, which keeps the guest's call order. */
 export const METHODS = {
-  get: short((call: Call, key: string, view?: number, sent?: SentOptions) =>
+  get: read((call: Call, key: string, view?: number, sent?: SentOptions) =>
     storeOf(call, view).get(key, optionsOf(call, sent)),
   ),
-  getMany: short((call: Call, keys: string[], view?: number, sent?: SentOptions) =>
+  getMany: read((call: Call, keys: string[], view?: number, sent?: SentOptions) =>
     storeOf(call, view).getMany(keys, optionsOf(call, sent)),
   ),
-  getEntries: short((call: Call, keys: string[], view?: number, sent?: SentOptions) =>
+  getEntries: read((call: Call, keys: string[], view?: number, sent?: SentOptions) =>
     getEntries(storeOf(call, view), keys, optionsOf(call, sent)),
   ),
-  has: short((call: Call, key: string, view?: number, sent?: SentOptions) =>
+  has: read((call: Call, key: string, view?: number, sent?: SentOptions) =>
     storeOf(call, view).has(key, optionsOf(call, sent)),
   ),
-  readIndex: short((call: Call, request: IndexRequest, view?: number, sent?: SentOptions) =>
+  readIndex: read((call: Call, request: IndexRequest, view?: number, sent?: SentOptions) =>
     readIndex(storeOf(call, view), request, optionsOf(call, sent)),
   ),
   write: short((call: Call, operations: Operation[], sent: SentOptions | undefined, method: WriteMethod) =>
@@ -81,7 +83,8 @@ export const METHODS = {
   ),
   layout: short(({ holder, options }: Call, nth: number, method: keyof LayoutSite, args: unknown[]) => {
     const sites = stackOf(holder.stack).layers.flatMap((layer) => layoutSiteOf(layer, options) ?? [])
-    return Reflect.apply((sites[nth] as LayoutSite)[method], sites[nth], args) as Promise<unknown>
+    const site = sites[nth] as Record<keyof LayoutSite, (...all: unknown[]) => Promise<unknown>>
+    return site[method](...args)
   }),
   ping: short(() => undefined),
   preflight: short((call: Call, operations: Operation[], sent: SentOptions) =>

@@ -73,7 +73,8 @@ export class Session {
     const answer = (kind: 'result' | 'error', value: unknown): void => {
       if (opened && (kind === 'error' || opened.value === undefined)) this.#close(id)
       // What was cut short by our own end goes unanswered, so that the guest asks the next holder.
-      if (!method.lasts || !this.#ended) this.#reply([id, kind, value])
+      const isCutShort = this.#ended && (method.lasts || (kind === 'error' && 'reads' in method))
+      if (!isCutShort) this.#reply([id, kind, value])
       if (!method.lasts && --this.#finishing === 0) this.#ended?.resolve()
     }
     this.#run(id, opened, holdId, (call) =>

@@ -376,3 +376,23 @@ test("a holder's process lives while its call waits for a guest's exclusive, and
   })
   expect([await exited, await guest.has('/a')]).toEqual([[0, null], true])
 })
+
+test("a read in a snapshot that the holder's close overtakes says that the holder was lost", async () => {
+  const [asked, closing] = [latch(), latch()]
+  class Slow extends TransformingDatastore {
+    async decodeValue() {
+      asked.open()
+      await closing.opened
+      throw new Error('The snapshot has closed.')
+    }
+  }
+  const { holder, guest } = await pair((folder) => new Slow(level(folder)))
+  await guest.put('/k', bytes('1'))
+  await using view = await snapshot(guest)
+  const read = expect(view.get('/k')).rejects.toThrow('lost its holder')
+  await asked.opened
+  const closed = holder.close()
+  await settle()
+  closing.open()
+  await Promise.all([read, closed])
+})

@@ -21,7 +21,7 @@ await Array.fromAsync(first.pins.add(cid))
 await first.stop()
 await firstStore.close()
 
-const file = readdirSync('blocks', { recursive: true }).find((name) => name.endsWith('.data'))
+const file = readdirSync('blocks', { recursive: true }).find((name) => /CIQ\w+\.data$/.test(name))
 const damaged = readFileSync(join('blocks', file))
 damaged[500] ^= 1
 writeFileSync(join('blocks', file), damaged)

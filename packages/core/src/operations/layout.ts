@@ -112,7 +112,8 @@ export async function inspectLayout(
     if (layout.isDamaged) {
       const repaired = !(await site.read(false)).isDamaged
       const message = `The layout record of ${path} is damaged, so a wrong stack would not be refused. scrub makes it anew.`
-      findings.set(message, { path, message, repaired })
+      const isReported = !repaired && guardOf(memberOf(route.store))?.record.isUnreadable
+      if (!isReported) findings.set(message, { path, message, repaired })
     }
     for (const entry of entriesOf(place)) {
       const lacking = find(layout.entries, entry)?.secrets?.filter((id) => entry.secrets?.includes(id) === false) ?? []

@@ -1,6 +1,7 @@
 import { breathe } from '../../async/pace.js'
 import type { Awaitable } from '../../async/promises.js'
 import { TaskQueue } from '../../async/task-queue.js'
+import type { JobOptions } from '../../contract/capabilities.js'
 import type { BatchOptions, Entry } from '../../contract/datastore.js'
 import type { Driver } from '../../contract/driver.js'
 import { ConflictError, CorruptError, IOError, LimitError, UnsupportedError } from '../../contract/errors.js'
@@ -24,6 +25,8 @@ export type Unguarded = Required<Pick<Driver, 'get' | 'write' | 'scan'>>
 /** Room for some 500 namespaces with a wrapper each. Those that come later are sampled whenever they open. */
 const MAX_RECORD_BYTES = 64 * 1024
 const LEASE_MS = 1000
+/** A back end that a dry run has opened must change no file for these reads. */
+const ONLY_LOOKS: JobOptions = { dryRun: true }
 const OWN_KEYS = [LAYOUT_KEY, RESTORE_MARKER_KEY]
 /** A journal and a replica have these before they have anything else. */
 const STATES = [`${RECORDS_PREFIX}/journal/head`, `${RECORDS_PREFIX}/replica`]
@@ -33,6 +36,8 @@ export class LayoutRecord implements LayoutSite {
   /** As last read. */
   entries: readonly LayoutEntry[] = []
   isDamaged = false
+  /** The damage is the back end's, which cannot read the record at all, and whose own jobs report that. */
+  isUnreadable = false
   /** When it was last read, or `-Infinity` if that failed for a passing cause. */
   readAt = -Infinity
   /** Other processes may add a wrapper that must see every write, so writers have to look again now and then. */
@@ -58,7 +63,7 @@ export class LayoutRecord implements LayoutSite {
   /** For a back end that is opening. */
   forget(): void {
     const { store, declared } = this.#member
-    this.leaseMs = declared.shared && store.traits.atomicBatch ? LEASE_MS : 0
+    this.leaseMs = declared.shared && store.traits.atomicBatch && this.isKept ? LEASE_MS : 0
     this.readAt = -Infinity
     this.isDamaged = false
     this.#take(undefined, [], false)
@@ -79,7 +84,7 @@ export class LayoutRecord implements LayoutSite {
     const states = prefix.includes(RECORDS_PREFIX) ? [] : STATES
     const isData = ({ key }: Entry): boolean => !OWN_KEYS.includes(key) && !states.some((end) => key.endsWith(end))
     for (const part of around(boundsOfPrefix(prefix), spared.toSorted(compareKeys))) {
-      for await (const chunk of this.#backEnd.scan({ ...part, keysOnly: true, ordered: false, limit: 8 }, {})) {
+      for await (const chunk of this.#backEnd.scan({ ...part, keysOnly: true, ordered: false, limit: 8 }, ONLY_LOOKS)) {
         if (chunk.some(isData)) return false
       }
     }
@@ -104,8 +109,9 @@ export class LayoutRecord implements LayoutSite {
 
   async #load(): Promise<void> {
     const askedAt = performance.now()
+    let stored: Uint8Array | undefined
     try {
-      const stored = this.isKept ? await this.#backEnd.get(LAYOUT_KEY, {}) : undefined
+      if (this.isKept) stored = await this.#backEnd.get(LAYOUT_KEY, ONLY_LOOKS)
       const entries = stored ? decodeLayout(stored, this.#member.store.traits.type) : []
       this.isDamaged = false
       this.readAt = askedAt
@@ -114,6 +120,7 @@ export class LayoutRecord implements LayoutSite {
       if (!(error instanceof CorruptError || (error instanceof IOError && !error.transient))) throw error
       // What was known before stands.
       this.isDamaged = true
+      this.isUnreadable = !stored
       this.readAt = askedAt
       this.#onChange(false)
     }

@@ -47,7 +47,7 @@ const RULES: readonly Rule[] = [
 /** Every refusal advises this one order, which breaks no rule. */
 const adviceFor = ({ type }: Layer): string =>
   `Move the ${type} wrapper down. From the top, the order is blobs, journal, indexes and other wrappers with records, ` +
-  'cache, expiry, compression, encryption, mirror, checksum. To bring data to a new stack, use cairnstore copy.'
+  'cache, expiry, compression, encryption, mirror, checksum. To bring data to a new stack, use cairnstore migrate.'
 
 /** Refuses a wrapper that may not lie above one of the stores beneath it. */
 export function checkPlacement(wrapper: Member): void {

@@ -13,7 +13,7 @@ import { type Mount, MountTable } from './mount-table.js'
  * | `/blocks` | `/` | `/blocks` |
  * | `/blockset` | `/` | `/blockset` |
  *
- * A key that a deeper mount shadows is neither read nor listed. Where no mount covers a key, reads find nothing and a
+ * A key that a deeper mount shadows is neither read nor listed, so `open` refuses a new one over durable keys. Where no mount covers a key, reads find nothing and a
  * put is `NoMountError`. `atomic` and `expect` hold for a batch that lands in one store that can honour them.
  */
 export class MountDatastore extends WrappingDatastore {

@@ -1,6 +1,6 @@
 // The other end of a `Thread`.
 
-import { type MessagePort, parentPort, workerData } from 'node:worker_threads'
+import { MessageChannel, type MessagePort, parentPort, workerData } from 'node:worker_threads'
 import { type Step, coded, isFault } from '../damage.js'
 import { withoutExit } from './exit.js'
 import type { Reply, Request } from './thread.js'
@@ -11,12 +11,18 @@ const SLICE_MS = 20
 type Tasks = Record<string, (...args: unknown[]) => unknown>
 
 const port = parentPort as MessagePort
+/** What is sent to a closed port is freed at once. The collector would first let 64 MB gather in each thread. */
+const nowhere = new MessageChannel().port1
+nowhere.close()
 const loaded = new Map<string, Tasks>()
 let running: Generator<Step, void> | undefined
 let last = Promise.resolve()
 
 port.on('message', (request: Request) => {
-  last = last.then(async () => port.postMessage(await answer(request)))
+  last = last.then(async () => {
+    port.postMessage(await answer(request))
+    if (request.given) nowhere.postMessage(undefined, request.given)
+  })
 })
 
 async function answer({ engine, task, args }: Request): Promise<Reply> {

@@ -15,6 +15,8 @@ export interface Request {
   /** A function of that engine's tasks.ts, or what to do with the generator that the last one gave. */
   task: string
   args: unknown[]
+  /** Memory of the arguments that moves to the thread, and is freed once the task is done. */
+  given?: ArrayBuffer[] | undefined
 }
 
 export type Reply = { result: unknown } | { error: Coded }
@@ -36,9 +38,9 @@ export class Thread<Tasks> {
   call<Name extends keyof Tasks & string>(
     task: Name,
     args: Arguments<Tasks[Name]>,
-    transfer?: ArrayBuffer[],
+    given?: ArrayBuffer[],
   ): Promise<Result<Tasks[Name]>> {
-    return this.#line.send({ engine: this.#engine, task, args }, transfer) as Promise<Result<Tasks[Name]>>
+    return this.#line.send({ engine: this.#engine, task, args, given }) as Promise<Result<Tasks[Name]>>
   }
 
   /** Runs a generator, a slice of time for each batch of steps. Leaving the loop ends it. */
@@ -113,9 +115,9 @@ class Line {
     })
   }
 
-  send(request: Request, transfer?: ArrayBuffer[]): Promise<unknown> {
+  send(request: Request): Promise<unknown> {
     if (this.failure) return Promise.reject(this.failure)
-    this.#worker.postMessage(request, transfer)
+    this.#worker.postMessage(request, request.given)
     const call = pDefer<Reply>()
     if (this.#waiting.push(call) === 1) this.#worker.ref()
     return call.promise.then(resultOf)

@@ -7,6 +7,7 @@ import { isCurrent } from './reached.js'
 /** What `replicate` keeps in its store. */
 const RECORD_KEY = `${RECORDS_PREFIX}/replica`
 const record = z.object({ version: z.literal(1), watermark: z.int().min(-1), id: z.string().max(512).optional() })
+const anyRecord = z.looseObject({ version: z.literal([1, 2]) })
 /** A journal's own head record, of one that has had a commit. */
 const HEAD_KEY = `${RECORDS_PREFIX}/journal/head`
 const committed = z.object({ head: z.object({ watermark: z.int().min(0) }) })
@@ -106,6 +107,12 @@ export async function checkNoCommits(keepers: readonly Keeper[], options: CallOp
         'To delete all that it holds, pass replace: true (--replace).',
     )
   }
+}
+
+/** A restored store takes the app's writes, so its copy of a replica's record must not let `replicate` go on from there. */
+export function asRestored<T extends Entry>(entry: T): T {
+  const fields = entry.key.endsWith(RECORD_KEY) && parse(anyRecord, entry.value)
+  return fields ? { ...entry, value: new TextEncoder().encode(JSON.stringify({ ...fields, restored: true })) } : entry
 }
 
 export function isJournal({ route }: Keeper): boolean {

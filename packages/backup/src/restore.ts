@@ -25,7 +25,7 @@ import {
 import { checkChain, withChain } from './chain.js'
 import { type Contents, readContents } from './contents.js'
 import { checkKeys } from './encryption.js'
-import { Heads, checkNoCommits } from './heads.js'
+import { Heads, asRestored, checkNoCommits } from './heads.js'
 import type { Item } from './items.js'
 import { type Keeper, type Position, fits, keepersOf } from './keepers.js'
 import { Marker, markerKeysOf } from './marker.js'
@@ -79,7 +79,7 @@ export async function restore(
     )
   }
   return withChain(links, { signal: options.signal, twice: true, identities }, async (chain) => {
-    const fill = await prepareRestore(chain, store, rest)
+    const fill = await prepareRestore(chain, store, rest, asRestored)
     return fill()
   })
 }
@@ -89,10 +89,11 @@ export async function prepareRestore(
   contents: Contents,
   store: Datastore,
   options: Omit<RestoreOptions, 'identities'>,
+  asWritten = (entry: Item): Item => entry,
 ): Promise<() => Promise<BackupSummary>> {
   const { replace = false, ignoreDeadlines = false, ignoreHead = false, onProgress, ...callOptions } = options
   const reserved = markerKeysOf(store)
-  const putsOf = (entries: readonly Item[]): Operation[] => toPuts(store, entries, reserved, ignoreDeadlines)
+  const putsOf = (entries: readonly Item[]): Operation[] => toPuts(store, entries.map(asWritten), reserved, ignoreDeadlines)
   const heads = new Heads(ignoreHead ? [] : writableKeepersOf(store))
   await verify(contents, store, putsOf, heads, options)
 

@@ -24,6 +24,8 @@ export interface ReplicaRecord {
   watermark?: number | undefined
   id?: string | undefined
   ahead?: Ahead | undefined
+  /** Set by `restore`. The store may have taken the app's writes since the token. */
+  restored?: boolean | undefined
 }
 
 export function putRecord(store: Datastore, { token, watermark, id, ahead }: ReplicaRecord): Operation {
@@ -51,7 +53,7 @@ export async function readRecord(store: Datastore, options: CallOptions): Promis
     throw damaged(error)
   }
   if (typeof record?.version !== 'number') throw damaged()
-  const { version, token, watermark, id, ahead } = record
+  const { version, token, watermark, id, ahead, restored } = record
   if (!VERSIONS.includes(version)) {
     throw new UnsupportedError(
       `The replica's record ${quote(RECORD_KEY)} has version ${version}, and this cairnstore reads versions ` +
@@ -59,7 +61,7 @@ export async function readRecord(store: Datastore, options: CallOptions): Promis
     )
   }
   if (token !== undefined && typeof token !== 'string') throw damaged()
-  if (version === 1) return { token, watermark, id }
+  if (version === 1) return { token, watermark, id, restored }
   if (token === undefined || ![ahead?.written, ahead?.begun].every(Number.isSafeInteger)) throw damaged()
-  return { token, ahead }
+  return { token, ahead, restored }
 }

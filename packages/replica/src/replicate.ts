@@ -46,7 +46,15 @@ export async function replicate(source: ChangeSource, store: Datastore, options:
     if (!replace) await checkReplicaOrEmpty(store, callOptions)
   }
   await mayEmpty()
-  for (let record = restart ? {} : await readRecord(store, callOptions); ;) {
+  let record = restart ? {} : await readRecord(store, callOptions)
+  if (record.restored && !replace) {
+    throw new InvalidArgumentError(
+      "The target was restored from a replica's backup, and may have taken writes since. Nothing was changed. " +
+        'To delete all that it holds and copy everything anew, pass replace: true (--replace).',
+    )
+  }
+  if (record.restored) record = {}
+  for (;;) {
     const { token, ahead } = record
     const target = new Target(store, record, ignoreDeadlines, callOptions)
     // Only a stream that ends shows that an idle source lacks what the store is ahead by.

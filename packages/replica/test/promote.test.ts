@@ -105,3 +105,14 @@ test('a restore ends a replica, and the backup of one marks nothing', async () =
     expect(await dataOf(target)).toEqual({ '/m/b': '{"n":2}' })
   }
 })
+
+test('replicate does not take a restored replica, which the app may have written to, for one that is up to date', async () => {
+  const [journal, replica, restored] = [await source(), new MemoryDatastore(), new MemoryDatastore()]
+  await replicate(journal, replica)
+  await restore(streamOf(await backupOf(replica)), restored)
+  await restored.delete('/a')
+  await expect(replicate(journal, restored)).rejects.toThrow("restored from a replica's backup")
+  await replicate(journal, restored, { replace: true })
+  await replicate(journal, restored)
+  expect(await dataOf(restored)).toEqual(DATA)
+})

@@ -93,7 +93,8 @@ export async function prepareRestore(
 ): Promise<() => Promise<BackupSummary>> {
   const { replace = false, ignoreDeadlines = false, ignoreHead = false, onProgress, ...callOptions } = options
   const reserved = markerKeysOf(store)
-  const putsOf = (entries: readonly Item[]): Operation[] => toPuts(store, entries.map(asWritten), reserved, ignoreDeadlines)
+  const putsOf = (entries: readonly Item[]): Operation[] =>
+    toPuts(store, entries.map(asWritten), reserved, ignoreDeadlines)
   const heads = new Heads(ignoreHead ? [] : writableKeepersOf(store))
   await verify(contents, store, putsOf, heads, options)
 

@@ -1,7 +1,16 @@
 import { expect, test } from 'vitest'
-import { CacheDatastore, ExpiringDatastore, MeasureDatastore, NamespaceDatastore, ReadOnlyDatastore } from 'cairnstore'
+import {
+  CacheDatastore,
+  ChecksumDatastore,
+  ExpiringDatastore,
+  MeasureDatastore,
+  NamespaceDatastore,
+  ReadOnlyDatastore,
+  scrub,
+} from 'cairnstore'
 import { EncryptedDatastore } from 'cairnstore/encryption'
 import { JournalDatastore } from 'cairnstore/journal'
+import { preflight } from 'cairnstore/kit'
 import { tempFolder } from '../../../test/support/folders.js'
 import { bytes, contents } from '../../../test/support/values.js'
 import { joinAt, level } from './support.js'
@@ -47,4 +56,24 @@ test('a wrapper above a guest is recorded, and only those who have it may call, 
   await holder.close()
   expect(await contents(wrapped)).toEqual({ '/a': '1' })
   await expect(bare.get('/a')).rejects.toMatchObject({ code: 'ERR_LAYOUT' })
+})
+
+test('a write may be tried out through a wrapper above the holder', async () => {
+  await using store = new ExpiringDatastore(await joinAt(tempFolder()))
+  await store.put('/a', bytes('1'))
+  await store.close()
+  await store.open()
+  expect(() => preflight(store, [{ type: 'delete', key: '/a' }], {})).not.toThrow()
+})
+
+test('the job of a wrapper above a guest needs no wrapper above it', async () => {
+  const folder = tempFolder()
+  await joinAt(folder)
+  {
+    await using whole = new ExpiringDatastore(new ChecksumDatastore(await joinAt(folder)))
+    await whole.put('/a', bytes('1'))
+  }
+  await using lower = new ChecksumDatastore(await joinAt(folder))
+  expect((await scrub(lower)).findings).toEqual([])
+  await expect(lower.get('/a')).rejects.toMatchObject({ code: 'ERR_LAYOUT' })
 })

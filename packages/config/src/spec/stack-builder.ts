@@ -195,7 +195,8 @@ function homeOf(type: string, given: Fields, shown: readonly string[]): Home {
   const { mountpoint: _mountpoint, ...fields } = given.toObject()
   const paths = shown.map((path) => resolve(path))
   const address = ADDRESSES[type]?.map((field) => fields[field])
-  const where = shown.length > 0 ? shown.join(', ') : quote(typeof address?.[0] === 'string' ? address[0] : JSON.stringify(fields))
+  const where =
+    shown.length > 0 ? shown.join(', ') : quote(typeof address?.[0] === 'string' ? address[0] : JSON.stringify(fields))
   const id = JSON.stringify([type, paths.length > 0 ? paths : (address ?? fields)])
   return { id, type, name: `${type} ${where}`, paths, fields }
 }

@@ -50,7 +50,8 @@ export function preflight(store: Datastore, given: readonly Operation[], options
   if (calls?.driver.hides) keepOut(member, calls.driver.hides, normalizeOperations(given, DEFAULT_LIMITS), options)
   const only = calls && children.length === 1 ? children[0] : undefined
   if (calls?.driver.preflight) {
-    calls.driver.preflight(normalizeOperations(given, calls.driver.limits ?? DEFAULT_LIMITS), options)
+    const operations = normalizeOperations(given, calls.driver.limits ?? DEFAULT_LIMITS)
+    calls.driver.preflight(operations, calls.withWrappers(options))
   } else if (only) {
     if (declared.link?.(0).readOnly) throw new ReadOnlyError('The store is read-only. Nothing was written.')
     preflight(only.store, given, options)

@@ -62,6 +62,9 @@ export interface LayoutSite {
   replace(seen: readonly LayoutEntry[], entries: readonly LayoutEntry[], wiped: readonly string[]): Promise<boolean>
 }
 
+/** Among the ids in `wrappedBy`, for a call of a job, whose token does not travel. */
+export const BY_A_JOB = 'job'
+
 /** The same for a wrapper in a stack and its entry in the record. */
 export function idOf({ kind, type, prefix, outer, nth = 0 }: LayoutEntry): string {
   return JSON.stringify([kind, type, prefix, outer, nth])

@@ -26,12 +26,14 @@ import type {
 import type { Driver } from '../contract/driver.js'
 import { InvalidArgumentError } from '../contract/errors.js'
 import { scanAround } from '../contract/hidden-keys.js'
+import { BY_A_JOB } from '../contract/layout.js'
 import { type SnapshotState, markHonoured } from '../contract/snapshot-state.js'
 import { isUnder, normalizeKey } from '../contract/keys.js'
 import { boundsOfPrefix, intersect, isEmpty } from '../contract/ranges.js'
 import { type WriteMethod, forwardWrite, keysOf } from '../contract/writes.js'
 import { guardedScan } from './guarded-scan.js'
 import type { Gate } from './lock/gate.js'
+import { isOfJob } from './lock/job.js'
 import { CallOrder } from './order/call-order.js'
 import { Series, poolValues } from './order/series.js'
 import { ScannedRanges, checkRangeNow, holdingRanges, scansRanges } from './ranged-write.js'
@@ -189,7 +191,7 @@ export class Calls {
 
   scan(range: Range, options?: ReadOptions): AsyncIterable<Entry[]> {
     if (options?.transaction) (this.#scanned ??= new ScannedRanges(this.#member)).note(options.transaction, range)
-    const scan = (part: Range): AsyncIterable<Entry[]> => this.#scan(part, this.#withWrappers(options))
+    const scan = (part: Range): AsyncIterable<Entry[]> => this.#scan(part, this.withWrappers(options))
     return guardedScan(this.#member, () => this.#member.restoring?.scan(range, scan) ?? scan(range), range, options)
   }
 
@@ -240,13 +242,16 @@ export class Calls {
     return isClear ? scan(range) : scanAround({ scan }, hides, range, options)
   }
 
-  #withWrappers<Options extends CallOptions | undefined>(options: Options): Options {
-    return this.#wrappedBy ? { ...options, wrappedBy: [...this.#wrappedBy, ...(options?.wrappedBy ?? [])] } : options
+  /** Tells a stack in another process what lies above it here. */
+  withWrappers<Options extends CallOptions | undefined>(options: Options): Options {
+    const isJob = this.#member.declared.remote !== undefined && isOfJob(options ?? NO_OPTIONS)
+    const ids = isJob ? [BY_A_JOB, ...(this.#wrappedBy ?? [])] : this.#wrappedBy
+    return ids ? { ...options, wrappedBy: [...ids, ...(options?.wrappedBy ?? [])] } : options
   }
 
   #read<T>(keys: readonly string[], given: ReadOptions = NO_OPTIONS, run: Run<T>): Promise<T> {
     checkOptions(given)
-    const options = this.#withWrappers(given)
+    const options = this.withWrappers(given)
     if (this.#gate.clear) return this.#startRead(keys, options, run)
     return this.#gate.admit(options, this.#startRead.bind(this, keys, options, run) as () => Promise<T>)
   }
@@ -262,7 +267,7 @@ export class Calls {
   }
 
   #write<T = void>(operations: Operation[], given: BatchOptions | undefined, how: How<T>): Promise<T> {
-    let options = admitRecords(this.#member, operations, this.#withWrappers(normalizeBatchOptions(given, this.#limits)))
+    let options = admitRecords(this.#member, operations, this.withWrappers(normalizeBatchOptions(given, this.#limits)))
     if (this.#driver.hides !== undefined) options = keepOut(this.#member, this.#driver.hides, operations, options)
     if (this.#gate.clear) return this.#startWrite(operations, options, how)
     ownValues(operations)

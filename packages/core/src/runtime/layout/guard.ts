@@ -4,6 +4,7 @@ import type { BatchOptions, Entry, OpenOptions, Operation, Range, ReadOptions } 
 import { InvalidKeyError, UnsupportedError } from '../../contract/errors.js'
 import { RECORDS_PREFIX, compareKeys, covers, isUnder } from '../../contract/keys.js'
 import {
+  BY_A_JOB,
   LAYOUT_KEY,
   type LayoutEntry,
   derivedRecordsOf,
@@ -233,10 +234,10 @@ export class LayoutGuard {
     if (!this.#isMissing(rule, options) || this.#member.changingAbove > 0) return false
     const { kind, prefix } = rule.entry
     if (kind === 'mount') return true
-    if (kind === 'replica') return isWrite && !options.replicates && !isOfJob(options)
+    if (kind === 'replica') return isWrite && !options.replicates && !isJobs(options)
     // Whatever copies a whole store takes a namespace's values as they are stored.
     if (!isWrite && (kind !== 'encoder' || (options.withBlobs && prefix !== ''))) return false
-    return (!options.replays || options.replicates === true) && !isOfJob(options)
+    return (!options.replays || options.replicates === true) && !isJobs(options)
   }
 
   #take(isByOthers: boolean): void {
@@ -266,6 +267,10 @@ export class LayoutGuard {
     this.stopsReads = !this.#isRaw && (this.record.readAt < 0 || missing.some(({ entry }) => entry.kind !== 'replica'))
     this.#stopsWrites = this.stopsReads || missing.length > 0 || this.#ousted.size > 0
   }
+}
+
+function isJobs(options: Options): boolean {
+  return isOfJob(options) || options.wrappedBy?.includes(BY_A_JOB) === true
 }
 
 function reserved(): InvalidKeyError {

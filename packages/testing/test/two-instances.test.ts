@@ -71,6 +71,7 @@ describe('a sound back end passes the whole suite', () => {
     const { failed, skipped } = await outcomes({ ...on(Plain), wrap })
     expect(failed).toEqual([])
     expect(topicsOf(skipped)).toEqual([
+      ...(wrap ? ['keys'] : []),
       'expect',
       'transactions',
       'snapshots',

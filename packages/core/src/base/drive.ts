@@ -44,20 +44,22 @@ export function asWrite<T>(
 /** Throws what the store would refuse this batch with, as far as that can be known without writing. */
 export function preflight(store: Datastore, given: readonly Operation[], options: BatchOptions): void {
   const member = memberOf(store)
+  // A store that is not open, as a mirror's side may be, has told no back end of its wrappers. So the layout is not asked.
+  const passed = member.lifecycle?.isOpen === false ? { ...options, replicates: true } : options
   const { children, declared } = member
   const calls = AbstractDatastore.callsOf(store)
   member.checkWritable()
-  if (calls?.driver.hides) keepOut(member, calls.driver.hides, normalizeOperations(given, DEFAULT_LIMITS), options)
+  if (calls?.driver.hides) keepOut(member, calls.driver.hides, normalizeOperations(given, DEFAULT_LIMITS), passed)
   const only = calls && children.length === 1 ? children[0] : undefined
   if (calls?.driver.preflight) {
     const operations = normalizeOperations(given, calls.driver.limits ?? DEFAULT_LIMITS)
-    calls.driver.preflight(operations, calls.withWrappers(options))
+    calls.driver.preflight(operations, calls.withWrappers(passed))
   } else if (only) {
     if (declared.link?.(0).readOnly) throw new ReadOnlyError('The store is read-only. Nothing was written.')
-    preflight(only.store, given, options)
+    preflight(only.store, given, passed)
   } else {
-    checkHonoured(store, options, given)
-    checkAtomic(store.traits, normalizeOperations(given, store.traits), options)
+    checkHonoured(store, passed, given)
+    checkAtomic(store.traits, normalizeOperations(given, store.traits), passed)
   }
 }
 

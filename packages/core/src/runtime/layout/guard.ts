@@ -106,8 +106,7 @@ export class LayoutGuard {
   /** Whether the store is empty cannot be asked here, so that goes by how it was at `open`. A restore asks with `replicates`. */
   preflight(operations: readonly Operation[], options: BatchOptions): void {
     this.#keepOut(operations, options)
-    // A mirror asks its closed sides too, whose wrappers have closed with them.
-    if (!this.#stopsWrites || options.replicates || this.#member.lifecycle?.isOpen === false) return
+    if (!this.#stopsWrites || options.replicates) return
     const rules = keysOf(operations).flatMap((key) => this.#rulesAgainst(key, options, true))
     const rule = rules.find(({ entry }) => !this.#wasVacant || !isWrapper(entry))
     if (rule) throw this.#refusal(rule)

@@ -38,7 +38,12 @@ async function startWorker(settings) {
   return {
     /** A holder is killed at every other turn. */
     async stop(mayKill) {
-      const report = await ask('report')
+      let report = await ask('report')
+      // However busy the machine is, each worker does some work.
+      while (report.failures.length === 0 && (report.calls < 5 || report.compared < 2)) {
+        await sleep(50)
+        report = await ask('report')
+      }
       const isKilled = mayKill && report.role === 'holder'
       const last = isKilled ? (child.kill('SIGKILL'), report) : await ask('stop')
       await ended
@@ -66,7 +71,6 @@ test.each(['sqlite', 'lmdb', 'postgres', 'shared'])(
     for (const worker of workers) reports.push(await worker.stop(false))
 
     expect(reports.flatMap(({ failures }) => failures)).toEqual([])
-    expect(reports.filter(({ calls, compared }) => calls < 5 || compared < 2)).toEqual([])
     const kills = reports.filter(({ isKilled }) => isKilled).length
     expect(kills > 0).toBe(type === 'shared')
     // Each of the two other workers has two writes under way.

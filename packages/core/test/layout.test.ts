@@ -12,12 +12,14 @@ import {
   RetryDatastore,
   TransformingDatastore,
   check,
+  exclusive,
   gc,
   scrub,
   transaction,
   usage,
 } from 'cairnstore'
 import { restore } from 'cairnstore/backup'
+import { MemoryDatastore } from 'cairnstore/level'
 import { CompressedDatastore } from 'cairnstore/compression'
 import { EncryptedDatastore } from 'cairnstore/encryption'
 import { IndexingDatastore, lookup } from 'cairnstore/indexes'
@@ -26,7 +28,7 @@ import { declare } from 'cairnstore/kit'
 import { MapDatastore } from '../../../test/conformance/map-datastore.js'
 import { reportOf } from '../../../test/support/slices.js'
 import { LAYOUT_KEY } from '../../../test/support/stored.js'
-import { bytes, contents, text } from '../../../test/support/values.js'
+import { bytes, contents, latch, text } from '../../../test/support/values.js'
 import { backupOf, streamOf } from '../../backup/test/support.js'
 import { handWritten } from './stores.js'
 
@@ -430,4 +432,21 @@ describe('the record', () => {
     down.mockRestore()
     await expect(backEnd.put('/a', bytes(''))).rejects.toMatchObject(refusal(/checksum/))
   })
+})
+
+test('a read that waits at a busy back end is not refused because its wrapper has closed since', async () => {
+  await using backEnd = new MemoryDatastore()
+  await backEnd.open()
+  const store = new ChecksumDatastore(backEnd)
+  await store.put('/a', bytes('1'))
+  // From now on the wrapper knows that it decodes at once, and close does not wait for its reads.
+  await store.get('/a')
+  const [begun, closed] = [latch(), latch()]
+  const job = exclusive(backEnd, () => (begun.open(), closed.opened))
+  await begun.opened
+  const read = store.get('/a')
+  await store.close()
+  closed.open()
+  expect((await Promise.all([read, job]))[0]).toEqual(bytes('1'))
+  await expect(backEnd.get('/a')).rejects.toMatchObject({ code: 'ERR_LAYOUT' })
 })

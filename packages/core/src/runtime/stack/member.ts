@@ -128,9 +128,18 @@ export class Member {
     backEnd.#countAbove(id, 1)
   }
 
+  /** Reads that it has handed on may still wait at the gate of a store that others hold open, so this queues behind them. */
   withdraw(): void {
-    for (const [backEnd, ids] of this.#announced ?? []) for (const id of ids) backEnd.#countAbove(id, -1)
+    const announced = this.#announced
+    if (!announced) return
     this.#announced = undefined
+    const beneath = this.subtree().slice(1)
+    const goOn = (): void => {
+      const held = beneath.splice(0, beneath.findIndex(({ gate }) => gate.isHeld) + 1).pop()
+      if (held) return void held.gate.inTurn(undefined, goOn)
+      for (const [backEnd, ids] of announced) for (const id of ids) backEnd.#countAbove(id, -1)
+    }
+    goOn()
   }
 
   #countAbove(id: string, change: number): void {

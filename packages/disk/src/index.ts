@@ -6,6 +6,6 @@
 export { folderSize, hasCode, isStray, syncFolder, unlessGone } from './files.js'
 export { Margin, type MarginOptions } from './margin.js'
 export { type FolderLock, lockFolder } from './folder-lock.js'
-export { type LockOptions, keepSharedLock, openToLock, tryLock } from './system-lock.js'
+export { type LockOptions, type QuickLock, keepSharedLock, openQuickLock, openToLock, tryLock } from './system-lock.js'
 export { inUse } from './in-use.js'
 export { roomOn } from './room.js'

@@ -1,5 +1,6 @@
 // Node has no call that locks a file. Windows needs none; elsewhere the C library's are called through koffi.
 
+import { closeSync, openSync } from 'node:fs'
 import { type FileHandle, constants, open } from 'node:fs/promises'
 import { constants as os } from 'node:os'
 import { getSystemErrorName } from 'node:util'
@@ -72,6 +73,43 @@ export async function tryLock({ fd }: FileHandle, { readOnly = false }: LockOpti
   if (!granted(lockRecords(fd, readOnly))) return false
   flock(fd, operation)
   return true
+}
+
+/** A lock on an empty file that is taken and let go with no promise, and cheaply enough for every commit. */
+export interface QuickLock {
+  /** False if another holds it in a way that excludes this one. */
+  tryTake(how: 'shared' | 'alone'): boolean
+  release(): void
+  close(): void
+}
+
+/** Creates the file if need be. */
+export async function openQuickLock(path: string): Promise<QuickLock> {
+  const flags = constants.O_RDONLY | constants.O_CREAT
+  if (!WINDOWS) {
+    const { flock } = await libc()
+    const fd = openSync(path, flags)
+    return {
+      tryTake: (how) => granted(flock(fd, (how === 'shared' ? LOCK_SH : LOCK_EX) | LOCK_NB)),
+      release: () => void flock(fd, LOCK_UN),
+      close: () => closeSync(fd),
+    }
+  }
+  let held: number | undefined
+  const release = (): void => {
+    if (held !== undefined) closeSync(held)
+    held = undefined
+  }
+  const tryTake: QuickLock['tryTake'] = (how) => {
+    try {
+      held = openSync(path, flags | (how === 'shared' ? 0 : UV_FS_O_EXLOCK))
+      return true
+    } catch (error) {
+      if (hasCode(error, 'EBUSY')) return false
+      throw error
+    }
+  }
+  return { tryTake, release, close: release }
 }
 
 /**

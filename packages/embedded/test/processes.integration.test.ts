@@ -23,6 +23,29 @@ describe.each(ENGINES)('$type', (engine) => {
     expect(await contents(view)).toEqual({ '/k': 'ours' })
   })
 
+  test('no write is lost while other processes open the store again and again', async () => {
+    const folder = await engine.folderWith([])
+    const writers = ['a', 'b'].map((name) =>
+      engine.start(
+        folder,
+        `let [count, isOver] = [0, false]
+         process.stdin.on('end', () => (isOver = true)).resume()
+         console.log('ready')
+         while (!isOver) await store.put('/${name}/' + count++, new Uint8Array())
+         await store.close()
+         console.log(count)`,
+      ),
+    )
+    for (const writer of writers) await writer.next()
+    const opening = `for (let n = 0; n < 150; n++) await store.open({ readOnly: n % 2 > 0 }).then(() => store.close())`
+    const openers = [1, 2].map(() => engine.start(folder, opening))
+    expect(await Promise.all(openers.map(({ ended }) => ended))).toEqual(Array(2).fill([0, null]))
+    for (const { child } of writers) child.stdin.end()
+    const written = Number(await writers[0].next()) + Number(await writers[1].next())
+    await using store = engine.create(folder)
+    expect((await store.queryKeys().toArray()).length).toBe(written)
+  })
+
   test("expect fails on another process's write", async () => {
     await using store = engine.create()
     await store.put('/k', bytes('ours'))

@@ -31,6 +31,7 @@ export class LmdbSession implements Session {
   readonly #thread: Thread<typeof tasks>
   readonly #environment: Environment | undefined
   readonly #lockFile: FileHandle | undefined
+  readonly #id = crypto.randomUUID()
   readonly #fd: number
   readonly #native: Reader | undefined
   #damage: readonly Fault[] = []
@@ -59,7 +60,9 @@ export class LmdbSession implements Session {
     const thread = new Thread<typeof tasks>('lmdb')
     let lockFile: FileHandle | undefined
     try {
-      for (let tries = 1; !(await thread.call('open', [file, access])); tries++) {
+      for (let tries = 1; ; tries++) {
+        await thread.call('prepare', [file, access])
+        if (await thread.call('open', [file, access])) break
         if (tries === OPEN_TRIES) throw sameProcessId(file)
         await thread.call('close', [])
         await pauseBeforeTry(tries)
@@ -96,6 +99,10 @@ export class LmdbSession implements Session {
       pinned.done()
       throw error
     }
+  }
+
+  async dataVersion(): Promise<string> {
+    return this.#environment ? `${this.#id} ${await this.#thread.call('othersCommits', [])}` : this.#id
   }
 
   commit(writes: Write[]): Promise<Refusal[]> {

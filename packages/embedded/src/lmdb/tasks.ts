@@ -9,6 +9,7 @@ import { type Environment, PAGE_BYTES, claimProcessId, openEnvironment, pin, tra
 import { Inspection } from './inspection.js'
 import { NativeReader } from './native-reader.js'
 import { type Meta, commitOf, currentMeta, nodesIn, openPages, readMetas, readPage, valueOf } from './pages.js'
+import { Turnstile } from './turnstile.js'
 import { FORMAT_KEY, damagedPart, seal, unseal } from './values.js'
 import { isForeign, isWithin, spanOf } from './walk.js'
 
@@ -23,7 +24,11 @@ const COPY_BYTES = 4 << 20
 let environment: Environment
 /** Its file, if it may write. */
 let writable: number | undefined
+let turnstile: Turnstile | undefined
 let readersCheckedAt = 0
+/** LMDB numbers only the commits that change something. */
+let ownCommits = 0
+let hasChanged = false
 
 const target: Target = {
   get(key) {
@@ -31,8 +36,13 @@ const target: Target = {
     return stored && unseal(key, stored)
   },
   fill: (chunk, range) => new NativeReader(environment).fill(chunk, range),
-  put: (key, bytes, start, end) => environment.putSync(key, seal(key, bytes, start, end)),
-  delete: (key) => environment.removeSync(key),
+  put(key, bytes, start, end) {
+    environment.putSync(key, seal(key, bytes, start, end))
+    hasChanged = true
+  },
+  delete(key) {
+    if (environment.removeSync(key)) hasChanged = true
+  },
 }
 
 export async function create(file: string): Promise<void> {
@@ -44,6 +54,11 @@ export async function create(file: string): Promise<void> {
   }
 }
 
+/** Comes before `open`, which must not await. */
+export async function prepare(file: string, access: Access): Promise<void> {
+  if (access !== 'frozen') turnstile = await Turnstile.beside(file, access !== 'write')
+}
+
 /** False if another process with this one's id has the file open. */
 export function open(file: string, access: Access): boolean {
   withPages(file, (fd) => {
@@ -52,13 +67,16 @@ export function open(file: string, access: Access): boolean {
   })
   if (access === 'frozen') return true
   if (access === 'write') writable = openSync(file, 'r+')
-  environment = openEnvironment(file, 'write')
+  const openIt = (): Environment => openEnvironment(file, 'write')
+  environment = turnstile ? turnstile.opening(openIt) : openIt()
   return claimProcessId(environment)
 }
 
 export async function close(): Promise<void> {
   if (writable !== undefined) closeSync(writable)
   writable = undefined
+  turnstile?.close()
+  turnstile = undefined
   await environment?.close()
   environment = undefined as never
 }
@@ -68,12 +86,24 @@ export function commit(writes: Write[]): Refusal[] {
     environment.readerCheck()
     readersCheckedAt = performance.now()
   }
-  return transact(environment, () => apply(writes, target))
+  hasChanged = false
+  const refusals = committing(() => apply(writes, target))
+  ownCommits += Number(hasChanged)
+  return refusals
+}
+
+/** Rises with each commit that is not this thread's. */
+export function othersCommits(): number {
+  return (environment.getStats() as { lastTxnId: number }).lastTxnId - ownCommits
 }
 
 /** The pages that a commit frees can be used only once there has been another. */
 export function commitNothing(): void {
-  transact(environment, () => environment.putSync(FORMAT_KEY, formatEntry()))
+  committing(() => environment.putSync(FORMAT_KEY, formatEntry()))
+}
+
+function committing<T>(work: () => T): T {
+  return (turnstile as Turnstile).committing(() => transact(environment, work))
 }
 
 /**

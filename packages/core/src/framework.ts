@@ -17,6 +17,7 @@ export { type SnapshotOptions, snapshot } from './operations/snapshots/snapshot.
 export { type Page, type PageQuery, paginate } from './operations/pages/paginate.js'
 export type * from './operations/transactions/transaction-types.js'
 export { transaction } from './operations/values/transaction.js'
+export { type WatchOptions, watch } from './operations/values/watch.js'
 export { type ClearOptions, clear } from './operations/values/clear.js'
 export { expiresAt } from './operations/values/expires-at.js'
 export { type UsageOptions, usage } from './operations/values/usage.js'

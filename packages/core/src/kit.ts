@@ -18,7 +18,7 @@ export type * from './contract/declarations.js'
 export { declarationsOf, declare } from './runtime/stack/declare.js'
 export { type Layer, type Stack, findOnly, stackOf } from './runtime/stack/stack.js'
 export { BLOBS_PREFIX, type OwnWrite, guardOwnWrites } from './runtime/stack/placement.js'
-export { type Route, keyAtTop, routesOf } from './runtime/stack/routes.js'
+export { type Route, keyAtBottom, keyAtTop, routesOf } from './runtime/stack/routes.js'
 
 // The layout record
 export type { Layout, LayoutEntry, LayoutSite } from './contract/layout.js'
@@ -33,6 +33,8 @@ export { type RestoreMarker, type Mark, fenceOf } from './base/restore-marker.js
 export { checkWhole } from './operations/unfinished-restores.js'
 export type { ExpectedRange } from './contract/datastore.js'
 export { PendingWrites } from './operations/transactions/pending-writes.js'
+export { type HiddenAnswer, type TransactionInside, insideOf } from './operations/transactions/inside.js'
+export { Wait } from './runtime/watching/wait.js'
 
 // Jobs, and waiting
 export { Findings } from './operations/jobs/findings.js'
@@ -66,6 +68,7 @@ export {
   checkArray,
   checkBound,
   checkCount,
+  checkEntriesRead,
   checkObject,
   checkOptions,
   checkStore,

@@ -16,6 +16,7 @@ import {
 } from '#core'
 import { Margin, folderSize } from '#disk'
 import {
+  asRead,
   breathe,
   checkFields,
   checkObject,
@@ -69,6 +70,7 @@ export abstract class EmbeddedDatastore extends BaseDatastore {
       shared: true,
       checksExpect: true,
       checksRanges: true,
+      dataVersion: () => asRead(this, [], {}, () => this.#instance.session.dataVersion()),
       checkOperations,
       tuning: { copiesValues: true },
     })

@@ -60,6 +60,8 @@ export interface Session {
   /** @param options - Of a read that is not through a snapshot. */
   readerFor(options: ReadOptions): Reader
   snapshot(): Reader & NativeSnapshot
+  /** Differs from the last answer if another session has committed since. */
+  dataVersion(): Awaitable<string>
   /** Makes the writes in one transaction. Only one commit is under way at a time. */
   commit(writes: Write[], weight: number): Awaitable<Refusal[]>
   /** Runs the sync of `syncedFile`, for an engine that has work to do after one that fails. */

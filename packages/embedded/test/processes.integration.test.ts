@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import { gc, scrub, snapshot } from 'cairnstore'
+import { gc, scrub, snapshot, watch } from 'cairnstore'
 import { JournalDatastore } from 'cairnstore/journal'
-import { describe, expect, test } from 'vitest'
+import { describe, expect, test, vi } from 'vitest'
 import { tempFolder } from '../../../test/support/folders.js'
 import { bytes, contents, text } from '../../../test/support/values.js'
 import { ENGINES, STAY, failure, numbers, puts } from './stores.js'
@@ -44,6 +44,23 @@ describe.each(ENGINES)('$type', (engine) => {
     const written = Number(await writers[0].next()) + Number(await writers[1].next())
     await using store = engine.create(folder)
     expect((await store.queryKeys().toArray()).length).toBe(written)
+  })
+
+  test("a watcher hears of another process's write, and reads nothing for this one's writes to other keys", async () => {
+    await using store = engine.create()
+    const results = watch(store, async (tx) => text(await tx.get('/k')), { pollMs: 10 })
+    expect((await results.next()).value).toBeUndefined()
+    const next = results.next()
+    const [getMany, get] = [vi.spyOn(store, 'getMany'), vi.spyOn(store, 'get')]
+    const reads = () => getMany.mock.calls.length + get.mock.calls.length
+    await store.put('/other', bytes('first'))
+    // The first poll has nothing to compare with, so it has the watcher read again.
+    await vi.waitUntil(() => reads() > 0, 60_000)
+    for (let n = 0; n < 30; n++) await store.put('/other', bytes(`${n}`)).then(() => sleep(5))
+    expect(reads()).toBeLessThan(4)
+    engine.run(store.path, `await store.put('/k', Buffer.from('theirs'))`)
+    expect((await next).value).toBe('theirs')
+    await results.return()
   })
 
   test("expect fails on another process's write", async () => {

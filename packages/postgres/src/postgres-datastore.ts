@@ -16,7 +16,7 @@ import { type GroupCommit, asRead, declare, holdsProcessLock } from '#kit'
 import { lockJobs, processLockOf, sizeOfTable, vacuum, withJobSession } from './jobs.js'
 import { type JoinedWrite, joinedWrites } from './joined-writes.js'
 import { type PostgresOptions, normalizeOptions } from './options.js'
-import { Reads } from './reads.js'
+import { Reads, dataVersion } from './reads.js'
 import type { Run } from './round-trip.js'
 import { scrubTable } from './scrub.js'
 import { Server } from './server.js'
@@ -57,6 +57,7 @@ export class PostgresDatastore extends BaseDatastore {
       shared: true,
       checksExpect: true,
       checksRanges: true,
+      dataVersion: () => asRead(this, [], {}, () => dataVersion(this.#parts.server.run)),
       checkOperations: checkBatchSize,
       tuning: { syncsBatches: true },
     })

@@ -14,6 +14,13 @@ const NUL = Buffer.of(0)
 
 type Direction = 'ASC' | 'DESC'
 
+const ENDED_TRANSACTIONS = statement('SELECT pg_current_snapshot()::text')
+
+/** Changes with each write on the whole server. To tell one table's apart, every writer would have to share a row or a lock. */
+export async function dataVersion(run: Run): Promise<string> {
+  return String((await run([[ENDED_TRANSACTIONS]]))[0]?.[0])
+}
+
 /** Reads one table, wherever `run` leads: to the pool, or to a snapshot. */
 export class Reads {
   readonly #get: Statement

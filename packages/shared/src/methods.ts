@@ -20,6 +20,7 @@ import { type IndexRequest, type IndexTask, manageIndexes, readIndex } from '#in
 import type { ChangesOptions, Message } from '#journal'
 import {
   type LayoutSite,
+  Wait,
   type WriteMethod,
   forwardWrite,
   getEntries,
@@ -50,6 +51,9 @@ const CHANGES_BYTES = 1024 * 1024
 
 /** The jobs that are running for a guest, by the names that it gave them, and whether it has asked them to stop. */
 const stopping = new Map<string | undefined, boolean>()
+
+/** The guests' watchers that are waiting, by their names. */
+const waits = new Map<string | undefined, Wait>()
 
 const short = <Run>(run: Run): { lasts: false; run: Run } => ({ lasts: false, run })
 /** It may be in a snapshot, which the holder's end closes under it. */
@@ -107,6 +111,13 @@ export const METHODS = {
   /** Nothing is read ahead, so a slow guest costs the holder one chunk. */
   next: lasting(({ kept }: Call, id: number) => kept<AsyncIterator<unknown>>(id).next()),
 
+  watch: lasting(({ options }: Call, name: string, pollMs: number) => {
+    const wait = new Wait(pollMs)
+    waits.set(name, wait)
+    onAbort(options.signal, () => wait.wake())
+    return wait.woken.finally(() => waits.delete(name))
+  }),
+
   snapshot: lasting(async ({ holder, options, keep }: Call, limits: SnapshotOptions) => {
     const view = await snapshot(holder.stack, { ...options, ...limits })
     keep(view)
@@ -137,7 +148,9 @@ function storeOf({ holder, kept }: Call, view: number | undefined): Datastore {
 }
 
 function optionsOf({ options }: Call, sent: SentOptions | undefined): ReadOptions & BatchOptions {
-  return sent ? { ...options, ...sentOptions(sent) } : options
+  if (!sent) return options
+  const watcher = waits.get(sent.watch)
+  return { ...options, ...sentOptions(sent), ...(watcher && { watcher }) }
 }
 
 /** Answers with the first step, and keeps the rest for `next`. */

@@ -40,6 +40,7 @@ const SENT = [
   'atomic',
   'expect',
   'expectRanges',
+  'expectHidden',
   'ttlMs',
   'expiresAt',
   'replays',
@@ -47,7 +48,10 @@ const SENT = [
   'allowsRecords',
 ] as const
 
-export type SentOptions = Pick<ReadOptions & BatchOptions, (typeof SENT)[number]>
+export type SentOptions = Pick<ReadOptions & BatchOptions, (typeof SENT)[number]> & {
+  /** The name of a `watch` request, which the read is to wake. */
+  watch?: string
+}
 
 export function sentOptions(options: SentOptions): SentOptions | undefined {
   let sent: Record<string, unknown> | undefined

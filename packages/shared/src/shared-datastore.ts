@@ -121,6 +121,7 @@ export class SharedDatastore extends WrappingDatastore {
       shared: true,
       checksExpect: true,
       checksRanges: true,
+      wakesWatchers: true,
       slices: { jobs: JOBS },
       capture: async ({ maxBytes, spill, signal, onRelease }) => {
         const view = await driver.begin('snapshot', [{ maxBytes, spill: this.#seat.holder && spill }], { signal })

@@ -1,4 +1,4 @@
-import type { BatchOptions, CallOptions, Datastore, Entry, Operation, Range, ReadOptions } from '#core'
+import type { BatchOptions, CallOptions, Datastore, Entry, Operation, Range, ReadOptions, Watcher } from '#core'
 import { type IndexRequest, type IndexRun, readIndex } from '#indexes'
 import type { ChangesOptions, Message } from '#journal'
 import {
@@ -16,7 +16,7 @@ import {
 } from '#kit'
 import { type Asking, type Caller, type Handle, HandleLost, type Opened } from './caller.js'
 import type { Holder } from './holder.js'
-import { sentOptions } from './protocol.js'
+import { type SentOptions, sentOptions } from './protocol.js'
 
 type Value = Uint8Array | undefined
 
@@ -32,6 +32,7 @@ export class SharedDriver implements Driver {
   readonly #store: Datastore
   readonly #seat: Seat
   readonly #caller: Caller
+  readonly #watches = new WeakMap<Watcher, string>()
   /** While this process holds the stack, its gate lets only the calls of that work through. */
   #hold: Asking['hold']
 
@@ -111,7 +112,7 @@ export class SharedDriver implements Driver {
     for (let lostAt: string | undefined; ;) {
       let holderId: string | undefined
       try {
-        for await (const chunk of this.stream<Entry[]>('scan', [rest, view?.id, lostAt, sentOptions(options)], {
+        for await (const chunk of this.stream<Entry[]>('scan', [rest, view?.id, lostAt, this.#sent(options)], {
           signal: options.signal,
           within: view,
         })) {
@@ -216,12 +217,26 @@ export class SharedDriver implements Driver {
   #read<T>(method: string, keys: unknown, options: ReadOptions): Promise<T> {
     const view = this.#viewOf(options)
     // Spelt out: a spread that then gains fields costs a third of a guest's time in a get.
-    return this.ask(method, [keys, view?.id, sentOptions(options)], {
+    return this.ask(method, [keys, view?.id, this.#sent(options)], {
       signal: options.signal,
       within: view,
       bytes: 0,
       hold: undefined,
     })
+  }
+
+  /** A watcher's first read goes behind a request that is answered when it is to wake, or fails with its holder. */
+  #sent(options: ReadOptions): SentOptions | undefined {
+    const { watcher } = options
+    if (!watcher) return sentOptions(options)
+    let watch = this.#watches.get(watcher)
+    if (watch === undefined) {
+      this.#watches.set(watcher, (watch = crypto.randomUUID()))
+      const wake = (): void => watcher.wake()
+      const within = { id: 0, epoch: this.#caller.epoch }
+      this.ask('watch', [watch, watcher.pollMs], { signal: watcher.ended, within }).then(wake, wake)
+    }
+    return { ...sentOptions(options), watch }
   }
 
   #viewOf(options: ReadOptions): Handle | undefined {

@@ -6,7 +6,7 @@ import { DatastoreError, IOError, UnsupportedError } from '../contract/errors.js
 import { type SnapshotState, capturedBy, markHonoured } from '../contract/snapshot-state.js'
 import { IF_SOLE_WRITER, messageOf } from '../contract/messages.js'
 import { isEmpty, successor } from '../contract/ranges.js'
-import { checkAtomic, checkExpectations, keysOf, needsExpiry } from '../contract/writes.js'
+import { checkAtomic, checkExpectations, keysOf, needsExpiry, passesIndexBy } from '../contract/writes.js'
 import type { OwnDriver } from '../runtime/calls.js'
 import { scansRanges } from '../runtime/ranged-write.js'
 import { withDeadlines } from '../runtime/stack/deadlines.js'
@@ -73,6 +73,7 @@ export class BackEndDriver implements OwnDriver {
     const { store, declared } = this.#member
     checkAtomic(store.traits, operations, options)
     declared.checkOperations?.(operations)
+    if (options.expectHidden) throw passesIndexBy()
     if (options.expectRanges) scansRanges(this.#member)
     if (options.expect?.length && declared.shared && !declared.checksExpect) {
       throw this.#refuseShared('has no compare-and-set, so it cannot honour expect. Nothing was written.')

@@ -1,5 +1,5 @@
-import { type Awaitable, ignore, isPromise } from '../async/promises.js'
-import type { CallOptions, Entry, ReadOptions, WriteOptions } from '../contract/datastore.js'
+import { type Awaitable, ignore, isPromise, onValue } from '../async/promises.js'
+import type { CallOptions, Entry, ReadOptions, Watcher, WriteOptions } from '../contract/datastore.js'
 import { DatastoreError, InvalidArgumentError } from '../contract/errors.js'
 import { quote, reword } from '../contract/messages.js'
 import type { Bounds } from '../contract/ranges.js'
@@ -14,6 +14,13 @@ const ownMessages = new WeakMap<Error, string>()
 
 export function bytesOf(decoded: Decoded): Value {
   return decoded && 'value' in decoded ? decoded.value : decoded
+}
+
+function wakingAtDeadline(decoded: Awaitable<Decoded>, watcher: Watcher): Awaitable<Decoded> {
+  return onValue(decoded, (ready) => {
+    if (ready && 'value' in ready && ready.expiresAt !== undefined) watcher.wake(ready.expiresAt)
+    return ready
+  })
 }
 
 /** Calls a transform's hooks, or does without those that it lacks. What they throw names the key and the wrapper. */
@@ -53,7 +60,9 @@ export class Mapping {
   }
 
   decodeValue(stored: Value, key: string, options: ReadOptions): Awaitable<Decoded> {
-    return stored && this.#hooks['decodeValue'] ? this.#mapValue('decodeValue', stored, key, options) : stored
+    if (!stored || !this.#hooks['decodeValue']) return stored
+    const decoded = this.#mapValue('decodeValue', stored, key, options)
+    return options.watcher ? wakingAtDeadline(decoded, options.watcher) : decoded
   }
 
   #mapValue(

@@ -173,7 +173,7 @@ export function checkExpectation(name: string, expectation: Expectation<unknown>
 export function normalizeBatchOptions(options: BatchOptions = NO_OPTIONS, limits: Limits): BatchOptions {
   checkOptions(options)
   lifetimeOf(options)
-  if (options.expect === undefined && options.expectRanges === undefined) return options
+  if (options.expect === undefined && options.expectRanges === undefined && !options.expectHidden) return options
   const { expect: given = [], expectRanges = [] } = options
   checkArray('expect', given)
   checkArray('expectRanges', expectRanges)
@@ -192,7 +192,7 @@ export function normalizeBatchOptions(options: BatchOptions = NO_OPTIONS, limits
     return { key, value: value === undefined ? undefined : new Uint8Array(checkValue(key, value, limits)) }
   })
   if (expectRanges.length > 0) return { ...options, expect }
-  return { ...options, expect: expect.length > 0 ? expect : undefined, expectRanges: undefined }
+  return { ...options, expect: expect.length > 0 || options.expectHidden ? expect : undefined, expectRanges: undefined }
 }
 
 /** Gives normalized operations their own buffers, in place, so that they can wait while the caller reuses its own. */

@@ -61,6 +61,18 @@ export interface ReadOptions extends CallOptions {
   uncached?: boolean | 'ifShared' | undefined
   /** List the keys beneath `/.blobs` too, as whatever copies, counts or empties a whole store must. */
   withBlobs?: boolean | undefined
+  /** Set by `watch`. The stores that the read reaches wake it once their answer may have changed. */
+  watcher?: Watcher | undefined
+}
+
+/** Waits for a change to what some reads gave. It is woken once, and waking it for nothing costs only those reads. */
+export interface Watcher {
+  /** How soon it must hear of a write that another process makes directly. */
+  readonly pollMs: number
+  /** Aborts once it is woken, or no longer waits. */
+  readonly ended: AbortSignal
+  /** @param at - In milliseconds since 1970. Default: now. */
+  wake(at?: number): void
 }
 
 /** When a put's key expires. Give one of the two. `UnsupportedError` unless a store on the key's way can expire it. */
@@ -91,6 +103,8 @@ export interface BatchOptions extends WriteOptions {
   expect?: readonly Expectation[] | undefined
   /** The same for ranges. A wrapper maps them as it maps keys. With them, a driver always gets an `expect`, be it empty. */
   expectRanges?: readonly ExpectedRange[] | undefined
+  /** What a transaction's lookups read. The wrapper that owns it adds it to its conditions, and a back end refuses it. */
+  expectHidden?: readonly HiddenRead[] | undefined
   /** Until this aborts, a shared back end keeps the first expected key for it. Another writer gets `LockedError`. */
   soleWriter?: AbortSignal | undefined
   /** A back end that takes no writes until it is salvaged may take this small one, and its salvage keeps it. */
@@ -102,6 +116,14 @@ export interface ExpectedRange {
   gte?: string | undefined
   lt?: string | undefined
   keys: readonly string[]
+}
+
+/** A condition of a batch: what a wrapper read of its hidden records, as its child spells them. Others pass it on as it is. */
+export interface HiddenRead {
+  /** Tells the wrapper that the records are its own. */
+  owner: string
+  expect: readonly Expectation[]
+  expectRanges: readonly ExpectedRange[]
 }
 
 /** A condition of a batch. */

@@ -16,6 +16,13 @@ export interface Declarations {
    * `_snapshot`. False: its lock keeps all others out.
    */
   shared?: boolean
+  /**
+   * For a back end that others write to: a cheap answer that differs from the last one if they have written since. `watch`
+   * polls it. Without it, every watcher reads its keys again at each poll.
+   */
+  dataVersion?(): Promise<string>
+  /** A back end wakes `options.watcher` itself for the writes of others, so it is not polled. */
+  wakesWatchers?: boolean
   /** A back end's data belongs to another program, so it gets no layout record. */
   foreign?: boolean
   /** The lock by which a shared back end's jobs take turns among processes. `exclusive` takes it too. */

@@ -11,12 +11,13 @@ const CALL_OPTIONS: ReadonlySet<string> = new Set([
     'snapshot',
     'uncached',
     'withBlobs',
+    'watcher',
     'wrappedBy',
     'declaredIndexes',
   ],
   ...['createIfMissing', 'readOnly', 'raw', 'acceptLayout', 'alone', 'forRestore', 'top', 'sharedStack'],
   ...['sync', 'ttlMs', 'expiresAt', 'replays', 'replicates', 'allowsRecords'],
-  ...['atomic', 'expect', 'expectRanges', 'soleWriter', 'despiteDamage'],
+  ...['atomic', 'expect', 'expectRanges', 'expectHidden', 'soleWriter', 'despiteDamage'],
   ...['counted', 'onProgress', 'dryRun', 'salvage', 'full', 'required', 'name', 'slice'],
 ])
 

@@ -22,7 +22,16 @@ export function upToDate<Options extends ReadOptions>(options: Options | undefin
 
 /** The options of a batch, for a further one that a wrapper makes by itself: without its conditions and its lifetime. */
 export function withoutConditions<Options extends CallOptions>(options: Options): Options {
-  return { ...options, expect: undefined, expectRanges: undefined, ttlMs: undefined, expiresAt: undefined }
+  const conditions = { expect: undefined, expectRanges: undefined, expectHidden: undefined }
+  return { ...options, ...conditions, ttlMs: undefined, expiresAt: undefined }
+}
+
+/** For a batch with `expectHidden` that does not come to the wrapper which owns those records. */
+export function passesIndexBy(): UnsupportedError {
+  return new UnsupportedError(
+    'The transaction read an index that its commit does not pass, so nothing was written. The index lies in another ' +
+      'mount than the keys, or was dropped.',
+  )
 }
 
 /** Whether it takes a store that can expire keys to honour these options, or this operation. */

@@ -39,6 +39,7 @@ import { Series, poolValues } from './order/series.js'
 import { ScannedRanges, checkRangeNow, holdingRanges, scansRanges } from './ranged-write.js'
 import { admitRecords, keepOut } from './record-keys.js'
 import type { Member } from './stack/member.js'
+import { watchRead } from './watching/watchers.js'
 
 type Value = Uint8Array | undefined
 type Run<T> = (options: CallOptions, keys: readonly string[]) => Awaitable<T>
@@ -191,7 +192,10 @@ export class Calls {
 
   scan(range: Range, options?: ReadOptions): AsyncIterable<Entry[]> {
     if (options?.transaction) (this.#scanned ??= new ScannedRanges(this.#member)).note(options.transaction, range)
-    const scan = (part: Range): AsyncIterable<Entry[]> => this.#scan(part, this.withWrappers(options))
+    const scan = (part: Range): AsyncIterable<Entry[]> => {
+      if (options?.watcher) watchRead(this.#member, this.#driver, options.watcher, [part])
+      return this.#scan(part, this.withWrappers(options))
+    }
     return guardedScan(this.#member, () => this.#member.restoring?.scan(range, scan) ?? scan(range), range, options)
   }
 
@@ -258,6 +262,7 @@ export class Calls {
 
   #startRead<T>(keys: readonly string[], options: ReadOptions, run: Run<T>): Promise<T> {
     this.#member.restoring?.check(keys)
+    if (options.watcher) watchRead(this.#member, this.#driver, options.watcher, keys)
     const turn = this.#order.beforeRead(keys)
     if (turn) return this.#track(after(turn, options, run, keys), this.#order.addRead(keys), options)
     const result = this.#start(run, options, keys)
@@ -294,15 +299,18 @@ export class Calls {
       const reads = this.#order.afterReads(keys)
       const joined = isOwn || reads ? undefined : (this.#series.join(operations, options) as Promise<T> | undefined)
       const done = joined ?? this.#series.between(() => after(reads, options, run))
-      return this.#track(done, this.#order.addWrite(keys), options)
+      return this.#track(done, this.#order.addWrite(keys), options, operations)
     }
     const turn = this.#order.beforeWrite(keys)
     const handsOn = this.#handsOn && !turn && !isOwn
     if (!handsOn && (turn || isOwn || !this.#driver.copiesValues?.(options))) ownValues(operations)
     const result = turn ? after(turn, options, run) : this.#start(run, options, keys)
-    if (!isPromise(result)) return Promise.resolve(paced(result))
+    if (!isPromise(result)) {
+      this.#member.watchers?.written(operations)
+      return Promise.resolve(paced(result))
+    }
     if (handsOn && !this.#driver.takeSteps?.has(result)) return this.#counted(Promise.resolve(result))
-    return this.#track(result, this.#order.addWrite(keys), options)
+    return this.#track(result, this.#order.addWrite(keys), options, operations)
   }
 
   #startRangedWrite<T>(
@@ -331,17 +339,23 @@ export class Calls {
     return this.#member.writesToShared?.count(() => write) ?? write
   }
 
-  /** An aborted call rejects at once, but keeps its place until the driver is done with it. */
-  #track<T>(work: PromiseLike<T>, finish: () => void, options: CallOptions): Promise<T> {
+  /**
+   * An aborted call rejects at once, but keeps its place until the driver is done with it.
+   *
+   * @param written - Watchers hear of these also if the write fails, since it may have been applied.
+   */
+  #track<T>(work: PromiseLike<T>, finish: () => void, options: CallOptions, written?: Operation[]): Promise<T> {
     this.#gate.enter()
     const tracked = Promise.resolve(work).then(
       (value) => {
         finish()
+        if (written) this.#member.watchers?.written(written)
         this.#gate.leave()
         return paced(value)
       },
       (error: unknown) => {
         finish()
+        if (written) this.#member.watchers?.written(written)
         this.#gate.leave()
         throw this.#driver.translateError?.(error, options) ?? error
       },

@@ -32,7 +32,7 @@ export function checkHonoured(
   const member = memberOf(store)
   if (member.lifecycle || member.children.length > 0) return
   const asked =
-    ((options?.expect?.length || options?.expectRanges?.length) && 'expect') ||
+    ((options?.expect?.length || options?.expectRanges?.length || options?.expectHidden) && 'expect') ||
     (options?.snapshot && 'snapshot') ||
     ([options ?? {}, ...operations].some(needsExpiry) && 'ttlMs or expiresAt')
   if (asked) {
@@ -44,12 +44,17 @@ export function checkHonoured(
 
 function createView(member: Member): Datastore {
   const { store, gate } = member
+  // Such a back end tells nobody of its writes.
+  const watch = (options: ReadOptions | undefined): void => {
+    if (member.children.length === 0) options?.watcher?.wake(Date.now() + options.watcher.pollMs)
+  }
   const counted = <T>(
-    options: BatchOptions | undefined,
+    options: (BatchOptions & ReadOptions) | undefined,
     run: () => Promise<T>,
     operations?: readonly Operation[],
   ): Promise<T> => {
     checkHonoured(store, options, Array.isArray(operations) ? operations.filter(Boolean) : [])
+    watch(options)
     return gate.count(run)
   }
   const own: DataCalls = {
@@ -62,6 +67,7 @@ function createView(member: Member): Datastore {
     sync: (options) => counted(options, () => store.sync(options)),
     scan(range, options) {
       checkHonoured(store, options)
+      watch(options)
       return store.scan(range, options)
     },
   }

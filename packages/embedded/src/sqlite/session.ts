@@ -37,6 +37,8 @@ export class SqliteSession implements Session {
   readonly #file: string
   readonly #safety: Safety
   #table: Table
+  /** Each connection counts the others' commits from its own start. */
+  #connectionId = crypto.randomUUID()
   #unlock: Connection['unlock']
   #thread: Thread<typeof tasks> | undefined
   /** At most this many pages were logged since the last checkpoint began. SQLite has no cheap way to ask. */
@@ -68,6 +70,10 @@ export class SqliteSession implements Session {
       db.exec('BEGIN; PRAGMA user_version')
       return Object.assign(new Table(db), { close: () => void db.close() })
     })
+  }
+
+  dataVersion(): string {
+    return `${this.#connectionId} ${String(valueOf(this.#table.db, 'PRAGMA data_version'))}`
   }
 
   commit(writes: Write[], weight: number): Awaitable<Refusal[]> {
@@ -168,6 +174,7 @@ export class SqliteSession implements Session {
       this.#table.db.close()
       const { db, access, unlock } = openSession(this.#file, 'write', WIDEN_WAIT_MS)
       this.#table = new Table(db)
+      this.#connectionId = crypto.randomUUID()
       this.#unlock = unlock
       this.access = access
       if (access === 'write') return

@@ -183,6 +183,7 @@ async function tellOfSalvage(members: Iterable<Member>, builder: ReportBuilder, 
     const isAbove = [...member.subtree()].some((each) => each !== member && salvaged.includes(each))
     if (isAbove) await member.declared.afterSalvage?.(options)
   }
+  for (const member of salvaged) member.watchers?.wakeAll()
 }
 
 function tellWrappers(members: Iterable<Member>, name: string | undefined, builder: ReportBuilder): void {

@@ -1,4 +1,5 @@
 import { ignore } from '../../async/promises.js'
+import { getEntries } from '../../base/get-entries.js'
 import {
   DEFAULT_LIMITS,
   checkEntriesRead,
@@ -13,19 +14,23 @@ import type {
   Entry,
   Expectation,
   ExpectedRange,
+  HiddenRead,
   Operation,
   Range,
   ReadOptions,
   WriteOptions,
 } from '../../contract/datastore.js'
-import { InvalidArgumentError } from '../../contract/errors.js'
+import { ConflictError, InvalidArgumentError } from '../../contract/errors.js'
 import { compareKeys, normalizeKey } from '../../contract/keys.js'
 import { queryEntries, queryKeys } from '../../contract/query.js'
 import { checkOperationFields } from '../../contract/stray-names.js'
 import { type Bounds, contains, isEmpty, successor } from '../../contract/ranges.js'
-import { entryOf, upToDate } from '../../contract/writes.js'
+import { checkExpectations, entryOf, keysOf, upToDate } from '../../contract/writes.js'
+import { checkRangeNow } from '../../runtime/ranged-write.js'
 import { withDeadlines } from '../../runtime/stack/deadlines.js'
+import { stackOf } from '../../runtime/stack/stack.js'
 import { typedTransaction } from '../values/coding.js'
+import { type HiddenAnswer, type TransactionInside, insides } from './inside.js'
 import type { FullTransaction } from './transaction-types.js'
 
 type Value = Uint8Array | undefined
@@ -71,12 +76,21 @@ export class PendingWrites {
   readonly #scanner = {
     scan: (range: Range): AsyncIterable<Entry[]> => this.#scan(range),
   }
+  readonly #hidden: { read: HiddenRead; isOneLook: boolean; again: Parameters<TransactionInside['ask']>[0] }[] = []
+  /** Of the entries that the function was given. */
+  readonly #deadlines = new Map<string, number | undefined>()
   #listed = 0
   #ended = false
 
   constructor(store: Datastore, options?: WriteOptions) {
     this.#store = store
     this.#options = upToDate({ ...options, transaction: {} })
+    insides.set(this.tx, {
+      writes: () => this.operations(),
+      entries: (keys, writes) => this.#entries(keys, writes),
+      stored: (keys) => this.#stored(keys),
+      ask: (read) => this.#ask(read),
+    })
   }
 
   /** From now on, any use of `tx` is refused. */
@@ -103,10 +117,97 @@ export class PendingWrites {
     )
   }
 
+  /** What its lookups read, each with whether that was read at one instant. */
+  hidden(): (HiddenRead & { isOneLook: boolean })[] {
+    return this.#hidden.map(({ read, isOneLook }) => ({ ...read, isOneLook }))
+  }
+
   /** These options, for the batch that commits, with all that was read as its conditions. */
   async guard(options: BatchOptions): Promise<BatchOptions> {
     const expectRanges = this.ranges().map(({ asked: _, ...range }) => range)
-    return { ...options, expect: await this.expectations(), expectRanges, transaction: this.#options.transaction }
+    const expectHidden = this.#hidden[0] && this.#hidden.map(({ read }) => read)
+    const { transaction } = this.#options
+    return {
+      ...options,
+      expect: await this.expectations(),
+      expectRanges,
+      ...(expectHidden && { expectHidden }),
+      transaction,
+    }
+  }
+
+  /** Reads all of it again in this store. `ConflictError` for the first difference. */
+  async checkIn(store: Datastore, options: ReadOptions): Promise<void> {
+    for (const range of this.ranges()) await checkRangeNow(store, range, options)
+    for (const { read, again } of this.#hidden) {
+      const now = (await again(store, options)).read
+      const keysIn = (each: HiddenRead): string => JSON.stringify([each.owner, keysOf(each.expect), each.expectRanges])
+      if (!now || keysIn(now) !== keysIn(read)) throw new ConflictError(read.expectRanges[0]?.gte ?? '/')
+      checkExpectations(
+        read.expect,
+        now.expect.map(({ value }) => value),
+      )
+    }
+    const reads = await this.expectations()
+    const keys = keysOf(reads)
+    if (keys.length === 0) return
+    const entries = await getEntries(store, keys, options)
+    checkExpectations(
+      reads,
+      entries.map((entry) => entry?.value),
+    )
+    const isRenewed = (entry: Entry | undefined): boolean =>
+      !!entry && this.#deadlines.has(entry.key) && this.#deadlines.get(entry.key) !== entry.expiresAt
+    const renewed = entries.find(isRenewed)
+    if (renewed) throw new ConflictError(renewed.key)
+  }
+
+  async #ask<T extends HiddenAnswer>(again: (store: Datastore, options: ReadOptions) => Promise<T>): Promise<T> {
+    if (this.#ended) throw hasEnded()
+    const answer = await again(this.#store, this.#options)
+    const { read, isOneLook = false } = answer
+    if (this.#ended) throw hasEnded()
+    if (!read) return answer
+    for (const { keys } of read.expectRanges) checkEntriesRead((this.#listed += keys.length))
+    this.#hidden.push({ read, isOneLook, again })
+    return answer
+  }
+
+  async #entries(keys: readonly string[], writes: readonly Operation[]): Promise<(Entry | undefined)[]> {
+    const wanted = new Set(keys)
+    const own = writes.filter(({ key }) => wanted.has(key))
+    const timed = new Map(withDeadlines(this.#store, own, this.#options).operations.map((each) => [each.key, each]))
+    const others = keys.filter((key) => !timed.has(key))
+    if (stackOf(this.#store).expires && !this.#ended) {
+      const unseen = others.filter((key) => !this.#deadlines.has(key))
+      const found = await getEntries(this.#store, unseen, this.#options)
+      unseen.forEach((key, at) => {
+        this.#deadlines.set(key, found[at]?.expiresAt)
+        if (!this.#reads.has(key)) this.#reads.set(key, Promise.resolve(found[at]?.value))
+      })
+    }
+    const stored = (await this.#stored(others)).values()
+    return keys.map((key) => {
+      const written = timed.get(key)
+      if (written?.type === 'put') return entryOf(key, new Uint8Array(written.value), written.expiresAt)
+      const value = written ? undefined : stored.next().value
+      return value && entryOf(key, new Uint8Array(value), this.#deadlines.get(key))
+    })
+  }
+
+  /** What the store holds, whatever the transaction has written. */
+  async #stored(keys: readonly string[]): Promise<Value[]> {
+    if (this.#ended) throw hasEnded()
+    const unread = [...new Set(keys)].filter((key) => !this.#reads.has(key))
+    const found = this.#store.getMany(unread, this.#options)
+    unread.forEach((key, index) =>
+      this.#reads.set(
+        key,
+        found.then((values) => values[index]),
+      ),
+    )
+    const [values] = await Promise.all([Promise.all(keys.map(async (key) => this.#reads.get(key))), found])
+    return values
   }
 
   #get(key: string): Promise<Value> | Value {
@@ -120,15 +221,8 @@ export class PendingWrites {
   async #getMany(given: readonly string[]): Promise<Value[]> {
     if (this.#ended) throw hasEnded()
     const keys = normalizeKeys(given, DEFAULT_LIMITS)
-    const unread = [...new Set(keys)].filter((key) => !this.#writes.has(key) && !this.#reads.has(key))
-    const found = this.#store.getMany(unread, this.#options)
-    unread.forEach((key, index) =>
-      this.#reads.set(
-        key,
-        found.then((values) => values[index]),
-      ),
-    )
-    const [values] = await Promise.all([Promise.all(keys.map(async (key) => this.#get(key))), found])
+    const stored = this.#stored(keys.filter((key) => !this.#writes.has(key)))
+    const [values] = await Promise.all([Promise.all(keys.map(async (key) => this.#get(key))), stored])
     return values.map(copyOf)
   }
 
@@ -171,6 +265,7 @@ export class PendingWrites {
         const value = keysOnly ? stored : copyOf(await this.#reads.get(key))
         reach(key)
         listing.keys.push(key)
+        if (!keysOnly) this.#deadlines.set(key, expiresAt)
         if (value) yield [entryOf(key, value, expiresAt)]
       }
     }

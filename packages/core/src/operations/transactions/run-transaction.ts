@@ -3,20 +3,18 @@ import { abortable } from '../../async/abort.js'
 import { type Awaitable, ignore } from '../../async/promises.js'
 import { sleep } from '../../async/sleep.js'
 import { checkOptions, invalid, lifetimeOf } from '../../contract/arguments.js'
-import type { BatchOptions, Datastore, Expectation, ExpectedRange, WriteOptions } from '../../contract/datastore.js'
-import { ConflictError, InvalidArgumentError, ReadOnlyError, UnsupportedError } from '../../contract/errors.js'
+import type { BatchOptions, Datastore, WriteOptions } from '../../contract/datastore.js'
+import { ConflictError, InvalidArgumentError, UnsupportedError } from '../../contract/errors.js'
 import { quote } from '../../contract/messages.js'
-import { intersect, isEmpty } from '../../contract/ranges.js'
-import { checkExpectations, keysOf, upToDate, withoutConditions } from '../../contract/writes.js'
+import { keysOf, upToDate, withoutConditions } from '../../contract/writes.js'
 import { checkHonoured } from '../../runtime/hand-written.js'
 import { holdGates, holdRemotes } from '../../runtime/lock/lock.js'
 import { LockToken, tokenOf } from '../../runtime/lock/lock-token.js'
 import { CallOrder } from '../../runtime/order/call-order.js'
-import { checkRangeNow } from '../../runtime/ranged-write.js'
 import { memberOf } from '../../runtime/stack/member.js'
 import { keyAtBottom } from '../../runtime/stack/routes.js'
 import { stackOf } from '../../runtime/stack/stack.js'
-import { snapshot } from '../snapshots/snapshot.js'
+import { confirm } from './confirm.js'
 import { PendingWrites } from './pending-writes.js'
 import type { FullTransaction } from './transaction-types.js'
 
@@ -115,7 +113,11 @@ async function tryOnce<T>(
   const expect = await pending.expectations()
   const operations = outcome.status === 'fulfilled' ? pending.operations() : []
   // Those that query from the same place, as a queue's consumers do, take turns whatever keys they found there.
-  const starts = pending.ranges().map(({ asked }) => `${asked.gte ?? '/'}*`)
+  const listed = [
+    ...pending.ranges().map(({ asked }) => asked),
+    ...pending.hidden().flatMap((read) => read.expectRanges),
+  ]
+  const starts = listed.map(({ gte = '/' }) => `${gte}*`)
   const again = (): Attempt<T> => ({
     contested: [...keysOf([...operations, ...expect]), ...starts],
     ms: performance.now() - start,
@@ -124,9 +126,10 @@ async function tryOnce<T>(
   if (operations.length > 0 && [...keysOf(operations), ...starts].some(isSpokenFor)) return again()
   try {
     // A result, or an error, that rests on reads which never held together is none.
-    await (operations.length > 0 ? commit(store, pending, options) : confirm(store, pending, expect, readOptions))
+    await (operations.length > 0 ? commit(store, pending, options) : confirm(store, pending, readOptions))
   } catch (error) {
-    if (error instanceof ConflictError && expect.length + starts.length > 0) return { ...again(), conflict: error }
+    if (error instanceof ConflictError && expect.length + starts.length + pending.hidden().length > 0)
+      return { ...again(), conflict: error }
     throw error
   }
   if (outcome.status === 'rejected') throw outcome.reason
@@ -150,55 +153,6 @@ async function commit(store: Datastore, pending: PendingWrites, options: WriteOp
   const guarded = await pending.guard({ ...options, atomic: operations.length > 1 })
   checkHonoured(store, guarded, operations)
   await store.batch(operations, guarded)
-}
-
-/** `ConflictError` unless all that was read holds together now. */
-async function confirm(
-  store: Datastore,
-  pending: PendingWrites,
-  reads: readonly Expectation[],
-  options: WriteOptions,
-): Promise<void> {
-  const ranges = pending.ranges()
-  const [first] = ranges
-  if (reads.length + ranges.length < 2 && (!first || wasOneLook(store, first))) return
-  if (!first && !mayChangeWhileRead(store, reads)) {
-    return checkExpectations(reads, await store.getMany(keysOf(reads), options))
-  }
-  try {
-    return await store.batch([], await pending.guard({ ...options, sync: undefined }))
-  } catch (error) {
-    if (!(error instanceof UnsupportedError || error instanceof ReadOnlyError)) throw error
-  }
-  // No batch can say so, as across mounts. A second look at the live store could be misled just as the first was.
-  const view = await snapshot(store, options)
-  try {
-    for (const range of ranges) await checkRangeNow(view, range, options)
-    checkExpectations(reads, await view.getMany(keysOf(reads), options))
-  } finally {
-    await view.close()
-  }
-}
-
-/** Whether an engine found the range empty in one look. Beneath a wrapper that hides keys, that may have taken many. */
-function wasOneLook(store: Datastore, range: ExpectedRange): boolean {
-  const { layers, expires } = stackOf(store)
-  const [only, other] = layers.filter(({ isBackEnd }) => isBackEnd)
-  // The keys that wrappers hide all start with a dot.
-  if (range.keys.length > 0 || expires || other || !isEmpty(intersect(range, { gte: '/.', lt: '//' }))) return false
-  return (
-    only?.span?.exact === true && only.span.outer === '' && memberOf(only.route.store).declared.checksRanges === true
-  )
-}
-
-/** On a back end such as S3, a `getMany` is several requests, and other writers can change a key and change it back meanwhile. */
-function mayChangeWhileRead(store: Datastore, reads: readonly Expectation[]): boolean {
-  const stack = stackOf(store)
-  return stack.layers.some((layer) => {
-    const { store: backEnd } = layer.route
-    if (!layer.shared || memberOf(backEnd).declared.remote || backEnd.traits.atomicBatch) return false
-    return reads.some(({ key }) => stack.reaches(key, layer))
-  })
 }
 
 /** A name for a key that is the same through every stack. The start of a range is no key, and a wrapper may refuse to spell it. */

@@ -4,6 +4,7 @@ import { CorruptError, InvalidArgumentError } from '../../contract/errors.js'
 import { normalizeKey } from '../../contract/keys.js'
 import { messageOf, quote } from '../../contract/messages.js'
 import { entryOf } from '../../contract/writes.js'
+import { insides } from '../transactions/inside.js'
 import type { FullTransaction } from '../transactions/transaction-types.js'
 import type { Codec } from './codecs.js'
 
@@ -66,7 +67,7 @@ export function typedTransaction<T>(tx: FullTransaction, codec: Codec<T>): FullT
     },
     toArray: async () => (await entries.toArray()).map((entry) => coding.decodeEntry(entry)),
   })
-  return {
+  const typed: FullTransaction<T> = {
     get: async (key) => coding.decodeFound(key, await tx.get(key)),
     getMany: async (keys) => coding.decodeAll(keys, await tx.getMany(keys)),
     query: (query = {}) => decoded(tx.query(coding.onBytes(query))),
@@ -75,4 +76,7 @@ export function typedTransaction<T>(tx: FullTransaction, codec: Codec<T>): FullT
     delete: (key) => tx.delete(key),
     as: (other) => tx.as(other),
   }
+  const inside = insides.get(tx)
+  if (inside) insides.set(typed, { ...inside, decode: (entry) => coding.decodeEntry(entry) })
+  return typed
 }

@@ -70,6 +70,10 @@ export class Typed<T> implements TypedDatastore<T> {
     return store instanceof Typed ? (entry) => (store as Typed<T>).#coding.decodeEntry(entry) : undefined
   }
 
+  static codecOf<T>(store: unknown): Codec<T> | undefined {
+    return store instanceof Typed ? (store as Typed<T>).#codec : undefined
+  }
+
   open(options?: OpenOptions): Promise<void> {
     return this.store.open(options)
   }

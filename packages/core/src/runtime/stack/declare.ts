@@ -8,6 +8,8 @@ import { memberOf } from './member.js'
 const OF_BACK_ENDS = {
   checksExpect: 'boolean',
   shared: 'boolean',
+  dataVersion: 'function',
+  wakesWatchers: 'boolean',
   foreign: 'boolean',
   processLock: 'object',
   checkOperations: 'function',

@@ -71,6 +71,8 @@ export class Member {
   writesToShared: InFlight | undefined
   /** Kept only once a cache has asked. */
   recentWrites: RecentWrites | undefined
+  /** Kept only once a watcher has read here. */
+  watchers: { written(operations: readonly { key: string }[]): void; wakeAll(): void } | undefined
   /** What `stackOf` has worked out, until the store next opens or closes. */
   description: object | undefined
   /** The top of the stack in which `findOnly` found it. */

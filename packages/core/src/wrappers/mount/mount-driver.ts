@@ -26,6 +26,7 @@ import {
   getEntries,
   keysOf,
   markHonoured,
+  passesIndexBy,
   preflight,
   quote,
   withoutConditions,
@@ -107,6 +108,7 @@ export class MountDriver implements Driver {
 
   async #batch(operations: readonly Operation[], options: BatchOptions): Promise<void> {
     const shares = this.#divide(operations, options)
+    if (options.expectHidden && shares.size === 0) throw passesIndexBy()
     // A single store checks its share whole anyway. Several must all agree before any of them starts.
     if (shares.size > 1) for (const [store, share] of shares) preflight(store, share.operations, options)
     try {

@@ -1,11 +1,13 @@
 import { fileURLToPath } from 'node:url'
-import { ExpiringDatastore, gc, scrub } from 'cairnstore'
+import { ExpiringDatastore, WrappingDatastore, gc, scrub } from 'cairnstore'
 import { openStore } from 'cairnstore/config'
-import { IndexingDatastore, lookupPage } from 'cairnstore/indexes'
+import { IndexingDatastore, lookupPage, total } from 'cairnstore/indexes'
 import { expect, test } from 'vitest'
-import { childWith, closing, failure, found } from '../../packages/indexes/test/support.js'
+import { childWith, closing, failure, found, put } from '../../packages/indexes/test/support.js'
 import { bytes, contents } from '../support/values.js'
 import spec from './samples/indexes/cairnstore.json'
+import outdated from './samples/indexes/v1-outdated.json'
+import second from './samples/indexes/v2.json'
 import samples from './samples/indexes/v1.json'
 
 const DEFINITIONS = '/.cairnstore/indexes/definitions'
@@ -16,9 +18,22 @@ async function holding(stored, expires = false) {
   return { child, store: closing(new IndexingDatastore(child, spec.store.indexes)) }
 }
 
-test.each(['plain', 'expiring'])('%s indexes in format 1 are read whole, and not built again', async (name) => {
+async function childOf({ stored }) {
+  const child = closing(new ExpiringDatastore(await childWith()))
+  await child.open()
+  await child.batch(stored.map((entry) => ({ type: 'put', ...entry, value: bytes(entry.value) })))
+  return child
+}
+
+test.each([
+  ['plain', true],
+  ['plain', false],
+  ['expiring', true],
+  ['expiring', false],
+])('%s indexes in format 1 whose entries are still right are read whole, read-only: %s', async (name, readOnly) => {
   const { stored, cursor } = samples[name]
   const { child, store } = await holding(stored, name === 'expiring')
+  await store.open({ readOnly })
   expect(await found(store, 'byEmail', { equals: ['bo@example.org'] })).toEqual(['/users/bo'])
   expect(await found(store, 'byPlace', { equals: ['Ōsaka/East'], gte: 0 })).toEqual(['/users/bo', '/users/ada'])
   const { entries } = await lookupPage(store, 'byPlace', { equals: ['Ōsaka/East'], limit: 5, cursor })
@@ -26,14 +41,67 @@ test.each(['plain', 'expiring'])('%s indexes in format 1 are read whole, and not
   expect((await failure(found(store, 'byAddress'))).message).toContain('"/users/ada" does not fit')
   const misfit = { message: expect.stringContaining('does not fit the index "byAddress"') }
   expect((await scrub(store, { dryRun: true })).findings).toMatchObject([misfit, misfit])
-  expect(await contents(child)).toEqual(stored)
+  const upgraded = stored[DEFINITIONS].replace('"version":1', readOnly ? '$&' : '"version":2')
+  expect(await contents(child)).toEqual({ ...stored, [DEFINITIONS]: upgraded })
+})
+
+test('an index in format 1 that lacks entries is refused read-only, and the others answer', async () => {
+  const store = closing(new IndexingDatastore(await childOf(outdated), outdated.indexes))
+  await store.open({ readOnly: true })
+  expect(await found(store, 'byName')).toEqual(['/users/ann', '/users/cy', '/users/di'])
+  for (const name of ['byCity', 'byLogin', 'byFirst']) {
+    expect((await failure(found(store, name))).message).toContain('It has an older format, and lacks entries.')
+  }
+})
+
+test('open builds it again, and leaves no entry too many', async () => {
+  const store = closing(new IndexingDatastore(await childOf(outdated), outdated.indexes))
+  expect(await found(store, 'byCity', { equals: ['Oslo'] })).toEqual(['/users/cy', '/users/di', '/users/ann'])
+  expect(await found(store, 'byFirst', { equals: ['Ann@example.org'] })).toEqual(['/users/ann'])
+  expect((await scrub(store, { dryRun: true })).findings).toEqual([])
+  await store.batch([put('/users/bob', { ids: [{ provider: 'github', id: 2 }] })])
+  expect(await found(store, 'byLogin', { equals: ['github'] })).toEqual(['/users/cy', '/users/ann', '/users/bob'])
+})
+
+test('a unique one is enforced after each step of that, and a later open finishes the work', async () => {
+  for (let allowed = 0, isDone = false; !isDone; allowed++) {
+    const child = await childOf(outdated)
+    let left = allowed
+    class Failing extends WrappingDatastore {
+      batch(operations, options) {
+        return left-- > 0 ? super.batch(operations, options) : Promise.reject(new Error('cut short'))
+      }
+    }
+    const first = closing(new IndexingDatastore(new Failing(child), outdated.indexes))
+    await first.open()
+    ;[isDone, left] = [left >= 0, Infinity]
+    const twin = put('/users/eve', { ids: [{ provider: 'google', id: 2 }] })
+    expect((await failure(first.batch([twin]))).code).toBe('ERR_UNIQUE')
+    await first.close()
+    const store = closing(new IndexingDatastore(child, outdated.indexes))
+    expect(await found(store, 'byCity')).toHaveLength(3)
+    expect((await scrub(store, { dryRun: true })).findings).toEqual([])
+    if (isDone) expect(allowed).toBeGreaterThan(8)
+  }
+})
+
+test('indexes in format 2 are read whole, and not built again', async () => {
+  const child = await childOf(second)
+  const before = await contents(child)
+  const store = closing(new IndexingDatastore(child, second.indexes))
+  expect(await found(store, 'byEmail', { equals: ['ANN@example.org'] })).toEqual(['/users/ann'])
+  expect(await found(store, 'byLogin', { equals: ['github'] })).toEqual(['/users/cy', '/users/ann'])
+  expect(await total(store, 'byCity', { equals: ['Oslo'] })).toEqual({ count: 3, sums: { balance: 5.3 } })
+  expect(await total(store, 'byEmail')).toEqual({ count: 1, sums: {} })
+  expect((await scrub(store)).findings).toEqual([])
+  expect(await contents(child)).toEqual(before)
 })
 
 test('a later format is refused untouched, at open and by a store that is open', async () => {
   const { stored } = samples.plain
   const { child, store } = await holding(stored)
   await store.open()
-  const later = { ...stored, [DEFINITIONS]: stored[DEFINITIONS].replace('"version":1', '"version":2') }
+  const later = { ...stored, [DEFINITIONS]: stored[DEFINITIONS].replace('"version":1', '"version":3') }
   await child.put(DEFINITIONS, bytes(later[DEFINITIONS]))
   const calls = [
     () => found(store, 'byEmail'),
@@ -42,7 +110,7 @@ test('a later format is refused untouched, at open and by a store that is open',
     () => new IndexingDatastore(child, {}).open({ salvage: true }),
     () => store.delete('/users/bo'),
   ]
-  for (const call of calls) expect((await failure(call())).message).toContain('indexes have format 2')
+  for (const call of calls) expect((await failure(call())).message).toContain('indexes have format 3')
   expect(await contents(child)).toEqual(later)
 })
 

@@ -1,18 +1,25 @@
-// One life of a journal over indexes: it checks what the last one left, takes seeded steps, and is killed at a batch.
-// It prints a line for each thing that it begins.
-// Usage: life.js <folder of the back end> <seed> <generation of the definitions> <action to die in> <at which of its batches>
+// One life of a journal over indexes and expiry: it checks what the last one left, takes seeded steps, and is killed at a
+// batch. It prints a line for each thing that it begins. Its clock starts at the time given, and moves only as it says.
+// Usage: life.js <folder of the back end> <seed> <generation of the definitions> <action to die in> <at which of its batches> <time> [holder]
 
 import assert from 'node:assert/strict'
-import { writeSync } from 'node:fs'
-import { WrappingDatastore, compareKeys, gc, json, scrub, typed } from 'cairnstore'
+import { once } from 'node:events'
+import { rmSync, writeSync } from 'node:fs'
+import { ExpiringDatastore, WrappingDatastore, compareKeys, gc, json, scrub, typed } from 'cairnstore'
+import { backup, restore } from 'cairnstore/backup'
 import { openStore } from 'cairnstore/config'
-import { IndexingDatastore, dropUnusedIndexes, lookup, lookupPage } from 'cairnstore/indexes'
+import { IndexingDatastore, dropUnusedIndexes, lookup, lookupPage, total } from 'cairnstore/indexes'
 import { JournalDatastore } from 'cairnstore/journal'
+import { LevelDatastore } from 'cairnstore/level'
+import { SharedDatastore } from 'cairnstore/shared'
 import { SeededRandom } from '../../packages/testing/dist/seeded-random.js'
-import { definitionsOf, duplicatesIn, filter, queryOf, recordOf } from './model.js'
+import { definitionsOf, duplicatesIn, filter, queryOf, recordOf, totalOf } from './model.js'
+import { startWatchers, withoutDeadlines } from './watchers.js'
 
 const STEPS = 40
-const [folder, seed, generation, lastAction, lastBatch] = process.argv.slice(2)
+const [folder, seed, generation, lastAction, lastBatch, start, role] = process.argv.slice(2)
+let now = Number(start)
+Date.now = () => now
 const random = new SeededRandom(Number(seed))
 const definitions = definitionsOf(new SeededRandom(Number(generation)), generation % 3 > 0)
 const say = (line) => writeSync(1, `${line}\n`)
@@ -31,14 +38,18 @@ class Doomed extends WrappingDatastore {
   }
 }
 
-const backEnd = await openStore(folder)
-const journal = new JournalDatastore(new IndexingDatastore(new Doomed(backEnd), definitions))
+const backEnd = role ? new LevelDatastore(`${folder}/data`) : await openStore(folder)
+const journal = new JournalDatastore(new IndexingDatastore(new ExpiringDatastore(new Doomed(backEnd)), definitions))
+const top = role ? new SharedDatastore(folder, () => journal, { role }) : journal
 const store = typed(journal, json)
 const all = async () => new Map((await store.query().toArray()).map(({ key, value }) => [key, value]))
 const times = (count, make) => Array.from({ length: count }, make)
 const someKey = () => `/${random.pick(['users', 'users', 'users/old', 'other'])}/${random.below(80)}`
+const lifetime = () => (random.oneIn(3) ? { ttlMs: random.pick([10, 30, 90]) } : {})
 const change = () =>
-  random.oneIn(4) ? { type: 'delete', key: someKey() } : { type: 'put', key: someKey(), value: recordOf(random) }
+  random.oneIn(4)
+    ? { type: 'delete', key: someKey() }
+    : { type: 'put', key: someKey(), value: recordOf(random), ...lifetime() }
 const encoded = (each) => (each.value ? { ...each, value: json.encode(each.value) } : each)
 
 /** The write must be refused, whole, just if it would give a record a unique value that another then has. */
@@ -57,7 +68,9 @@ async function checkWrite(operations, write) {
 
 const ACTIONS = {
   put(one = change()) {
-    return checkWrite([one], () => (one.value ? store.put(one.key, one.value) : store.delete(one.key)))
+    return checkWrite([one], () =>
+      one.value ? store.put(one.key, one.value, { ttlMs: one.ttlMs }) : store.delete(one.key),
+    )
   },
   batch: (operations = times(1 + random.below(8), change)) => checkWrite(operations, () => store.batch(operations)),
   async commit(operations = times(1 + random.below(8), change)) {
@@ -75,6 +88,15 @@ const ACTIONS = {
     const ends = await Promise.allSettled(times(3, () => store.transaction(swap(someKey()))))
     for (const { reason } of ends) if (reason && reason.code !== 'ERR_UNIQUE') throw reason
   },
+  wait: () => say(`time ${(now += 10)}`),
+  async restore() {
+    const [before, file] = [await all(), `${folder}.backup`]
+    await backup(journal, file, { allowEmpty: true })
+    await ACTIONS.batch()
+    await restore(file, journal, { replace: true })
+    rmSync(file)
+    assert.deepEqual(await all(), before)
+  },
   async fork() {
     const { watermark } = await journal.head()
     if (watermark > 0) await journal.rollbackTo(Math.max(0, watermark - 1 - random.below(3)))
@@ -84,14 +106,19 @@ const ACTIONS = {
 async function checkLookup(records, name, query) {
   const expected = filter(records, definitions[name], query)
   const what = `${name} ${JSON.stringify([definitions[name], query])}`
-  assert.deepEqual(await lookup(store, name, query).toArray(), expected.slice(0, query.limit), what)
+  if (definitions[name].totals) {
+    const { equals = [] } = query
+    assert.deepEqual(await total(store, name, { equals }), totalOf(records, definitions[name], equals), what)
+  }
+  if (definitions[name].hashed && !query.equals) return
+  assert.deepEqual(withoutDeadlines(await lookup(store, name, query).toArray()), expected.slice(0, query.limit), what)
   if (expected.length > 0) say('found')
   if (query.limit === undefined) return
   const paged = []
   let cursor
   do {
     const page = await lookupPage(store, name, { ...query, cursor })
-    paged.push(...page.entries)
+    paged.push(...withoutDeadlines(page.entries))
     cursor = page.cursor
   } while (cursor)
   assert.deepEqual(paged, expected, what)
@@ -112,7 +139,7 @@ async function checkWhole() {
 }
 
 begin('open')
-await journal.open()
+await top.open()
 await dropUnusedIndexes(journal)
 begin('check')
 const duplicates = await checkWhole()
@@ -123,13 +150,25 @@ if (duplicates.length > 0) {
 }
 begin('gc')
 await gc(journal)
+const stop = new AbortController()
+const watchersAgree = startWatchers(store, definitions, random, stop.signal)
+if (role) {
+  begin('waiting for a guest')
+  await once(process.stdin.resume(), 'end')
+}
 for (let step = 0; step < STEPS; step++) {
   begin(random.pick([...Object.keys(ACTIONS), 'put', 'commit', 'commit']))
   await ACTIONS[action]()
   const records = await all()
   for (const name of Object.keys(definitions)) await checkLookup(records, name, queryOf(random, definitions[name]))
+  if (random.oneIn(3)) await watchersAgree(records)
 }
+// For a later life whose index is unique.
+for (const key of definitions.byEmail.unique ? [] : ['/users/a', '/users/b'])
+  await store.put(key, { email: 'twin', address: {} })
 await checkWhole()
-await journal.close()
+await watchersAgree(await all())
+stop.abort()
+await top.close()
 await backEnd.close()
 say('closed')

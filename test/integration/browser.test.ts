@@ -5,6 +5,7 @@ import { join, relative } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { CompressedDatastore } from 'cairnstore/compression'
 import { EncryptedDatastore } from 'cairnstore/encryption'
+import { IndexingDatastore } from 'cairnstore/indexes'
 import { MemoryDatastore } from 'cairnstore/level'
 import { chromium } from 'playwright-core'
 import { build, createLogger, preview } from 'vite'
@@ -137,6 +138,54 @@ test('an index is built over IndexedDB, kept up and looked up', async () => {
     return [code, ...(await lookup(users, 'byEmail').toArray()).map(({ key }) => key)]
   })
   expect(outcome).toEqual(['ERR_UNIQUE', '/users/2', '/users/1'])
+})
+
+test('a watcher follows a total and a hashed lookup over IndexedDB, through writes and expiry', async () => {
+  const page = await openPage()
+  const seen = await page.evaluate(async () => {
+    const { ExpiringDatastore, IndexingDatastore, LevelDatastore, json, lookup, total, typed, watch } = library
+    const byEmail = {
+      prefix: '/',
+      codec: 'json',
+      fields: [{ path: 'email', ignoreCase: true }],
+      hashed: true,
+      totals: ['n'],
+    }
+    const users = typed(new IndexingDatastore(new ExpiringDatastore(new LevelDatastore('watched')), { byEmail }), json)
+    const steps = [
+      () => users.put('/1', { email: 'Ann', n: 0.1 }),
+      () => users.put('/2', { email: 'ANN', n: 0.2 }),
+      () => users.put('/1', { email: 'Ann', n: 0.1 }, { ttlMs: 50 }),
+    ]
+    const seen = []
+    const look = async (tx) => [
+      (await lookup(tx, 'byEmail', { equals: ['ann'] }).toArray()).length,
+      (await total(tx, 'byEmail')).sums.n,
+    ]
+    for await (const result of watch(users, look)) {
+      if (result.join() === seen.at(-1)) continue
+      if (seen.push(result.join()) > steps.length) break
+      setTimeout(steps[seen.length - 1], 10)
+    }
+    return seen
+  })
+  expect(seen).toEqual(['0,0', '1,0.1', '2,0.3', '1,0.2'])
+})
+
+test('a hashed index that Node wrote answers in a browser', async () => {
+  const [memory, by] = [new MemoryDatastore(), { prefix: '/', codec: 'json', fields: ['name'], hashed: true }]
+  await new IndexingDatastore(memory, { by }).put('/1', bytes('{"name":"日"}'))
+  const page = await openPage()
+  const found = await page.evaluate(
+    async ([by, stored]) => {
+      const child = new library.MemoryDatastore()
+      for (const [key, value] of Object.entries(stored)) await child.put(key, library.bytes(value))
+      return (await library.lookup(new library.IndexingDatastore(child, { by }), 'by', { equals: ['日'] }).toArray())
+        .length
+    },
+    [by, await contents(memory)],
+  )
+  expect(found).toBe(1)
 })
 
 test('a browser reads, scrubs and rotates what Node compressed and encrypted, and Node reads that', async () => {

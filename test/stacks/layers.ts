@@ -10,7 +10,10 @@ import { QuotaDatastore } from '../../examples/quota-datastore.js'
 export const DEFAULT_TTL_MS = 5000
 
 const overAll = { prefix: '/', codec: 'json', plaintextKeys: true }
-const INDEXES = { byEmail: { ...overAll, fields: ['email'], unique: true }, byTag: { ...overAll, fields: ['tag'] } }
+const INDEXES = {
+  byEmail: { ...overAll, fields: ['email'], unique: true, hashed: true },
+  byTag: { ...overAll, fields: ['tag'], totals: ['stamp'] },
+}
 
 class Watching extends core.WrappingDatastore {
   get(key, options) {

@@ -1,9 +1,11 @@
 // Runs random steps on a stack and on a plain model of it, and compares the two after each.
 
-import { check, compareKeys, expiresAt, gc, json, scrub, snapshot, transaction, usage } from 'cairnstore'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { isDeepStrictEqual } from 'node:util'
+import { check, compareKeys, expiresAt, gc, json, scrub, snapshot, transaction, usage, watch } from 'cairnstore'
 import { backup, restore } from 'cairnstore/backup'
 import { blobsOf } from 'cairnstore/blobs'
-import { lookup } from 'cairnstore/indexes'
+import { lookup, total } from 'cairnstore/indexes'
 import { journalOf } from 'cairnstore/journal'
 import { replicate } from 'cairnstore/replica'
 import { expect, vi } from 'vitest'
@@ -13,7 +15,7 @@ import { DEFAULT_TTL_MS, build, isShared } from './layers.js'
 const KEYS = ['/!', '/a/1', '/a/2', '/a/3', '/b', '/s/1', '/s/2', '/s/3']
 const STEPS = {
   ...{ write: 8, conditional: 2, transaction: 4, wait: 3, commit: 3, rollback: 2, blob: 2 },
-  ...{ job: 2, snapshot: 1, backup: 1, replicate: 1, reopen: 1 },
+  ...{ job: 2, snapshot: 1, backup: 1, replicate: 1, reopen: 1, lookingUp: 2, watch: 2 },
 }
 const BAG = Object.entries(STEPS).flatMap(([step, weight]) => Array(weight).fill(step))
 const shown = ({ key, value, ...rest }) => ({ key, value: json.decode(value), ...rest })
@@ -40,6 +42,8 @@ export class Model {
     this.expires = count('expiry') + count('default expiry') > 0
     this.defaultTtlMs = count('default expiry') > 0 ? DEFAULT_TTL_MS : Infinity
     this.hasIndexes = count('indexes') > 0
+    // A total is refused through a namespace that shows only some of the index's records.
+    this.hasTotals = this.hasIndexes && !above('indexes').includes('namespace')
     this.hasBlobs = count('blobs') > 0 && !layers.slice(0, layers.lastIndexOf('blobs')).includes('namespace')
     this.hasJournal = count('journal') === 1 && !above('journal').includes('mirror')
     const aboveJournal = above('journal')
@@ -161,6 +165,51 @@ export class Model {
     await this.attempt(operations, {}, () => (error ? Promise.reject(error) : Promise.resolve()))
   }
 
+  /** The keys with the tag 1 and their total, through the index if there is one. */
+  async tagged(tx) {
+    const entries = await (this.hasIndexes ? lookup(tx, 'byTag', { equals: [1] }) : tx.query()).toArray()
+    const found = entries.map(shown).filter(({ value }) => value.tag === 1)
+    return [found.map(({ key }) => key), this.hasTotals && (await total(tx, 'byTag', { equals: [1] }))]
+  }
+
+  taggedIn(records) {
+    const found = records.filter(({ value }) => value.tag === 1)
+    const stamp = found.reduce((sum, { value }) => sum + value.stamp, 0)
+    return [found.map(({ key }) => key), this.hasTotals && { count: found.length, sums: { stamp } }]
+  }
+
+  /** A transaction that looks up after its own writes, while another write comes between. */
+  async lookingUp() {
+    const operations = [...new Map(this.operations().map((each) => [each.key, each])).values()]
+    let seen
+    const error = await codeOf(
+      transaction(this.store, async (tx) => {
+        const isFirst = !seen
+        for (const { type, key, value, ...own } of operations) tx[type](key, value, own)
+        seen = await this.tagged(tx)
+        if (isFirst) await this.write()
+      }),
+    )
+    if (await this.attempt(operations, {}, () => (error ? Promise.reject(error) : Promise.resolve()))) {
+      expect(seen).toEqual(this.taggedIn(this.live()))
+    }
+  }
+
+  /** It never polls, so only the write or the rollback can wake it. */
+  async watch() {
+    const results = watch(this.store, (tx) => this.tagged(tx), { pollMs: 1e9 })
+    try {
+      let { value } = await results.next()
+      expect(value).toEqual(this.taggedIn(this.live()))
+      let next = results.next()
+      await sleep(1)
+      await this[this.random.pick(['write', 'write', 'commit', 'rollback'])]()
+      for (; !isDeepStrictEqual(value, this.taggedIn(this.live())); next = results.next()) ({ value } = await next)
+    } finally {
+      await results.return()
+    }
+  }
+
   wait() {
     vi.setSystemTime(Date.now() + this.random.pick([500, 1000, 4000]))
   }
@@ -273,6 +322,8 @@ export class Model {
       ])
       const found = await lookup(store, name, { equals: [wanted] }).toArray()
       expect(found.map(shown)).toStrictEqual(live.filter((each) => each.value[field] === wanted))
+      const counted = await total(store, 'byTag', { equals: [1] }).catch(({ code }) => code)
+      expect(counted).toEqual(this.taggedIn(live)[1] || 'ERR_UNSUPPORTED')
     }
     if (!this.hasBlobs) return
     const stored = new Map()

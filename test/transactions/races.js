@@ -1,3 +1,6 @@
+import { json } from 'cairnstore'
+import { lookup, total } from 'cairnstore/indexes'
+
 export const ROUNDS = 15
 
 /** Each is given a function that runs a transaction, and a name that no other racer has. */
@@ -25,6 +28,28 @@ export const TASKS = {
       outcomes.push(await transact(insert).catch((error) => error.code))
     }
     return outcomes
+  },
+
+  /** At each table, seats guests of its own while the index has fewer than four there. */
+  async fillTables(transact, name) {
+    for (let table = 0; table < ROUNDS; table++) {
+      const insert = async (tx) => {
+        const query = { equals: [table] }
+        const count =
+          table % 2 ? (await total(tx, 'byTable', query)).count : (await lookup(tx, 'byTable', query).toArray()).length
+        if (count < 4) tx.as(json).put(`/guests/${table}-${name}-${count}`, { table })
+        return count < 4
+      }
+      while (await transact(insert));
+    }
+    return []
+  },
+
+  /** Adds 100 records to one total. */
+  async runUpBill(transact, name) {
+    for (let n = 0; n < 100; n++)
+      await transact((tx) => tx.as(json).put(`/guests/${name}-${n}`, { table: 1, bill: 0.1 }))
+    return []
   },
 
   /** Takes the oldest job until there is none, and gives their keys. */

@@ -19,6 +19,11 @@ const IGNORE_DEADLINES = [
 ] as const
 const RAW = ['--raw', 'show what the back ends store, past the wrappers that encode values or keep records'] as const
 const IDENTITY = ['-i, --identity <file>', 'holds the age identities that open an encrypted backup', repeated] as const
+const FIELD_VALUES = [
+  '[value...]',
+  'of its first fields: text, or 12, 12n, true, "12", date:2026-01-31 or hex:00ff',
+  fieldValues,
+] as const
 
 const MIGRATE_EXAMPLES = `
 Examples:
@@ -96,11 +101,7 @@ function addKeyVerbs(root: Command): void {
     .option('--cursor <cursor>', 'go on after an earlier page')
   verb(root, 'lookup <directory> <index>', () => import('./verbs/lookup.js'), 'lookup')
     .description('list the keys that an index finds')
-    .argument(
-      '[value...]',
-      'of its first fields: text, or 12, 12n, true, "12", date:2026-01-31 or hex:00ff',
-      fieldValues,
-    )
+    .argument(...FIELD_VALUES)
     .option('--gt <value>', 'the next field is above this', fieldValue)
     .option('--gte <value>', 'it is this or above', fieldValue)
     .option('--lt <value>', 'it is below this', fieldValue)
@@ -108,6 +109,9 @@ function addKeyVerbs(root: Command): void {
     .option('-r, --reverse', 'last key first')
     .option('--limit <count>', 'one page of this many keys, with a cursor for the next', wholeNumber(1))
     .option('--cursor <cursor>', 'go on after an earlier page')
+  verb(root, 'total <directory> <index>', () => import('./verbs/total.js'), 'total')
+    .description('count the records that an index finds, and sum their fields')
+    .argument(...FIELD_VALUES)
   verb(root, 'clear <directory>', () => import('./verbs/clear.js'), 'clear')
     .description('delete every key beneath a prefix')
     .requiredOption('-p, --prefix <prefix>', 'the keys to delete; / for all')

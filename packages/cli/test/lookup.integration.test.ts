@@ -7,8 +7,8 @@ import { cairnstore, ok, storeWith } from './command.js'
 
 const indexes = {
   byEmail: { prefix: '/users', codec: 'json', fields: ['email'], unique: true },
-  byCity: { prefix: '/users', codec: 'json', fields: ['city', 'age'] },
-  byValue: { prefix: '/values', codec: 'cbor', fields: ['v'] },
+  byCity: { prefix: '/users', codec: 'json', fields: [{ path: 'city', ignoreCase: true }, 'age'], totals: ['age'] },
+  byValue: { prefix: '/values', codec: 'cbor', fields: ['v'], totals: ['wei'] },
 }
 const user = (email, age) => JSON.stringify({ email, city: 'Oslo', age })
 const repoWithUsers = () =>
@@ -37,7 +37,17 @@ test('lookup spells a value of each type, and joins an app that shares the store
   }
 })
 
+test('total prints a count and exact sums, beside an app too, and info shows the settings', async () => {
+  const repo = await repoWithUsers()
+  expect(await ok('total', repo, 'byCity', 'OSLO')).toBe('Count: 3\nSum of "age": 86\n')
+  expect(await ok('info', repo)).toContain('on "city" in any case, "age" of "/users", with totals of "age": complete')
+  await using app = await openStore(repo, { shared: true })
+  await typed(app, cbor).put('/values/1', { v: 1, wei: 10n ** 20n + 1n })
+  expect(await ok('total', repo, 'byValue', '--json')).toBe('{"count":1,"sums":{"wei":"100000000000000000001"}}\n')
+})
+
 test.each([
+  [['total', 'byEmail'], 2, 'The index "byEmail" keeps no totals'],
   [['lookup', 'byName'], 2, 'no index "byName". Its indexes are "byCity", "byEmail", "byValue".'],
   [['lookup', 'byEmail', 'a', 'b'], 2, 'has only the fields "email"'],
   [['lookup', 'byValue', 'date:2026-01-31T12:00'], 2, 'A date must be as in'],

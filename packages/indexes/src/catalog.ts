@@ -1,4 +1,4 @@
-import { type CallOptions, ConflictError, CorruptError, type Datastore, type Expectation } from '#core'
+import { type CallOptions, ConflictError, CorruptError, type Datastore, type Expectation, json } from '#core'
 import { upToDate, withoutConditions } from '#kit'
 import { type Definition, spell } from './definitions.js'
 import { DEFINITIONS_KEY, Index, decodeIndexes, encodeIndexes } from './format.js'
@@ -8,7 +8,7 @@ export class Catalog {
   readonly wanted: readonly Definition[]
   /** The stored ones, as last read. */
   indexes: readonly Index[] = []
-  /** The wanted ones are yet to be stored. Those that are dropped afterwards stay dropped. */
+  /** The wanted ones are yet to be stored, or the stored ones to be brought to this format. */
   isPending = false
   /** Why the stored ones could not be read. */
   damage: CorruptError | undefined
@@ -42,7 +42,10 @@ export class Catalog {
       if (!(error instanceof CorruptError)) throw error
       damage = error
     }
-    const isPending = damage !== undefined || (this.isPending && !this.wanted.every((each) => find(indexes, each)))
+    const isPending =
+      damage !== undefined ||
+      (this.isPending && !this.wanted.every((each) => find(indexes, each))) ||
+      indexes.some(isOutdated)
     Object.assign(this, { expect, indexes, damage, isPending })
   }
 
@@ -66,12 +69,25 @@ export class Catalog {
       for (const definition of [...(this.isPending ? this.wanted : []), ...added]) {
         if (!find(indexes, definition)) indexes.push(new Index(definition))
       }
-      if (!this.damage && dropped.length === 0 && indexes.length === this.indexes.length) return []
+      const isSame = dropped.length === 0 && indexes.length === this.indexes.length && !indexes.some(isOutdated)
+      if (!this.damage && isSame) return []
       const record = { key: DEFINITIONS_KEY, value: encodeIndexes(indexes) }
+      // They are built again in place. Their entries stay meanwhile, and so a unique one stays enforced.
+      const restarts = indexes
+        .filter(isOutdated)
+        .map(({ root }) => ({ key: root, value: json.encode({ recheck: {} }) }))
       const own = { ...withoutConditions(options), expiresAt: Infinity, expect: isGuarded ? this.expect : undefined }
       try {
-        await this.#child.batch([{ type: 'put', ...record }], own)
-        Object.assign(this, { expect: [record], indexes, damage: undefined, isPending: false })
+        await this.#child.batch(
+          [record, ...restarts].map((each) => ({ type: 'put', ...each })),
+          own,
+        )
+        Object.assign(this, {
+          expect: [record],
+          indexes: decodeIndexes(record.value),
+          damage: undefined,
+          isPending: false,
+        })
         return dropped
       } catch (error) {
         if (!(error instanceof ConflictError && error.key === DEFINITIONS_KEY)) throw error
@@ -84,4 +100,8 @@ export class Catalog {
 export function find(indexes: readonly Index[], wanted: Definition): Index | undefined {
   const wantedSpelling = spell(wanted)
   return indexes.find(({ spelling }) => spelling === wantedSpelling)
+}
+
+function isOutdated(index: Index): boolean {
+  return index.isOutdated
 }

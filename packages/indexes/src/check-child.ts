@@ -16,11 +16,11 @@ export function checkChild(child: Datastore, indexes: Readonly<Record<string, In
   if (maxKeyBytes < MIN_KEY_BYTES) {
     throw new UnsupportedError(`Indexes need keys of ${MIN_KEY_BYTES} bytes, more than the ${type} store takes.`)
   }
-  const secret = Object.keys(indexes).find((name) => !indexes[name]?.plaintextKeys)
+  const secret = Object.keys(indexes).find((name) => !indexes[name]?.plaintextKeys && !indexes[name]?.hashed)
   const encrypting = stackOf(child).layers.find(({ encrypts }) => encrypts)
   if (secret === undefined || !encrypting) return
   throw new UnsupportedError(
     `The keys of the index ${quote(secret)} would show the values of its fields, since the ${encrypting.type} store ` +
-      'beneath hides no keys. If those fields may be stored in clear, give the index plaintextKeys: true.',
+      'beneath hides no keys. Give the index hashed: true or, if those fields may be stored in clear, plaintextKeys: true.',
   )
 }

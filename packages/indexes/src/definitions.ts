@@ -3,6 +3,7 @@ import {
   BLOBS_PREFIX,
   RECORDS_PREFIX,
   checkArray,
+  checkFields,
   checkObject,
   checkType,
   invalid,
@@ -13,17 +14,24 @@ import {
 
 /** One index. It is plain data, so it can stand in cairnstore.json. */
 export interface IndexDefinition {
-  /** The records are the keys beneath it, as the wrapper spells them. `/` for all. */
+  /** The records are the keys beneath it, as the wrapper spells them. `/` for all. A part `*` stands for any one part. */
   prefix: string
   /** How their values are encoded. */
   codec: 'json' | 'cbor'
-  /** Dotted paths, such as `address.city`. An array gives an entry for each element, and a missing field gives none. */
-  fields: readonly string[]
+  /** An array gives an entry for each element. A record that lacks the first field has no entry. */
+  fields: readonly IndexField[]
   /** No two records may have the same values in all fields. */
   unique?: boolean | undefined
-  /** Needed above encryption, which hides values alone: the keys of an index show the values of its fields. */
+  /** It stores a keyed hash in place of the fields' values, and answers only `equals` on all of them. */
+  hashed?: boolean | undefined
+  /** Lets `total` count the records, and sum these fields of theirs. It may be empty. */
+  totals?: readonly string[] | undefined
+  /** Needed above encryption, which hides values alone: the keys of an index show the values of its fields, unless it is hashed. */
   plaintextKeys?: boolean | undefined
 }
+
+/** A dotted path, such as `address.city` or `emails.0`. With `ignoreCase`, its text is compared without regard to case. */
+export type IndexField = string | { path: string; ignoreCase?: boolean | undefined }
 
 /** A definition that was checked and normalized, with its name. Equal ones give equal JSON. */
 export interface Definition extends Omit<IndexDefinition, 'plaintextKeys'> {
@@ -33,7 +41,8 @@ export interface Definition extends Omit<IndexDefinition, 'plaintextKeys'> {
 
 const MAX_NAME_LENGTH = 200
 const MAX_FIELDS = 16
-const SETTINGS = ['prefix', 'codec', 'fields', 'unique', 'plaintextKeys']
+const SETTINGS = ['prefix', 'codec', 'fields', 'unique', 'hashed', 'totals', 'plaintextKeys']
+const ANY_PART = '/*/'
 
 /** In the order of their names. */
 export function checkDefinitions(indexes: Readonly<Record<string, IndexDefinition>>): Definition[] {
@@ -41,7 +50,7 @@ export function checkDefinitions(indexes: Readonly<Record<string, IndexDefinitio
   if (indexes instanceof Map) throw new InvalidArgumentError('indexes must be a plain object, not a Map.')
   return Object.keys(indexes)
     .sort()
-    .map((name) => checkDefinition(name, indexes[name] as IndexDefinition))
+    .map((name) => refusePatterns(checkDefinition(name, indexes[name] as IndexDefinition)))
 }
 
 export function checkDefinition(name: string, given: IndexDefinition): Definition {
@@ -54,23 +63,70 @@ export function checkDefinition(name: string, given: IndexDefinition): Definitio
   if (unknown !== undefined) {
     throw new InvalidArgumentError(`${quote(unknown)} is no setting of ${index}. There are ${SETTINGS.join(', ')}.`)
   }
-  const { prefix, codec, fields, unique = false } = given
+  const { prefix, codec, fields, unique = false, hashed, totals } = given
   if (typeof prefix !== 'string') throw invalid(`The prefix of ${index}`, 'a string', prefix)
   if (!['json', 'cbor'].includes(codec)) {
     throw new InvalidArgumentError(`The codec of ${index} must be one of the names "json" and "cbor".`)
   }
-  checkType(`unique of ${index}`, unique, 'boolean')
-  checkType(`plaintextKeys of ${index}`, given.plaintextKeys, 'boolean')
-  checkArray(`The fields of ${index}`, fields)
+  for (const flag of ['unique', 'hashed', 'plaintextKeys'] as const)
+    checkType(`${flag} of ${index}`, given[flag], 'boolean')
+  checkList(`The fields of ${index}`, fields)
   if (fields.length === 0) throw new InvalidArgumentError(`The fields of ${index} are empty. It needs at least one.`)
-  if (fields.length > MAX_FIELDS) throw new LimitError(`The fields of ${index} are over the limit of ${MAX_FIELDS}.`)
-  for (const field of fields) {
-    if (typeof field !== 'string') throw invalid(`A field of ${index}`, 'a string', field)
-    if (field.split('.').includes('')) {
-      throw new InvalidArgumentError(`The field ${quote(field)} of ${index} is not a path such as "address.city".`)
-    }
+  if (totals !== undefined) checkList(`The totals of ${index}`, totals)
+  return {
+    name,
+    prefix: normalizePrefix(prefix),
+    codec,
+    fields: Array.from(fields, (field) => checkField(index, field)),
+    unique,
+    ...(hashed && { hashed }),
+    ...(totals && { totals: Array.from(totals, (path) => checkPath(index, path)) }),
   }
-  return { name, prefix: normalizePrefix(prefix), codec, fields: [...fields], unique }
+}
+
+function checkList(what: string, list: readonly unknown[]): void {
+  checkArray(what, list)
+  if (list.length > MAX_FIELDS) throw new LimitError(`${what} are over the limit of ${MAX_FIELDS}.`)
+}
+
+function checkField(index: string, field: IndexField): IndexField {
+  if (typeof field !== 'object' || !field || Array.isArray(field)) return checkPath(index, field as string)
+  checkFields(`A field of ${index}`, field, ['path', 'ignoreCase'])
+  checkType(`ignoreCase of ${index}`, field.ignoreCase, 'boolean')
+  const path = checkPath(index, field.path)
+  return field.ignoreCase ? { path, ignoreCase: true } : path
+}
+
+function checkPath(index: string, path: string): string {
+  if (typeof path !== 'string') throw invalid(`A field of ${index}`, 'a string', path)
+  if (!path.split('.').includes('')) return path
+  throw new InvalidArgumentError(`The field ${quote(path)} of ${index} is not a path such as "address.city".`)
+}
+
+/** Other tools' patterns would be taken as names here, and the index would stay empty. */
+function refusePatterns(definition: Definition): Definition {
+  const { name, prefix, fields, totals = [] } = definition
+  if (/\*$|[^/]\*\//.test(prefix)) {
+    throw new InvalidArgumentError(
+      `The prefix ${quote(prefix)} of the index ${quote(name)} is not a pattern that it knows. A prefix takes in all keys ` +
+        'beneath it, and a * stands only for one whole part in its middle, as in "/tenants/*/users".',
+    )
+  }
+  const path = [...fields.map(pathOf), ...totals].find((each) => /\[(\d*|\*)\]|(^|\.)\*(\.|$)/.test(each))
+  if (path === undefined) return definition
+  throw new InvalidArgumentError(
+    `The field ${quote(path)} of the index ${quote(name)} is not a path that it knows. Write "lines.id" for each element ` +
+      'of an array, or "lines.0.id" for the first.',
+  )
+}
+
+export function pathOf(field: IndexField): string {
+  return typeof field === 'string' ? field : field.path
+}
+
+/** For messages. */
+export function listFields({ fields }: IndexDefinition): string {
+  return fields.map((field) => quote(pathOf(field))).join(', ')
 }
 
 /** The same for equal definitions, in any process. */
@@ -83,6 +139,17 @@ export function isWrapperKey(key: string): boolean {
   return key.includes(`${RECORDS_PREFIX}/`) || isUnder(key, BLOBS_PREFIX)
 }
 
+/** The prefix beneath which all its records lie: its own, up to the first `*`. */
+export function stemOf({ prefix }: IndexDefinition): string {
+  const at = prefix.indexOf(ANY_PART)
+  return at < 0 ? prefix : prefix.slice(0, at)
+}
+
 export function isCovered(key: string, { prefix }: IndexDefinition): boolean {
-  return isUnder(key, prefix) && !isWrapperKey(key)
+  return (prefix.includes(ANY_PART) ? matches(key, prefix) : isUnder(key, prefix)) && !isWrapperKey(key)
+}
+
+function matches(key: string, pattern: string): boolean {
+  const [parts, wanted] = [key.split('/'), pattern.split('/')]
+  return parts.length > wanted.length && wanted.every((part, at) => part === '*' || part === parts[at])
 }

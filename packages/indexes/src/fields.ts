@@ -1,22 +1,41 @@
 import { cbor } from '#cbor'
-import { type KeyPart, LimitError, json, key as keyOf } from '#core'
+import { type KeyPart, LimitError, json } from '#core'
 import { kindOf, messageOf, quote } from '#kit'
-import type { IndexDefinition } from './definitions.js'
+import { type IndexDefinition, type IndexField, pathOf } from './definitions.js'
+import { LACKING, partOf } from './paths.js'
+import { Tally } from './totals/tally.js'
 
-/** Why a value can have no entries in an index. `reason` goes on from "The value does not fit:". */
-export class Misfit {
-  readonly reason: string
+/** Why a value can have no entries in an index. Its message goes on from "The value does not fit:". */
+export class Misfit extends Error {
   readonly isOverLimit: boolean
 
   constructor(reason: string, isOverLimit = false) {
-    this.reason = reason
+    super(reason)
     this.isOverLimit = isOverLimit
   }
 }
 
+/** One name on the way to some fields. Fields that begin alike share it, and so walk an array there together. */
+interface Step {
+  name: string
+  /** The path up to here. */
+  path: string
+  /** The fields that end here, by their places in the index. */
+  ends: Map<number, IndexField>
+  next: Step[]
+}
+
+/** The parts of one entry, by the fields' places. A field that the record lacks has none. */
+type Row = (string | undefined)[]
+
 /** Of one record in one index. */
 const MAX_ENTRIES = 10_000
+const MAX_SUMMED_BITS = 4096
 const CODECS = { json, cbor }
+const POSITION = /^(0|[1-9]\d*)$/
+
+const stepsByFields = new WeakMap<readonly IndexField[], Step[]>()
+const kept = new WeakMap<Uint8Array, Fields>()
 
 /** A record's value, which is decoded once for all the indexes that cover it. */
 export class Fields {
@@ -28,8 +47,16 @@ export class Fields {
     this.#bytes = bytes
   }
 
-  /** Each different combination of the fields' values, spelled by `key`. */
-  pathsIn({ codec, fields }: IndexDefinition): string[] | Misfit {
+  /** For a value that a transaction holds, which each of its lookups looks at. */
+  static of(bytes: Uint8Array): Fields {
+    const fields = kept.get(bytes) ?? new Fields(bytes)
+    kept.set(bytes, fields)
+    return fields
+  }
+
+  /** The path of each of its entries. In a hashed index, these are what is hashed. */
+  pathsIn(definition: IndexDefinition): string[] | Misfit {
+    const { codec, fields, hashed, totals } = definition
     if (codec !== this.#codec) {
       try {
         this.#decoded = CODECS[codec].decode(this.#bytes)
@@ -38,45 +65,110 @@ export class Fields {
         return new Misfit(`it cannot be read as ${codec} (${quote(messageOf(error))})`)
       }
     }
-    let paths = ['']
-    for (const field of fields) {
-      const parts = partsOf(this.#decoded, field)
-      if (parts instanceof Misfit) return parts
-      if (paths.length * parts.length > MAX_ENTRIES) {
-        return new Misfit(`its field ${quote(field)} takes it over the limit of ${MAX_ENTRIES} entries`, true)
+    try {
+      for (const path of totals ?? []) amountAt(this.#decoded, path)
+      const paths: string[] = []
+      for (const row of walk([[]], this.#decoded, stepsOf(fields))) {
+        let path = ''
+        for (let at = 0; at < fields.length; at++) path += row[at] ?? LACKING
+        if (row[0] && !(hashed && path.includes(LACKING))) paths.push(path)
       }
-      const longer: string[] = []
-      for (const path of paths) for (const part of parts) longer.push(path + part)
-      paths = longer
+      return paths
+    } catch (error) {
+      if (error instanceof Misfit) return error
+      throw error
     }
-    return paths
+  }
+
+  /** What it adds to a total. Only for a definition in which `pathsIn` has just found that it fits. */
+  tallyIn({ totals = [] }: IndexDefinition): Tally {
+    return Tally.ofRecord(totals.map((path) => amountAt(this.#decoded, path)))
   }
 }
 
-function partsOf(record: unknown, field: string): string[] | Misfit {
-  let values = [record]
-  // To split takes longer than all the rest.
-  for (const name of field.includes('.') ? field.split('.') : [field]) {
-    const found: unknown[] = []
-    for (const value of values) {
-      const member = memberOf(value, name)
-      if (Array.isArray(member)) for (const element of member) found.push(element)
-      else found.push(member)
+/** Whether format 1 could give a record other entries than it has now. */
+export function differsFromFormat1({ prefix, fields }: IndexDefinition): boolean {
+  const hasPosition = (field: IndexField): boolean => pathOf(field).split('.').slice(1).some(isPosition)
+  return fields.length > 1 || fields.some(hasPosition) || prefix.includes('/*/')
+}
+
+function stepsOf(fields: readonly IndexField[]): Step[] {
+  const known = stepsByFields.get(fields)
+  if (known) return known
+  const top: Step = { name: '', path: '', ends: new Map(), next: [] }
+  fields.forEach((field, at) => {
+    let step = top
+    for (const name of pathOf(field).split('.')) {
+      let next = step.next.find((each) => each.name === name)
+      if (!next)
+        step.next.push((next = { name, path: step.path ? `${step.path}.${name}` : name, ends: new Map(), next: [] }))
+      step = next
     }
-    values = found
+    step.ends.set(at, field)
+  })
+  stepsByFields.set(fields, top.next)
+  return top.next
+}
+
+/** Adds to each row what the steps find in the value. Different arrays give each combination of their elements. */
+function walk(given: Row[], value: unknown, steps: readonly Step[]): Row[] {
+  let rows = given
+  for (const step of steps) {
+    const member = memberOf(value, step.name)
+    if (!Array.isArray(member)) {
+      rows = enter(rows, member, step, step.next)
+      continue
+    }
+    const positions = step.next.filter(({ name }) => isPosition(name))
+    const ofEach = step.next.filter(({ name }) => !isPosition(name))
+    const found = new Map<string, Row>()
+    for (const element of member) {
+      for (const row of enter([[]], element, step, ofEach)) if (row.length > 0) found.set(row.join('\0'), row)
+      if (rows.length * found.size <= MAX_ENTRIES) continue
+      throw new Misfit(`its field ${quote(step.path)} takes it over the limit of ${MAX_ENTRIES} entries`, true)
+    }
+    if (found.size > 0)
+      rows = rows.flatMap((row) => Array.from(found.values(), (own) => Object.assign(row.slice(), own)))
+    rows = walk(rows, member, positions)
   }
-  const parts: string[] = []
-  for (const value of values) {
-    if (value === undefined || value === null) continue
+  return rows
+}
+
+function enter(rows: Row[], value: unknown, { path, ends }: Step, next: readonly Step[]): Row[] {
+  if (value === undefined || value === null) return rows
+  for (const [at, field] of ends) {
     try {
-      parts.push(keyOf(value as KeyPart))
+      const part = partOf(value as KeyPart, field)
+      for (const row of rows) row[at] = part
     } catch (error) {
-      return error instanceof LimitError
-        ? new Misfit(`its field ${quote(field)} is too long for a key`, true)
-        : new Misfit(`its field ${quote(field)} holds ${describe(value)}, which cannot be a part of a key`)
+      throw error instanceof LimitError
+        ? new Misfit(`its field ${quote(path)} is too long for a key`, true)
+        : new Misfit(`its field ${quote(path)} holds ${describe(value)}, which cannot be a part of a key`)
     }
   }
-  return parts.length > 1 ? [...new Set(parts)] : parts
+  return walk(rows, value, next)
+}
+
+/** A field that is absent or `null` adds nothing. */
+function amountAt(record: unknown, path: string): number | bigint {
+  const refuse = (what: string, isOverLimit = false): Misfit =>
+    new Misfit(`its field ${quote(path)} ${what}, and a total sums one number or bigint of each record`, isOverLimit)
+  let value = record
+  for (const name of path.split('.')) {
+    if (Array.isArray(value) && !isPosition(name)) throw refuse('lies in an array')
+    value = memberOf(value, name)
+  }
+  if (value === undefined || value === null) return 0
+  if (typeof value === 'bigint') {
+    if (BigInt.asIntN(MAX_SUMMED_BITS, value) === value) return value
+    throw refuse(`is over the limit of ${MAX_SUMMED_BITS} bits`, true)
+  }
+  if (Number.isFinite(value)) return value as number
+  throw refuse(`holds ${typeof value === 'number' ? value : typeof value === 'string' ? 'text' : kindOf(value)}`)
+}
+
+function isPosition(name: string): boolean {
+  return POSITION.test(name)
 }
 
 function memberOf(value: unknown, name: string): unknown {

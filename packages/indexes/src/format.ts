@@ -1,22 +1,31 @@
 // What lies beneath /.cairnstore/indexes:
 //
-//   definitions             {"version":1,"indexes":[{"id","name","prefix","codec","fields","unique"}]}
+//   definitions             {"version":2,"indexes":[{"id","name","prefix","codec","fields","unique","hashed","totals","secret"}]}
 //   <id>                    How far that index is built: a `Standing`
 //   <id><path><record key>  An entry. Its value is empty.
-//   <id><path>              An entry of a unique index. Its value is a JSON array of records' keys.
+//   <id><path>              A claim: an entry of a unique index that lacks no field. Its value is a JSON array of records' keys.
+//   <id>/!...               Its totals: see totals/keys.ts
 //
-// Several indexes may have one name. A path is `key(...values)`. Where keys expire, an entry's value goes on with a newline and a random stamp.
+// Several indexes may have one name. Where keys expire, an entry's value goes on with a newline and a random stamp.
 
+import { base64ToUint8Array, uint8ArrayToBase64 } from 'uint8array-extras'
 import { CorruptError, type Entry, UnsupportedError, json, text } from '#core'
+import { hmacs } from '#hmac'
 import { BLOBS_PREFIX, RECORDS_PREFIX, quote, utf8Length } from '#kit'
-import { type Definition, checkDefinition, spell } from './definitions.js'
-import { type Fields, Misfit } from './fields.js'
+import { type Definition, checkDefinition, listFields, spell } from './definitions.js'
+import { type Fields, Misfit, differsFromFormat1 } from './fields.js'
+import { LACKING, splitPath } from './paths.js'
 
 export const INDEXES_PREFIX = `${RECORDS_PREFIX}/indexes`
 export const DEFINITIONS_KEY = `${INDEXES_PREFIX}/definitions`
 
-const VERSION = 1
+const VERSION = 2
 const EMPTY = new Uint8Array()
+const SECRET_BYTES = 32
+/** As long as the path of any entry of a hashed index. */
+const SOME_HASH = '/'.padEnd(44, '-')
+/** The most that a key of the totals has beyond the path and the record's key. */
+const TOTALS_BYTES = '/!totals/16/of'.length
 
 /** How far an index is built. It is complete once it is swept and nothing is unfit. */
 export interface Standing {
@@ -26,6 +35,11 @@ export interface Standing {
   swept?: boolean | undefined
   /** The first record that was found not to fit. */
   unfit?: { key: string; message: string } | undefined
+  /**
+   * It may have entries that no record accounts for. Lookups step over those, but totals have to wait until they are weeded
+   * out and the sums are checked. `after` is the last key seen, less the index's root.
+   */
+  recheck?: { after?: string | undefined; weeded?: boolean | undefined } | undefined
 }
 
 /** A definition, and where its entries lie. A changed definition gets a new id, so old entries never pass for its own. */
@@ -35,52 +49,79 @@ export class Index {
   readonly spelling: string
   /** The key of its standing, and the prefix of its entries. */
   readonly root: string
+  /** The key of a hashed index's HMAC, in base64. */
+  readonly secret: string | undefined
+  /** How many parts its stored paths have. */
+  readonly width: number
+  /** It was built in format 1, and may have to have other entries now. */
+  readonly isOutdated: boolean
 
-  constructor(definition: Definition, id: string = randomId()) {
+  constructor(
+    definition: Definition,
+    id: string = randomId(),
+    secret: string = definition.hashed ? randomSecret() : '',
+    version: number = VERSION,
+  ) {
     this.id = id
     this.definition = definition
     this.spelling = spell(definition)
     this.root = `${INDEXES_PREFIX}/${id}`
+    this.secret = secret || undefined
+    this.width = secret ? 1 : definition.fields.length
+    this.isOutdated = version < VERSION && differsFromFormat1(definition)
+  }
+
+  /** Whether only one record may have this path. Those that lack a field never clash. */
+  isClaim(path: string): boolean {
+    return this.definition.unique && !path.includes(LACKING)
   }
 
   entryKey(path: string, key: string): string {
-    return this.definition.unique ? this.root + path : this.root + path + key
+    return this.isClaim(path) ? this.root + path : this.root + path + key
   }
 
-  /** The paths that a record has entries at, in a store with this limit. */
+  /** The paths that a record has entries at, in a store with this limit. They are yet to be hashed. */
   pathsOf(key: string, fields: Fields, maxKeyBytes: number): string[] | Misfit {
-    const paths = fields.pathsIn(this.definition)
+    const { definition } = this
+    const paths = fields.pathsIn(definition)
     // Beneath a namespace, only its value tells a part of a blob from a record with such a key.
     if (paths instanceof Misfit) return key.includes(`${BLOBS_PREFIX}/`) ? [] : paths
-    for (const path of paths) {
-      const entry = this.entryKey(path, key)
-      if (entry.length * 3 <= maxKeyBytes || utf8Length(entry) <= maxKeyBytes) continue
-      const names = this.definition.fields.map(quote).join(', ')
+    const room = maxKeyBytes - (definition.totals ? TOTALS_BYTES : 0)
+    for (const path of this.secret && paths[0] ? [SOME_HASH] : paths) {
+      const entry = definition.totals ? this.root + path + key : this.entryKey(path, key)
+      if (entry.length * 3 <= room || utf8Length(entry) <= room) continue
+      const names = listFields(definition)
       return new Misfit(`an entry for ${names} is too long for a key, over this store's ${maxKeyBytes} bytes`, true)
     }
     return paths
   }
 
+  /** The paths as they are stored. */
+  async hash(paths: readonly string[]): Promise<string[]> {
+    if (!this.secret) return [...paths]
+    const hashes = await hmacs(base64ToUint8Array(this.secret), paths)
+    return hashes.map((hash) => `/${uint8ArrayToBase64(hash, { urlSafe: true })}`)
+  }
+
   /** What an entry says. One that makes no sense names no record. */
   parse({ key, value }: Entry): { path: string; keys: string[] } {
     const rest = key.slice(this.root.length)
-    if (this.definition.unique) return { path: rest, keys: ownersIn(value) }
-    let end = 0
-    for (let left = this.definition.fields.length; left > 0 && end >= 0; left--) end = rest.indexOf('/', end + 1)
-    return end < 0 ? { path: rest, keys: [] } : { path: rest.slice(0, end), keys: [rest.slice(end)] }
+    if (this.isClaim(rest)) return { path: rest, keys: listIn(value)?.filter(isKey) ?? [] }
+    const [path = rest, record] = splitPath(rest, this.width) ?? []
+    return { path, keys: record === undefined || this.isClaim(path) ? [] : [record] }
   }
 }
 
 /** @param stamped - The bytes differ each time, so that `expect` notices a write that changes only the deadline. */
-export function encodeEntry(owners: readonly string[] | undefined, stamped: boolean): Uint8Array {
-  const written = (owners ? JSON.stringify(owners) : '') + (stamped ? `\n${randomId()}` : '')
+export function encodeEntry(list: readonly string[] | undefined, stamped: boolean): Uint8Array {
+  const written = (list ? JSON.stringify(list) : '') + (stamped ? `\n${randomId()}` : '')
   return written ? text.encode(written) : EMPTY
 }
 
-function ownersIn(value: Uint8Array): string[] {
+export function listIn(value: Uint8Array): unknown[] | undefined {
   const end = value.indexOf(0x0a)
-  const owners = parsed(end < 0 ? value : value.subarray(0, end))
-  return Array.isArray(owners) ? owners.filter(isKey) : []
+  const list = parsed(end < 0 ? value : value.subarray(0, end))
+  return Array.isArray(list) ? list : undefined
 }
 
 function isKey(key: unknown): key is string {
@@ -89,9 +130,15 @@ function isKey(key: unknown): key is string {
 
 /** One that is missing or makes no sense says that the build has not begun. */
 export function decodeStanding(stored: Uint8Array | undefined): Standing {
-  const { after, swept, unfit } = (stored && (parsed(stored) as Standing | undefined)) ?? {}
+  const { after, swept, unfit, recheck } = (stored && (parsed(stored) as Standing | undefined)) ?? {}
   if (unfit && (typeof unfit.key !== 'string' || typeof unfit.message !== 'string')) return {}
-  return { after: typeof after === 'string' ? after : undefined, swept: swept === true, unfit }
+  const place = (given: unknown): string | undefined => (typeof given === 'string' ? given : undefined)
+  return {
+    after: place(after),
+    swept: swept === true,
+    unfit,
+    recheck: recheck && { after: place(recheck.after), weeded: recheck.weeded === true },
+  }
 }
 
 export function isComplete({ swept, unfit }: Standing): boolean {
@@ -99,21 +146,24 @@ export function isComplete({ swept, unfit }: Standing): boolean {
 }
 
 export function encodeIndexes(indexes: readonly Index[]): Uint8Array {
-  return json.encode({ version: VERSION, indexes: indexes.map(({ id, definition }) => ({ id, ...definition })) })
+  const all = indexes.map(({ id, definition, secret }) => ({ id, ...definition, secret }))
+  return json.encode({ version: VERSION, indexes: all })
 }
 
 export function decodeIndexes(stored: Uint8Array | undefined): Index[] {
   if (!stored) return []
-  const { version, indexes } = (parsed(stored) ?? {}) as { version: unknown; indexes: (Definition & { id: string })[] }
-  if (typeof version === 'number' && version !== VERSION) {
+  type Stored = Definition & { id: string; secret?: string }
+  const { version, indexes } = (parsed(stored) ?? {}) as { version: unknown; indexes: Stored[] }
+  if (typeof version === 'number' && version !== 1 && version !== VERSION) {
     throw new UnsupportedError(
-      `The store's indexes have format ${version}, and this cairnstore reads format ${VERSION}. Upgrade cairnstore.`,
+      `The store's indexes have format ${version}, and this cairnstore reads formats 1 and ${VERSION}. Upgrade cairnstore.`,
     )
   }
   try {
-    return indexes.map(({ id, name, ...definition }) => {
-      if (version !== VERSION || !/^[\da-f]{8}$/.test(id)) throw new TypeError('no version or id')
-      return new Index(checkDefinition(name, definition), id)
+    return indexes.map(({ id, name, secret = '', ...definition }) => {
+      if (typeof version !== 'number' || !/^[\da-f]{8}$/.test(id)) throw new TypeError('no version or id')
+      if (base64ToUint8Array(secret).length !== (definition.hashed ? SECRET_BYTES : 0)) throw new TypeError('no secret')
+      return new Index(checkDefinition(name, definition), id, secret, version)
     })
   } catch (cause) {
     const message = `The indexes' definitions in ${quote(DEFINITIONS_KEY)} are damaged. Run scrub to build them anew.`
@@ -131,4 +181,8 @@ function parsed(stored: Uint8Array): unknown {
 
 function randomId(): string {
   return Math.random().toString(16).slice(2, 10).padEnd(8, '0')
+}
+
+function randomSecret(): string {
+  return uint8ArrayToBase64(crypto.getRandomValues(new Uint8Array(SECRET_BYTES)))
 }

@@ -3,7 +3,7 @@
  * @module cairnstore/indexes
  */
 
-export type { IndexDefinition } from './definitions.js'
+export type { IndexDefinition, IndexField } from './definitions.js'
 export { IndexingDatastore } from './indexing-datastore.js'
 export { lookup, lookupPage } from './lookups/lookup.js'
 export type { Lookup, PageLookup } from './lookups/question.js'
@@ -11,3 +11,4 @@ export { readIndex } from './lookups/read-index.js'
 export type { IndexRequest, IndexRun } from './lookups/run.js'
 export { declaredIndexes, dropUnusedIndexes, manageIndexes } from './manage.js'
 export type { IndexState, IndexTask } from './states.js'
+export { type Total, type TotalQuery, total } from './totals/total.js'

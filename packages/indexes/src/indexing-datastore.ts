@@ -100,8 +100,10 @@ export class IndexingDatastore extends WrappingDatastore {
     const writer = this.#writer
     const { catalog } = writer
     const prepare = async (): Promise<readonly Definition[]> => {
+      // Also those that only other processes declare, since those may be open just to read.
+      const outdated = catalog.indexes.flatMap(({ isOutdated, definition }) => (isOutdated ? [definition] : []))
       await writer.register(options, [], writer.isAlone && !options.sharedStack ? catalog.declaredBy({}) : undefined)
-      return options.salvage ? restartAll(writer, options) : catalog.wanted
+      return options.salvage ? restartAll(writer, options) : [...catalog.wanted, ...outdated]
     }
     try {
       await writer.open()

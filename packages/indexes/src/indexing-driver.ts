@@ -10,7 +10,7 @@ import {
 import { type Driver, type Limits, type WriteMethod, forwardWrite, getEntries, preflight } from '#kit'
 import { isCovered, isWrapperKey } from './definitions.js'
 import { INDEXES_PREFIX } from './format.js'
-import { changesOf, writeIndexed } from './upkeep/write.js'
+import { changesOf, withHiddenReads, writeIndexed } from './upkeep/write.js'
 import type { Writer } from './upkeep/writer.js'
 
 /** The wrapper's calls. Writes of different keys meet in unique entries, so they go in series, joined where they wait. */
@@ -56,7 +56,7 @@ export class IndexingDriver implements Driver {
     }
     const isIndexed = ({ key }: Operation): boolean =>
       writer.isGuarded || writer.catalog.indexes.some(({ definition }) => isCovered(key, definition))
-    if (data.some(isIndexed)) return writeIndexed(writer, operations, options, isJoined)
+    if (options.expectHidden ?? data.some(isIndexed)) return writeIndexed(writer, operations, options, isJoined)
     return writer.track(forwardWrite(this.#child, operations, options, method))
   }
 
@@ -66,6 +66,6 @@ export class IndexingDriver implements Driver {
 
   preflight(operations: readonly Operation[], options: BatchOptions): void {
     changesOf(this.#writer, operations, options)
-    preflight(this.#child, operations, options)
+    preflight(this.#child, operations, withHiddenReads(options))
   }
 }

@@ -35,7 +35,7 @@ export async function statesOf(
     const { unfit } = standing
     const state = dropped.includes(index)
       ? 'dropped'
-      : isComplete(standing)
+      : isComplete(standing) && !index.isOutdated && !(standing.recheck && index.definition.totals)
         ? 'complete'
         : unfit
           ? 'incomplete'

@@ -67,8 +67,10 @@ function showLayout(layout: NonNullable<StoreInfo['layout']>): string {
   return [describeWrappers(layout), ...more].join('; ')
 }
 
-function showIndex({ name, prefix, fields, unique, state, problem, isDeclared }: IndexState): string {
-  const shape = `${unique ? 'unique ' : ''}on ${fields.map(quote).join(', ')} of ${quote(prefix || '/')}`
+function showIndex({ name, prefix, fields, unique, hashed, totals, state, problem, isDeclared }: IndexState): string {
+  const names = fields.map((field) => (typeof field === 'string' ? quote(field) : `${quote(field.path)} in any case`))
+  const sums = totals ? `, with totals${totals[0] ? ` of ${totals.map(quote).join(', ')}` : ''}` : ''
+  const shape = `${unique ? 'unique ' : ''}${hashed ? 'hashed ' : ''}on ${names.join(', ')} of ${quote(prefix || '/')}${sums}`
   return `Index ${quote(name)}, ${shape}: ${state}${isDeclared ? '' : ', not declared'}${problem ? `. ${problem}` : ''}`
 }
 

@@ -69,8 +69,22 @@ export class Fields {
     return children.map((node, index) => new Fields(this.#file, node, `${this.#nameOf(field)}[${index}]`))
   }
 
-  /** The strings in an array. */
-  strings(field: string): string[] {
+  /** The elements of an array that may hold both. */
+  stringsOrObjects(field: string): (string | Fields)[] {
+    const { children = [] } = this.#take(field, 'array')
+    const other = children.find(({ type }) => type !== 'string' && type !== 'object')
+    if (other) throw this.refuse(field, `must hold only strings and objects, not ${KIND_NAMES[other.type]}.`)
+    return children.map((node, index) =>
+      node.type === 'string'
+        ? (node.value as string)
+        : new Fields(this.#file, node, `${this.#nameOf(field)}[${index}]`),
+    )
+  }
+
+  /** The strings in an array, if the field is there. */
+  optionalStrings(field: string): string[] | undefined {
+    this.#asked.add(field)
+    if (!this.has(field)) return undefined
     const { children = [] } = this.#take(field, 'array')
     const other = children.find(({ type }) => type !== 'string')
     if (other) throw this.refuse(field, `must hold only strings, not ${KIND_NAMES[other.type]}.`)

@@ -10,7 +10,7 @@ import {
   RetryDatastore,
 } from '#core'
 import { MirrorDatastore } from '#mirror'
-import type { IndexDefinition } from '#indexes'
+import type { IndexDefinition, IndexField } from '#indexes'
 import { messageOf, normalizePrefix, quote } from '#kit'
 import type { Fields } from '../spec/fields.js'
 import type { BuiltInType, SpecReader } from '../spec/stack-builder.js'
@@ -70,20 +70,32 @@ export async function mountFrom(spec: SpecReader, clean = (point: string): strin
 }
 
 function indexesOf(indexes: Fields): Record<string, IndexDefinition> {
+  const fieldOf = (field: string | Fields): IndexField => {
+    if (typeof field === 'string') return field
+    const read = { path: field.required('path', 'string'), ignoreCase: field.optional('ignoreCase', 'boolean') }
+    field.refuseOthers("an index's field")
+    return read
+  }
   const definitionOf = (index: Fields): IndexDefinition => {
     const definition = {
       prefix: index.required('prefix', 'string'),
       codec: index.required('codec', 'string') as IndexDefinition['codec'],
-      fields: index.strings('fields'),
+      fields: index.stringsOrObjects('fields').map(fieldOf),
       unique: index.optional('unique', 'boolean'),
+      hashed: index.optional('hashed', 'boolean'),
+      totals: index.optionalStrings('totals'),
       plaintextKeys: index.optional('plaintextKeys', 'boolean'),
     }
     index.refuseOthers('an index')
     // Such an index would be valid, and would silently hold nothing and keep nothing unique.
-    const padded = [definition.prefix, ...definition.fields].find((text) => text !== text.trim())
-    if (padded !== undefined) {
-      const field = padded === definition.prefix ? 'prefix' : 'fields'
-      throw index.refuse(field, `has ${quote(padded)}, with white space at an end.`)
+    const paths = definition.fields.map((field) => (typeof field === 'string' ? field : field.path))
+    for (const [field, texts = []] of Object.entries({
+      prefix: [definition.prefix],
+      fields: paths,
+      totals: definition.totals,
+    })) {
+      const padded = texts.find((text) => text !== text.trim())
+      if (padded !== undefined) throw index.refuse(field, `has ${quote(padded)}, with white space at an end.`)
     }
     return definition
   }

@@ -1,13 +1,14 @@
 import type { CallOptions } from '#core'
 import { RECORDS_PREFIX, boundsOfPrefix, breathe, rangeAfter } from '#kit'
 import { find } from '../catalog.js'
-import { type Definition, isCovered, spell } from '../definitions.js'
+import { type Definition, isCovered, spell, stemOf } from '../definitions.js'
 import { type Index, type Standing, decodeStanding, isComplete } from '../format.js'
-import { completeEntries } from '../upkeep/compare.js'
+import { audit } from '../totals/audit.js'
+import { completeEntries, weedEntries } from '../upkeep/compare.js'
 import type { Draft } from '../upkeep/draft.js'
 import type { Writer } from '../upkeep/writer.js'
 import { Stride } from '../stride.js'
-import { KEYS_PER_STEP, type Turn, firstRecords } from './steps.js'
+import { KEYS_PER_STEP, type Turn, firstKeys, firstRecords } from './steps.js'
 
 /**
  * Builds those of the definitions that are not complete. Whatever stands in the way is left for the lookups to tell,
@@ -41,7 +42,9 @@ export async function buildAll(
 /** After a salvage any key may be lost, so each stored index is to be built again. Its entries stay. */
 export async function restartAll(writer: Writer, options: CallOptions): Promise<Definition[]> {
   const { catalog } = writer
-  await writer.run(options, async (draft) => catalog.indexes.forEach((index) => draft.setStanding(index, {})))
+  await writer.run(options, async (draft) => {
+    for (const index of catalog.indexes) draft.setStanding(index, index.definition.totals ? { recheck: {} } : {})
+  })
   return catalog.indexes.map(({ definition }) => definition)
 }
 
@@ -56,30 +59,74 @@ export async function* build(
   options: CallOptions,
   stride = new Stride(KEYS_PER_STEP),
 ): AsyncGenerator<number, void> {
-  const step = async (draft: Draft, conflicts: number): Promise<number | undefined> => {
+  /** Gives its bytes, or the index once only its sums are left to check. */
+  const step = async (draft: Draft, conflicts: number): Promise<number | Index | undefined> => {
     const index = find(writer.catalog.indexes, definition)
     // It was dropped meanwhile.
     if (!index) return undefined
     await draft.load([index.root])
     const standing = decodeStanding(draft.read(index.root))
-    if (isComplete(standing)) return undefined
-    let next: Standing = {}
-    if (standing.swept) {
+    const { recheck } = standing
+    let next: Standing = { recheck }
+    if (isComplete(standing)) {
+      if (!recheck) return undefined
+      if (recheck.weeded) return index
+      next = { swept: true, recheck: await weed(draft, index, recheck.after, stride.keys(conflicts)) }
+    } else if (standing.swept) {
       // Another sweep is worth its cost only once the record that was in the way has been seen to.
       if ((await complete(draft, index, [standing.unfit?.key as string])).unfit) return undefined
     } else {
-      const all = boundsOfPrefix(definition.prefix)
+      const all = boundsOfPrefix(stemOf(definition))
       const rest = standing.after === undefined ? all : rangeAfter(all, standing.after)
       const listed = await firstRecords(writer.child, rest, stride.keys(conflicts), options)
-      const { keys, unfit } = await complete(draft, index, listed)
+      const { keys, unfit, isInDoubt } = await complete(draft, index, listed)
+      // If the standing is lost, so is whatever it said of the totals.
+      const isRebuilt = definition.totals && standing.after === undefined && (await hasEntries(index))
       next = { after: keys.at(-1), swept: keys.length === 0, unfit: standing.unfit ?? unfit }
+      next.recheck = isInDoubt || isRebuilt ? {} : recheck
       stride.learn(keys.length, draft.bytes)
     }
     draft.setStanding(index, next)
     if (next.after !== undefined) chargeAsData(draft, index)
     return draft.bytes
   }
-  for (let bytes; (bytes = await turn(() => writer.run(options, step))) !== undefined;) yield bytes
+  const hasEntries = async ({ root }: Index): Promise<boolean> =>
+    (await firstKeys(writer.child, boundsOfPrefix(root), 1, options)).length > 0
+  const weed = async (
+    draft: Draft,
+    index: Index,
+    after: string | undefined,
+    limit: number,
+  ): Promise<Standing['recheck']> => {
+    const all = boundsOfPrefix(index.root)
+    const listed = await firstKeys(
+      writer.child,
+      after === undefined ? all : rangeAfter(all, index.root + after),
+      limit,
+      options,
+    )
+    await weedEntries(draft, index, listed)
+    stride.learn(listed.length, draft.bytes)
+    const last = listed.at(-1)
+    return last === undefined ? definition.totals && { weeded: true } : { after: last.slice(index.root.length) }
+  }
+
+  for (let done; (done = await turn(() => writer.run(options, step))) !== undefined;) {
+    if (typeof done === 'number') yield done
+    else await checkSums(writer, done, turn, options)
+  }
+}
+
+/** The last part of a recheck. It keeps no place, so it is one step. */
+async function checkSums(writer: Writer, index: Index, turn: Turn, options: CallOptions): Promise<void> {
+  for (const steps = audit(writer, index, turn, options); !(await steps.next()).done;) await breathe()
+  await turn(() =>
+    writer.run(options, async (draft) => {
+      await draft.load([index.root])
+      const standing = decodeStanding(draft.read(index.root))
+      if (standing.recheck?.weeded) draft.setStanding(index, { ...standing, recheck: undefined })
+    }),
+  )
 }
 
 /** Adds the entries of the first records. Says which those were, and the first of them that does not fit. */
@@ -87,12 +134,16 @@ async function complete(
   draft: Draft,
   index: Index,
   listed: string[],
-): Promise<{ keys: readonly string[] } & Pick<Standing, 'unfit'>> {
-  const { keys, flaws } = await completeEntries(draft, index, listed, { tellsRepairs: false })
+): Promise<{ keys: readonly string[]; isInDoubt: boolean } & Pick<Standing, 'unfit'>> {
+  const { keys, flaws, isInDoubt } = await completeEntries(draft, index, listed, { tellsRepairs: false })
   const flaw = flaws.find(({ repaired, isFound }) => !repaired && !isFound)
-  if (flaw) return { keys, unfit: { key: flaw.key, message: flaw.message } }
+  if (flaw) return { keys, isInDoubt, unfit: { key: flaw.key, message: flaw.message } }
   const key = keys.find((each) => draft.damage.has(each) && isCovered(each, index.definition))
-  return key === undefined ? { keys } : { keys, unfit: { key, message: (draft.damage.get(key) as Error).message } }
+  return {
+    keys,
+    isInDoubt,
+    unfit: key === undefined ? undefined : { key, message: (draft.damage.get(key) as Error).message },
+  }
 }
 
 /**

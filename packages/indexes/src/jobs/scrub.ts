@@ -12,15 +12,16 @@ import {
   upToDate,
 } from '#kit'
 import { find } from '../catalog.js'
-import { type Definition, spell } from '../definitions.js'
+import { type Definition, spell, stemOf } from '../definitions.js'
 import { decodeStanding } from '../format.js'
 import { Stride } from '../stride.js'
+import { audit } from '../totals/audit.js'
 import { completeEntries, weedEntries } from '../upkeep/compare.js'
 import type { Writer } from '../upkeep/writer.js'
 import { build } from './build.js'
 import { KEYS_PER_STEP, type Turn, firstKeys, firstRecords } from './steps.js'
 
-const PHASES = ['build', 'records', 'entries'] as const
+const PHASES = ['build', 'records', 'entries', 'totals'] as const
 
 /** The index's place, the phase, and the last key that was done, less the index's root. */
 type Position = [place: string, phase: number, after?: string]
@@ -32,7 +33,7 @@ function inOrder(all: readonly Definition[]): [place: string, definition: Defini
   return placed.sort(([a], [b]) => (a < b ? -1 : 1))
 }
 
-/** One run of `scrub`. For each index it finishes the build, and then goes over the records and over the entries. */
+/** One run of `scrub`. For each index it finishes the build, and then goes over the records, the entries and the sums. */
 export class Scrub {
   readonly #writer: Writer
   readonly #turn: Turn
@@ -63,7 +64,7 @@ export class Scrub {
     const unstored = catalog.isPending ? catalog.wanted.filter((each) => !find(catalog.indexes, each)) : []
     for (const [place, definition] of inOrder([...stored, ...unstored])) {
       if (start && place < start[0]) continue
-      if (isEmpty(intersect(boundsOfPrefix(prefix), boundsOfPrefix(definition.prefix)))) continue
+      if (isEmpty(intersect(boundsOfPrefix(prefix), boundsOfPrefix(stemOf(definition))))) continue
       if (await this.#scrub(definition, start?.[0] === place ? start : [place, 0])) break
     }
     return { findings: this.#findings.toArray(), ...(this.#notes.length > 0 && { notes: this.#notes }) }
@@ -95,7 +96,7 @@ export class Scrub {
   async #isSwept(definition: Definition): Promise<boolean | undefined> {
     const { catalog, child } = this.#writer
     const index = find(catalog.indexes, definition)
-    return index && decodeStanding(await child.get(index.root, upToDate(this.#options))).swept
+    return index && !index.isOutdated && decodeStanding(await child.get(index.root, upToDate(this.#options))).swept
   }
 
   async *#steps(
@@ -110,6 +111,7 @@ export class Scrub {
       for await (const bytes of build(writer, definition, this.#turn, options, stride)) yield { bytes }
       return void writer.catalog.setbacks.delete(spell(definition))
     }
+    if (PHASES[phase] === 'totals') return yield* this.#checkSums(definition, from)
     const [list, compare] = PHASES[phase] === 'records' ? [firstRecords, completeEntries] : [firstKeys, weedEntries]
     for (let after = from; ;) {
       const step = await this.#turn(() =>
@@ -119,7 +121,7 @@ export class Scrub {
           const root = compare === weedEntries ? index.root : ''
           const all = root
             ? boundsOfPrefix(root)
-            : intersect(boundsOfPrefix(definition.prefix), boundsOfPrefix(this.#slice.prefix))
+            : intersect(boundsOfPrefix(stemOf(definition)), boundsOfPrefix(this.#slice.prefix))
           const rest = after === undefined ? all : intersect(all, rangeAfter({}, root + after))
           const listed = await list(writer.child, rest, stride.keys(conflicts), options)
           const { keys, flaws } = await compare(draft, index, listed)
@@ -134,6 +136,17 @@ export class Scrub {
       }
       options.onProgress?.({ done: (this.#done += step.count) })
       yield { bytes: step.bytes, after }
+    }
+  }
+
+  async *#checkSums(definition: Definition, from?: string): AsyncGenerator<{ bytes: number; after: string }> {
+    const index = definition.totals && find(this.#writer.catalog.indexes, definition)
+    if (!index) return
+    for await (const { wrong, bytes, after } of audit(this.#writer, index, this.#turn, this.#options, from)) {
+      // It leaves out the groups' values, which may be personal.
+      const message = `The index ${quote(definition.name)} has ${wrong === 1 ? 'a total that is' : `${wrong} totals that are`} wrong.`
+      if (wrong > 0) this.#findings.add({ message, repaired: !this.#options.dryRun })
+      yield { bytes, after }
     }
   }
 }

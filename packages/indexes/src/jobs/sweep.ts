@@ -1,10 +1,13 @@
-import type { JobOptions, JobResult } from '#core'
-import { type Slice, around, boundsOfPrefix, rangeAfter } from '#kit'
-import { DEFINITIONS_KEY, INDEXES_PREFIX } from '../format.js'
+import { type JobOptions, type JobResult, compareKeys } from '#core'
+import { type Bounds, type Slice, around, boundsOfPrefix, intersect, rangeAfter } from '#kit'
+import { DEFINITIONS_KEY, INDEXES_PREFIX, type Index } from '../format.js'
+import { FIX, meaningOf, tallyIn, totalsRoot } from '../totals/keys.js'
+import { Tally } from '../totals/tally.js'
+import type { Draft } from '../upkeep/draft.js'
 import type { Writer } from '../upkeep/writer.js'
 import { KEYS_PER_STEP, type Turn, firstKeys } from './steps.js'
 
-/** Deletes what indexes that were dropped have left. */
+/** Deletes what indexes that were dropped have left, and the slots of totals that cancel each other out. */
 export async function sweep(writer: Writer, turn: Turn, slice: Slice, options: JobOptions): Promise<JobResult> {
   const { catalog, child } = writer
   await turn(() => catalog.load(options))
@@ -18,8 +21,16 @@ export async function sweep(writer: Writer, turn: Turn, slice: Slice, options: J
       writer.run(options, async (draft) => {
         const roots = catalog.indexes.map(({ root }) => root).sort()
         let keys: string[] = []
-        for (const gap of around(rest, roots)) {
-          if (keys.length === 0) keys = await firstKeys(child, gap, KEYS_PER_STEP, options)
+        const parts: { bounds: Bounds; index?: Index }[] = around(rest, roots).map((bounds) => ({ bounds }))
+        for (const index of catalog.indexes) {
+          if (index.definition.totals) parts.push({ bounds: intersect(rest, boundsOfPrefix(totalsRoot(index))), index })
+        }
+        for (const { bounds, index } of parts.sort((a, b) => compareKeys(a.bounds.gte ?? '', b.bounds.gte ?? ''))) {
+          keys = await firstKeys(child, bounds, KEYS_PER_STEP, options)
+          if (keys.length === 0) continue
+          if (!index) break
+          await dropSpentSlots(writer, draft, index, keys, options)
+          return { keys, dead: [] }
         }
         const dead = keys.filter((key) => key !== DEFINITIONS_KEY && !roots.includes(key))
         draft.operations = dead.map((key) => ({ type: 'delete', key }))
@@ -34,4 +45,31 @@ export async function sweep(writer: Writer, turn: Turn, slice: Slice, options: J
   return done === 0
     ? {}
     : { notes: [`${options.dryRun ? 'Would delete' : 'Deleted'} ${done} keys of removed indexes.`] }
+}
+
+/** Where one process added a group's last record and another took it away, their slots are left with a sum of nothing. */
+async function dropSpentSlots(
+  { child }: Writer,
+  draft: Draft,
+  index: Index,
+  keys: readonly string[],
+  options: JobOptions,
+): Promise<void> {
+  const groups = new Map<string, string[]>()
+  for (const key of keys) {
+    const meaning = meaningOf(index, key)
+    if (meaning?.kind !== 'slot' || key.endsWith(FIX)) continue
+    groups.set(meaning.group, [...(groups.get(meaning.group) ?? []), key])
+  }
+  const isSpent = (values: readonly (Uint8Array | undefined)[]): boolean => {
+    const tallies = values.map((value) => value && tallyIn(value))
+    return tallies.reduce((sum, tally) => sum && tally?.plus(sum), Tally.NONE)?.isZero === true
+  }
+  for (const slots of groups.values()) {
+    // The first look is not the draft's, which would then expect the slots of groups that writers are busy with.
+    if (slots.length < 2 || !isSpent(await child.getMany(slots, options))) continue
+    await draft.load(slots)
+    if (isSpent(slots.map((key) => draft.read(key))))
+      for (const key of slots) draft.operations.push({ type: 'delete', key })
+  }
 }

@@ -1,23 +1,21 @@
 import {
   type Datastore,
   type Entry,
-  InvalidArgumentError,
+  type FullTransaction,
   type Page,
   type ReadOptions,
   type Results,
   type TypedDatastore,
   compareKeys,
 } from '#core'
-import { breathe, checkOptions, checkStore, contains, decoderOf, getEntries, invalid, keysOf, quote } from '#kit'
+import { breathe, contains, invalid, keysOf } from '#kit'
 import type { IndexDefinition } from '../definitions.js'
 import { Fields, Misfit } from '../fields.js'
 import { Stride } from '../stride.js'
 import { type Lookup, type PageLookup, Question } from './question.js'
-import { readIndex } from './read-index.js'
-import type { IndexRun, Position } from './run.js'
-
-type Store<T> = Datastore | TypedDatastore<T>
-type Match = IndexRun['matches'][number]
+import { type Span, spansOf } from './ranges.js'
+import type { Position } from './run.js'
+import { Source } from './source.js'
 
 /** The records that one run of entries led to. */
 interface Found<T> {
@@ -30,16 +28,23 @@ const KEYS_PER_RUN = 512
 /**
  * The records that an index finds, each once, as the top of the stack shows them. The index may lie anywhere in the stack.
  * A record that nobody writes meanwhile appears if it matches, and one that does not match never appears.
+ *
+ * In a transaction it sees the writes made before its first record, and is serializable as a query is.
  */
 export function lookup<T = Uint8Array>(
-  store: Datastore | TypedDatastore<T>,
+  store: Datastore | TypedDatastore<T> | FullTransaction<T>,
   index: string,
   query: Lookup = {},
   options: ReadOptions = {},
 ): Results<Entry<T>> {
   async function* chunks(): AsyncGenerator<Entry<T>[], void> {
-    const question = new Question(index, query, false)
-    for await (const { records } of find(store, question, undefined, query.limit ?? Infinity, merge(query, options))) {
+    const question = new Question(index, query, 'lookup')
+    for await (const { records } of find(
+      new Source(store, query, options),
+      question,
+      undefined,
+      query.limit ?? Infinity,
+    )) {
       yield records.map(({ entry }) => entry)
     }
   }
@@ -65,19 +70,24 @@ export function lookup<T = Uint8Array>(
  * One that is malformed, or comes from another query or definition, is `CursorError`.
  */
 export async function lookupPage<T = Uint8Array>(
-  store: Datastore | TypedDatastore<T>,
+  store: Datastore | TypedDatastore<T> | FullTransaction<T>,
   index: string,
   query: PageLookup,
   options: ReadOptions = {},
 ): Promise<Page<T>> {
-  const question = new Question(index, query, true)
+  const question = new Question(index, query, 'page')
   const { limit, cursor } = query
   if (!Number.isSafeInteger(limit) || limit < 1) throw invalid('limit', 'a whole number, 1 or more', limit)
   const from = cursor === undefined ? undefined : question.read(cursor)
   const page: Page<T> = { entries: [], cursor: undefined }
   let last: Position | undefined
   // One record more tells whether this page is the last.
-  for await (const { definition, records } of find(store, question, from?.after, limit + 1, merge(query, options))) {
+  for await (const { definition, records } of find(
+    new Source(store, query, options),
+    question,
+    from?.after,
+    limit + 1,
+  )) {
     from?.check(definition)
     for (const { entry, position } of records) {
       if (last && page.entries.length === limit) page.cursor = question.cursorAt(last, definition)
@@ -88,39 +98,30 @@ export async function lookupPage<T = Uint8Array>(
   return page
 }
 
-function merge({ signal }: Lookup, options: ReadOptions): ReadOptions {
-  checkOptions(options)
-  const merged = signal === undefined ? options : { ...options, signal }
-  checkOptions(merged)
-  return merged
-}
-
 async function* find<T>(
-  given: Store<T>,
-  question: Question,
+  source: Source<T>,
+  { name, terms }: Question,
   from: Position | undefined,
   limit: number,
-  options: ReadOptions,
 ): AsyncGenerator<Found<T>, void> {
-  const decode = decoderOf(given)
-  const store = decode ? (given as TypedDatastore<T>).store : (given as Datastore)
-  checkStore('The store', store)
-  const { request } = question
   const stride = new Stride(KEYS_PER_RUN)
+  // As they are now, so that a loop which writes the records that it is given does not meet them again.
+  const writes = source.inside?.writes() ?? []
   // What is missing is asked for. Entries that lead nowhere, such as other tenants', make the next run longer.
   for (let after = from, wanted = limit, wasted = 0; ;) {
     const size = Math.max(1, Math.min(wanted + wasted, stride.keys()))
-    const run = await readIndex(store, { ...request, after, limit: size }, options)
-    if (Array.isArray(run)) throw noSuchIndex(request.name, run)
+    const run = await source.read({ name, terms, after, limit: size }, writes)
     const { definition, matches } = run
-    question.checkFits(definition)
+    const spans = spansOf(name, definition, terms)
 
-    const stored = await getEntries(store, keysOf(matches), options)
+    const stored = await source.entries(keysOf(matches), writes)
     const records: Found<T>['records'] = []
-    for (const [at, match] of matches.entries()) {
+    for (const [at, { path, position }] of matches.entries()) {
       const entry = stored[at]
-      if (records.length === wanted || !entry || !isFirstEntry(match, entry.value, definition, question)) continue
-      records.push({ entry: decode ? decode(entry) : (entry as Entry<T>), position: match.position })
+      if (records.length === wanted || !entry) continue
+      if (isFirstEntry(path, new Fields(entry.value).pathsIn(definition), spans, terms.reverse)) {
+        records.push({ entry: source.decode(entry), position })
+      }
     }
     yield { definition, records }
     wanted -= records.length
@@ -135,14 +136,8 @@ async function* find<T>(
 }
 
 /** Whether the record, as it is now, has this entry, and none that the lookup comes to earlier. */
-function isFirstEntry({ path }: Match, bytes: Uint8Array, definition: IndexDefinition, { request }: Question): boolean {
-  const paths = new Fields(bytes).pathsIn(definition)
+function isFirstEntry(path: string, paths: string[] | Misfit, spans: readonly Span[], reverse: boolean): boolean {
   if (paths instanceof Misfit || !paths.includes(path)) return false
-  const direction = request.reverse ? -1 : 1
-  return !paths.some((other) => direction * compareKeys(other, path) < 0 && contains(request, other))
-}
-
-function noSuchIndex(name: string, names: readonly string[]): InvalidArgumentError {
-  const others = names.length > 0 ? `Its indexes are ${names.map(quote).join(', ')}.` : 'It has none.'
-  return new InvalidArgumentError(`The store has no index ${quote(name)}. ${others}`)
+  const direction = reverse ? -1 : 1
+  return !paths.some((other) => direction * compareKeys(other, path) < 0 && spans.some((span) => contains(span, other)))
 }

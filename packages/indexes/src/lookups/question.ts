@@ -15,13 +15,13 @@ import {
   unseal,
 } from '#kit'
 import type { IndexDefinition } from '../definitions.js'
-import type { IndexRequest, Position } from './run.js'
+import type { Position, Terms } from './run.js'
 
 /** Which records to find. They come in the order of the index's fields, and then of their keys. */
 export interface Lookup extends CallOptions {
   /** The values of the first fields. */
   equals?: readonly KeyPart[] | undefined
-  /** The bounds apply to the field after those. */
+  /** The bounds apply to the field after those. They find only values of their own type, but numbers and bigints compare. */
   gt?: KeyPart | undefined
   gte?: KeyPart | undefined
   lt?: KeyPart | undefined
@@ -38,24 +38,27 @@ export interface PageLookup extends Lookup {
   cursor?: string | undefined
 }
 
-const SETTINGS = ['equals', 'gt', 'gte', 'lt', 'lte', 'reverse', 'limit', 'signal']
+const OF_LOOKUPS = ['equals', 'gt', 'gte', 'lt', 'lte', 'reverse', 'limit', 'signal']
+const SETTINGS = { lookup: OF_LOOKUPS, page: [...OF_LOOKUPS, 'cursor'], total: ['equals', 'signal'] }
 const CURSOR_VERSION = 1
 const MAX_CURSOR_LENGTH = 1 << 16
 
-/** A lookup, checked, as bounds on the paths of entries. */
+/** A lookup or a total, checked as far as that can be done without its index. */
 export class Question {
-  readonly request: Omit<IndexRequest, 'after' | 'limit'>
-  /** How many fields it speaks of. */
-  readonly #fields: number
+  readonly name: string
+  readonly terms: Terms
+  /** What a cursor's checksum covers. */
+  readonly #spelling: string
 
-  constructor(name: string, query: Lookup, isPage: boolean) {
+  constructor(name: string, query: Lookup, kind: keyof typeof SETTINGS) {
     if (typeof name !== 'string') throw invalid("The index's name", 'a string', name)
     checkObject('query', query)
     // To ignore a misspelt one would find more than was meant.
-    const known = isPage ? [...SETTINGS, 'cursor'] : SETTINGS
+    const known = SETTINGS[kind]
     const unknown = Object.keys(query).find((setting) => !known.includes(setting))
     if (unknown !== undefined) {
-      throw new InvalidArgumentError(`A lookup takes ${known.join(', ')}, but no ${quote(unknown)}.`)
+      const what = kind === 'total' ? `A total of the index ${quote(name)}` : 'A lookup'
+      throw new InvalidArgumentError(`${what} takes ${known.join(', ')}, but no ${quote(unknown)}.`)
     }
     const { equals = [], gt, gte, lt, lte, reverse = false, limit } = query
     checkArray('equals', equals)
@@ -71,28 +74,20 @@ export class Question {
       }
     }
     const fixed = Array.from(equals, (part, at) => spell(`equals[${at}]`, part)).join('')
-    // `0` follows `/`, so it ends all that begins with a part.
     const edge = (what: string, part: KeyPart | undefined, end = ''): string | undefined =>
       part === undefined ? undefined : fixed + spell(what, part) + end
     const bounds = [
       { gte: edge('gte', gte), lt: edge('lt', lt) },
       { gte: edge('gt', gt, '0'), lt: edge('lte', lte, '0') },
     ].reduce<Bounds>(intersect, { gte: fixed || '/', lt: `${fixed}0` })
-    this.request = { name, gte: bounds.gte as string, lt: bounds.lt as string, reverse }
-    this.#fields = equals.length + Number([gt, gte, lt, lte].some((bound) => bound !== undefined))
-  }
-
-  checkFits({ fields }: IndexDefinition): void {
-    if (this.#fields <= fields.length) return
-    throw new InvalidArgumentError(
-      `The index ${quote(this.request.name)} has only the fields ${fields.map(quote).join(', ')}, and this lookup ` +
-        `speaks of ${this.#fields}. equals fixes the first fields, and the bounds apply to the next.`,
-    )
+    this.name = name
+    this.terms = { equals: [...equals], gt, gte, lt, lte, reverse }
+    this.#spelling = JSON.stringify({ name, gte: bounds.gte, lt: bounds.lt, reverse })
   }
 
   /** The position, behind a checksum that also covers this question. */
   cursorAt(position: Position, definition: IndexDefinition): string {
-    const sealed = seal(JSON.stringify(this.request), json.encode([...position, shapeOf(definition)]))
+    const sealed = seal(this.#spelling, json.encode([...position, shapeOf(definition)]))
     return `ix${CURSOR_VERSION}.${uint8ArrayToBase64(sealed, { urlSafe: true })}`
   }
 
@@ -105,11 +100,9 @@ export class Question {
         `The cursor has version ${quote(version)}, and this cairnstore reads version ${CURSOR_VERSION}. Start from the first page.`,
       )
     }
-    const index = `the index ${quote(this.request.name)}`
+    const index = `the index ${quote(this.name)}`
     try {
-      const [entry, record, shape] = json.decode<string[]>(
-        unseal(JSON.stringify(this.request), base64ToUint8Array(body)),
-      )
+      const [entry, record, shape] = json.decode<string[]>(unseal(this.#spelling, base64ToUint8Array(body)))
       if (!entry?.isWellFormed() || typeof record !== 'string') throw new TypeError('no position')
       const check = (definition: IndexDefinition): void => {
         if (shapeOf(definition) === shape) return
@@ -126,6 +119,7 @@ export class Question {
 }
 
 /** A checksum of the definition. */
-function shapeOf({ prefix, codec, fields, unique }: IndexDefinition): string {
-  return uint8ArrayToBase64(seal(JSON.stringify([prefix, codec, fields, unique]), new Uint8Array()))
+function shapeOf({ prefix, codec, fields, unique, hashed }: IndexDefinition): string {
+  const shape = [prefix, codec, fields, unique, ...(hashed ? [hashed] : [])]
+  return uint8ArrayToBase64(seal(JSON.stringify(shape), new Uint8Array()))
 }

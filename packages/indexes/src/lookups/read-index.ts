@@ -1,5 +1,16 @@
 import { type Datastore, InvalidArgumentError, type ReadOptions } from '#core'
-import { type Route, asRead, declarationsOf, keyAtTop, lifecycleOf, quote, routesOf, sourceOfSnapshot } from '#kit'
+import {
+  type Route,
+  asRead,
+  covers,
+  declarationsOf,
+  keyAtBottom,
+  keyAtTop,
+  lifecycleOf,
+  quote,
+  routesOf,
+  sourceOfSnapshot,
+} from '#kit'
 import type { IndexingDatastore } from '../indexing-datastore.js'
 import type { IndexRequest, IndexRun } from './run.js'
 
@@ -15,7 +26,7 @@ export async function readIndex(store: Datastore, request: IndexRequest, options
   const names: string[] = []
   let found: { run: IndexRun; route: Route } | undefined
   for (const route of routes.filter((each) => routes.find((other) => other.store === each.store) === each)) {
-    const answer = await ask(route, request, options)
+    const answer = await ask(route, spelledFor(route.store, routes, request), options)
     if (Array.isArray(answer)) names.push(...answer)
     else if (!found) found = { run: answer, route }
     else {
@@ -33,7 +44,22 @@ export async function readIndex(store: Datastore, request: IndexRequest, options
     for (const way of ways) key ??= keyAtTop(way, match.key)
     return key === undefined ? [] : [{ ...match, key }]
   })
-  return { ...run, matches }
+  const { stem } = run
+  const whole = ways.find(({ span }) => stem !== undefined && span?.exact && covers(span.inner, stem))?.span
+  return { ...run, matches, stem: whole && whole.outer + stem?.slice(whole.inner.length) }
+}
+
+/** The request with the keys of a transaction's writes as that store spells them. */
+function spelledFor(store: Datastore, routes: readonly Route[], request: IndexRequest): IndexRequest {
+  const { role, remote } = declarationsOf(store)
+  if (!request.writes?.length || (role !== 'indexes' && !remote)) return request
+  const ways = routes.filter((each) => each.store === store)
+  const writes = request.writes.map(({ key: top, value }) => {
+    let key: string | undefined
+    for (const way of top ? ways : []) key ??= keyAtBottom(way, top)
+    return key === undefined ? { key: '' } : { key, value }
+  })
+  return { ...request, writes }
 }
 
 async function ask({ store, steps }: Route, request: IndexRequest, options: ReadOptions): Promise<Answer> {
@@ -47,5 +73,12 @@ async function ask({ store, steps }: Route, request: IndexRequest, options: Read
   } else return []
   // As a call of each wrapper on the way, so that it opens them, and waits for a rollback.
   const above = steps.map(({ parent }) => parent).filter(lifecycleOf)
-  return above.reduceRight((next, parent) => () => asRead(parent, [], options, next), read)()
+  const passing = above.reduceRight((next, parent) => () => asRead(parent, [], options, next), read)
+  const journal = request.isTotal && above.find((parent) => declarationsOf(parent).role === 'journal')
+  if (!journal) return passing()
+  // A total reads no record, so nothing else would meet a rollback that was cut short or runs in another process.
+  await journal.getMany([], options)
+  const answer = await passing()
+  await journal.getMany([], options)
+  return answer
 }

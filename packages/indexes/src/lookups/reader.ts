@@ -1,16 +1,22 @@
-import { CorruptError, type Datastore, type ReadOptions, UnsupportedError, compareKeys } from '#core'
-import { intersect, messageOf, quote, successor, upToDate } from '#kit'
+import { type Datastore, InvalidArgumentError, type ReadOptions, UnsupportedError } from '#core'
+import { boundsOfPrefix, messageOf, quote, sameValue, stackOf, upToDate } from '#kit'
 import { type Catalog, find } from '../catalog.js'
-import { type Definition, spell } from '../definitions.js'
-import { DEFINITIONS_KEY, type Index, decodeIndexes, decodeStanding, isComplete } from '../format.js'
-import type { IndexRequest, IndexRun, Position } from './run.js'
+import { type Definition, isCovered, spell, stemOf } from '../definitions.js'
+import { Fields, Misfit } from '../fields.js'
+import { DEFINITIONS_KEY, type Index, type Standing, decodeIndexes, decodeStanding, isComplete } from '../format.js'
+import { noteTotal, readTotal } from '../totals/read-total.js'
+import { equalsOf } from './ranges.js'
+import { type EntriesRead, readEntries } from './read-entries.js'
+import type { IndexRequest, IndexRun } from './run.js'
 
-/** Reads one wrapper's entries, and only from an index that is complete before and after. */
+/** Reads one wrapper's entries and totals, and only from an index that is complete before and after. */
 export class Reader {
   readonly #child: Datastore
   readonly #catalog: Catalog
   /** By their spellings, those that were complete when last looked at. */
   readonly #complete = new Map<string, Index>()
+  /** The ids of those from format 1 that were found to have every entry of this format. */
+  readonly #lackNothing = new Set<string>()
 
   constructor(child: Datastore, catalog: Catalog) {
     this.#child = child
@@ -23,17 +29,50 @@ export class Reader {
     const declared = await this.#declared(options)
     const definition = declared.find(({ name }) => name === request.name)
     if (!definition) return declared.map(({ name }) => name)
+    if (request.isTotal && !definition.totals) {
+      throw new InvalidArgumentError(
+        `The index ${quote(definition.name)} keeps no totals. Give it totals: [] to count, or list the fields to sum there.`,
+      )
+    }
     const spelling = spell(definition)
     for (;;) {
       const index = this.#complete.get(spelling) ?? (await this.#find(definition, options))
-      const run = await this.#scan(index, request, options)
-      const [indexes, standing] = await this.#child.getMany([DEFINITIONS_KEY, index.root], options)
-      if (isComplete(decodeStanding(standing)) && decodeIndexes(indexes).some(({ id }) => id === index.id)) {
-        this.#complete.set(spelling, index)
-        return run
+      const reading = request.isTotal
+        ? this.#total(index, request, options)
+        : readEntries(this.#child, index, request, options)
+      const { expect, expectRanges, isOneChunk, ...answer } = await reading
+      const [indexes, stored] = await this.#child.getMany([DEFINITIONS_KEY, index.root], options)
+      const [now, standing] = [decodeIndexes(indexes).find(({ id }) => id === index.id), decodeStanding(stored)]
+      if (!now || !(await this.#answers(now, standing, options))) {
+        this.#complete.delete(spelling)
+        continue
       }
-      this.#complete.delete(spelling)
+      this.#complete.set(spelling, index)
+      if (request.isTotal && standing.recheck) {
+        throw new UnsupportedError(
+          `The totals of the index ${quote(definition.name)} have to be checked, since damaged data was overwritten or ` +
+            'salvaged. Run scrub, or open the store again.',
+        )
+      }
+      const run = { ...answer, definition, stem: stemOf(definition) }
+      if (!request.writes) return run
+      const read = { owner: index.id, expect: [...expect, { key: index.root, value: stored }], expectRanges }
+      return { ...run, read, isOneLook: isOneChunk && !stackOf(this.#child).expires }
     }
+  }
+
+  async #total(
+    index: Index,
+    { name, terms, writes }: IndexRequest,
+    options: ReadOptions,
+  ): Promise<EntriesRead & Pick<IndexRun, 'tally' | 'covered'>> {
+    const clear = equalsOf(name, index.definition, terms)
+    const [group = ''] = clear ? await index.hash([clear]) : []
+    const { tally, ...read } = writes
+      ? await noteTotal(this.#child, index, group, options)
+      : { tally: await readTotal(this.#child, index, group, options), expect: [], expectRanges: [], isOneChunk: true }
+    const covered = writes?.flatMap(({ key }, at) => (isCovered(key, index.definition) ? [at] : [])) ?? []
+    return { ...read, matches: [], next: undefined, tally: tally.spell(), covered }
   }
 
   /** A guest declares the indexes of all its wrappers together, so this one's are those that it has stored. */
@@ -53,10 +92,11 @@ export class Reader {
       )
     }
     const standing = decodeStanding(index && (await this.#child.get(index.root, options)))
-    if (index && isComplete(standing)) return index
+    if (index && (await this.#answers(index, standing, options))) return index
 
     const cause = setbacks.get(spell(definition))
     let why = 'It is not built yet. Opening the store for writing builds it, and so does scrub.'
+    if (index?.isOutdated) why = 'It has an older format, and lacks entries. Opening the store for writing adds them.'
     if (cause) why = `It could not be built. ${messageOf(cause)} Then run scrub, or open the store again.`
     else if (standing.unfit) {
       why = `${standing.unfit.message} Put that right, then run scrub, which lists any others, or open the store again.`
@@ -65,32 +105,35 @@ export class Reader {
     throw new UnsupportedError(message, cause ? { cause } : {})
   }
 
-  async #scan(index: Index, request: IndexRequest, options: ReadOptions): Promise<IndexRun> {
-    const { root, definition } = index
-    const { reverse, after } = request
-    // The entry at the position may name more records.
-    const limit = request.limit + (after ? 1 : 0)
-    let bounds = intersect({ gte: root + request.gte, lt: root + request.lt }, {})
-    if (after) bounds = intersect(bounds, reverse ? { lt: successor(root + after[0]) } : { gte: root + after[0] })
-    const order = (a: string, b: string): number => (reverse ? compareKeys(b, a) : compareKeys(a, b))
+  /** One from format 1 that is yet to be built again answers if that would add nothing. Lookups step over what it has too many. */
+  async #answers(index: Index, standing: Standing, options: ReadOptions): Promise<boolean> {
+    if (isComplete(standing) && !index.isOutdated) return true
+    const isOld = index.isOutdated || standing.recheck !== undefined
+    if (!isOld || standing.unfit || index.definition.totals) return false
+    if (this.#lackNothing.has(index.id)) return true
+    if (await lacksEntries(this.#child, index, { ...options, watcher: undefined })) return false
+    if (options.snapshot === undefined) this.#lackNothing.add(index.id)
+    return true
+  }
+}
 
-    const matches: IndexRun['matches'] = []
-    let last: Position | undefined
-    let count = 0
-    for await (const chunk of this.#child.scan({ ...bounds, reverse, limit, keysOnly: !definition.unique }, options)) {
-      count += chunk.length
-      for (const entry of chunk) {
-        const at = entry.key.slice(root.length)
-        const { path, keys } = index.parse(entry)
-        if (keys.length === 0) {
-          throw new CorruptError(`An entry of the index ${quote(definition.name)} is damaged. Run scrub to repair it.`)
-        }
-        for (const key of keys.sort(order)) {
-          last = [at, definition.unique ? key : '']
-          if (at !== after?.[0] || order(last[1], after[1]) > 0) matches.push({ key, path, position: last })
-        }
+async function lacksEntries(child: Datastore, index: Index, options: ReadOptions): Promise<boolean> {
+  for await (const chunk of child.scan(boundsOfPrefix(stemOf(index.definition)), options)) {
+    for (const { key, value } of chunk) {
+      const paths = isCovered(key, index.definition)
+        ? index.pathsOf(key, new Fields(value), child.traits.maxKeyBytes)
+        : []
+      if (paths instanceof Misfit) return true
+      for (const entry of paths.map((path) => index.entryKey(path, key))) {
+        const found = await child.get(entry, options)
+        // The record may have changed since the scan came by.
+        if (
+          !(found && index.parse({ key: entry, value: found }).keys.includes(key)) &&
+          sameValue(value, await child.get(key, options))
+        )
+          return true
       }
     }
-    return { definition, matches, next: count < limit ? undefined : last }
   }
+  return false
 }

@@ -1,25 +1,47 @@
+import type { HiddenRead, KeyPart } from '#core'
 import type { IndexDefinition } from '../definitions.js'
 
-/** Asks for some entries of an index. It holds all that is needed, so nothing stays open between two requests. */
+/** Asks for some entries of an index, or for a total. It holds all that is needed, so nothing stays open between two requests. */
 export interface IndexRequest {
   name: string
-  /** Bounds on the fields' values, as `key` spells them. */
-  gte: string
-  lt: string
-  reverse: boolean
+  /** As the app gave them. */
+  terms: {
+    equals: readonly KeyPart[]
+    gt?: KeyPart | undefined
+    gte?: KeyPart | undefined
+    lt?: KeyPart | undefined
+    lte?: KeyPart | undefined
+    reverse: boolean
+  }
+  isTotal?: boolean | undefined
   /** A position that an earlier run gave. */
-  after: [string, string] | undefined
+  after?: [string, string] | undefined
+  /** Where this same run ended before. It reads no further. */
+  until?: [string, string] | undefined
   /** About how many. */
   limit: number
+  /** Only from a transaction: what it has written so far. A delete has no value, and a key that lands elsewhere is empty. */
+  writes?: readonly { key: string; value?: Uint8Array | undefined }[] | undefined
 }
 
 /** Some entries of an index, in order. Their records may have changed since. */
 export interface IndexRun {
   definition: IndexDefinition
+  /** The prefix beneath which all its records lie, if the store that was asked shows them all. */
+  stem: string | undefined
   /** `path` is the fields' values, as `key` spells them. */
   matches: { key: string; path: string; position: [string, string] }[]
   /** Where to go on, unless this is the end. */
   next: [string, string] | undefined
+  /** Of a total: its exact figures, without the transaction's writes. */
+  tally?: string[]
+  /** Of a total: the places of those writes that are of the index's records. */
+  covered?: number[]
+  /** For a transaction: what the answer rests on. */
+  read?: HiddenRead
+  /** All of that was read at one instant. */
+  isOneLook?: boolean
 }
 
 export type Position = NonNullable<IndexRequest['after']>
+export type Terms = IndexRequest['terms']

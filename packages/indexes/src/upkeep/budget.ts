@@ -1,4 +1,5 @@
 import { LimitError } from '#core'
+import type { Index } from '../format.js'
 
 const MAX_BYTES = 8 << 20
 /** Roughly what an entry takes on its way into a batch, beyond the characters of its key. */
@@ -17,8 +18,10 @@ export class Budget {
     return this
   }
 
-  addEntries(key: string, paths: readonly string[]): this {
-    for (const path of paths) this.#left -= ENTRY_OVERHEAD + path.length + key.length
+  addEntries({ definition, width }: Index, key: string, paths: readonly string[]): this {
+    // With totals, each entry may bring a share, and a slot for each of its groups.
+    const keys = definition.totals ? width + 3 : 1
+    for (const path of paths) this.#left -= keys * (ENTRY_OVERHEAD + path.length + key.length)
     return this
   }
 

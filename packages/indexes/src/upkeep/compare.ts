@@ -4,6 +4,8 @@ import type { Finding } from '#core'
 import { allFinished, quote } from '#kit'
 import { Misfit } from '../fields.js'
 import type { Index } from '../format.js'
+import { Counting } from '../totals/counting.js'
+import { type Meaning, meaningOf, sharesOf, tallyIn } from '../totals/keys.js'
 import { Budget } from './budget.js'
 import type { Draft } from './draft.js'
 import { clashMessage, misfitMessage } from './messages.js'
@@ -15,6 +17,8 @@ type Flaw = Finding & { key: string; isFound?: boolean }
 interface Compared {
   keys: readonly string[]
   flaws: Flaw[]
+  /** The sums of its totals may be off. */
+  isInDoubt: boolean
 }
 
 /** In data that 0.2.0 wrote, the deadlines of a record and its entries may differ a little. */
@@ -33,8 +37,10 @@ export async function completeEntries(
   { tellsRepairs = true, isStep = true } = {},
 ): Promise<Compared> {
   const flaws: Flaw[] = []
+  const name = quote(index.definition.name)
   const keys: string[] = []
-  const records: { key: string; paths: string[] }[] = []
+  const records: { key: string; paths: string[]; places: string[] }[] = []
+  const counting = new Counting(draft)
   const budget = new Budget()
   await draft.load(given)
   for (const key of given) {
@@ -43,17 +49,29 @@ export async function completeEntries(
     const paths = draft.pathsOf(index, key)
     if (paths instanceof Misfit) flaws.push({ key, message: misfitMessage(index, key, paths), repaired: false })
     else if (paths.length > 0) {
-      records.push({ key, paths })
-      budget.addEntries(key, paths)
+      records.push({ key, paths, places: index.definition.totals ? counting.placesOf(index, key, paths) : [] })
+      budget.addEntries(index, key, paths)
     }
   }
-  await draft.load(records.flatMap(({ key, paths }) => paths.map((path) => index.entryKey(path, key))))
+  await draft.load(
+    records.flatMap(({ key, paths, places }) => [...paths.map((path) => index.entryKey(path, key)), ...places]),
+  )
   // Deadlines are read last. A write that renews a record after that also changes its entries, which are expected.
   const deadlines = draft.expires ? await allFinished(records.map(({ key }) => draft.deadlineOf(key))) : undefined
 
-  for (const [at, { key, paths }] of records.entries()) {
+  for (const [at, { key, paths, places }] of records.entries()) {
     const deadline = deadlines ? deadlines[at] : Infinity
     if (deadline === undefined) continue
+    if (places.length > 0) {
+      let isOff = false
+      for (const place of deadline < Infinity ? places : []) {
+        isOff ||= draft.read(place) !== undefined && (await draft.deadlineOf(place)) !== deadline
+      }
+      const record = { key, paths, tally: draft.tallyOf(index, key), expiresAt: deadline }
+      if ((counting.count(index, record, places, isOff) || isOff) && tellsRepairs && deadline > Date.now()) {
+        flaws.push({ key, message: `The totals of the index ${name} count ${quote(key)} wrongly.`, repaired: true })
+      }
+    }
     for (const path of paths) {
       const entry = index.entryKey(path, key)
       const named = draft.namedBy(index, entry)
@@ -64,7 +82,7 @@ export async function completeEntries(
       const fault = isNamed ? 'expires too early' : 'is missing'
       flaws.push({
         key,
-        message: `An entry of the index ${quote(index.definition.name)} for ${quote(key)} ${fault}.`,
+        message: `An entry of the index ${name} for ${quote(key)} ${fault}.`,
         repaired: true,
       })
     }
@@ -77,7 +95,8 @@ export async function completeEntries(
       isFound: !clash.overflows,
     })
   }
-  return { keys, flaws }
+  await counting.settle()
+  return { keys, flaws, isInDoubt: counting.doubts.size > 0 }
 }
 
 /** Sees that each record which these entries name has their values. */
@@ -87,13 +106,25 @@ export async function weedEntries(draft: Draft, index: Index, entries: readonly 
     flaws.push({ key, message: `The index ${quote(index.definition.name)} has a ${says}.`, repaired: true })
   }
   await draft.load(entries)
+  const counting = new Counting(draft)
+  const ofTotals = new Map<string, Meaning>()
   const parsed = entries.flatMap((entry) => {
+    const meaning = meaningOf(index, entry)
+    if (meaning) ofTotals.set(entry, meaning)
+    if (meaning) return []
     const value = draft.read(entry)
     // A damaged entry of a record that exists was put anew when that record was looked at.
     const said = draft.damage.has(entry) ? { path: '', keys: [] } : value && index.parse({ key: entry, value })
     return said ? [{ entry, ...said }] : []
   })
   await draft.load(parsed.flatMap(({ keys }) => keys))
+  await draft.load([...ofTotals.values()].flatMap((meaning) => (meaning.kind === 'slot' ? [] : meaning.record)))
+  for (const [place, meaning] of ofTotals) {
+    if (!(await isStray(draft, index, place, meaning))) continue
+    counting.replace(index, place, undefined)
+    if (meaning.kind === 'slot') flaw(place, 'damaged total')
+    else flaw(meaning.record, `stray share of ${quote(meaning.record)} in its totals`)
+  }
   for (const { entry, path, keys } of parsed) {
     if (keys.length === 0) {
       draft.operations.push({ type: 'delete', key: entry })
@@ -109,5 +140,22 @@ export async function weedEntries(draft: Draft, index: Index, entries: readonly 
     }
   }
   await draft.settle()
-  return { keys: entries, flaws }
+  await counting.settle()
+  return { keys: entries, flaws, isInDoubt: counting.doubts.size > 0 }
+}
+
+/** Whether a key of the totals is to go: a slot that cannot be read, or a share that its record does not have. */
+async function isStray(draft: Draft, index: Index, place: string, meaning: Meaning): Promise<boolean> {
+  const value = draft.read(place)
+  if (!value) return draft.damage.has(place)
+  if (meaning.kind === 'slot') return !tallyIn(value)
+  const { record } = meaning
+  if (draft.damage.has(record)) return false
+  const [paths, deadline] = [draft.pathsOf(index, record), await draft.deadlineOf(record)]
+  const isWanted =
+    deadline !== undefined &&
+    !(paths instanceof Misfit) &&
+    sharesOf(index, record, paths, deadline < Infinity).has(place)
+  // Both may have expired between the two reads.
+  return !isWanted && (await draft.deadlineOf(place)) !== undefined
 }

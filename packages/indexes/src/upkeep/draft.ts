@@ -1,8 +1,9 @@
 import { type BatchOptions, CorruptError, type Datastore, type Expectation, type Operation, json } from '#core'
 import { allFinished, getEntries, sameValue, upToDate } from '#kit'
 import { isCovered } from '../definitions.js'
-import { Fields, type Misfit } from '../fields.js'
+import { Fields, Misfit } from '../fields.js'
 import { type Index, type Standing, encodeEntry } from '../format.js'
+import type { Tally } from '../totals/tally.js'
 import type { Writer } from './writer.js'
 
 /** What a batch changes in one entry of a unique index. */
@@ -39,6 +40,11 @@ export class Draft {
   /** The keys that could not be read. */
   readonly damage = new Map<string, CorruptError>()
   readonly expires: boolean
+  /** Where this process adds to totals. */
+  readonly slot: number
+  readonly #hashed: readonly Index[]
+  /** By an index's id and a record's key: its paths in a hashed index. */
+  readonly #hashes = new Map<string, string[]>()
   readonly #child: Datastore
   readonly #options: BatchOptions
   /** Up to so many keys are read one by one. A store that others write to may be a server. */
@@ -48,13 +54,15 @@ export class Draft {
   #last: { key: string; fields: Fields } | undefined
 
   constructor(
-    { child, expires, isGuarded }: Writer,
+    { child, catalog, expires, isGuarded, slot }: Writer,
     options: BatchOptions,
     readSet: Map<string, Uint8Array | undefined>,
   ) {
     this.#seen = readSet
     this.#child = child
     this.expires = expires
+    this.slot = slot
+    this.#hashed = catalog.indexes.filter(({ secret }) => secret)
     this.#singleReads = isGuarded ? 1 : 4
     this.#options = isGuarded ? upToDate(options) : options
   }
@@ -77,7 +85,14 @@ export class Draft {
       if (!(error instanceof CorruptError)) throw error
       if (keys.length === 1) return void this.damage.set(keys[0] as string, error)
       await this.load(keys.slice(0, keys.length >> 1))
-      await this.load(keys.slice(keys.length >> 1))
+      return this.load(keys.slice(keys.length >> 1))
+    }
+    // A browser hashes only with a promise, so it is done here, where the others need not wait for it.
+    for (const index of this.#hashed) {
+      for (const key of keys) {
+        const paths = this.#clearPathsOf(index, key)
+        if (!(paths instanceof Misfit) && paths[0]) this.#hashes.set(index.id + key, await index.hash(paths))
+      }
     }
   }
 
@@ -87,10 +102,14 @@ export class Draft {
 
   /** Where a record that was loaded should have entries. */
   pathsOf(index: Index, key: string): string[] | Misfit {
-    const value = this.#seen.get(key)
-    if (!value || !isCovered(key, index.definition)) return []
-    if (this.#last?.key !== key) this.#last = { key, fields: new Fields(value) }
-    return index.pathsOf(key, this.#last.fields, this.#child.traits.maxKeyBytes)
+    return (index.secret && this.#hashes.get(index.id + key)) || this.#clearPathsOf(index, key)
+  }
+
+  /** What such a record adds to the totals, if it has entries. */
+  tallyOf({ definition }: Index, key: string): Tally {
+    const fields = this.#fieldsOf(key)
+    fields.pathsIn(definition)
+    return fields.tallyIn(definition)
   }
 
   /** Whether an entry for this record is right, or may be, since the record cannot be read. */
@@ -113,20 +132,20 @@ export class Draft {
   }
 
   add(index: Index, path: string, key: string, expiresAt: number, isNew = false): void {
-    if (!index.definition.unique)
-      return this.#put(index.entryKey(path, key), encodeEntry(undefined, this.expires), expiresAt)
+    if (!index.isClaim(path))
+      return this.put(index.entryKey(path, key), encodeEntry(undefined, this.expires), expiresAt)
     const claim = this.#claimOn(index, path)
     claim.added.set(key, expiresAt)
     if (isNew) claim.newcomer ??= key
   }
 
   remove(index: Index, path: string, key: string): void {
-    if (index.definition.unique) this.#claimOn(index, path).removed.push(key)
+    if (index.isClaim(path)) this.#claimOn(index, path).removed.push(key)
     else this.operations.push({ type: 'delete', key: index.entryKey(path, key) })
   }
 
   setStanding({ root }: Index, standing: Standing): void {
-    this.#put(root, json.encode(standing), Infinity)
+    this.put(root, json.encode(standing), Infinity)
   }
 
   /** Works out the unique entries so far from the end state. A record that an entry names is believed only if it agrees. */
@@ -155,7 +174,7 @@ export class Draft {
       if (keys.length === 0) this.operations.push({ type: 'delete', key: entry })
       else if (this.expires || keys.length !== named.length || keys.some((key) => !named.includes(key))) {
         const latest = keys.reduce((most, key) => Math.max(most, added.get(key) as number), 0)
-        this.#put(entry, encodeEntry(keys, this.expires), latest)
+        this.put(entry, encodeEntry(keys, this.expires), latest)
       }
     }
     return clashes
@@ -172,8 +191,18 @@ export class Draft {
     return read.find(({ value }, at) => !sameValue(value, values[at]))?.key
   }
 
-  #put(key: string, value: Uint8Array, expiresAt: number): void {
+  put(key: string, value: Uint8Array, expiresAt: number): void {
     this.operations.push(this.expires ? { type: 'put', key, value, expiresAt } : { type: 'put', key, value })
+  }
+
+  #clearPathsOf(index: Index, key: string): string[] | Misfit {
+    if (!this.#seen.get(key) || !isCovered(key, index.definition)) return []
+    return index.pathsOf(key, this.#fieldsOf(key), this.#child.traits.maxKeyBytes)
+  }
+
+  #fieldsOf(key: string): Fields {
+    if (this.#last?.key !== key) this.#last = { key, fields: new Fields(this.#seen.get(key) as Uint8Array) }
+    return this.#last.fields
   }
 
   #claimOn(index: Index, path: string): Claim {

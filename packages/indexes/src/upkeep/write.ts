@@ -1,9 +1,18 @@
-import { type BatchOptions, InvalidArgumentError, LimitError, type Operation, UniqueError } from '#core'
-import { withDeadlines } from '#kit'
+import {
+  type BatchOptions,
+  type HiddenRead,
+  InvalidArgumentError,
+  LimitError,
+  type Operation,
+  UniqueError,
+} from '#core'
+import { passesIndexBy, withDeadlines } from '#kit'
 import { isCovered } from '../definitions.js'
 import { Fields, Misfit } from '../fields.js'
 import { type Index, type Standing, decodeStanding } from '../format.js'
 import { Stride } from '../stride.js'
+import { type Counted, Counting } from '../totals/counting.js'
+import { Tally } from '../totals/tally.js'
 import { Budget } from './budget.js'
 import type { Draft } from './draft.js'
 import { clashMessage, misfitMessage } from './messages.js'
@@ -15,7 +24,12 @@ const MAX_KEYS_PER_READ = 256
 interface Change {
   expiresAt: number | undefined
   paths: Map<Index, string[]>
+  /** In the indexes with totals in which it has entries. */
+  tallies?: Map<Index, Tally>
 }
+
+/** A record in an index with totals, and the paths that it had before. */
+type Recount = Counted & { index: Index; before: readonly string[] }
 
 /** What a batch means for the indexes. */
 interface Changes {
@@ -43,7 +57,10 @@ export function changesOf(
       const paths = fields ? index.pathsOf(key, fields, child.traits.maxKeyBytes) : []
       change.paths.set(index, paths instanceof Misfit ? [] : paths)
       if (!(paths instanceof Misfit)) {
-        budget?.addEntries(key, paths).check()
+        if (fields && index.definition.totals && paths[0]) {
+          ;(change.tallies ??= new Map<Index, Tally>()).set(index, fields.tallyIn(index.definition))
+        }
+        budget?.addEntries(index, key, paths).check()
         continue
       }
       if (!catalog.declaredBy(options).includes(index.spelling)) continue
@@ -63,8 +80,11 @@ export async function writeIndexed(
   asked: BatchOptions,
   isJoined: boolean,
 ): Promise<void> {
-  const { operations, options } = withDeadlines(writer.child, given, asked)
+  const { operations, options } = withDeadlines(writer.child, given, withHiddenReads(asked))
+  const isOwn = ({ owner }: HiddenRead): boolean => writer.catalog.indexes.some(({ id }) => id === owner)
+  if (asked.expectHidden?.every(isOwn) === false) await writer.catalog.load(asked)
   const refusal = await writer.run(options, async (draft) => {
+    if (asked.expectHidden?.every(isOwn) === false) throw passesIndexBy()
     const budget = isJoined ? new Budget() : undefined
     // Anew for each try, since a conflict may have brought other ids.
     const changes = changesOf(writer, operations, options, budget)
@@ -77,6 +97,18 @@ export async function writeIndexed(
   if (refusal) throw refusal
 }
 
+/** The options for the child, in which what a transaction's lookups read is among the plain conditions. */
+export function withHiddenReads(options: BatchOptions): BatchOptions {
+  const { expect = [], expectRanges = [], expectHidden } = options
+  if (!expectHidden) return options
+  return {
+    ...options,
+    expect: [...expect, ...expectHidden.flatMap((read) => read.expect)],
+    expectRanges: [...expectRanges, ...expectHidden.flatMap((read) => read.expectRanges)],
+    expectHidden: undefined,
+  }
+}
+
 async function plan(
   draft: Draft,
   { records, unfit }: Changes,
@@ -85,8 +117,10 @@ async function plan(
 ): Promise<Error | undefined> {
   const claimed: string[] = []
   for (const [key, { paths }] of records) {
-    for (const [index, own] of paths) {
-      if (index.definition.unique) for (const path of own) claimed.push(index.entryKey(path, key))
+    for (const [index, clear] of paths) {
+      const own = index.secret && clear[0] ? await index.hash(clear) : clear
+      paths.set(index, own)
+      for (const path of own) if (index.isClaim(path)) claimed.push(index.entryKey(path, key))
     }
   }
   const keys = [...records.keys(), ...claimed]
@@ -95,11 +129,15 @@ async function plan(
   const damage = isReplay ? undefined : claimed.map((entry) => draft.damage.get(entry)).find(Boolean)
   if (damage) return damage
 
-  for (const [key, { expiresAt = Infinity, paths }] of records) {
+  const counted: Recount[] = []
+  for (const [key, { expiresAt = Infinity, paths, tallies }] of records) {
     for (const [index, after] of paths) {
       const old = draft.pathsOf(index, key)
       const before = old instanceof Misfit ? [] : old
-      budget?.addEntries(key, before).check()
+      budget?.addEntries(index, key, before).check()
+      if (index.definition.totals) {
+        counted.push({ index, key, before, paths: after, tally: tallies?.get(index) ?? Tally.NONE, expiresAt })
+      }
       const gone = before.length > 0 ? new Set(before) : undefined
       for (const path of after) {
         const isNew = !gone?.delete(path)
@@ -116,12 +154,29 @@ async function plan(
       return new UniqueError(`${message} Nothing was written.`, { index: index.definition.name, key: newcomer })
     if (overflows) unfit.set(index, { key: newcomer, message })
   }
-  for (const [index, first] of unfit) {
+  const doubts = counted.length > 0 ? await recount(draft, counted) : undefined
+  for (const index of new Set([...unfit.keys(), ...(doubts ?? [])])) {
     await draft.load([index.root])
     const standing = decodeStanding(draft.read(index.root))
-    if (!standing.unfit) draft.setStanding(index, { ...standing, unfit: first })
+    const recheck = doubts?.has(index) ? {} : standing.recheck
+    draft.setStanding(index, { ...standing, unfit: standing.unfit ?? unfit.get(index), recheck })
   }
   return undefined
+}
+
+/** Brings the totals along. Gives the indexes whose sums may be off, since something that they rest on was damaged. */
+async function recount(draft: Draft, all: readonly Recount[]): Promise<Set<Index>> {
+  const counting = new Counting(draft)
+  const places = all.map(({ index, key, before, paths }) =>
+    counting.placesOf(index, key, [...new Set([...before, ...paths])]),
+  )
+  await draft.load(places.flat())
+  all.forEach((record, at) => {
+    counting.count(record.index, record, places[at] as string[], draft.expires)
+    if (draft.damage.has(record.key)) counting.doubts.add(record.index)
+  })
+  await counting.settle()
+  return counting.doubts
 }
 
 /** A delete is small, whatever it replaces, so the old values are read some at a time. */

@@ -3,7 +3,11 @@ import { type Layer, lifecycleOf, retryConflicts, stackOf } from '#kit'
 import type { Catalog } from '../catalog.js'
 import type { Definition } from '../definitions.js'
 import { DEFINITIONS_KEY, type Index } from '../format.js'
+import { isSlot } from '../totals/keys.js'
 import { Draft } from './draft.js'
+
+/** How many slots it chooses among. That grows while one write goes on meeting others. */
+const SLOTS = { first: 16, most: 256 }
 
 /** For each back end, the writers that are open on it in this process. */
 const writers = new WeakMap<Datastore, Set<Writer>>()
@@ -17,6 +21,8 @@ export class Writer {
   /** When it opened, no other wrapper could be open on the same data. */
   isAlone = false
   expires = false
+  /** Where it adds to totals. It moves on whenever another process proves to use the same. */
+  slot = 0
   #backEnds: Datastore[] = []
   #current: Promise<unknown> | undefined
 
@@ -68,6 +74,9 @@ export class Writer {
       const result = await plan(draft, tries)
       await this.#commit(draft, options).catch((error: unknown) => {
         isOutdated = error instanceof ConflictError && error.key === DEFINITIONS_KEY
+        if (error instanceof ConflictError && isSlot(error.key, draft.slot)) {
+          this.slot = Math.floor(Math.random() * Math.min(SLOTS.first << Math.min(tries, 8), SLOTS.most))
+        }
         if (isOutdated) readSet.set(DEFINITIONS_KEY, this.catalog.expect[0]?.value)
         throw error
       })

@@ -2,8 +2,20 @@
 // lease ends. So the job of a consumer that died is simply due again.
 
 import { randomUUID } from 'node:crypto'
-import { type Datastore, type FullTransaction, type TypedDatastore, key, transaction, typed } from 'cairnstore'
+import { setTimeout as sleep } from 'node:timers/promises'
+import {
+  type Datastore,
+  type FullTransaction,
+  type TypedDatastore,
+  key,
+  parseKey,
+  transaction,
+  typed,
+  watch,
+} from 'cairnstore'
 import { cbor } from 'cairnstore/cbor'
+
+const LONGEST_TIMER_MS = 2 ** 31 - 1
 
 export interface Job<T> {
   payload: T
@@ -50,6 +62,15 @@ export class Queue<T> {
     }
   }
 
+  /** As `take`, but it waits for a job. */
+  async next(leaseMs: number, signal?: AbortSignal): Promise<Lease<T>> {
+    for (;;) {
+      await this.#untilDue(signal)
+      const taken = await this.take(leaseMs)
+      if (taken) return taken
+    }
+  }
+
   /** A new lease that ends in `leaseMs`; with 0, the job is given back. `undefined` if it has gone to another consumer. */
   renew(lease: Lease<T>, leaseMs: number): Promise<Lease<T> | undefined> {
     return transaction(this.#jobs, async (tx) => {
@@ -71,6 +92,27 @@ export class Queue<T> {
   /** The jobs that were taken `maxDeliveries` times, and never finished. */
   async *failed(): AsyncGenerator<T> {
     for await (const { value } of this.#jobs.query({ prefix: key(this.#name, 'failed') })) yield value.payload
+  }
+
+  /** Sleeps until the first job's time, and starts over whenever another job becomes the first. */
+  async #untilDue(signal: AbortSignal | undefined): Promise<void> {
+    const firstDue = async (tx: FullTransaction<Job<T>>): Promise<number> => {
+      const [first] = await tx.queryKeys({ prefix: key(this.#name, 'due'), limit: 1 }).toArray()
+      return first === undefined ? Infinity : Number(parseKey(first)[2])
+    }
+    const times = watch(this.#jobs, firstDue, { signal })
+    const done = new AbortController()
+    try {
+      for (let step = await times.next(); !step.done && step.value > Date.now();) {
+        const due = sleep(Math.min(step.value - Date.now(), LONGEST_TIMER_MS), undefined, { signal: done.signal })
+        const changed = await Promise.race([times.next(), due])
+        if (!changed) return
+        step = changed
+      }
+    } finally {
+      done.abort()
+      await times.return?.()
+    }
   }
 
   #move(tx: FullTransaction<Job<T>>, from: string, job: Job<T>, ms: number): Lease<T> {

@@ -1,5 +1,6 @@
 import { fork } from 'node:child_process'
 import { once } from 'node:events'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { json, key, typed } from 'cairnstore'
 import { MemoryDatastore } from 'cairnstore/level'
 import { SqliteDatastore } from 'cairnstore/sqlite'
@@ -76,4 +77,27 @@ test('jobs come as they fall due, and one that keeps failing is set aside', asyn
   const failed = []
   for await (const payload of queue.failed()) failed.push(payload)
   expect(failed).toEqual(['poison'])
+})
+
+test("an idle consumer reads nothing, and wakes for a new job, for its time, and for another process's", async () => {
+  const folder = tempFolder()
+  await using store = new SqliteDatastore(folder)
+  await using other = new SqliteDatastore(folder)
+  await store.open()
+  const [queue, stop] = [new Queue(store, 'mail'), new AbortController()]
+  const waiting = queue.next(60_000)
+  await queue.add('much later', 30_000)
+  await queue.add('soon', 50)
+  expect((await waiting).payload).toBe('soon')
+
+  const [second, third] = [queue.next(60_000), queue.next(60_000, stop.signal).catch(({ name }) => name)]
+  await sleep(1000)
+  const scan = vi.spyOn(store, 'scan')
+  await sleep(600)
+  // The store's first poll may come late, and has both look once more.
+  expect(scan.mock.calls.length).toBeLessThanOrEqual(2)
+  stop.abort()
+  expect(await third).toBe('AbortError')
+  await new Queue(other, 'mail').add('from elsewhere')
+  expect((await second).payload).toBe('from elsewhere')
 })

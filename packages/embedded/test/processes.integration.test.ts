@@ -56,11 +56,32 @@ describe.each(ENGINES)('$type', (engine) => {
     await store.put('/other', bytes('first'))
     // The first poll has nothing to compare with, so it has the watcher read again.
     await vi.waitUntil(() => reads() > 0, 60_000)
-    for (let n = 0; n < 30; n++) await store.put('/other', bytes(`${n}`)).then(() => sleep(5))
+    // The large ones are committed on a thread.
+    for (let n = 0; n < 30; n++) await store.put('/other', Buffer.alloc(n % 2 ? 3e6 : 1, n)).then(() => sleep(15))
     expect(reads()).toBeLessThan(4)
     engine.run(store.path, `await store.put('/k', Buffer.from('theirs'))`)
     expect((await next).value).toBe('theirs')
     await results.return()
+  })
+
+  test('a watcher in a process that is not the writer of a journal follows it, and keeps no writer out', async () => {
+    const folder = await engine.folderWith([])
+    const write = (value) =>
+      engine.run(
+        folder,
+        `const { JournalDatastore } = await import('cairnstore/journal')
+         const journal = new JournalDatastore(store)
+         await journal.put('/k', Buffer.from('${value}'))
+         await journal.close()`,
+      )
+    write('first')
+    await using journal = new JournalDatastore(engine.create(folder))
+    const seen = []
+    for await (const [{ value }] of watch(journal, (tx) => tx.query().toArray(), { pollMs: 10 })) {
+      if (seen.push(text(value)) > 1) break
+      write('second')
+    }
+    expect(seen).toEqual(['first', 'second'])
   })
 
   test("expect fails on another process's write", async () => {

@@ -10,6 +10,7 @@ import { connect, setUp, valueOf } from './driver.js'
 import { keepUnsafeLog, roomForLog, sizeOf } from './files.js'
 import { PAGE_BYTES, checkFormat } from './format.js'
 import { type Connection, openSession } from './opening.js'
+import { OthersCommits } from './others-commits.js'
 import { readRows } from './rows.js'
 import { Safety } from './safety.js'
 import { Table } from './table.js'
@@ -37,8 +38,7 @@ export class SqliteSession implements Session {
   readonly #file: string
   readonly #safety: Safety
   #table: Table
-  /** Each connection counts the others' commits from its own start. */
-  #connectionId = crypto.randomUUID()
+  #others = this.#countOthers()
   #unlock: Connection['unlock']
   #thread: Thread<typeof tasks> | undefined
   /** At most this many pages were logged since the last checkpoint began. SQLite has no cheap way to ask. */
@@ -72,8 +72,8 @@ export class SqliteSession implements Session {
     })
   }
 
-  dataVersion(): string {
-    return `${this.#connectionId} ${String(valueOf(this.#table.db, 'PRAGMA data_version'))}`
+  dataVersion(): Promise<string> {
+    return this.#others.version()
   }
 
   commit(writes: Write[], weight: number): Awaitable<Refusal[]> {
@@ -97,7 +97,7 @@ export class SqliteSession implements Session {
     for (const { keys, bytes } of writes) pages += keys.length + bytes.length / PAGE_BYTES
     const refusals =
       weight > INLINE_WEIGHT
-        ? this.#borrowed.call('commit', [this.#file, writes], buffersOf(writes))
+        ? this.#others.leaveOut(() => this.#borrowed.call('commit', [this.#file, writes], buffersOf(writes)))
         : this.#table.commit(writes)
     this.#logged += pages
     if (this.#logged > LOG_PAGES) this.#checkpoint ??= this.#copyLog()
@@ -174,7 +174,7 @@ export class SqliteSession implements Session {
       this.#table.db.close()
       const { db, access, unlock } = openSession(this.#file, 'write', WIDEN_WAIT_MS)
       this.#table = new Table(db)
-      this.#connectionId = crypto.randomUUID()
+      this.#others = this.#countOthers()
       this.#unlock = unlock
       this.access = access
       if (access === 'write') return
@@ -205,6 +205,14 @@ export class SqliteSession implements Session {
     }
   }
 
+  /** Each connection has a count of its own, so a new one needs this anew. */
+  #countOthers(): OthersCommits {
+    return new OthersCommits(
+      () => valueOf(this.#table.db, 'PRAGMA data_version'),
+      () => this.#borrowed.call('dataVersion', [this.#file]),
+    )
+  }
+
   get #borrowed(): Thread<typeof tasks> {
     return (this.#thread ??= new Thread('sqlite'))
   }
@@ -224,7 +232,7 @@ export class SqliteSession implements Session {
         if (!(await this.#borrowed.call('checkpoint', [this.#file]))) return
       }
       this.#isFinishing = true
-      await this.#borrowed.call('restartLog', [this.#file])
+      await this.#others.leaveOut(() => this.#borrowed.call('restartLog', [this.#file]))
       this.#logged = 0
     } catch {
       // Nothing is lost: the log grows until the next try, and a disk that is full fails the writes themselves.

@@ -34,6 +34,10 @@ export function commit(file: string, writes: Write[]): Refusal[] {
   return tableOf(file).commit(writes)
 }
 
+export function dataVersion(file: string): unknown {
+  return valueOf(tableOf(file).db, 'PRAGMA data_version')
+}
+
 /** Copies the log to the file, beside other writers. Says whether no reader kept a part of it back. */
 export function checkpoint(file: string): boolean {
   return runCheckpoint(tableOf(file).db, file, 'PASSIVE').isDone

@@ -139,7 +139,7 @@ export class Scrub {
     }
   }
 
-  async *#checkSums(definition: Definition, from?: string): AsyncGenerator<{ bytes: number; after: string }> {
+  async *#checkSums(definition: Definition, from?: string): AsyncGenerator<{ bytes: number; after: string }, void> {
     const index = definition.totals && find(this.#writer.catalog.indexes, definition)
     if (!index) return
     for await (const { wrong, bytes, after } of audit(this.#writer, index, this.#turn, this.#options, from)) {

@@ -11,7 +11,7 @@ export interface HiddenAnswer {
 /** A transaction, as a helper sees it that answers from a wrapper's hidden records, as `lookup` does. */
 export interface TransactionInside {
   /** Of a typed transaction. */
-  decode?(entry: Entry): Entry<unknown>
+  decode?: (entry: Entry) => Entry<unknown>
   /** The last write of each key so far. */
   writes(): Operation[]
   /** As `getMany` was when `writes` gave these, and with deadlines. */

@@ -1,4 +1,4 @@
-import { ConflictError, transaction } from '#core'
+import { ConflictError, transaction, watch } from '#core'
 import { boundsOfPrefix } from '#kit'
 import { ensure, refuses, same, succeedsUnless } from '../assertions.js'
 import { bytes, holds, put, remove } from '../data.js'
@@ -52,6 +52,29 @@ export const transactionChecks: Check[] = [
         })
       await Promise.all([1, 2, 3, 4, 5].map(insert))
       same((await store.queryKeys().toArray()).length, 2, 'The number of keys')
+    },
+  },
+  {
+    name: 'a watcher hears of a put and of a delete',
+    cause:
+      'A wrapper answers some reads itself though options.uncached is set, or changes keys without a write to its child.',
+    async run({ store }) {
+      const values = watch(store, async (tx) => (await tx.get('/w'))?.length, {
+        pollMs: 20,
+        signal: AbortSignal.timeout(60_000),
+      })
+      try {
+        await values.next()
+        for (const change of [put('/w', 'new'), remove('/w')]) {
+          const next = values.next()
+          // By the end of this read, the watcher is waiting as a rule.
+          const written = store.has('/w').then(() => store.batch([change]))
+          const [{ value }] = await Promise.all([next, written])
+          same(value, change.type === 'put' ? 3 : undefined, `The value's length after a ${change.type}`)
+        }
+      } finally {
+        await values.return?.()
+      }
     },
   },
 ]

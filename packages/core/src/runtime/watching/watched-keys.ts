@@ -3,41 +3,42 @@ import { type Bounds, contains } from '../../contract/ranges.js'
 
 interface Listed {
   watcher: Watcher
-  bounds: Bounds | undefined
+  read: string | Bounds
 }
 
+/** By a key, or by what all the keys of a range begin with. */
 type Table = Map<string, Set<Listed>>
 
 /** Finds the watchers of a key without a look at the others. */
 export class WatchedKeys {
-  readonly #keys: Table = new Map()
-  /** A range is listed under what all its keys begin with. Those beginnings are few in length, and have a table for each. */
-  readonly #ranges = new Map<number, Table>()
+  /** By the length of their names, and then by the last character. Most beginnings of a written key so need not be cut and hashed. */
+  readonly #tables = new Map<number, Map<string, Table>>()
 
   /** Returns the function that takes it out again. */
   add(watcher: Watcher, read: string | Bounds): () => void {
-    const bounds = typeof read === 'string' ? undefined : read
     const name = typeof read === 'string' ? read : beginningOf(read)
-    const table = bounds ? (this.#ranges.get(name.length) ?? new Map<string, Set<Listed>>()) : this.#keys
-    if (bounds) this.#ranges.set(name.length, table)
+    const last = name.slice(-1)
+    const tables = this.#tables.get(name.length) ?? new Map<string, Table>()
+    const table = tables.get(last) ?? new Map<string, Set<Listed>>()
     const all = table.get(name) ?? new Set()
-    const listed = { watcher, bounds }
-    table.set(name, all.add(listed))
+    const listed = { watcher, read }
+    this.#tables.set(name.length, tables.set(last, table.set(name, all.add(listed))))
     return () => {
       all.delete(listed)
       if (all.size === 0) table.delete(name)
-      if (bounds && table.size === 0) this.#ranges.delete(name.length)
+      if (table.size === 0) tables.delete(last)
+      if (tables.size === 0) this.#tables.delete(name.length)
     }
   }
 
   wake(key: string): void {
-    wakeAmong(this.#keys.get(key), key)
-    for (const [length, table] of this.#ranges) wakeAmong(table.get(key.slice(0, length)), key)
+    for (const [length, tables] of this.#tables) {
+      const all = length <= key.length && tables.get(key.charAt(length - 1))?.get(key.slice(0, length))
+      if (!all) continue
+      for (const { watcher, read } of all)
+        if (typeof read === 'string' ? read === key : contains(read, key)) watcher.wake()
+    }
   }
-}
-
-function wakeAmong(all: Set<Listed> | undefined, key: string): void {
-  if (all) for (const { watcher, bounds } of all) if (!bounds || contains(bounds, key)) watcher.wake()
 }
 
 function beginningOf({ gte = '', lt = '' }: Bounds): string {

@@ -106,7 +106,7 @@ test('a back end that claims to check ranges passes only if it does', async () =
       super._batch(operations, options)
     }
   }
-  expect(await outcomes(on(Checking), 'transactions')).toMatchObject({ failed: [], skipped: [], passed: { length: 2 } })
+  expect(await outcomes(on(Checking), 'transactions')).toMatchObject({ failed: [], skipped: [], passed: { length: 3 } })
   expect((await outcomes(on(Claiming), 'transactions')).failed).toContainEqual(
     expect.stringContaining('enters or leaves'),
   )

@@ -31,8 +31,13 @@ async function start(...more) {
     return [response.statusCode, await json(response)]
   }
   async function* dashboard(token) {
-    for await (const line of createInterface(await send('GET', '/dashboard?project=p1', token))) {
-      if (line) yield JSON.parse(line.slice('data: '.length))
+    const response = await send('GET', '/dashboard?project=p1', token)
+    // Cutting the stream off is an error of the response, which comes after the loop has stopped listening.
+    const lines = createInterface(response).on('error', () => {})
+    try {
+      for await (const line of lines) if (line) yield JSON.parse(line.slice('data: '.length))
+    } finally {
+      response.destroy()
     }
   }
   return { folder, workers, call, dashboard }

@@ -8,7 +8,7 @@ export class Catalog {
   readonly wanted: readonly Definition[]
   /** The stored ones, as last read. */
   indexes: readonly Index[] = []
-  /** The wanted ones are yet to be stored, or the stored ones to be brought to this format. */
+  /** The wanted ones are yet to be stored, or the stored ones to be brought to this format. Those that are dropped afterwards stay dropped. */
   isPending = false
   /** Why the stored ones could not be read. */
   damage: CorruptError | undefined

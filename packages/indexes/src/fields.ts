@@ -1,7 +1,7 @@
 import { cbor } from '#cbor'
 import { type KeyPart, LimitError, json } from '#core'
 import { kindOf, messageOf, quote } from '#kit'
-import { type IndexDefinition, type IndexField, pathOf } from './definitions.js'
+import { type IndexDefinition, type IndexField, pathOf, stemOf } from './definitions.js'
 import { LACKING, partOf } from './paths.js'
 import { Tally } from './totals/tally.js'
 
@@ -57,18 +57,11 @@ export class Fields {
   /** The path of each of its entries. In a hashed index, these are what is hashed. */
   pathsIn(definition: IndexDefinition): string[] | Misfit {
     const { codec, fields, hashed, totals } = definition
-    if (codec !== this.#codec) {
-      try {
-        this.#decoded = CODECS[codec].decode(this.#bytes)
-        this.#codec = codec
-      } catch (error) {
-        return new Misfit(`it cannot be read as ${codec} (${quote(messageOf(error))})`)
-      }
-    }
     try {
-      for (const path of totals ?? []) amountAt(this.#decoded, path)
+      const record = this.#decodedAs(codec)
+      for (const path of totals ?? []) amountAt(record, path)
       const paths: string[] = []
-      for (const row of walk([[]], this.#decoded, stepsOf(fields))) {
+      for (const row of walk([[]], record, stepsOf(fields))) {
         let path = ''
         for (let at = 0; at < fields.length; at++) path += row[at] ?? LACKING
         if (row[0] && !(hashed && path.includes(LACKING))) paths.push(path)
@@ -80,16 +73,29 @@ export class Fields {
     }
   }
 
-  /** What it adds to a total. Only for a definition in which `pathsIn` has just found that it fits. */
-  tallyIn({ totals = [] }: IndexDefinition): Tally {
-    return Tally.ofRecord(totals.map((path) => amountAt(this.#decoded, path)))
+  /** What it adds to a total. Only for a definition in which it has entries. */
+  tallyIn({ codec, totals = [] }: IndexDefinition): Tally {
+    const record = this.#decodedAs(codec)
+    return Tally.ofRecord(totals.map((path) => amountAt(record, path)))
+  }
+
+  #decodedAs(codec: IndexDefinition['codec']): unknown {
+    if (codec === this.#codec) return this.#decoded
+    try {
+      this.#decoded = CODECS[codec].decode(this.#bytes)
+    } catch (error) {
+      throw new Misfit(`it cannot be read as ${codec} (${quote(messageOf(error))})`)
+    }
+    this.#codec = codec
+    return this.#decoded
   }
 }
 
 /** Whether format 1 could give a record other entries than it has now. */
-export function differsFromFormat1({ prefix, fields }: IndexDefinition): boolean {
+export function differsFromFormat1(definition: IndexDefinition): boolean {
+  const { prefix, fields } = definition
   const hasPosition = (field: IndexField): boolean => pathOf(field).split('.').slice(1).some(isPosition)
-  return fields.length > 1 || fields.some(hasPosition) || prefix.includes('/*/')
+  return fields.length > 1 || fields.some(hasPosition) || stemOf(definition) !== prefix
 }
 
 function stepsOf(fields: readonly IndexField[]): Step[] {

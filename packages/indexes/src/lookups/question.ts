@@ -48,7 +48,7 @@ export class Question {
   readonly name: string
   readonly terms: Terms
   /** What a cursor's checksum covers. */
-  readonly #spelling: string
+  readonly #sealed: object
 
   constructor(name: string, query: Lookup, kind: keyof typeof SETTINGS) {
     if (typeof name !== 'string') throw invalid("The index's name", 'a string', name)
@@ -82,12 +82,12 @@ export class Question {
     ].reduce<Bounds>(intersect, { gte: fixed || '/', lt: `${fixed}0` })
     this.name = name
     this.terms = { equals: [...equals], gt, gte, lt, lte, reverse }
-    this.#spelling = JSON.stringify({ name, gte: bounds.gte, lt: bounds.lt, reverse })
+    this.#sealed = { name, gte: bounds.gte, lt: bounds.lt, reverse }
   }
 
   /** The position, behind a checksum that also covers this question. */
   cursorAt(position: Position, definition: IndexDefinition): string {
-    const sealed = seal(this.#spelling, json.encode([...position, shapeOf(definition)]))
+    const sealed = seal(JSON.stringify(this.#sealed), json.encode([...position, shapeOf(definition)]))
     return `ix${CURSOR_VERSION}.${uint8ArrayToBase64(sealed, { urlSafe: true })}`
   }
 
@@ -102,7 +102,9 @@ export class Question {
     }
     const index = `the index ${quote(this.name)}`
     try {
-      const [entry, record, shape] = json.decode<string[]>(unseal(this.#spelling, base64ToUint8Array(body)))
+      const [entry, record, shape] = json.decode<string[]>(
+        unseal(JSON.stringify(this.#sealed), base64ToUint8Array(body)),
+      )
       if (!entry?.isWellFormed() || typeof record !== 'string') throw new TypeError('no position')
       const check = (definition: IndexDefinition): void => {
         if (shapeOf(definition) === shape) return

@@ -25,7 +25,7 @@ type Type = keyof typeof STARTS
 const TYPES = Object.keys(STARTS) as Type[]
 /** The strings that JSON makes of the Dates from the year 0 to 9999. Only those sort. */
 const ISO_DATES = { gte: key('0').slice(0, -1), lt: key(':').slice(0, -1) }
-export const BOUNDS = ['gt', 'gte', 'lt', 'lte'] as const
+const BOUNDS = ['gt', 'gte', 'lt', 'lte'] as const
 
 /** The first parts of the paths that `equals` finds. Throws if the index cannot answer these terms. */
 export function equalsOf(name: string, definition: IndexDefinition, terms: Terms): string {

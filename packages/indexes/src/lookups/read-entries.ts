@@ -51,7 +51,7 @@ export async function readEntries(
         if (keys.length === 0)
           throw new CorruptError(`An entry of the index ${quote(name)} is damaged. Run scrub to repair it.`)
         entries.push(entry.key)
-        if (index.isClaim(path)) read.expect.push({ key: entry.key, value: entry.value })
+        if (writes && index.isClaim(path)) read.expect.push({ key: entry.key, value: entry.value })
         for (const key of keys.sort(order)) {
           last = positionOf(index, path, key)
           if (!after || compare(last, after) > 0) read.matches.push({ key, path: asked ?? path, position: last })
@@ -60,6 +60,8 @@ export async function readEntries(
     }
     looks += Math.max(chunks, 1)
     if ((left -= entries.length) === 0) read.next = last
+    // Only a transaction keeps what was read.
+    if (!writes) continue
     const seen = read.next ? intersect(bounds, upTo(read.next)) : bounds
     read.expectRanges.push({ ...seen, keys: reverse ? entries.reverse() : entries })
   }

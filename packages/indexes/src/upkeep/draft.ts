@@ -107,9 +107,7 @@ export class Draft {
 
   /** What such a record adds to the totals, if it has entries. */
   tallyOf({ definition }: Index, key: string): Tally {
-    const fields = this.#fieldsOf(key)
-    fields.pathsIn(definition)
-    return fields.tallyIn(definition)
+    return this.#fieldsOf(key).tallyIn(definition)
   }
 
   /** Whether an entry for this record is right, or may be, since the record cannot be read. */

@@ -66,13 +66,15 @@ test('ranges, seeks and clear over binary keys agree with memory-level', async (
     await db.clear(range)
     return [...seen, await db.keys().all()]
   }
-  const keys = fc.array(anyKey, { maxLength: 80, size: 'max' })
+  // A put of such a key is refused. It can still be a bound, or the target of a seek.
+  const writable = anyKey.filter((key) => !key.includes('/.cairnstore/'))
+  const keys = fc.array(writable, { maxLength: 80, size: 'max' })
   const property = fc.asyncProperty(keys, anyRange, anyKey, async (...given) => {
     await using ours = toAbstractLevel(new MemoryDatastore(), { keyEncoding: 'buffer' })
     await using theirs = new MemoryLevel({ keyEncoding: 'buffer' })
     expect(await run(ours, ...given)).toEqual(await run(theirs, ...given))
   })
-  await fc.assert(property, { numRuns: 40 })
+  await fc.assert(property, { seed: 1, numRuns: 40 })
 })
 
 test('text keys and sublevels stay readable in the store, and its keys in the database', async () => {
@@ -177,6 +179,7 @@ test("errors have Level's codes, and ours as their cause", async () => {
   const fails = (call, code, cause) => expect(call).rejects.toMatchObject({ code, cause: { code: cause } })
   await db.put('a', '1')
   await fails(db.get('k'.repeat(5000)), 'LEVEL_INVALID_KEY', 'ERR_LIMIT')
+  await fails(db.put('a/.cairnstore/b', 'v'), 'LEVEL_INVALID_KEY', 'ERR_INVALID_KEY')
   await fails(db.put('a', 'v'.repeat(200)), 'LEVEL_INVALID_VALUE', 'ERR_LIMIT')
   disk.inject({ on: 'read', corrupt: true })
   await fails(db.get('a'), 'LEVEL_CORRUPTION', 'ERR_CORRUPT')

@@ -7,7 +7,9 @@ import { backup, restore } from 'cairnstore/backup'
 import { blobsOf } from 'cairnstore/blobs'
 import { lookup, total } from 'cairnstore/indexes'
 import { journalOf } from 'cairnstore/journal'
+import { MemoryDatastore } from 'cairnstore/level'
 import { replicate } from 'cairnstore/replica'
+import { BackupRepository } from 'cairnstore/repository'
 import { expect, vi } from 'vitest'
 import { SeededRandom } from '../../packages/testing/src/seeded-random.js'
 import { DEFAULT_TTL_MS, build, isShared } from './layers.js'
@@ -15,7 +17,7 @@ import { DEFAULT_TTL_MS, build, isShared } from './layers.js'
 const KEYS = ['/!', '/a/1', '/a/2', '/a/3', '/b', '/s/1', '/s/2', '/s/3']
 const STEPS = {
   ...{ write: 8, conditional: 2, transaction: 4, wait: 3, commit: 3, rollback: 2, blob: 2 },
-  ...{ job: 2, snapshot: 1, backup: 1, replicate: 1, reopen: 1, lookingUp: 2, watch: 2 },
+  ...{ job: 2, snapshot: 1, backup: 1, replicate: 1, reopen: 1, lookingUp: 2, watch: 2, moment: 2 },
 }
 const BAG = Object.entries(STEPS).flatMap(([step, weight]) => Array(weight).fill(step))
 const shown = ({ key, value, ...rest }) => ({ key, value: json.decode(value), ...rest })
@@ -33,6 +35,9 @@ export class Model {
   /** For each commit that stands, its watermark and what the store held before it. */
   commits = []
   stamp = 0
+  repository = new BackupRepository(new MemoryDatastore(), { plaintext: true })
+  /** What the store held at each time that the repository can restore. */
+  moments = []
 
   /** @param places - Gives the place of a name: `store`, `replica`, or that of a restored copy. */
   constructor(layers, places, seed) {
@@ -292,6 +297,32 @@ export class Model {
     if (this.commits.length === 0 || this.journalPrefix) return
     await journalOf(copy).rollbackTo(0)
     await this.compare(copy, this.commits[0])
+  }
+
+  /** Ships the changes, or else takes a backup. Then an earlier moment goes into a copy, or back into the store. */
+  async moment() {
+    const { repository, store } = this
+    const stop = new AbortController()
+    const [onShipped, onBackup, onError] = Array(3).fill((told) => stop.abort(told))
+    vi.setSystemTime(Date.now() + 1)
+    const refusal = await codeOf(repository.follow(store, { signal: stop.signal, onShipped, onBackup, onError }))
+    if (stop.signal.reason instanceof Error && !/Back up that store itself/.test(stop.signal.reason.message)) throw stop.signal.reason
+    if (stop.signal.reason instanceof Error) return false
+    if (refusal) {
+      expect([refusal.message, this.hasJournal && !this.journalPrefix && !this.isJournalCovered]).toEqual([expect.stringContaining('one journal'), false])
+      const error = await codeOf(repository.backup(store))
+      if (error) return (expect(error.message).toContain('Back up that store itself'), false)
+    }
+    this.moments.push({ at: new Date(), records: this.records, blobs: new Map(this.blobs) })
+    vi.setSystemTime(Date.now() + 1)
+    const { at, records, blobs } = this.random.pick(this.moments)
+    if (this.random.below(2) === 0) {
+      await repository.restore(store, { at, prefix: '/', replace: true })
+      return void Object.assign(this, { records, blobs: new Map(blobs) })
+    }
+    await using copy = build(this.layers.filter((layer) => !isShared(layer)), this.places(`copy${++this.stamp}`))
+    await repository.restore(copy, { at })
+    await this.compare(copy, { records, blobs })
   }
 
   async replicate() {

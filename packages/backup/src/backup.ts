@@ -1,28 +1,17 @@
 import type { Writable } from 'node:stream'
-import { type Datastore, InvalidArgumentError, type OpenOptions, snapshot } from '#core'
-import {
-  type Remote,
-  asMaintenance,
-  checkCount,
-  checkSelection,
-  checkStore,
-  checkType,
-  declarationsOf,
-  quote,
-  stackOf,
-} from '#kit'
+import { type Datastore, InvalidArgumentError } from '#core'
+import { asMaintenance, checkCount, checkSelection, checkStore, checkType, quote } from '#kit'
 import { verifyBase } from './base.js'
 import { Chain, MAX_LINKS, checkChain } from './chain.js'
 import { changesSince } from './changes.js'
 import { checkDestination, writeTo } from './destination.js'
-import { checkKeys, encryptionTo } from './encryption.js'
+import { checkKeys, checkRecipients, encryptionTo } from './encryption.js'
 import { COMPRESSIONS, type Compression, writeFrames } from './frames.js'
 import { type Item, writeItems } from './items.js'
+import { DEFAULT_MAX_BYTES, checkNoSecrets, originOf } from './origin.js'
 import { type BackupSummary, checkProgressOptions, tellProgress } from './progress.js'
 import { checkNothingToLose } from './replaced.js'
 import { type BackupSource, openSources } from './source.js'
-import { Spill } from './spill.js'
-import { itemsOf, subjectOf } from './subject.js'
 import type { VerifyOptions } from './verify.js'
 
 /** Options of `backup`. */
@@ -44,19 +33,7 @@ export interface BackupOptions extends VerifyOptions {
   allowEmpty?: boolean | undefined
 }
 
-/** A full backup of one instant, which is read once, in either form. */
-interface Origin {
-  /** Resolves once the stack is open. */
-  begun: Promise<unknown>
-  bytes(count: { entries: number }): AsyncIterable<Uint8Array>
-  items(): AsyncIterable<Item[]>
-  close?(): Promise<void>
-}
-
-type OriginOptions = OpenOptions & { signal: AbortSignal; compression: Compression; maxBytes: number }
-
 const OPTIONS = ['base', 'compression', 'maxBytes', 'recipients', 'identities', 'plaintext', 'allowEmpty']
-const DEFAULT_MAX_BYTES = 16 * 1024 * 1024
 
 /**
  * Saves the store as it is at the moment of the call, while it goes on serving reads and writes. A stack that
@@ -89,26 +66,14 @@ export async function backup(
   if (!COMPRESSIONS.includes(compression)) {
     throw new InvalidArgumentError(`compression must be ${COMPRESSIONS.map(quote).join(' or ')}.`)
   }
-  const recipients = checkKeys('recipients', givenRecipients)
+  const recipients = checkRecipients(givenRecipients, plaintext)
   const identities = checkKeys('identities', givenIdentities)
-  checkType('plaintext', plaintext, 'boolean')
   checkType('allowEmpty', allowEmpty, 'boolean')
-  if (recipients && plaintext) {
-    throw new InvalidArgumentError('Give recipients (--recipient) or plaintext: true (--plaintext), not both.')
-  }
 
   // Nothing is awaited until the snapshot has been asked for.
   const ended = new AbortController()
   return asMaintenance([store], [options.signal, ended.signal], async (signal) => {
-    const { remote } = declarationsOf(store)
-    const wanted = {
-      ...callOptions,
-      signal,
-      createIfMissing: false,
-      maxBytes,
-      compression: links ? 'none' : compression,
-    } as const
-    const origin = remote ? relayedOrigin(remote, wanted) : ownOrigin(store, wanted)
+    const origin = originOf(store, { ...callOptions, signal, maxBytes, compression: links ? 'none' : compression })
     const chain = new Chain(openSources(links ?? [], { signal, twice: true }), { isBase: true, identities })
     const counts = { entries: 0, deleted: 0, unchanged: 0 }
     let bytes = 0
@@ -148,53 +113,4 @@ export async function backup(
       await chain.close().finally(() => origin.close?.())
     }
   })
-}
-
-/** A store that stands for another process's stack knows whether that encrypts only once it is open. */
-function checkNoSecrets(store: Datastore): void {
-  const path = stackOf(store).layers.find(({ encrypts }) => encrypts)?.path
-  if (path === undefined) return
-  throw new InvalidArgumentError(
-    `The stack encrypts its values (in ${path}), and this backup would hold them in clear. Nothing was written. ` +
-      'Give recipients (--recipient) to encrypt it, or pass plaintext: true (--plaintext).',
-  )
-}
-
-function ownOrigin(store: Datastore, { compression, maxBytes, ...reading }: OriginOptions): Origin {
-  const spill = new Spill()
-  const taking = snapshot(store, { ...reading, maxBytes, spill: spill.store }).then((view) => subjectOf(view))
-  taking.catch(() => {})
-  async function* items(count?: { entries: number }): AsyncGenerator<Item[]> {
-    yield* itemsOf(await taking, reading, count)
-  }
-  return {
-    begun: taking,
-    items,
-    bytes: (count) => writeFrames(writeItems(items(count)), compression, 'full'),
-    // The spill goes first, which spares the snapshot deleting its keys one by one.
-    close: () =>
-      spill.remove().finally(() =>
-        taking.then(
-          ({ view }) => view.close(),
-          () => {},
-        ),
-      ),
-  }
-}
-
-/** A backup that another process makes. */
-function relayedOrigin(remote: Remote, options: OriginOptions): Origin {
-  const making = remote.backup(options)
-  making.catch(() => {})
-  async function* bytes(count = { entries: 0 }): AsyncGenerator<Uint8Array> {
-    for await (const piece of await making) {
-      count.entries = piece.entries
-      yield piece.bytes
-    }
-  }
-  return {
-    begun: making,
-    bytes,
-    items: () => new Chain([{ name: "The holder's backup", read: bytes }]).items(options.signal),
-  }
 }

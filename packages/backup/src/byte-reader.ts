@@ -27,4 +27,9 @@ export class ByteReader {
     this.offset += filled
     return taken.subarray(0, filled)
   }
+
+  /** Ends the stream, for a reader that stops early. */
+  async close(): Promise<void> {
+    await this.#chunks.return?.()
+  }
 }

@@ -2,7 +2,7 @@
 
 import { ReadableStream } from 'node:stream/web'
 import { InvalidArgumentError, LimitError } from '#core'
-import { checkArray, invalid } from '#kit'
+import { checkArray, checkType, invalid } from '#kit'
 import { peek } from './peek.js'
 
 /** Turns the bytes of a backup into those of an age file. */
@@ -28,6 +28,17 @@ export function checkKeys(name: string, keys: readonly string[] | undefined): st
     if (typeof key !== 'string') throw invalid(`Each of ${name}`, 'a string', key)
     return key.trim()
   })
+}
+
+/** The same for recipients, which cannot go with `plaintext`. */
+export function checkRecipients(
+  given: readonly string[] | undefined,
+  plaintext: boolean | undefined,
+): string[] | undefined {
+  const recipients = checkKeys('recipients', given)
+  checkType('plaintext', plaintext, 'boolean')
+  if (!recipients || !plaintext) return recipients
+  throw new InvalidArgumentError('Give recipients (--recipient) or plaintext: true (--plaintext), not both.')
 }
 
 /** Loads age, and refuses a list that it cannot encrypt to. */

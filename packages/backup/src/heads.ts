@@ -9,7 +9,7 @@ const RECORD_KEY = `${RECORDS_PREFIX}/replica`
 const record = z.object({ version: z.literal(1), watermark: z.int().min(-1), id: z.string().max(512).optional() })
 const anyRecord = z.looseObject({ version: z.literal([1, 2]) })
 /** A journal's own head record, of one that has had a commit. */
-const HEAD_KEY = `${RECORDS_PREFIX}/journal/head`
+export const HEAD_KEY = `${RECORDS_PREFIX}/journal/head`
 const committed = z.object({ head: z.object({ watermark: z.int().min(0) }) })
 
 interface Head {
@@ -19,9 +19,10 @@ interface Head {
 
 /** The part of a journal that sets its head. */
 export interface Journal {
-  head(options: CallOptions): Promise<Head>
+  head(options: CallOptions): Promise<Head & { token: string }>
   commit(operations: [], at: Head, options: CallOptions): Promise<unknown>
   finalize(watermark: number, options: CallOptions): Promise<void>
+  rollbackTo(watermark: number, options: CallOptions): Promise<void>
 }
 
 /**

@@ -7,7 +7,7 @@ export interface BackupSummary {
   entries: number
   /** The size of the backup itself, after any compression. */
   bytes: number
-  /** From `backup` with a `base`, whose `entries` are the new and changed keys: how many keys are gone. */
+  /** From `backup` with a `base`, or `restore` with a `prefix`, whose `entries` are the new and changed keys: how many are gone. */
   deleted?: number | undefined
   /** Likewise, how many are as they were. */
   unchanged?: number | undefined

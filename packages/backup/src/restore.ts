@@ -16,6 +16,7 @@ import {
   checkType,
   entryOf,
   lifecycleOf,
+  normalizePrefix,
   preflight,
   putOf,
   quote,
@@ -30,6 +31,7 @@ import type { Item } from './items.js'
 import { type Keeper, type Position, fits, keepersOf } from './keepers.js'
 import { Marker, markerKeysOf } from './marker.js'
 import { type BackupSummary, type ProgressOptions, checkProgressOptions } from './progress.js'
+import { putBack } from './put-back.js'
 import { isCurrent, shownRoutesOf } from './reached.js'
 import type { BackupSource } from './source.js'
 import type { VerifyOptions } from './verify.js'
@@ -40,6 +42,13 @@ const EVEN_TO_A_REPLICA = { replicates: true }
 export interface RestoreOptions extends VerifyOptions {
   /** Delete all that the target holds. Without it, a target that is not empty is `InvalidArgumentError`. */
   replace?: boolean | undefined
+  /**
+   * Put back only the keys beneath it, by ordinary writes, while the app runs. That is not atomic, and finishes when it
+   * is run again. It needs `replace` only to overwrite or delete keys.
+   */
+  prefix?: string | undefined
+  /** With `prefix`: count what would change, and change nothing. */
+  dryRun?: boolean | undefined
   /** Where the target cannot expire a key that has a deadline, keep it for ever. Without it: `UnsupportedError`. */
   ignoreDeadlines?: boolean | undefined
   /**
@@ -51,10 +60,10 @@ export interface RestoreOptions extends VerifyOptions {
 
 /**
  * Makes the store hold what the backup holds, and nothing else. The whole backup is verified first, and so is that the
- * store can take every key and value; until then the store is untouched. While it writes, other traffic waits.
+ * store can take every key and value; until then the store is untouched.
  *
- * If it fails or is killed after that, the store is refused with `CorruptError` until a restore is run again, which
- * then needs no `replace`.
+ * Without a `prefix`, other traffic waits while it writes. If it fails or is killed then, the store is refused with
+ * `CorruptError` until a restore is run again, which then needs no `replace`.
  *
  * @param source - A full backup, or a chain: a full one and then the incremental ones, oldest first.
  */
@@ -64,25 +73,35 @@ export async function restore(
   options: RestoreOptions = {},
 ): Promise<BackupSummary> {
   const links = checkChain('The source', source)
-  checkStore('The store', store)
-  checkProgressOptions(options)
-  checkSelection('restore', options, ['replace', 'ignoreDeadlines', 'ignoreHead', 'identities'])
-  if (Reflect.get(options, 'dryRun')) throw new UnsupportedError('restore has no dry run. Use verifyBackup.')
-  const { identities: givenIdentities, ...rest } = options
-  const identities = checkKeys('identities', givenIdentities)
-  for (const name of ['replace', 'ignoreDeadlines', 'ignoreHead'] as const) checkType(name, options[name], 'boolean')
-
-  const remote = stackOf(store).layers.find(({ remote }) => remote)?.route
-  if (remote) {
-    throw new UnsupportedError(
-      `A restore cannot go through ${remote.path}. Restore into the stack itself, in its holder.`,
-    )
-  }
-  return withChain(links, { signal: options.signal, twice: true, identities }, async (chain) => {
-    const fill = await prepareRestore(chain, store, rest, asRestored)
-    return fill()
+  const { identities, prefix, ...rest } = checkRestore(store, options)
+  return withChain(links, { signal: options.signal, twice: prefix === undefined, identities }, async (chain) => {
+    if (prefix === undefined) return (await prepareRestore(chain, store, rest, asRestored))()
+    return putBack(chain, store, { ...rest, prefix })
   })
 }
+
+/** Gives the options with `identities` and `prefix` in their normal forms. */
+export function checkRestore(store: Datastore, options: RestoreOptions): RestoreOptions {
+  checkStore('The store', store)
+  checkProgressOptions(options)
+  checkSelection('restore', options, ['replace', 'prefix', 'ignoreDeadlines', 'ignoreHead', 'identities'])
+  for (const name of ['replace', 'dryRun', 'ignoreDeadlines', 'ignoreHead'] as const)
+    checkType(name, options[name], 'boolean')
+  checkType('prefix', options.prefix, 'string')
+  const identities = checkKeys('identities', options.identities)
+  if (options.prefix !== undefined) return { ...options, identities, prefix: normalizePrefix(options.prefix) }
+
+  if (options.dryRun)
+    throw new UnsupportedError('A restore has a dry run only with a prefix. Verify the backup instead.')
+  const remote = stackOf(store).layers.find(({ remote }) => remote)?.route
+  if (!remote) return { ...options, identities }
+  throw new UnsupportedError(
+    `A restore cannot go through ${remote.path}. Restore into the stack itself, in its holder, or give a prefix.`,
+  )
+}
+
+/** Runs once the backup is written, while the store is still locked and marked. */
+export type Sequel = (keepers: readonly Keeper[], options: CallOptions) => Promise<void>
 
 /** Reads all the contents, and throws if they are bad or the store would refuse any. The result reads them again, and writes. */
 export async function prepareRestore(
@@ -90,7 +109,7 @@ export async function prepareRestore(
   store: Datastore,
   options: Omit<RestoreOptions, 'identities'>,
   asWritten = (entry: Item): Item => entry,
-): Promise<() => Promise<BackupSummary>> {
+): Promise<(sequel?: Sequel) => Promise<BackupSummary>> {
   const { replace = false, ignoreDeadlines = false, ignoreHead = false, onProgress, ...callOptions } = options
   const reserved = markerKeysOf(store)
   const putsOf = (entries: readonly Item[]): Operation[] =>
@@ -98,7 +117,7 @@ export async function prepareRestore(
   const heads = new Heads(ignoreHead ? [] : writableKeepersOf(store))
   await verify(contents, store, putsOf, heads, options)
 
-  const apply = async (held: CallOptions): Promise<BackupSummary> => {
+  const apply = async (held: CallOptions, sequel?: Sequel): Promise<BackupSummary> => {
     const locked = { ...held, forRestore: undefined, replays: true }
     const marker = new Marker(store)
     return marker.lifted(async () => {
@@ -122,16 +141,17 @@ export async function prepareRestore(
       })
       for (const { records } of keepers) await records.finishRestore(locked)
       await heads.restore(keepers, locked)
+      await sequel?.(keepers, locked)
       await store.sync(locked)
       await marker.remove(locked)
       return summary
     })
   }
-  return async () => {
+  return async (sequel) => {
     const opening: OpenOptions = { ...callOptions, forRestore: replace }
     // The lock opens any other store.
     if (!lifecycleOf(store)) await store.open(opening)
-    return exclusive(store, apply, opening)
+    return exclusive(store, (held) => apply(held, sequel), opening)
   }
 }
 
@@ -146,19 +166,25 @@ async function verify(
   const keepers = writableKeepersOf(store)
   await readContents(contents, 'verify', options, (entries, saved) => {
     heads.note(entries, saved)
-    try {
-      if (!saved) return preflight(store, putsOf(entries), EVEN_TO_A_REPLICA)
-      for (const { route } of heirsOf(saved, keepers)) {
-        for (const child of (route.store as WrappingDatastore).children) preflight(child, entries.map(toPut), {})
+    if (!saved) return checkFits(contents.name, store, () => putsOf(entries))
+    for (const { route } of heirsOf(saved, keepers)) {
+      for (const child of (route.store as WrappingDatastore).children) {
+        checkFits(contents.name, child, () => entries.map(toPut))
       }
-    } catch (error) {
-      if (error instanceof DatastoreError) {
-        error.message = `${contents.name} does not fit the target, which is untouched. ${error.message}`
-      }
-      throw error
     }
   })
   heads.check(contents.name)
+}
+
+/** Throws what the store would refuse these operations with. */
+export function checkFits(name: string, store: Datastore, operations: () => Operation[]): void {
+  try {
+    preflight(store, operations(), EVEN_TO_A_REPLICA)
+  } catch (error) {
+    if (error instanceof DatastoreError)
+      error.message = `${name} does not fit the target, which is untouched. ${error.message}`
+    throw error
+  }
 }
 
 /** Each once, though a stack may reach one in several ways. */

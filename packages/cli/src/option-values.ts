@@ -1,7 +1,6 @@
 import { InvalidArgumentError } from 'commander'
 import type { KeyPart } from '#core'
-
-const UNIT_MS: Partial<Record<string, number>> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 }
+import { DURATION, readDuration } from '#repository/times'
 
 /** A parser for a whole number within bounds. */
 export function wholeNumber(least: number, most = Number.MAX_SAFE_INTEGER): (text: string) => number {
@@ -13,12 +12,11 @@ export function wholeNumber(least: number, most = Number.MAX_SAFE_INTEGER): (tex
   }
 }
 
-/** Milliseconds. The unit is required: a bare 60 is a minute to some people and a blink to others. */
+/** Milliseconds. */
 export function duration(text: string): number {
-  const [, amount, unit = ''] = /^(\d+(?:\.\d+)?) ?([a-z]+)$/.exec(text) ?? []
-  const ms = Math.ceil(Number(amount) * (UNIT_MS[unit] ?? NaN))
-  if (Number.isSafeInteger(ms) && ms > 0) return ms
-  throw new InvalidArgumentError('It must be a time with a unit, such as 500ms, 30s, 15m, 12h or 7d.')
+  const ms = readDuration(text)
+  if (ms !== undefined) return ms
+  throw new InvalidArgumentError(`It must be ${DURATION}.`)
 }
 
 /** Bytes a second. The unit is required, and so is its capital B, since 20Mb/s would be bits. */

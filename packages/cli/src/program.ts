@@ -30,6 +30,19 @@ Examples:
   cairnstore migrate repo --dry-run    # after editing repo/cairnstore.json: the plan, and the room that it needs
   cairnstore migrate repo              # do it; after a kill, the same command finishes the work`
 
+const BACKUP_EXAMPLES = `
+Examples:
+  cairnstore backup shop               # a full backup to the repository in shop/cairnstore.json
+  cairnstore backup shop --follow      # one a day, and every change in between
+  cairnstore backup shop shop.backup   # one file`
+
+const RESTORE_EXAMPLES = `
+Examples:
+  cairnstore restore shop --at latest                                  # a new folder that has only the spec
+  cairnstore restore shop --at 14:04 --prefix /tenants/acme --dry-run  # what would change for one tenant
+  cairnstore restore shop --at 14:04 --prefix /tenants/acme --replace  # put it back, while the app runs
+  cairnstore restore shop shop.backup --replace                        # everything, from a file`
+
 /** The command line. Nothing but commander is loaded until a verb runs, and then only that verb's modules. */
 export function program(): Command {
   const { version } = createRequire(import.meta.url)('../../../package.json') as { version: string }
@@ -48,6 +61,7 @@ export function program(): Command {
   addBlobVerbs(root.commandsGroup('Blobs:'))
   addJobVerbs(root.commandsGroup('Maintenance:'))
   addTransferVerbs(root.commandsGroup('Moving data:'))
+  addBackupVerbs(root.commandsGroup('Backups:'))
   addJournalVerbs(root.commandsGroup('Journals:'))
   return root.commandsGroup('Help:').helpCommand('help [verb]', "show a verb's options")
 }
@@ -75,9 +89,9 @@ function addStoreVerbs(root: Command): void {
     .option(...PREFIX)
     .option('--depth <levels>', 'how many levels beneath the prefix to tell apart', wholeNumber(0), 1)
     .option('--limit <count>', 'how many rows to show', wholeNumber(1, 100_000), 50)
-  verb(root, 'keygen', () => import('./verbs/keygen.js'), 'keygen').description(
-    'print a new secret for an encrypted store',
-  )
+  verb(root, 'keygen', () => import('./verbs/keygen.js'), 'keygen')
+    .description('print a new secret for an encrypted store')
+    .option('--age', 'print a key pair for encrypted backups instead, as age-keygen does')
 }
 
 function addKeyVerbs(root: Command): void {
@@ -183,8 +197,14 @@ function addTransferVerbs(root: Command): void {
     .option(...PREFIX)
     .option(...IGNORE_DEADLINES)
     .option(...DRY_RUN)
-  verb(root, 'backup <directory> <file>', () => import('./verbs/backups.js'), 'backup')
-    .description('save the store to a file; - for a pipe')
+}
+
+function addBackupVerbs(root: Command): void {
+  verb(root, 'backup <directory> [file]', () => import('./verbs/backups.js'), 'backup')
+    .description("save the store to its spec's repository, or to a file; - for a pipe")
+    .option('--follow', "go on until Ctrl-C, and ship the journal's changes to the repository every second")
+    .option('--every <time>', 'with --follow: how often to take a full backup (default: 24h)', duration)
+    .option('--take-over', 'continue the backups of the store that this one was restored from')
     .option('-z, --compress', 'compress the backup')
     .option(
       '--base <file>',
@@ -195,14 +215,22 @@ function addTransferVerbs(root: Command): void {
     .option(...IDENTITY)
     .option('--plaintext', 'save the values of a stack that encrypts in clear')
     .option('--allow-empty', 'let a backup with no keys replace one that has some')
-  verb(root, 'restore <directory> <file...>', () => import('./verbs/backups.js'), 'restore')
-    .description('fill the store from a backup, or a chain of them; - for a pipe')
-    .option('--replace', 'delete all that the store holds')
+    .addHelpText('after', BACKUP_EXAMPLES)
+  verb(root, 'backups <directory>', () => import('./verbs/repository.js'), 'backups')
+    .description("list the repository's backups, and the spans of time that can be restored")
+    .option('--max-age <time>', 'exit with 1 if the newest such moment is older, as in 5m or 26h', duration)
+  verb(root, 'restore <directory> [file...]', () => import('./verbs/backups.js'), 'restore')
+    .description('fill the store from its repository, a backup or a chain of them; - for a pipe')
+    .option('--at <time>', 'the moment to take from the repository: latest, "10m ago", 14:04 or 2027-01-31T14:04Z')
+    .option('-p, --prefix <prefix>', 'put back only the keys beneath this prefix, beside a running app')
+    .option('--replace', 'delete all that the store, or the prefix, holds')
+    .option('-n, --dry-run', 'with --prefix: count what would change, and change nothing')
     .option(...IGNORE_DEADLINES)
     .option('--ignore-head', 'start a journal afresh, without the head that the backup has')
     .option(...IDENTITY)
-  verb(root, 'verify <file...>', () => import('./verbs/backups.js'), 'verify')
-    .description('read a whole backup, or a chain of them; - for a pipe')
+    .addHelpText('after', RESTORE_EXAMPLES)
+  verb(root, 'verify <directory|file...>', () => import('./verbs/backups.js'), 'verify')
+    .description("read all of a store's repository, a backup or a chain of them; - for a pipe")
     .option(...IDENTITY)
 }
 
@@ -246,7 +274,7 @@ function verb<Name extends string>(
   name: Name,
 ): Command {
   const command = root.command(usage)
-  if (!['init', 'migrate', 'promote', 'verify', 'keygen'].includes(name))
+  if (!['init', 'migrate', 'promote', 'backups', 'verify', 'keygen'].includes(name))
     command.option('--read-only', 'change no file of the store that is read')
   return command
     .option('--json', 'print the result as JSON')

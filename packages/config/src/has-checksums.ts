@@ -11,7 +11,8 @@ const SAMPLE = 100
  */
 export async function hasChecksums(store: Datastore, path: string, options: CallOptions): Promise<boolean | undefined> {
   for (const layer of stackOf(store).layers) {
-    const [only, other] = (await layoutSiteOf(layer, options)?.read(false))?.entries ?? []
+    const entries = (await layoutSiteOf(layer, options)?.read(false))?.entries ?? []
+    const [only, other] = entries.filter(({ kind }) => kind !== 'backups')
     if (only?.type === 'checksum' && only.prefix === '' && !other) return true
   }
   let sealed: string | undefined

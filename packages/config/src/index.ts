@@ -4,6 +4,7 @@
  */
 
 export { type InitStoreOptions, initStore } from './init-store.js'
+export { openRepository } from './open-repository.js'
 export { type OpenStoreOptions, openStore } from './open-store.js'
 export type { FieldKinds, StoreSpec, StoreType } from './spec/store-spec.js'
 export { migrateStore } from './migrate/migrate-store.js'

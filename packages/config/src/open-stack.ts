@@ -1,6 +1,6 @@
 import { existsSync } from 'node:fs'
 import { type Datastore, InvalidArgumentError, LayoutError, type OpenOptions } from '#core'
-import { asDatastoreError, checkObject, checkOptions, checkType, checkWhole, invalid, quote } from '#kit'
+import { asDatastoreError, checkObject, checkOptions, checkType, checkWhole, invalid, quote, stackOf } from '#kit'
 import type { SharedOptions } from '#shared'
 import { findStack } from './find-stack.js'
 import { SpecEdit } from './migrate/spec-edit.js'
@@ -18,6 +18,8 @@ export interface StackOptions extends Omit<OpenOptions, 'createIfMissing'> {
   shared?: boolean | SharedOptions | undefined
   /** It joins any holder that there is, and never takes over from one. */
   isCommand?: boolean | undefined
+  /** With `isCommand`, for one that runs for ever. It holds a shared stack only while no app does, and locks no app out. */
+  standsIn?: boolean | undefined
   /** The caller changes nothing, so the spec does not count as having been in force. */
   onlyReads?: boolean | undefined
 }
@@ -35,8 +37,10 @@ export interface OpenStack {
 /** Opens the stack that a folder holds, and creates nothing. */
 export async function openStack(directory: string, options: StackOptions): Promise<OpenStack> {
   checkArguments(directory, options)
-  const { types: _types, halfRestored, shared: asked, isCommand, onlyReads, forRestore, ...opening } = options
-  const guest = isCommand && !opening.raw ? await holderIn(directory, opening) : undefined
+  const { types: _types, halfRestored, shared: asked, isCommand, standsIn, onlyReads, forRestore, ...opening } = options
+  // One that cannot build the stack, for lack of a secret or a type, can still be a guest.
+  const mayHold = standsIn && (await findStack(directory, options).catch(() => undefined))?.shared
+  const guest = isCommand && !opening.raw && !mayHold ? await holderIn(directory, opening) : undefined
   if (guest) return { opened: guest, store: guest, paths: new Map() }
 
   const asOurs = (error: unknown): never => {
@@ -46,12 +50,13 @@ export async function openStack(directory: string, options: StackOptions): Promi
   const stack = await find()
   const edit = opening.raw ? undefined : await SpecEdit.of(directory, stack, options).catch(asOurs)
   const sharing = !opening.raw && (asked ?? stack.shared)
-  const shared = sharing ? await share(directory, stack, sharing === true ? {} : sharing, isCommand) : undefined
+  const shared = sharing ? await share(directory, stack, sharing === true ? {} : sharing, options) : undefined
+  if (standsIn && !shared) checkLocksNobodyOut(directory, stack)
   const opened = shared ?? stack.store
   try {
     if (!forRestore) await edit?.checkBeforeOpening()
     await opened.open({ ...opening, createIfMissing: false })
-    const store = shared?.local ?? opened
+    const store = (standsIn ? undefined : shared?.local) ?? opened
     if (!halfRestored && !opening.raw) await checkWhole(store, opening)
     await edit?.checkOpen(store)
     if (!onlyReads) await edit?.remember()
@@ -67,6 +72,17 @@ export async function openStack(directory: string, options: StackOptions): Promi
     const { store, paths } = await find()
     return { opened: store, store, paths }
   }
+}
+
+function checkLocksNobodyOut(directory: string, { store }: Stack): void {
+  const locked = stackOf(store).layers.find(
+    ({ isBackEnd, shared, route }) => isBackEnd && !shared && route.store.traits.durable,
+  )
+  if (!locked) return
+  throw new InvalidArgumentError(
+    `One process at a time can open the ${locked.type} store of ${directory}, so this would keep the app out. Add ` +
+      '"shared": true to its spec, or follow it in the app.',
+  )
 }
 
 /** With none of its folders there, it is more likely the wrong place than a lost disk. */

@@ -11,7 +11,7 @@ export async function share(
   directory: string,
   { store, paths }: Stack,
   options: SharedOptions,
-  isCommand = false,
+  { isCommand, standsIn }: { isCommand?: boolean | undefined; standsIn?: boolean | undefined },
 ): Promise<SharedDatastore> {
   const [{ SharedDatastore }, { forCommand, locations }] = await Promise.all([
     import('#shared'),
@@ -19,7 +19,7 @@ export async function share(
   ])
   for (const [each, path] of paths) locations.set(each, path)
   const shared = new SharedDatastore(directory, () => store, options)
-  return isCommand ? forCommand(shared) : shared
+  return isCommand ? forCommand(shared, standsIn) : shared
 }
 
 /**

@@ -21,8 +21,16 @@ export { BLOBS_PREFIX, type OwnWrite, guardOwnWrites } from './runtime/stack/pla
 export { type Route, keyAtBottom, keyAtTop, routesOf } from './runtime/stack/routes.js'
 
 // The layout record
-export type { Layout, LayoutEntry, LayoutSite } from './contract/layout.js'
-export { layoutFactsOf, layoutSiteOf, markReplica, recordedSecrets, renewLayout } from './operations/layout.js'
+export type { Layout, LayoutEntry, LayoutSite, RepositoryMark } from './contract/layout.js'
+export {
+  layoutFactsOf,
+  layoutSiteOf,
+  markReplica,
+  markRepository,
+  recordedSecrets,
+  renewLayout,
+  repositoryMarksOf,
+} from './operations/layout.js'
 
 // Snapshots, deadlines, restores and transactions
 export { capturedBy, markHonoured } from './contract/snapshot-state.js'

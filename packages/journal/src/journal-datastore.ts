@@ -36,7 +36,7 @@ import { JournalDriver } from './journal-driver.js'
 import { Ledger } from './ledger.js'
 import { Log } from './log.js'
 import type { ChangesOptions, Cursor, Message } from './messages.js'
-import { prune } from './prune.js'
+import { type Keep, prune } from './prune.js'
 import { JournalRecords } from './record-keeper.js'
 import { type RollbackOptions, finishRollback, rollBack } from './rollback.js'
 import { NONE, type State } from './state.js'
@@ -49,9 +49,12 @@ export interface JournalOptions {
   onRollback?: ((watermark: number) => void | Promise<void>) | undefined
   /** How much final history `gc` keeps, for streams to resume from. Default: 64 MiB. */
   keepBytes?: number | undefined
+  /** How far a backup repository that follows the store may fall behind, before `gc` prunes past it. Default: 1 GiB. */
+  maxBacklogBytes?: number | undefined
 }
 
 const DEFAULT_KEEP_BYTES = 64 * 1024 * 1024
+const DEFAULT_MAX_BACKLOG_BYTES = 1024 ** 3
 
 /** For `BlockFollower`: opens the journal, and waits for the `onRollback` that was still owed. */
 export const rollbackTold = Symbol('cairnstore.rollbackTold')
@@ -72,7 +75,7 @@ export class JournalDatastore extends WrappingDatastore {
 
   readonly #ledger: Ledger
   readonly #onRollback: JournalOptions['onRollback']
-  readonly #keepBytes: number
+  readonly #keep: Keep
   /** @internal */
   readonly [checkOwnWrite] = guardOwnWrites(this)
   #release: (() => void) | undefined
@@ -85,12 +88,14 @@ export class JournalDatastore extends WrappingDatastore {
   constructor(child: Datastore, options: JournalOptions = {}) {
     checkChild(child)
     checkObject('options', options)
-    checkFields('JournalDatastore', options, ['onRollback', 'keepBytes'])
+    checkFields('JournalDatastore', options, ['onRollback', 'keepBytes', 'maxBacklogBytes'])
     checkType('onRollback', options.onRollback, 'function')
-    checkCount('keepBytes', options.keepBytes)
+    const { keepBytes = DEFAULT_KEEP_BYTES, maxBacklogBytes = DEFAULT_MAX_BACKLOG_BYTES } = options
+    checkCount('keepBytes', keepBytes)
+    checkCount('maxBacklogBytes', maxBacklogBytes)
     super(child, { type: 'journal' })
     this.#onRollback = options.onRollback
-    this.#keepBytes = options.keepBytes ?? DEFAULT_KEEP_BYTES
+    this.#keep = { keepBytes, maxBacklogBytes }
     this.#ledger = new Ledger(this, (given) => finishRollback(this.#ledger, given))
     drive(this, new JournalDriver(this.#ledger))
     declare(this, {
@@ -190,9 +195,9 @@ export class JournalDatastore extends WrappingDatastore {
     return this.#inspect(sliceOf(this, options), options)
   }
 
-  /** Prunes the history that is final or at watermark -1, but for the newest `keepBytes` and what open streams need. */
+  /** Prunes the history that is final or at watermark -1, but for the newest `keepBytes` and what its readers need. */
   gc(options: JobOptions = {}): Promise<JobResult> {
-    return prune(this.#ledger, this.#keepBytes, options)
+    return prune(this.#ledger, this.#keep, options)
   }
 
   /** Also finishes a rollback that a crash cut short, and runs `onRollback` if it is still to hear of one. */

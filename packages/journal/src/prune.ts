@@ -1,18 +1,36 @@
-import type { CallOptions, Datastore, JobOptions, JobResult } from '#core'
-import { type Bounds, boundsOfPrefix } from '#kit'
+import { type CallOptions, CursorError, type Datastore, type JobOptions, type JobResult } from '#core'
+import { type Bounds, boundsOfPrefix, repositoryMarksOf } from '#kit'
 import type { Ledger } from './ledger.js'
 import { Log } from './log.js'
 import { EXTRA_PREFIX, LOG_PREFIX, MARK_PREFIX, numberedKey } from './record-keys.js'
 import { type Header, NONE, type State } from './state.js'
+import { resolveToken } from './tokens.js'
+
+/** How much final history is kept: for any stream, and for a backup repository that has yet to get it. */
+export interface Keep {
+  keepBytes: number
+  maxBacklogBytes: number
+}
 
 /** Raises the floor, then deletes what lies beneath it. What a crash leaves there goes the next time. */
-export async function prune(ledger: Ledger, keepBytes: number, options: JobOptions): Promise<JobResult> {
+export async function prune(ledger: Ledger, keep: Keep, options: JobOptions): Promise<JobResult> {
   const notes: string[] = []
+  const shipped = (await repositoryMarksOf(ledger.child, options)).flatMap((mark) => mark.shipped ?? [])
   const floor = await ledger.turn(options, async () => {
     if (ledger.state.restoring) return ledger.state.floor
     const state = await ledger.refresh(options)
     const log = new Log(ledger.child, options)
-    const allowed = await lastToPrune(log, state, keepBytes)
+    let allowed = await lastToPrune(log, state, keep.keepBytes)
+    for (const token of shipped) {
+      const at = await resolveToken(token, state, log).catch(unlessGone)
+      if (!at || at.position >= allowed) continue
+      if (state.head.bytes - at.bytes > keep.maxBacklogBytes) {
+        notes.push('A backup repository is more than maxBacklogBytes behind, so its history is no longer kept.')
+        continue
+      }
+      notes.push(`Kept ${allowed - at.position} records that a backup repository has yet to get.`)
+      allowed = at.position
+    }
     const unread = [...ledger.readers].reduce((least, { position }) => Math.min(least, position), allowed)
     if (unread < allowed) notes.push(`Kept ${allowed - unread} records that an open stream has yet to read.`)
     const next = await standingAtOrBefore(log, state, unread)
@@ -36,6 +54,11 @@ export async function prune(ledger: Ledger, keepBytes: number, options: JobOptio
   }
   // The space comes back in the gc of the back end, which counts it.
   return { notes }
+}
+
+function unlessGone(error: unknown): undefined {
+  if (error instanceof CursorError) return undefined
+  throw error
 }
 
 export async function deleteRange(

@@ -4,19 +4,26 @@ import {
   MeasureDatastore,
   type MeasuredOperation,
   type WrappingDatastore,
+  diskUsage,
   findCapability,
   isPersistentDatastore,
   observe,
 } from '#core'
-import { checkObject, checkType, declarationsOf, quote } from '#kit'
-import { DiskUsageReader } from './disk-usage-reader.js'
+import { asMaintenance, checkObject, checkType, declarationsOf, invalid, lifecycleOf, quote } from '#kit'
+import type { BackupRepository, Listing } from '#repository'
 import { OPERATIONS, type Total, kindOfOperation } from './figures.js'
+import { SlowFigure } from './slow-figure.js'
 
 /** What both exporters take. */
 export interface ExportOptions {
   /** False: leave out disk use, which on S3 means listing the whole bucket. Default: true. */
   diskUsage?: boolean | undefined
+  /** Also export the time of this repository's last backup, and how far it is behind, whichever process fills it. */
+  repository?: Pick<BackupRepository, 'list'> | undefined
 }
+
+/** The lag counts from the last listing, so that must not get old enough to set off an alert. */
+const MAX_LISTING_AGE_MS = 60_000
 
 /** A store's figures on their way to a monitoring system. */
 export interface MetricsExport extends Disposable {
@@ -66,6 +73,9 @@ function measuresIn(store: Datastore): MeasureDatastore[] {
 export function checkExportable(store: Subject, options: ExportOptions, others: Iterable<ExportedStore>): void {
   checkObject('options', options)
   checkType('diskUsage', options.diskUsage, 'boolean')
+  const { repository } = options
+  if (repository !== undefined && typeof repository?.list !== 'function')
+    throw invalid('repository', 'a BackupRepository', repository)
   if ([...others].some((other) => other.name === store.name)) {
     throw new InvalidArgumentError(
       `A store named ${quote(store.name)} is exported there already. ` +
@@ -81,7 +91,8 @@ export class ExportedStore {
   readonly lastSuccess = new Map<MeasuredOperation, number>()
   readonly #subject: Subject
   readonly #observerOf: (operation: MeasuredOperation) => Observer
-  readonly #disk: DiskUsageReader | undefined
+  readonly #disk: SlowFigure<number> | undefined
+  readonly #listing: SlowFigure<Listing> | undefined
   readonly #detachers: (() => void)[] = []
   #measure: MeasureDatastore | undefined
 
@@ -89,7 +100,13 @@ export class ExportedStore {
     this.name = subject.name
     this.#subject = subject
     this.#observerOf = observerOf
-    this.#disk = options.diskUsage === false ? undefined : new DiskUsageReader(subject.store)
+    this.#disk =
+      options.diskUsage === false ? undefined : new SlowFigure((signal) => measureDisk(subject.store, signal))
+    const { repository } = options
+    // While the repository is down, the last listing stands, and so the lag grows.
+    this.#listing =
+      repository &&
+      new SlowFigure<Listing>((signal, before) => repository.list({ signal }).catch(() => before), MAX_LISTING_AGE_MS)
     this.#attach()
   }
 
@@ -117,12 +134,30 @@ export class ExportedStore {
     return all ? operations.map((operation) => [operation, all[operation][field]]) : []
   }
 
+  /** `undefined` if the store is not open, is not on a disk, or cannot be measured. */
   async diskUsage(): Promise<number | undefined> {
+    const { store } = this.#subject
+    // A collection must not be what opens, or creates, a store.
+    if (!lifecycleOf(store)?.isOpen || findCapability(store, isPersistentDatastore).length === 0) return undefined
     return this.#disk?.read()
+  }
+
+  /** In seconds. With no backup to be seen, both count from 1970, so that an alert on either fires. */
+  async backups(): Promise<{ lastSuccess: number; lag: number } | undefined> {
+    if (!this.#listing) return undefined
+    const listing = await this.#listing.read()
+    const [backup, moment] = [listing?.backups.at(-1)?.time ?? 0, listing?.spans.at(-1)?.to ?? 0]
+    return { lastSuccess: Number(backup) / 1000, lag: Math.max(Date.now() - Number(moment), 0) / 1000 }
   }
 
   detach(): void {
     for (const detach of this.#detachers) detach()
     this.#disk?.stop()
+    this.#listing?.stop()
   }
+}
+
+/** As maintenance, so that `close` cuts it short. */
+function measureDisk(store: Datastore, stopped: AbortSignal): Promise<number | undefined> {
+  return asMaintenance([store], [stopped], (signal) => diskUsage(store, { signal })).catch(() => undefined)
 }

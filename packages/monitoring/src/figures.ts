@@ -48,3 +48,8 @@ export const DURATIONS: Record<Kind, { description: string; buckets: number[] }>
 
 export const DISK_USAGE = 'Bytes that the back ends take up.'
 export const LAST_SUCCESS = 'When a maintenance run last ended well, in seconds since 1970.'
+
+export const BACKUPS = {
+  lastSuccess: "The time of the repository's newest full backup, in seconds since 1970.",
+  lag: 'Seconds since the newest moment that the repository can restore.',
+}

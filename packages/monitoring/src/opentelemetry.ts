@@ -23,7 +23,7 @@ import {
   checkExportable,
   exportEach,
 } from './exported-store.js'
-import { DISK_USAGE, DURATIONS, type Kind, LAST_SUCCESS, TOTALS, kindOfOperation } from './figures.js'
+import { BACKUPS, DISK_USAGE, DURATIONS, type Kind, LAST_SUCCESS, TOTALS, kindOfOperation } from './figures.js'
 
 export type { ExportOptions, MetricsExport }
 
@@ -88,10 +88,17 @@ function report(store: Subject, provider: MeterProvider, options: ExportOptions)
     unit: 'By',
     valueType,
   })
-  const observables: Observable[] = [...counters.map(({ counter }) => counter), lastSuccess, disk]
+  const lastBackup = meter.createObservableGauge('cairnstore.backup.last_success', {
+    description: BACKUPS.lastSuccess,
+    unit: 's',
+  })
+  const lag = meter.createObservableGauge('cairnstore.backup.lag', { description: BACKUPS.lag, unit: 's' })
+  const observables: Observable[] = [...counters.map(({ counter }) => counter), lastSuccess, disk, lastBackup, lag]
   const collect: BatchObservableCallback = async (result) => {
-    const bytes = await exported.diskUsage()
+    const [bytes, backups] = await Promise.all([exported.diskUsage(), exported.backups()])
     if (bytes !== undefined) result.observe(disk, bytes, ofStore)
+    if (backups) result.observe(lastBackup, backups.lastSuccess, ofStore)
+    if (backups) result.observe(lag, backups.lag, ofStore)
     for (const { total, counter } of counters) {
       for (const [operation, value] of exported.totals(total)) result.observe(counter, value, of(operation))
     }

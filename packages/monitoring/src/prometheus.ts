@@ -14,7 +14,16 @@ import {
   checkExportable,
   exportEach,
 } from './exported-store.js'
-import { DISK_USAGE, DURATIONS, type Kind, LAST_SUCCESS, OPERATIONS, TOTALS, kindOfOperation } from './figures.js'
+import {
+  BACKUPS,
+  DISK_USAGE,
+  DURATIONS,
+  type Kind,
+  LAST_SUCCESS,
+  OPERATIONS,
+  TOTALS,
+  kindOfOperation,
+} from './figures.js'
 
 export type { ExportOptions, MetricsExport }
 
@@ -35,6 +44,8 @@ const NAMES = {
   job: 'cairnstore_maintenance_duration_seconds',
   lastSuccess: 'cairnstore_maintenance_last_success_timestamp_seconds',
   diskUsage: 'cairnstore_disk_usage_bytes',
+  lastBackup: 'cairnstore_backup_last_success_timestamp_seconds',
+  backupLag: 'cairnstore_backup_lag_seconds',
 }
 
 /** Jobs are operations too, since Prometheus keeps the label `job` for itself. */
@@ -108,17 +119,21 @@ class Family {
         }
       },
     })
-    new Gauge({
-      ...common,
-      labelNames: ['store'],
-      name: NAMES.diskUsage,
-      help: DISK_USAGE,
-      async collect() {
-        const figures = await Promise.all([...stores].map(async (each) => [each.name, await each.diskUsage()] as const))
-        this.reset()
-        for (const [store, bytes] of figures) if (bytes !== undefined) this.set({ store }, bytes)
-      },
-    })
+    const gauge = (name: string, help: string, read: (store: ExportedStore) => Promise<number | undefined>): Gauge =>
+      new Gauge({
+        ...common,
+        labelNames: ['store'],
+        name,
+        help,
+        async collect() {
+          const figures = await Promise.all([...stores].map(async (each) => [each.name, await read(each)] as const))
+          this.reset()
+          for (const [store, value] of figures) if (value !== undefined) this.set({ store }, value)
+        },
+      })
+    gauge(NAMES.diskUsage, DISK_USAGE, (each) => each.diskUsage())
+    gauge(NAMES.lastBackup, BACKUPS.lastSuccess, async (each) => (await each.backups())?.lastSuccess)
+    gauge(NAMES.backupLag, BACKUPS.lag, async (each) => (await each.backups())?.lag)
   }
 
   /** False once the last store has left, or the app has cleared the registry. */

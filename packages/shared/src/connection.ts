@@ -4,7 +4,15 @@ import { IOError } from '#core'
 import { abortable } from '#kit'
 import { Channel, FRAME_MESSAGES } from './channel.js'
 import type { MeetingPlace } from './meeting-place.js'
-import { GOODBYE, type HolderFacts, type Peer, type PeerListener, type Reply, type Request } from './protocol.js'
+import {
+  GOODBYE,
+  type HolderFacts,
+  STEP_DOWN,
+  type Peer,
+  type PeerListener,
+  type Reply,
+  type Request,
+} from './protocol.js'
 import { decodeError } from './wire-errors.js'
 
 const PINGS_PER_TIMEOUT = 4
@@ -58,6 +66,12 @@ export class Connection implements Peer {
     const count = this.#unwritten.push(request)
     if (count === FRAME_MESSAGES) this.#onceCaughtUp(this.#write)
     else if (count === 1) process.nextTick(() => this.#onceCaughtUp(this.#write))
+  }
+
+  /** Asks a holder that stands in to let go, and waits until it has begun to. */
+  async dismissHolder(signal: AbortSignal | undefined): Promise<void> {
+    this.send([-1, STEP_DOWN, []])
+    await abortable(this.#closed.promise, signal).finally(() => this.close())
   }
 
   keepAlive(wanted: boolean): void {

@@ -34,6 +34,11 @@ export async function elect(place: MeetingPlace, bid: Bid, options: OpenOptions)
     const connection = await Connection.to(place, signal)
     // That was a wait for a holder which listened, and then went.
     if (performance.now() - asked > HANDOVER_MS) unreachableSince = undefined
+    if (connection?.facts.standsIn && holding && !bid.isCommand && !options.readOnly) {
+      await connection.dismissHolder(signal)
+      pauseMs = POLL_MS
+      continue
+    }
     if (connection && role !== 'holder') return connection
     await connection?.close()
     if (connection && !connection.facts.isCommand) {
@@ -48,8 +53,10 @@ export async function elect(place: MeetingPlace, bid: Bid, options: OpenOptions)
       })
     }
     pauseMs = connection ? LOCKED_POLL_MS : POLL_MS
-    const seat = holding && !connection ? await takeSeat(place, bid, options) : undefined
-    unreachableSince = holding && !connection && !seat ? (unreachableSince ?? performance.now()) : undefined
+    // A stand-in leaves the apps time to take over.
+    const mayHold = holding && !connection && !(bid.standsIn && isTakeover && performance.now() < patientUntil)
+    const seat = mayHold ? await takeSeat(place, bid, options) : undefined
+    unreachableSince = mayHold && !seat ? (unreachableSince ?? performance.now()) : undefined
     if (unreachableSince !== undefined && performance.now() - unreachableSince >= UNREACHABLE_MS) {
       throw new LockedError(
         `${place.directory} is held by a process that has taken no connection for ${UNREACHABLE_MS / 1000} s. ` +

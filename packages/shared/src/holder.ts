@@ -6,7 +6,15 @@ import { runInEmptyContext } from '#kit'
 import { Channel } from './channel.js'
 import { factsOfStack } from './facts.js'
 import type { MeetingPlace } from './meeting-place.js'
-import { GOODBYE, type HolderFacts, type Peer, type PeerListener, type Reply, type Request } from './protocol.js'
+import {
+  GOODBYE,
+  type HolderFacts,
+  STEP_DOWN,
+  type Peer,
+  type PeerListener,
+  type Reply,
+  type Request,
+} from './protocol.js'
 import { Door, Session } from './session.js'
 import { Tenure } from './tenure.js'
 import { encodeError } from './wire-errors.js'
@@ -16,7 +24,9 @@ export interface HolderSettings {
   build(): Datastore
   guestTimeoutMs: number
   isCommand: boolean
-  /** Another process has become the holder, so this one's stack is about to close. */
+  /** It is a command that runs for ever. It takes over when no app does, and lets go for the next. */
+  standsIn?: boolean | undefined
+  /** Another process has become the holder, or is to, so this one's stack is about to close. */
   onDeposed(): void
 }
 
@@ -38,6 +48,7 @@ export class Holder implements Peer {
   readonly stack: Datastore
   readonly door = new Door()
   readonly #place: MeetingPlace
+  readonly #settings: HolderSettings
   readonly #tenure: Tenure | undefined
   readonly #server = createServer((socket) => this.#accept(socket)).unref()
   /** Those that come while the stack opens or closes only wait. */
@@ -46,10 +57,11 @@ export class Holder implements Peer {
   #checks: NodeJS.Timeout | undefined
   #closing: Promise<void> | undefined
 
-  private constructor(place: MeetingPlace, lock: FolderLock | undefined, stack: Datastore) {
+  private constructor(place: MeetingPlace, lock: FolderLock | undefined, settings: HolderSettings) {
     this.#place = place
+    this.#settings = settings
+    this.stack = settings.build()
     this.#tenure = lock && new Tenure(place, lock, this.#server)
-    this.stack = stack
     // Such as a lack of file descriptors for one more guest, who tries again.
     this.#server.on('error', () => {})
   }
@@ -66,10 +78,10 @@ export class Holder implements Peer {
   ): Promise<Holder> {
     let holder: Holder | undefined
     try {
-      const made = (holder = new Holder(place, lock, settings.build()))
+      const made = (holder = new Holder(place, lock, settings))
       await runInEmptyContext(() => made.#tenure?.listen())
       await made.stack.open(lock ? { ...options, sharedStack: true } : options)
-      runInEmptyContext(() => made.#serve(settings))
+      runInEmptyContext(() => made.#serve())
       return holder
     } catch (error) {
       await (holder ? holder.#leave() : lock && place.leave(lock))
@@ -106,19 +118,20 @@ export class Holder implements Peer {
     }
   }
 
-  #serve(settings: HolderSettings): void {
-    const { guestTimeoutMs, isCommand } = settings
-    this.facts = { id: randomUUID(), pid: process.pid, isCommand, guestTimeoutMs, ...factsOfStack(this.stack) }
+  #serve(): void {
+    const { guestTimeoutMs, isCommand, standsIn } = this.#settings
+    const own = { id: randomUUID(), pid: process.pid, isCommand, guestTimeoutMs, ...(standsIn && { standsIn }) }
+    this.facts = { ...own, ...factsOfStack(this.stack) }
     this.#own = new Session(this, (reply) => this.listener?.onReply(reply))
     this.#checks = setInterval(() => this.#checkGuests(), guestTimeoutMs / CHECKS_PER_TIMEOUT).unref()
     for (const socket of this.#sockets.keys()) this.#greet(socket)
-    this.#tenure?.keep(() => void this.#stepDown(settings))
+    this.#tenure?.keep(() => void this.#stepDown())
   }
 
   /** Its guests and its own process go on at the other holder, as after any goodbye. */
-  async #stepDown(settings: HolderSettings): Promise<void> {
+  async #stepDown(): Promise<void> {
     if (this.#closing) return
-    settings.onDeposed()
+    this.#settings.onDeposed()
     await this.close().catch(() => {})
     this.listener?.onEnd(undefined)
   }
@@ -142,8 +155,10 @@ export class Holder implements Peer {
     const send = ([id, kind, value]: Reply): void =>
       channel.send([id, kind, kind === 'error' ? encodeError(value) : value])
     const session = new Session(this, send)
+    const receive = (request: Request): void =>
+      request[1] === STEP_DOWN && this.facts.standsIn ? void this.#stepDown() : session.receive(request)
     const channel: Channel<Reply> = new Channel(socket, {
-      onMessage: (request) => runInEmptyContext(() => session.receive(request as Request)),
+      onMessage: (request) => runInEmptyContext(() => receive(request as Request)),
       onFault: (error) => void this.#dismiss(socket, [0, 'error', encodeError(error)]),
       onUnsendable: ([id], error) => send([id, 'error', error]),
     })

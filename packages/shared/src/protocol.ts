@@ -16,6 +16,8 @@ export interface HolderFacts extends StackFacts {
   pid: number
   /** It is the command, which soon lets go. */
   isCommand: boolean
+  /** It holds the stack only for as long as no app wants to. */
+  standsIn?: boolean | undefined
   guestTimeoutMs: number
 }
 
@@ -61,6 +63,9 @@ export function sentOptions(options: SentOptions): SentOptions | undefined {
 
 /** A guest's first request, which gets no answer. It gives the indexes that the guest declares. */
 export const DECLARE = 'declare'
+
+/** An app's only request of a holder that stands in, which says goodbye to it and lets go. */
+export const STEP_DOWN = 'stepDown'
 
 /** The holder has answered all that it began, and ends. The guest may send the rest to the next. */
 export const GOODBYE = 'goodbye'

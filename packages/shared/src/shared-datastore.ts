@@ -53,6 +53,7 @@ interface Settings {
   role: 'any' | 'holder' | 'guest'
   guestTimeoutMs: number
   isCommand: boolean
+  standsIn?: boolean | undefined
   /** Of the other process that holds the stack. */
   holderPid?: number | undefined
 }
@@ -225,7 +226,7 @@ export class SharedDatastore extends WrappingDatastore {
 
   async #reach(isTakeover: boolean, options: OpenOptions): Promise<void> {
     options.signal?.throwIfAborted()
-    const { role, isCommand } = this.#settings
+    const { role, isCommand, standsIn } = this.#settings
     const build = (): Datastore => {
       const stack = this.#unopened ?? this.#make()
       this.#unopened = undefined
@@ -233,7 +234,7 @@ export class SharedDatastore extends WrappingDatastore {
     }
     const onDeposed = (): void => void (this.#seat.holder = undefined)
     // A reader that took over would keep the next writer out.
-    const staysGuest = this.#stop && (isCommand || options.readOnly)
+    const staysGuest = this.#stop && ((isCommand && !standsIn) || options.readOnly)
     const bid = { ...this.#settings, role: staysGuest ? 'guest' : role, isTakeover, build, onDeposed } as const
     const peer = await runOutsideContext(() => elect(this.#place, bid, options)).catch((error: unknown) => {
       throw asDatastoreError(error, this.#place.directory, options.signal)
@@ -343,9 +344,12 @@ export async function ask<T>(
   }
 }
 
-/** Makes a store that is not yet open the command's. It never takes over from an app, and an app that must hold the stack waits for it. */
-export function forCommand(store: SharedDatastore): SharedDatastore {
-  Object.assign(insides.get(store)?.settings ?? {}, { isCommand: true })
+/**
+ * Makes a store that is not yet open the command's. It never takes over from an app, and an app that must hold the stack waits for it.
+ * @param standsIn - For a command that runs for ever: it takes over if no app does, and lets go when one comes.
+ */
+export function forCommand(store: SharedDatastore, standsIn?: boolean): SharedDatastore {
+  Object.assign(insides.get(store)?.settings ?? {}, { isCommand: true, standsIn })
   return store
 }
 

@@ -1,19 +1,22 @@
+import { statSync } from 'node:fs'
 import * as backups from '#backup'
 import { InvalidArgumentError } from '#core'
-import { type OpenStack, refuseUrl } from '#config/internal'
+import { refuseUrl } from '#config/internal'
 import { foldersToAvoid, whereItLeads } from '../files/store-folders.js'
 import type { Invocation } from '../invocation.js'
 import { showTotals } from '../terminal/amounts.js'
+import { reporting, showPutBack, showSummary } from '../terminal/backup-progress.js'
 import { toJson } from '../terminal/harmless.js'
-import { refuseGuest } from '../joined.js'
+import { withRestoreTarget } from '../restore-target.js'
 import { readIdentities } from './identity-files.js'
+import type { RepositoryFlags } from './repository.js'
 
 interface ReadFlags {
   /** Files that hold identities. */
   identity?: string[]
 }
 
-interface BackupFlags extends ReadFlags {
+interface BackupFlags extends ReadFlags, RepositoryFlags {
   compress?: boolean
   base?: string[]
   recipient?: string[]
@@ -21,12 +24,27 @@ interface BackupFlags extends ReadFlags {
   allowEmpty?: boolean
 }
 
-type RestoreFlags = ReadFlags & Pick<backups.RestoreOptions, 'replace' | 'ignoreDeadlines' | 'ignoreHead'>
+type RestoreFlags = ReadFlags &
+  Pick<backups.RestoreOptions, 'replace' | 'prefix' | 'ignoreDeadlines' | 'ignoreHead'> & { at?: string }
 
 const PIPE = '-'
 
+const repositoryVerbs = (): Promise<typeof import('./repository.js')> => import('./repository.js')
+
 /** `cairnstore backup` */
-export async function backup(
+export async function backup(run: Invocation, flags: BackupFlags, directory: string, file?: string): Promise<void> {
+  const { compress, base, recipient, identity, plaintext, allowEmpty, follow, every, takeOver } = flags
+  if (file !== undefined) {
+    refuseFlags({ follow, every, takeOver }, 'is for a repository. Leave out the file.')
+    return backUpToFile(run, flags, directory, file)
+  }
+  refuseFlags({ recipient, plaintext }, 'is for a file. A repository has that setting in "backups" in the spec.')
+  refuseFlags({ compress, base, identity, allowEmpty }, 'is for a file. Name one, or leave the option out.')
+  if (!follow) refuseFlags({ every }, 'needs --follow.')
+  return (await repositoryVerbs()).backup(run, flags, directory)
+}
+
+async function backUpToFile(
   run: Invocation,
   { compress, base = [], recipient: recipients, identity, plaintext, allowEmpty }: BackupFlags,
   directory: string,
@@ -57,35 +75,35 @@ export async function backup(
 /** `cairnstore restore` */
 export async function restore(
   run: Invocation,
-  { replace, ignoreDeadlines, ignoreHead, identity }: RestoreFlags,
+  { at, replace, prefix, ignoreDeadlines, ignoreHead, identity }: RestoreFlags,
   directory: string,
   files: string[],
 ): Promise<void> {
+  if (files.length > 0)
+    refuseFlags({ at }, 'is for a repository. A file holds one moment, so leave out one of the two.')
+  else if (at === undefined) throw new InvalidArgumentError('Name a backup file, or give --at, as in --at latest.')
   const chain = files.map(sourceOf)
-  const options = {
-    ...reporting(run),
-    replace,
-    ignoreDeadlines,
-    ignoreHead,
-    identities: await readIdentities(identity),
-  }
-  const fill = ({ store }: OpenStack): Promise<backups.BackupSummary> => {
-    refuseGuest(store, directory, 'restore')
-    return backups.restore(chain, store, options)
-  }
-  const summary = await run.withStore(directory, fill, { halfRestored: true, forRestore: replace })
-  await run.result(summary, `Restored ${showTotals(summary)}.`)
+  const identities = await readIdentities(identity)
+  const options = { ...reporting(run), replace, prefix, dryRun: run.dryRun, ignoreDeadlines, ignoreHead, identities }
+  if (at !== undefined) return (await repositoryVerbs()).restore(run, { ...options, at }, directory)
+  const summary = await withRestoreTarget(run, directory, options, (store) => backups.restore(chain, store, options))
+  await run.result(summary, prefix === undefined ? `Restored ${showTotals(summary)}.` : showPutBack(run, summary))
 }
 
 /** `cairnstore verify` */
-export async function verify(run: Invocation, { identity }: ReadFlags, files: string[]): Promise<void> {
-  const options = { ...reporting(run), identities: await readIdentities(identity) }
-  const summary = await backups.verifyBackup(files.map(sourceOf), options)
+export async function verify(run: Invocation, { identity }: ReadFlags, files: string[]): Promise<number | void> {
+  const identities = await readIdentities(identity)
+  const [first = PIPE, second] = files
+  if (second === undefined && first !== PIPE && statSync(first, { throwIfNoEntry: false })?.isDirectory()) {
+    return (await repositoryVerbs()).verify(run, identities, first)
+  }
+  const summary = await backups.verifyBackup(files.map(sourceOf), { ...reporting(run), identities })
   await run.result(summary, `The ${files.length === 1 ? 'backup' : 'chain'} is whole: ${showTotals(summary)}.`)
 }
 
-function showSummary({ deleted, unchanged, ...totals }: backups.BackupSummary): string {
-  return showTotals(totals) + (deleted === undefined ? '' : `; ${deleted} deleted, ${unchanged} unchanged`)
+function refuseFlags(flags: Record<string, unknown>, why: string): void {
+  const name = Object.keys(flags).find((each) => flags[each] !== undefined)
+  if (name) throw new InvalidArgumentError(`--${name.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)} ${why}`)
 }
 
 function sourceOf(file: string): backups.BackupSource {
@@ -93,13 +111,4 @@ function sourceOf(file: string): backups.BackupSource {
   if (file !== PIPE) return file
   if (!process.stdin.isTTY) return process.stdin
   throw new InvalidArgumentError('A backup cannot come from a terminal. Name a file, or pipe one in.')
-}
-
-function reporting(run: Invocation): backups.ProgressOptions {
-  return {
-    signal: run.signal,
-    onProgress: ({ phase, totalBytes, ...totals }) => {
-      run.progress.show({ label: phase, done: totals.bytes, total: totalBytes, detail: () => showSummary(totals) })
-    },
-  }
 }

@@ -61,6 +61,7 @@ function showLayout(layout: NonNullable<StoreInfo['layout']>): string {
   if (layout === 'damaged') return layout
   const more = layout.flatMap(({ kind, prefix, secrets, beside = [] }) => {
     if (kind === 'replica') return prefix ? `a replica in ${quote(prefix)}` : 'a replica'
+    if (kind === 'backups') return 'backed up to a repository'
     if (secrets) return `secrets in use: ${secrets.join(', ')}`
     return beside.length > 0 ? `mounted beside ${beside.map((point) => quote(point || '/')).join(', ')}` : []
   })

@@ -1,4 +1,4 @@
-import { type InitStoreOptions, initStore } from '#config/internal'
+import { type InitStoreOptions, findRepository, initStore } from '#config/internal'
 import type { Invocation } from '../invocation.js'
 
 const UNVERIFIED =
@@ -10,7 +10,11 @@ export async function init(
   { shared, engine, acceptLayout }: InitStoreOptions,
   directory: string,
 ): Promise<void> {
-  const result = await initStore(directory, { ...(await run.stackOptions()), shared, engine, acceptLayout })
+  const options = await run.stackOptions()
+  const repository = await findRepository(directory, options.types)
+  const result = await initStore(directory, { ...options, shared, engine, acceptLayout })
+  // Not in `initStore`, which an app may call at each start, also while its repository is down.
+  await repository?.init({ signal: run.signal }).finally(() => repository.close())
   const { spec, created, unverified } = result
   const done = created ? `Created a store in ${directory}. Its spec is ${spec}.` : `Every back end in ${spec} is ready.`
   await run.result(result, unverified ? `${done} ${UNVERIFIED}` : done)

@@ -1,7 +1,7 @@
 import { rm } from 'node:fs/promises'
 import { prepareTransfer } from '#backup/internal'
 import { type Datastore, InvalidArgumentError } from '#core'
-import { asMaintenance, layoutSiteOf, markReplica, stackOf } from '#kit'
+import { asMaintenance, layoutSiteOf, markReplica, markRepository, repositoryMarksOf, stackOf } from '#kit'
 import { MemoryDatastore } from '#level'
 import type { Home, Stack, Variation } from '../spec/stack-builder.js'
 import { type Folders, planFolders } from './folders.js'
@@ -92,6 +92,9 @@ async function copy(
   try {
     await transfer.run()
     if (await isMarkedAsReplica(source.store, signal)) await markReplica(target.store, true, { signal })
+    for (const mark of await repositoryMarksOf(source.store, { signal })) {
+      await markRepository(target.store, mark, { signal })
+    }
   } finally {
     await target.store.close()
   }

@@ -140,7 +140,7 @@ export class Migration {
     const { signal } = this.options
     const guest = await holderIn(this.directory, { signal })
     if (guest) return guest
-    const store = stack.shared ? await share(this.directory, stack, {}, true) : stack.store
+    const store = stack.shared ? await share(this.directory, stack, {}, { isCommand: true }) : stack.store
     await store.open({ signal, createIfMissing: false })
     return store
   }

@@ -62,6 +62,11 @@ export class Fields {
     return new Fields(this.#file, this.#take(field, 'object'), this.#nameOf(field))
   }
 
+  optionalObject(field: string): Fields | undefined {
+    this.#asked.add(field)
+    return this.has(field) ? this.object(field) : undefined
+  }
+
   /** The objects in an array, of which there must be at least one. */
   objects(field: string): Fields[] {
     const { children = [] } = this.#take(field, 'array')

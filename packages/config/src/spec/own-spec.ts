@@ -7,7 +7,7 @@ import { WRAPPERS } from '../types/wrappers.js'
 import { Fields } from './fields.js'
 import type { SpecFile } from './spec-file.js'
 import { type BuiltInType, type Stack, StackBuilder, type Variation } from './stack-builder.js'
-import type { StoreType } from './store-spec.js'
+import type { Types } from './store-spec.js'
 
 const VERSION = 1
 
@@ -31,9 +31,25 @@ export function defaultSpec(engine: string, shared: boolean, checksum: boolean):
 export async function buildOwnSpec(
   directory: string,
   file: SpecFile,
-  ownTypes: Readonly<Record<string, StoreType>> = {},
+  ownTypes: Types = {},
   variation: Variation = {},
 ): Promise<Required<Omit<Stack, 'shared'>> & Stack> {
+  const { store, shared } = partsOfSpec(file)
+  const builder = builderOf(directory, file, ownTypes, variation)
+  return {
+    ...(await keepKuboOut({ store: await builder.build(store), paths: builder.paths })),
+    types: builder.types,
+    spec: { file, homes: builder.homes },
+    shared,
+  }
+}
+
+/** The fields at the top of a cairnstore.json. */
+export function partsOfSpec(file: SpecFile): {
+  store: Fields
+  shared: boolean | undefined
+  backups: Fields | undefined
+} {
   const top = new Fields(file)
   const version = top.required('version', 'number')
   if (version !== VERSION) {
@@ -41,12 +57,18 @@ export async function buildOwnSpec(
       `${top.locate('version')} is ${version}, and this cairnstore reads only version ${VERSION}. Upgrade cairnstore.`,
     )
   }
-  const root = top.object('store')
-  const shared = top.optional('shared', 'boolean')
+  const parts = {
+    store: top.object('store'),
+    shared: top.optional('shared', 'boolean'),
+    backups: top.optionalObject('backups'),
+  }
   top.refuseOthers('the spec')
+  return parts
+}
 
+export function builderOf(directory: string, file: SpecFile, ownTypes: Types, variation: Variation = {}): StackBuilder {
   const types = new Map<string, BuiltInType>(Object.entries({ ...BACK_ENDS, ...SERVERS, ...WRAPPERS, ...ownTypes }))
-  const builder = new StackBuilder(
+  return new StackBuilder(
     directory,
     file.path,
     {
@@ -61,10 +83,4 @@ export async function buildOwnSpec(
     },
     variation,
   )
-  return {
-    ...(await keepKuboOut({ store: await builder.build(root), paths: builder.paths })),
-    types: builder.types,
-    spec: { file, homes: builder.homes },
-    shared,
-  }
 }

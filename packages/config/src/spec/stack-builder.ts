@@ -202,7 +202,7 @@ function homeOf(type: string, given: Fields, shown: readonly string[]): Home {
 }
 
 /** A constructor's refusal, with the place in the spec that caused it. */
-function located(cause: unknown, fields: Fields): Error {
+export function located(cause: unknown, fields: Fields): Error {
   const Kind = [LimitError, UnsupportedError].find((each) => cause instanceof each) ?? InvalidArgumentError
   return new Kind(`${fields.locate()}: ${messageOf(cause)}`, { cause })
 }

@@ -38,6 +38,7 @@ export const WRAPPERS = {
   journal: async (spec) =>
     new (await import('#journal')).JournalDatastore(await spec.child(), {
       keepBytes: spec.optional('keepBytes', 'number'),
+      maxBacklogBytes: spec.optional('maxBacklogBytes', 'number'),
     }),
   indexing: async (spec) =>
     new (await import('#indexes')).IndexingDatastore(await spec.child(), indexesOf(spec.fields.object('indexes'))),

@@ -20,8 +20,9 @@ export interface LayoutEntry {
    * - `history`: the same, but its records are all that there is of earlier states.
    * - `mount`: the back end holds a part of a larger store.
    * - `replica`: the mark of `replicate`.
+   * - `backups`: the repositories that the store is backed up to. It refuses nothing.
    */
-  kind: 'encoder' | 'keeper' | 'history' | 'mount' | 'replica'
+  kind: 'encoder' | 'keeper' | 'history' | 'mount' | 'replica' | 'backups'
   type: string
   /** It concerns the back end's keys beneath this. */
   prefix: string
@@ -37,6 +38,17 @@ export interface LayoutEntry {
   beside?: readonly string[] | undefined
   /** The mount points that are known to hide some of the back end's keys. */
   hides?: readonly string[] | undefined
+  repositories?: readonly RepositoryMark[] | undefined
+}
+
+/** What a store knows of a repository that it is backed up to. No backup or copy of the store has it. */
+export interface RepositoryMark {
+  /** The id by which that repository knows the store. */
+  id: string
+  /** A hash of the repository's folder, if it has one. */
+  place?: string | undefined
+  /** A token of the journal. Its follower has yet to ship the history after it. */
+  shipped?: string | undefined
 }
 
 /** What a back end's record says. */
@@ -78,7 +90,7 @@ export function find(entries: readonly LayoutEntry[], wanted: LayoutEntry): Layo
 
 /** Whether it is a wrapper that each write must pass. */
 export function isWrapper({ kind }: LayoutEntry): boolean {
-  return kind !== 'mount' && kind !== 'replica'
+  return kind !== 'mount' && kind !== 'replica' && kind !== 'backups'
 }
 
 /** The prefixes of the records of these entries. */

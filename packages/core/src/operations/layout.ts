@@ -1,4 +1,4 @@
-// What jobs, restores, replicas and the command do with the layout records of an open stack.
+// What jobs, backups, replicas and the command do with the layout records of an open stack.
 
 import { missingFrom, refusalAt } from '../base/layout/missing.js'
 import { reviewMounts } from '../base/layout/mounts.js'
@@ -8,13 +8,25 @@ import type { Report } from '../contract/capabilities.js'
 import type { CallOptions, Datastore } from '../contract/datastore.js'
 import type { RemoteLayer } from '../contract/declarations.js'
 import { covers } from '../contract/keys.js'
-import { type Layout, type LayoutEntry, type LayoutSite, find, idOf, isWrapper, recordsOf } from '../contract/layout.js'
+import {
+  type Layout,
+  type LayoutEntry,
+  type LayoutSite,
+  type RepositoryMark,
+  find,
+  idOf,
+  isWrapper,
+  recordsOf,
+} from '../contract/layout.js'
 import { guardOf } from '../runtime/layout/guard.js'
 import { writeToReplica } from '../runtime/layout/refusals.js'
 import { type Member, memberOf } from '../runtime/stack/member.js'
 import type { Layer } from '../runtime/stack/stack.js'
 
 type Entries = readonly LayoutEntry[]
+
+/** Past so many, the mark that was written longest ago is forgotten. */
+const MAX_REPOSITORIES = 16
 
 /** What a stack would record in the back end at this layer. `undefined` for any other layer. */
 export function layoutFactsOf(layer: Layer): RemoteLayer['layout'] {
@@ -41,6 +53,34 @@ export async function markReplica(store: Datastore, isReplica: boolean, options:
   return had
 }
 
+/** The repositories that the store is backed up to, as any of its back ends has recorded them. */
+export async function repositoryMarksOf(store: Datastore, options: CallOptions): Promise<RepositoryMark[]> {
+  const marks = new Map<string, RepositoryMark>()
+  for (const place of placesOf(store).filter(({ shown }) => shown !== undefined)) {
+    const { entries } = await place.site(passed(options)).read(true)
+    for (const mark of find(entries, backupsEntry(place))?.repositories ?? []) marks.set(mark.id, mark)
+  }
+  return [...marks.values()]
+}
+
+/** Records the mark in each back end that may be written, in place of any with its id. */
+export async function markRepository(store: Datastore, mark: RepositoryMark, options: CallOptions): Promise<void> {
+  const all = writablePlacesOf(store)
+  const durable = all.filter((place) => place.durable)
+  for (const place of durable[0] ? durable : all) {
+    await update(place, options, ({ entries }) => {
+      const old = find(entries, backupsEntry(place))
+      const others = old?.repositories?.filter(({ id }) => id !== mark.id) ?? []
+      const repositories = [...others, mark].slice(-MAX_REPOSITORIES)
+      return [...entries.filter((entry) => entry !== old), { ...backupsEntry(place), repositories }]
+    })
+  }
+}
+
+function backupsEntry({ shown }: Place): LayoutEntry {
+  return { kind: 'backups', type: 'backups', prefix: shown as string, outer: '' }
+}
+
 /**
  * For a restore, which has the stack to itself. Throws if the record holds something of more keys than the stack shows.
  * The result takes out of the records whatever the stack lacks, and is to be called once the data is marked as replaced.
@@ -54,7 +94,8 @@ export async function renewLayout(store: Datastore, options: CallOptions): Promi
   }
   return async () => {
     for (const place of places) {
-      const isWithin = ({ kind, prefix }: LayoutEntry): boolean => kind !== 'mount' && covers(place.shown ?? '', prefix)
+      const isWithin = ({ kind, prefix }: LayoutEntry): boolean =>
+        kind !== 'mount' && kind !== 'backups' && covers(place.shown ?? '', prefix)
       await update(place, options, ({ entries, open }) =>
         entries.flatMap((entry) => {
           if (!isWithin(entry)) return entry
@@ -105,7 +146,7 @@ export async function inspectLayout(
     const { path, route } = place
     const site = place.site(options)
     const layout = await site.read(repairs).catch(() => (options.signal?.throwIfAborted(), site.read(false)))
-    if (repairs && !route.readOnly && (layout.isDamaged || layout.entries.length === 0)) {
+    if (repairs && !route.readOnly && (layout.isDamaged || layout.entries.every(({ kind }) => kind === 'backups'))) {
       // A stack that cannot read the data must not be recorded, and the finding then stays.
       await unlessUnwritable(reviewWrappers(place, { ...options, repairs }).then(() => true))
     }

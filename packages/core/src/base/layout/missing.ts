@@ -26,7 +26,9 @@ export async function refuseMissing(
 
 /** What is recorded over the keys that show, and is neither in this stack nor open beside it. */
 export function missingFrom(place: Place, { entries, open }: Layout): LayoutEntry[] {
-  const over = entries.filter(({ kind, prefix }) => kind !== 'mount' && covers(prefix, place.shown ?? ''))
+  const over = entries.filter(
+    (entry) => (isWrapper(entry) || entry.kind === 'replica') && covers(entry.prefix, place.shown ?? ''),
+  )
   return over.filter((entry) => !open.includes(idOf(entry)) && !find(entriesOf(place), entry))
 }
 

@@ -101,7 +101,7 @@ class Review {
     const all = place.wrappers.map(({ entry }) => entry)
     const over = layout.entries.filter(({ prefix }) => covers(prefix, shown))
     const isLeftOut = (entry: LayoutEntry): boolean => !find(all, entry) && !layout.open.includes(idOf(entry))
-    const mayDrop = ({ kind }: LayoutEntry): boolean => kind !== 'encoder' && kind !== 'replica'
+    const mayDrop = ({ kind }: LayoutEntry): boolean => kind === 'keeper' || kind === 'history' || kind === 'mount'
     this.#dropped = options.acceptLayout ? over.filter((entry) => mayDrop(entry) && isLeftOut(entry)) : []
     this.#recorded = over.filter((entry) => isWrapper(entry) && !this.#dropped.includes(entry))
     this.#given = all.filter(isWrapper)

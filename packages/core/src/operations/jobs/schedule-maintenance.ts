@@ -13,8 +13,8 @@ import { checkSliceOptions } from './job-run.js'
 import { readJobCursor } from './job-cursor.js'
 import { check, gc, scrub } from './maintain.js'
 
-/** How one scheduled job ended. A `MaintenanceError`'s report is given beside it. */
-export type ScheduledRun = { job: 'check' | 'scrub' | 'gc' } & (
+/** How one scheduled job ended. A `MaintenanceError`'s report is given beside it, and a backup's report is empty. */
+export type ScheduledRun = { job: 'check' | 'scrub' | 'gc' | 'backup' } & (
   { ok: true; report: Report; error?: undefined } | { ok: false; report: Report | undefined; error: unknown }
 )
 
@@ -27,7 +27,16 @@ export interface ScheduleOptions extends CallOptions, SliceOptions {
   checkEveryMs?: number | undefined
   scrubEveryMs?: number | undefined
   gcEveryMs?: number | undefined
-  /** Run each job at once, too. For a process that may not live as long as an interval. */
+  /** It counts from the repository's newest backup, so a restart neither delays nor repeats one. */
+  backupEveryMs?: number | undefined
+  /** The `BackupRepository` for `backupEveryMs`. */
+  repository?:
+    | {
+        backup(store: Datastore, options: CallOptions): Promise<unknown>
+        list(options: CallOptions): Promise<{ backups: readonly { time: Date }[] }>
+      }
+    | undefined
+  /** Run `check`, `scrub` and `gc` at once, too. For a process that may not live as long as an interval. */
   immediately?: boolean | undefined
   /** Told of each run, failed or not. It is not awaited, and what it throws is an unhandled rejection. */
   onResult: (run: ScheduledRun) => unknown
@@ -41,21 +50,31 @@ export interface Schedule extends AsyncDisposable {
 
 /** Of jobs that are due together, `gc` comes last, so that damage is seen before files are rewritten. */
 const HELPERS = { check, scrub, gc }
-const JOBS = Object.keys(HELPERS) as ScheduledRun['job'][]
-const OPTIONS = [...JOBS.map((job) => `${job}EveryMs`), 'immediately', 'onResult', 'signal', ...SLICE_OPTIONS]
+const JOBS = Object.keys(HELPERS) as (keyof typeof HELPERS)[]
+const OPTIONS = [
+  ...JOBS.map((job) => `${job}EveryMs`),
+  'backupEveryMs',
+  'repository',
+  'immediately',
+  'onResult',
+  'signal',
+  ...SLICE_OPTIONS,
+]
 
 /** A longer timer would fire at once. */
 const MAX_TIMER_MS = 2 ** 31 - 1
+/** A backup that failed is tried again after this long, if its interval is longer. */
+const BACKUP_RETRY_MS = 600_000
 
 interface Slot {
-  job: ScheduledRun['job']
+  job: keyof typeof HELPERS
   everyMs: number
   due: number
   slice: SliceOptions
 }
 
 /**
- * Runs `check`, `scrub` and `gc` on the stack at intervals, one job at a time. A failure does not end the schedule;
+ * Runs `check`, `scrub` and `gc` on the stack at intervals, one job at a time, and backups beside them. A failure does not end the schedule;
  * `stop`, the signal or the store's `close` does. Waiting for the next job does not keep the process alive.
  */
 export function scheduleMaintenance(store: Datastore, options: ScheduleOptions): Schedule {
@@ -63,11 +82,14 @@ export function scheduleMaintenance(store: Datastore, options: ScheduleOptions):
   const slots = slotsOf(options)
   const { onResult } = options
   // A slow job gives way to another that asks for the lock, so that one must not wait its turn here.
-  const lines = options.maxBytesPerSecond === undefined ? [slots] : slots.map((slot) => [slot])
+  const lines = options.maxBytesPerSecond === undefined && slots[0] ? [slots] : slots.map((slot) => [slot])
   const stopping = new AbortController()
   const ended = runOutsideContext(() =>
     asMaintenance([store], [options.signal, stopping.signal], async (signal) => {
-      await Promise.all(lines.map((line) => follow(member, line, onResult, signal)))
+      await Promise.all([
+        ...lines.map((line) => follow(member, line, onResult, signal)),
+        backUp(member, options, signal),
+      ])
     }),
   )
   const stop = (): Promise<void> => {
@@ -94,17 +116,55 @@ function slotsOf(options: ScheduleOptions): Slot[] {
 
   const now = performance.now()
   const slots = JOBS.flatMap((job): Slot[] => {
-    const everyMs = options[`${job}EveryMs`]
+    const everyMs = intervalOf(job, options)
     if (everyMs === undefined) return []
-    if (!Number.isFinite(everyMs) || everyMs < 1) throw invalid(`${job}EveryMs`, 'a finite number, 1 or more', everyMs)
     const slice = { prefix, maxBytesPerSecond, maxMs, cursor: job === resumed ? cursor : undefined }
     return [{ job, everyMs, due: options.immediately ? now : now + everyMs, slice }]
   })
-  if (slots.length === 0) throw new InvalidArgumentError('Give gcEveryMs, scrubEveryMs or checkEveryMs.')
+  const backsUp = intervalOf('backup', options) !== undefined
+  if (backsUp !== (typeof options.repository?.backup === 'function')) {
+    throw new InvalidArgumentError(
+      'backupEveryMs and repository, a BackupRepository, go together. Give both or neither.',
+    )
+  }
+  if (!slots[0] && !backsUp)
+    throw new InvalidArgumentError('Give gcEveryMs, scrubEveryMs, checkEveryMs or backupEveryMs.')
   if (resumed !== undefined && !slots.some(({ job }) => job === resumed)) {
     throw new CursorError(`The cursor comes from another job: ${quote(resumed)}, which this schedule does not run.`)
   }
   return slots
+}
+
+function intervalOf(job: ScheduledRun['job'], options: ScheduleOptions): number | undefined {
+  const everyMs = options[`${job}EveryMs`]
+  if (everyMs === undefined || (Number.isFinite(everyMs) && everyMs >= 1)) return everyMs
+  throw invalid(`${job}EveryMs`, 'a finite number, 1 or more', everyMs)
+}
+
+/** Apart from the jobs, so that a repository which hangs holds up none of them. */
+async function backUp(
+  member: Member,
+  { repository, backupEveryMs, onResult }: ScheduleOptions,
+  signal: AbortSignal,
+): Promise<void> {
+  if (!repository || backupEveryMs === undefined) return
+  for (let waitMs = 0; ;) {
+    await sleep(Math.min(waitMs, MAX_TIMER_MS), signal, { idle: true })
+    if (signal.aborted) return
+    // If it cannot be listed, the backup creates it, or says what is wrong.
+    const listing = await repository.list({ signal }).catch(() => undefined)
+    const age = Date.now() - Number(listing?.backups.at(-1)?.time ?? -Infinity)
+    waitMs = backupEveryMs - age
+    if (age >= 0 && waitMs > 0) continue
+    const run = await repository.backup(member.store, { signal }).then(
+      (): ScheduledRun => ({ job: 'backup', ok: true, report: { ran: [], skipped: [], findings: [], freedBytes: 0 } }),
+      (error: unknown): ScheduledRun => ({ job: 'backup', ok: false, report: undefined, error }),
+    )
+    if (signal.aborted && !run.ok) return
+    waitMs = run.ok ? backupEveryMs : Math.min(backupEveryMs, BACKUP_RETRY_MS)
+    void attempt(() => onResult(run))
+    if (isClosed(member, run.error)) return
+  }
 }
 
 async function follow(

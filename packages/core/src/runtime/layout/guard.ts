@@ -253,6 +253,7 @@ export class LayoutGuard {
     this.#rules = new Map()
     for (const entry of entries) {
       const { kind, prefix: own, outer, beside = [] } = entry
+      if (kind === 'backups') continue
       const taken = beside.filter((point) => isUnder(point, outer)).map((point) => own + point.slice(outer.length))
       for (const prefix of kind === 'mount' ? taken : [own]) {
         this.#rules.set(prefix, [...(this.#rules.get(prefix) ?? []), { id: idOf(entry), entry, prefix }])

@@ -1,0 +1,132 @@
+import pDefer from 'p-defer'
+import { type Datastore, IOError, InvalidArgumentError, LockedError } from '#core'
+import { abortable, sleep, stackOf } from '#kit'
+
+/** How long a process goes on using the store before it lets others in, and how long it then stays away. */
+const TURN_MS = 400
+const PAUSE_MS = 25
+const POLL_MS = 5
+/** Calls that follow each other this closely share a turn. */
+const IDLE_MS = 10
+const PATIENCE_MS = 60_000
+
+export interface Use {
+  signal: AbortSignal | undefined
+  /** The store is opened read-only, if it cannot be opened otherwise. */
+  onlyReads?: boolean | undefined
+  creates?: boolean | undefined
+}
+
+interface Turn {
+  users: number
+  opening: AbortController
+  opened: Promise<void>
+  /** No new user may join it after this time. */
+  until: number
+  idle?: NodeJS.Timeout
+  isEnding?: boolean
+  ended: ReturnType<typeof pDefer<void>>
+}
+
+/**
+ * Opens a repository's store for whoever needs it. A folder that one process at a time can open is closed again within
+ * a moment, so that a follower, a restore and a listing can all run at once.
+ */
+export class Turns {
+  readonly #store: Datastore
+  readonly #isLocked: boolean
+  #turn: Turn | undefined
+
+  constructor(store: Datastore) {
+    this.#store = store
+    this.#isLocked = stackOf(store).layers.some(
+      ({ isBackEnd, remote, shared, route }) => isBackEnd && !remote && !shared && route.store.traits.durable,
+    )
+  }
+
+  /** `work` must not wait for another use, which may be in a later turn. */
+  async use<T>(use: Use, work: (store: Datastore) => Promise<T>): Promise<T> {
+    const { signal } = use
+    signal?.throwIfAborted()
+    while (this.#turn && performance.now() > this.#turn.until) {
+      const over = this.#turn
+      this.#endIfFree(over, PAUSE_MS)
+      await abortable(over.ended.promise, signal)
+    }
+    const turn = (this.#turn ??= this.#begin(use))
+    turn.users++
+    clearTimeout(turn.idle)
+    try {
+      await abortable(turn.opened, signal)
+      return await work(this.#store)
+    } finally {
+      turn.users--
+      // One that is still opening has nobody left to open for.
+      if (turn.users === 0) turn.opening.abort()
+      if (performance.now() > turn.until) this.#endIfFree(turn, PAUSE_MS)
+      else if (this.#isLocked && turn.users === 0) turn.idle = setTimeout(() => this.#endIfFree(turn, 0), IDLE_MS)
+    }
+  }
+
+  /** Lets go of a folder now, unless it is in use. With `always`, it closes any other store too. */
+  async release(always = false): Promise<void> {
+    const turn = this.#turn
+    if (!turn || turn.users > 0 || !(always || this.#isLocked)) return
+    this.#endIfFree(turn, 0)
+    await turn.ended.promise
+  }
+
+  #begin(use: Use): Turn {
+    const opening = new AbortController()
+    const opened = this.#open({ ...use, signal: opening.signal })
+    const turn: Turn = { users: 0, opening, opened, until: Infinity, ended: pDefer() }
+    opened.then(
+      () => {
+        if (this.#isLocked && !turn.isEnding) turn.until = performance.now() + TURN_MS
+      },
+      () => {
+        turn.until = 0
+        this.#endIfFree(turn, 0)
+      },
+    )
+    return turn
+  }
+
+  #endIfFree(turn: Turn, pauseMs: number): void {
+    if (turn.users > 0 || turn.isEnding) return
+    turn.isEnding = true
+    turn.until = 0
+    clearTimeout(turn.idle)
+    // Every write that matters was synced by itself, so a failure to close loses nothing.
+    void turn.opened
+      .then(() => this.#store.close())
+      .then(() => sleep(pauseMs, undefined))
+      .catch(() => {})
+      .then(() => {
+        this.#turn = undefined
+        turn.ended.resolve()
+      })
+  }
+
+  async #open({ signal, onlyReads, creates = false }: Use): Promise<void> {
+    const patientUntil = performance.now() + PATIENCE_MS
+    for (let readOnly: true | undefined; ;) {
+      try {
+        return await this.#store.open({ signal, readOnly, createIfMissing: creates })
+      } catch (error) {
+        signal?.throwIfAborted()
+        if (error instanceof LockedError && performance.now() < patientUntil) await sleep(POLL_MS, signal)
+        else if (error instanceof IOError && !error.transient && onlyReads && !readOnly) readOnly = true
+        else throw error instanceof InvalidArgumentError && !creates ? missing(error) : error
+      }
+    }
+  }
+}
+
+function missing(cause: Error): IOError {
+  return new IOError(
+    'The backup repository is not there. If it lies on another disk, mount that. To begin a new one, run cairnstore ' +
+      `init, or call init(). ${cause.message}`,
+    { cause },
+  )
+}

@@ -35,14 +35,24 @@ async function make({ writes, commit, blob, content, rollback, finalize }) {
   const operations = writes?.map(({ key, value, expiresAt }) =>
     value ? { type: 'put', key, value: json.encode(value), expiresAt } : { type: 'delete', key },
   )
-  if (blob) return content === undefined ? blobsOf(store).deleteBlob(blob) : blobsOf(store).writeBlob(blob, Buffer.from(content))
+  if (blob)
+    return content === undefined
+      ? blobsOf(store).deleteBlob(blob)
+      : blobsOf(store).writeBlob(blob, Buffer.from(content))
   if (rollback !== undefined) return journal.rollbackTo(rollback)
   if (finalize !== undefined) return journal.finalize(finalize).then(() => gc(store))
   if (commit === undefined) return store.batch(operations)
-  if ((await journal.head()).watermark < commit) await journal.commit(operations, { watermark: commit, id: `#${commit}` })
+  if ((await journal.head()).watermark < commit)
+    await journal.commit(operations, { watermark: commit, id: `#${commit}` })
 }
 
-const lines = existsSync(log) ? readFileSync(log, 'utf8').trim().split('\n').filter(Boolean).map((line) => JSON.parse(line)) : []
+const lines = existsSync(log)
+  ? readFileSync(log, 'utf8')
+      .trim()
+      .split('\n')
+      .filter(Boolean)
+      .map((line) => JSON.parse(line))
+  : []
 let unfinished = lines.at(-1)?.step
 for (let number = lines.length; ; number++) {
   const step = unfinished ?? (await draw(number))

@@ -26,7 +26,10 @@ function statesIn(log) {
   const states = [{ begun: 0, ended: 0, records: {}, blobs: {}, watermark: -1 }]
   /** The store before each commit that stands. */
   const undone = []
-  for (const { step, begun, ended } of readFileSync(log, 'utf8').trim().split('\n').map((line) => JSON.parse(line))) {
+  for (const { step, begun, ended } of readFileSync(log, 'utf8')
+    .trim()
+    .split('\n')
+    .map((line) => JSON.parse(line))) {
     if (ended) {
       states.at(-1).ended = ended
       continue
@@ -60,57 +63,73 @@ async function contentsOf(store) {
   }
 }
 
-test(`after ${KILLS} kills of the app and its follower, each of ${MOMENTS} moments restores as it was`, { timeout: 600_000 }, async () => {
-  const random = new SeededRandom(SEED)
-  const { to, by } = await keyPair()
-  const indexing = wrap('indexing', wrap('expiring', wrap('checksum', level())), { indexes: INDEXES })
-  const store = wrap('blobs', wrap('journal', indexing, { keepBytes: 0 }), { pieceBytes: 64 })
-  const folder = folderWithSpec(JSON.stringify({ version: 1, shared: true, store, backups: { store: flatfs(tempFolder()), every: '4s', ...to } }))
-  const log = `${tempFolder()}/log`
-  await initStore(folder)
+test(
+  `after ${KILLS} kills of the app and its follower, each of ${MOMENTS} moments restores as it was`,
+  { timeout: 600_000 },
+  async () => {
+    const random = new SeededRandom(SEED)
+    const { to, by } = await keyPair()
+    const indexing = wrap('indexing', wrap('expiring', wrap('checksum', level())), { indexes: INDEXES })
+    const store = wrap('blobs', wrap('journal', indexing, { keepBytes: 0 }), { pieceBytes: 64 })
+    const folder = folderWithSpec(
+      JSON.stringify({ version: 1, shared: true, store, backups: { store: flatfs(tempFolder()), every: '4s', ...to } }),
+    )
+    const log = `${tempFolder()}/log`
+    await initStore(folder)
 
-  const starters = {
-    app() {
-      const child = spawn(process.execPath, [APP, folder, log, String(SEED)], { stdio: ['ignore', 'inherit', 'inherit'] })
-      onTestFinished(() => void child.kill('SIGKILL'))
-      return { child, ended: once(child, 'close').then(([, signal]) => ({ signal })) }
-    },
-    follower: () => start(['backup', folder, '--follow']),
-  }
-  const running = { app: starters.app(), follower: starters.follower() }
-  const kill = async (name) => {
-    running[name].child.kill('SIGKILL')
-    expect(await running[name].ended, `the ${name} ran until it was killed`).toMatchObject({ signal: 'SIGKILL' })
-  }
-  await running.follower.shows(/Following/)
-  for (let kills = 0; kills < KILLS; kills++) {
-    // Now and then, both get time to work however slow the machine is.
-    if (kills % 10 === 9) await running.follower.shows(/Following/).then(() => sleep(1000))
-    await sleep(random.below(700))
-    const name = random.pick(['app', 'follower'])
-    await kill(name)
-    running[name] = starters[name]()
-  }
-  await kill('app')
-  await running.follower.shows(/Following/)
-  const end = Date.now()
-  await sleep(600)
-  running.follower.child.kill('SIGINT')
-  expect(await running.follower.ended).toMatchObject({ status: 0 })
+    const starters = {
+      app() {
+        const child = spawn(process.execPath, [APP, folder, log, String(SEED)], {
+          stdio: ['ignore', 'inherit', 'inherit'],
+        })
+        onTestFinished(() => void child.kill('SIGKILL'))
+        return { child, ended: once(child, 'close').then(([, signal]) => ({ signal })) }
+      },
+      follower: () => start(['backup', folder, '--follow']),
+    }
+    const running = { app: starters.app(), follower: starters.follower() }
+    const kill = async (name) => {
+      running[name].child.kill('SIGKILL')
+      expect(await running[name].ended, `the ${name} ran until it was killed`).toMatchObject({ signal: 'SIGKILL' })
+    }
+    await running.follower.shows(/Following/)
+    for (let kills = 0; kills < KILLS; kills++) {
+      // Now and then, both get time to work however slow the machine is.
+      if (kills % 10 === 9) await running.follower.shows(/Following/).then(() => sleep(1000))
+      await sleep(random.below(700))
+      const name = random.pick(['app', 'follower'])
+      await kill(name)
+      running[name] = starters[name]()
+    }
+    await kill('app')
+    await running.follower.shows(/Following/)
+    const end = Date.now()
+    await sleep(600)
+    running.follower.child.kill('SIGINT')
+    expect(await running.follower.ended).toMatchObject({ status: 0 })
 
-  await using repository = await openRepository(folder)
-  const { spans, backups } = await repository.list()
-  const states = statesIn(log)
-  expect([spans.length, spans[0].to >= end, backups.length > 3, states.length > 200]).toEqual([1, true, true, true])
-  await repository.verify(by)
-  const covered = states.filter(({ begun, ended }) => begun > spans[0].from && ended < end)
-  for (let count = 0; count < MOMENTS; count++) {
-    // Half fall among the writes, and half anywhere, such as while the app was dead.
-    const at = count % 2 ? random.pick(covered).begun + random.below(20) : +spans[0].from + random.below(end - spans[0].from)
-    await using copy = new BlobDatastore(new JournalDatastore(new IndexingDatastore(new ExpiringDatastore(new MemoryDatastore()), INDEXES)))
-    expect(Number((await repository.restore(copy, { at: new Date(at), ...by })).at)).toBe(at)
-    // A step that was under way at that moment may or may not be there.
-    const possible = states.slice(states.findLastIndex(({ ended }) => ended <= at), states.findLastIndex(({ begun }) => begun <= at) + 1).map(seenIn)
-    expect(possible, `at ${at}`).toContainEqual(await contentsOf(copy))
-  }
-})
+    await using repository = await openRepository(folder)
+    const { spans, backups } = await repository.list()
+    const states = statesIn(log)
+    expect([spans.length, spans[0].to >= end, backups.length > 3, states.length > 200]).toEqual([1, true, true, true])
+    await repository.verify(by)
+    const covered = states.filter(({ begun, ended }) => begun > spans[0].from && ended < end)
+    for (let count = 0; count < MOMENTS; count++) {
+      // Half fall among the writes, and half anywhere, such as while the app was dead.
+      const at =
+        count % 2 ? random.pick(covered).begun + random.below(20) : +spans[0].from + random.below(end - spans[0].from)
+      await using copy = new BlobDatastore(
+        new JournalDatastore(new IndexingDatastore(new ExpiringDatastore(new MemoryDatastore()), INDEXES)),
+      )
+      expect(Number((await repository.restore(copy, { at: new Date(at), ...by })).at)).toBe(at)
+      // A step that was under way at that moment may or may not be there.
+      const possible = states
+        .slice(
+          states.findLastIndex(({ ended }) => ended <= at),
+          states.findLastIndex(({ begun }) => begun <= at) + 1,
+        )
+        .map(seenIn)
+      expect(possible, `at ${at}`).toContainEqual(await contentsOf(copy))
+    }
+  },
+)

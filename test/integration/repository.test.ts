@@ -21,12 +21,29 @@ test('a machine that is lost under 1,000 writes a second comes back from S3, wit
   const { identity, recipient } = JSON.parse(await ok('keygen', '--age', '--json'))
   const identityFile = `${tempFolder()}/key.txt`
   writeFileSync(identityFile, identity)
-  const bucket = { type: 's3', bucket: s3.bucket, prefix: freshName(), endpoint, region, accessKeyIdEnv: 'BACKUP_KEY_ID', secretAccessKeyEnv: 'BACKUP_SECRET' }
-  const lost = folderWithSpec(JSON.stringify({ version: 1, store: wrap('journal', wrap('checksum', level())), backups: { store: bucket, recipients: [recipient] } }))
+  const bucket = {
+    type: 's3',
+    bucket: s3.bucket,
+    prefix: freshName(),
+    endpoint,
+    region,
+    accessKeyIdEnv: 'BACKUP_KEY_ID',
+    secretAccessKeyEnv: 'BACKUP_SECRET',
+  }
+  const lost = folderWithSpec(
+    JSON.stringify({
+      version: 1,
+      store: wrap('journal', wrap('checksum', level())),
+      backups: { store: bucket, recipients: [recipient] },
+    }),
+  )
   await ok('init', lost, { env })
 
   const program = fileURLToPath(new URL('../backup/busy-app.js', import.meta.url))
-  const app = spawn(process.execPath, [program, lost], { env: { ...process.env, ...env }, stdio: ['ignore', 'pipe', 'inherit'] })
+  const app = spawn(process.execPath, [program, lost], {
+    env: { ...process.env, ...env },
+    stdio: ['ignore', 'pipe', 'inherit'],
+  })
   onTestFinished(() => void app.kill('SIGKILL'))
   const closed = once(app, 'close')
   const shipped = []
@@ -57,13 +74,26 @@ test('on S3, keep ages backups and their changes out, and a second follower is r
     expect(await catchUp(repository, store, { backsUp: true })).toEqual([])
   }
   const { backups, spans } = await repository.list()
-  expect([backups.length, await restored(repository, spans[0].from), await restored(repository, 'latest')]).toEqual([2, { '/a': '3' }, { '/a': '4' }])
+  expect([backups.length, await restored(repository, spans[0].from), await restored(repository, 'latest')]).toEqual([
+    2,
+    { '/a': '3' },
+    { '/a': '4' },
+  ])
   await using plain = new S3Datastore(options)
-  expect([...(await plain.queryKeys({ prefix: '/backups' }).toArray()), ...(await plain.queryKeys({ prefix: '/changes' }).toArray())]).toHaveLength(3)
+  expect([
+    ...(await plain.queryKeys({ prefix: '/backups' }).toArray()),
+    ...(await plain.queryKeys({ prefix: '/changes' }).toArray()),
+  ]).toHaveLength(3)
 
   await using other = new BackupRepository(new S3Datastore(options))
   const stop = new AbortController()
   let refusal
-  await repository.follow(store, { signal: stop.signal, onShipped: () => (refusal ??= catchUp(other, store).catch((error) => error).finally(() => stop.abort())) })
+  await repository.follow(store, {
+    signal: stop.signal,
+    onShipped: () =>
+      (refusal ??= catchUp(other, store)
+        .catch((error) => error)
+        .finally(() => stop.abort())),
+  })
   expect(await refusal).toMatchObject({ code: 'ERR_LOCKED' })
 })

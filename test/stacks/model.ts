@@ -306,10 +306,11 @@ export class Model {
     const [onShipped, onBackup, onError] = Array(3).fill((told) => stop.abort(told))
     vi.setSystemTime(Date.now() + 1)
     const refusal = await codeOf(repository.follow(store, { signal: stop.signal, onShipped, onBackup, onError }))
-    if (stop.signal.reason instanceof Error && !/Back up that store itself/.test(stop.signal.reason.message)) throw stop.signal.reason
-    if (stop.signal.reason instanceof Error) return false
+    if (stop.signal.reason instanceof Error) throw stop.signal.reason
     if (refusal) {
-      expect([refusal.message, this.hasJournal && !this.journalPrefix && !this.isJournalCovered]).toEqual([expect.stringContaining('one journal'), false])
+      const isWrapped = this.layers.slice(1, this.layers.indexOf('journal')).some(isShared)
+      const isPlain = this.hasJournal && !this.journalPrefix && !this.isJournalCovered && !isWrapped
+      expect([refusal.message, isPlain]).toEqual([expect.stringContaining('one journal'), false])
       const error = await codeOf(repository.backup(store))
       if (error) return (expect(error.message).toContain('Back up that store itself'), false)
     }
@@ -320,7 +321,10 @@ export class Model {
       await repository.restore(store, { at, prefix: '/', replace: true })
       return void Object.assign(this, { records, blobs: new Map(blobs) })
     }
-    await using copy = build(this.layers.filter((layer) => !isShared(layer)), this.places(`copy${++this.stamp}`))
+    await using copy = build(
+      this.layers.filter((layer) => !isShared(layer)),
+      this.places(`copy${++this.stamp}`),
+    )
     await repository.restore(copy, { at })
     await this.compare(copy, { records, blobs })
   }

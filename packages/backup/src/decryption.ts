@@ -15,6 +15,19 @@ const MAX_HEADER_BYTES = 2 * 1024 * 1024
 const PIECE_BYTES = 64 * 1024
 const USE_AGE = 'Pipe it in from `age --decrypt`.'
 
+/** No identity opened any of a header's stanzas. */
+class Unopened extends Error {
+  readonly stanzas: Stanza[]
+
+  constructor(stanzas: Stanza[]) {
+    super()
+    this.stanzas = stanzas
+  }
+}
+
+/** Taking up an identity costs more than decrypting a small file, and a repository has thousands of those. */
+const decrypters = new WeakMap<readonly string[], Decrypter>()
+
 /** Whether a file that starts with these bytes is an age file, or what is left of one. */
 export function startsLikeAge(start: Buffer): boolean {
   return start.length > 0 && AGE_START.startsWith(start.toString('latin1', 0, AGE_START.length))
@@ -29,8 +42,6 @@ export class Decryption {
   #isPastHeader = false
   /** What the source threw, which comes back out of the library like its own errors. */
   #failure: { error: unknown } | undefined
-  /** The header's stanzas, if no identity opened one. */
-  #unopened: Stanza[] | undefined
 
   /** @param name - What messages call the backup. */
   constructor(name: string, identities: readonly string[]) {
@@ -50,31 +61,14 @@ export class Decryption {
   }
 
   async *#decrypt(chunks: AsyncIterable<Uint8Array>): AsyncGenerator<Uint8Array> {
-    const decrypter = await this.#decrypter()
+    const decrypter = await decrypterOf(this.#identities)
     try {
       const plain = await decrypter.decrypt(ReadableStream.from(this.#pieces(chunks)))
       this.#isPastHeader = true
       yield* plain
-    } catch {
-      throw this.#failure ? this.#failure.error : this.#refusal()
+    } catch (error) {
+      throw this.#failure ? this.#failure.error : this.#refusal(error)
     }
-  }
-
-  async #decrypter(): Promise<Decrypter> {
-    const decrypter = new (await import('age-encryption')).Decrypter()
-    for (const [index, identity] of this.#identities.entries()) {
-      try {
-        decrypter.addIdentity(identity)
-      } catch {
-        throw new InvalidArgumentError(
-          `Identity ${index + 1} is not an age identity, or is mistyped. ` +
-            'Give the one line from `age-keygen` that starts with "AGE-SECRET-KEY-".',
-        )
-      }
-    }
-    // It is asked only after all the others.
-    decrypter.addIdentity({ unwrapFileKey: (stanzas: Stanza[]) => ((this.#unopened = stanzas), null) })
-    return decrypter
   }
 
   async *#pieces(chunks: AsyncIterable<Uint8Array>): AsyncGenerator<Uint8Array> {
@@ -97,15 +91,15 @@ export class Decryption {
     }
   }
 
-  #refusal(): Error {
+  #refusal(error: unknown): Error {
     const name = this.#name
-    if (!this.#unopened) {
+    if (!(error instanceof Unopened)) {
       const part = this.#isPastHeader
         ? `its encrypted data fails authentication before byte ${this.encrypted?.size}`
         : 'its age header is not valid'
       return new CorruptError(`${name} is damaged or cut short: ${part}. Use another copy.`)
     }
-    const types = this.#unopened.map(({ args }) => args[0] ?? '')
+    const types = error.stanzas.map(({ args }) => args[0] ?? '')
     if (types.includes('scrypt')) {
       return new UnsupportedError(`${name} is encrypted with a passphrase, which cairnstore does not take. ${USE_AGE}`)
     }
@@ -119,4 +113,24 @@ export class Decryption {
             'Give the identity of one of its recipients.',
     )
   }
+}
+
+async function decrypterOf(identities: readonly string[]): Promise<Decrypter> {
+  const known = decrypters.get(identities)
+  if (known) return known
+  const decrypter = new (await import('age-encryption')).Decrypter()
+  for (const [index, identity] of identities.entries()) {
+    try {
+      decrypter.addIdentity(identity)
+    } catch {
+      throw new InvalidArgumentError(
+        `Identity ${index + 1} is not an age identity, or is mistyped. ` +
+          'Give the one line from `age-keygen` that starts with "AGE-SECRET-KEY-".',
+      )
+    }
+  }
+  // It is asked only after all the others.
+  decrypter.addIdentity({ unwrapFileKey: (stanzas: Stanza[]) => Promise.reject(new Unopened(stanzas)) })
+  decrypters.set(identities, decrypter)
+  return decrypter
 }

@@ -17,10 +17,16 @@ async function saved(store) {
 }
 
 test('only what differs beneath the prefix is written, by ordinary writes', async () => {
-  const store = await holding({ '/a': 'old', '/a/same': '1', '/a/changed': '2', '/a/gone': '3', '/ab/x': 'old' }, journaled())
+  const store = await holding(
+    { '/a': 'old', '/a/same': '1', '/a/changed': '2', '/a/gone': '3', '/ab/x': 'old' },
+    journaled(),
+  )
   await store.put('/a/deadline', bytes('4'), { expiresAt: 4e12 })
   const file = await saved(store)
-  await store.batch([...puts({ '/a': 'new', '/a/changed': 'x', '/a/deadline': '4', '/a/new': 'y', '/ab/x': 'new' }), { type: 'delete', key: '/a/gone' }])
+  await store.batch([
+    ...puts({ '/a': 'new', '/a/changed': 'x', '/a/deadline': '4', '/a/new': 'y', '/ab/x': 'new' }),
+    { type: 'delete', key: '/a/gone' },
+  ])
   const [before, { token }] = [await contents(store), await store.head()]
 
   const counts = { entries: 3, deleted: 1, unchanged: 1 }
@@ -58,8 +64,13 @@ test('indexes follow, and a duplicate in a unique one is a finding', async () =>
   await store.delete('/a/1')
   await store.put('/b/1', { email: 'ada' })
   await restore(file, store.store, { prefix: '/a' })
-  expect((await lookup(store, 'byEmail', { equals: ['ada'] }).toArray()).map(({ key }) => key)).toEqual(['/a/1', '/b/1'])
-  await expect(scrub(store.store)).rejects.toMatchObject({ report: { findings: [{ message: expect.stringContaining('byEmail') }] } })
+  expect((await lookup(store, 'byEmail', { equals: ['ada'] }).toArray()).map(({ key }) => key)).toEqual([
+    '/a/1',
+    '/b/1',
+  ])
+  await expect(scrub(store.store)).rejects.toMatchObject({
+    report: { findings: [{ message: expect.stringContaining('byEmail') }] },
+  })
 })
 
 test('a damaged value is put back', async () => {
@@ -79,7 +90,10 @@ test('a key that the target cannot take is refused before any is written', async
   await expect(restore(file, store, { prefix: '/a' })).rejects.toThrow('"/a/z" has a deadline')
   expect(await contents(store)).toEqual({})
   await restore(file, store, { prefix: '/a', ignoreDeadlines: true })
-  expect(await restore(file, store, { prefix: '/a', ignoreDeadlines: true })).toMatchObject({ entries: 0, unchanged: 2002 })
+  expect(await restore(file, store, { prefix: '/a', ignoreDeadlines: true })).toMatchObject({
+    entries: 0,
+    unchanged: 2002,
+  })
 })
 
 test('blobs come back whole, though a gc runs after the first writes, and never in part', async () => {
@@ -94,7 +108,9 @@ test('blobs come back whole, though a gc runs after the first writes, and never 
   await store.writeBlob('a', bytes('x'.repeat(1500)))
   const file = await saved(store)
   await store.writeBlob('a', bytes('new'))
-  await expect(restore(file, store, { prefix: '/.blobs/names', replace: true })).rejects.toThrow('only a part of each blob')
+  await expect(restore(file, store, { prefix: '/.blobs/names', replace: true })).rejects.toThrow(
+    'only a part of each blob',
+  )
   isSweeping = true
   await restore(file, store, { prefix: '/.blobs', replace: true })
   expect([await readText(store.readBlob('a')), (await scrub(store)).findings]).toEqual(['x'.repeat(1500), []])

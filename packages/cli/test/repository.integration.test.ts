@@ -51,19 +51,32 @@ test('backup, backups, verify and restore work on the repository of the spec', a
   expect(await ok('backup', folder)).toMatch(/^Backed up 1 key \(.*\) as of \S+\. Deleted 1 older backup\.\n$/)
   const listing = JSON.parse(await ok('backups', folder, '--json', '--max-age', '26h'))
   const [{ id, time }] = listing.backups
-  expect(listing).toEqual({ backups: [{ id, time, entries: 1, bytes: expect.any(Number) }], spans: [{ from: time, to: time }] })
+  expect(listing).toEqual({
+    backups: [{ id, time, entries: 1, bytes: expect.any(Number) }],
+    spans: [{ from: time, to: time }],
+  })
   await refuses(1, /past --max-age/, 'backups', folder, '--max-age', '1ms')
   expect(await ok('verify', folder)).toContain('Only their stored bytes were checked')
 
   const fresh = folderWithSpec(await ok('get', place, `/backups/${id}/cairnstore.json`))
   await refuses(2, /is encrypted.*--identity/, 'restore', fresh, '--at', 'latest')
-  await refuses(2, /before the oldest backup.*\+05:30/, 'restore', fresh, '--at', '1h ago', { env: { TZ: 'Asia/Kolkata' } })
+  await refuses(2, /before the oldest backup.*\+05:30/, 'restore', fresh, '--at', '1h ago', {
+    env: { TZ: 'Asia/Kolkata' },
+  })
   const local = new Date(Date.parse(time) + 5.5 * 3_600_000).toISOString().slice(0, -1)
-  expect(await ok('restore', fresh, '--at', local, '-i', identity, { env: { TZ: 'Asia/Kolkata' } })).toContain(`as of ${local}+05:30`)
+  expect(await ok('restore', fresh, '--at', local, '-i', identity, { env: { TZ: 'Asia/Kolkata' } })).toContain(
+    `as of ${local}+05:30`,
+  )
   expect(await contentsOf(fresh)).toEqual({ '/a': '1' })
   await refuses(2, /belongs to another store.*--take-over/, 'backup', fresh)
 
-  flipByte(join(place, readdirSync(place, { recursive: true }).find((name) => name.endsWith('+000000.data'))), 200)
+  flipByte(
+    join(
+      place,
+      readdirSync(place, { recursive: true }).find((name) => name.endsWith('+000000.data')),
+    ),
+    200,
+  )
   await refuses(1, /000000" fails its checksum/, 'verify', folder)
 })
 
@@ -72,14 +85,17 @@ test('one tenant of 10,000 keys is put back beside a writing app', async () => {
   const { folder } = await shop({ store: wrap('journal', wrap('indexing', wrap('checksum', level()), { indexes })) })
   await using app = await openStore(folder)
   const store = typed(app, json)
-  const fill = (tenant, count, tag) => store.batch(Array.from({ length: count }, (_, at) => ({ type: 'put', key: `/tenants/${tenant}/${at}`, value: { tag } })))
+  const fill = (tenant, count, tag) =>
+    store.batch(
+      Array.from({ length: count }, (_, at) => ({ type: 'put', key: `/tenants/${tenant}/${at}`, value: { tag } })),
+    )
   await fill('acme', 5000, 'acme')
   await fill('acme2', 100, 'old')
   const follower = start(['backup', folder, '--follow'])
   await follower.shows(/Following/)
   await fill('acme', 10_000, 'acme')
   const at = (await shipped(folder, app)).toISOString()
-  await clear(app, '/tenants/acme')
+  await clear(app, { prefix: '/tenants/acme' })
   await fill('acme', 1, 'wrong')
   await store.put('/tenants/acme/stray', { tag: 'wrong' })
   await fill('acme2', 100, 'new')
@@ -87,7 +103,8 @@ test('one tenant of 10,000 keys is put back beside a writing app', async () => {
 
   let [writes, isDone] = [0, false]
   const writing = (async () => {
-    for (; !isDone; await sleep(1)) await store.transaction(async (tx) => tx.put(`/tenants/busy/${writes++}`, { tag: 'busy' }))
+    for (; !isDone; await sleep(1))
+      await store.transaction(async (tx) => tx.put(`/tenants/busy/${writes++}`, { tag: 'busy' }))
   })()
   const putBack = ['restore', folder, '--prefix', '/tenants/acme', '--at']
   expect(await ok(...putBack, at, '--dry-run')).toContain('Would put back 10000 keys and delete 1; 0 unchanged.')
@@ -117,7 +134,10 @@ test('a follower that starts first hands the store to each app, and goes on betw
       expect(app.role).toBe('holder')
       await app.put(`/${role}`, bytes('x'))
     }
-    await vi.waitUntil(async () => JSON.parse(await ok('info', folder, '--json')).holder === follower.child.pid, { timeout: 60_000, interval: 1200 })
+    await vi.waitUntil(async () => JSON.parse(await ok('info', folder, '--json')).holder === follower.child.pid, {
+      timeout: 60_000,
+      interval: 1200,
+    })
   }
   await ok('put', folder, '/command', 'x')
   follower.child.kill('SIGINT')
@@ -128,7 +148,10 @@ test('a follower that starts first hands the store to each app, and goes on betw
 })
 
 test('on SQLite it follows a writer in another process, with no sharing', async () => {
-  const { folder } = await shop({ store: wrap('journal', { type: 'sqlite', path: 'data' }, { keepBytes: 0 }), shared: false })
+  const { folder } = await shop({
+    store: wrap('journal', { type: 'sqlite', path: 'data' }, { keepBytes: 0 }),
+    shared: false,
+  })
   await using app = await openStore(folder)
   await app.put('/a', bytes('1'))
   const follower = start(['backup', folder, '--follow'])
@@ -139,14 +162,21 @@ test('on SQLite it follows a writer in another process, with no sharing', async 
   expect((await app.gc({})).notes.join()).toContain('a backup repository has yet to get')
   await start(['backup', folder, '--follow']).shows(/Following/)
   await using repository = await openRepository(folder)
-  expect(await repository.restore(app, { at: 'latest', prefix: '/', dryRun: true })).toMatchObject({ entries: 0, unchanged: 2, changes: 1 })
+  expect(await repository.restore(app, { at: 'latest', prefix: '/', dryRun: true })).toMatchObject({
+    entries: 0,
+    unchanged: 2,
+    changes: 1,
+  })
 })
 
 test('a migration keeps the id, and a follower goes on after it', async () => {
   const { folder, place } = await shop({ store: wrap('checksum', level()) })
   await ok('put', folder, '/a', '1')
   await ok('backup', folder)
-  writeFileSync(join(folder, 'cairnstore.json'), specOf(wrap('journal', wrap('expiring', level('new'))), { store: flatfs(place) }))
+  writeFileSync(
+    join(folder, 'cairnstore.json'),
+    specOf(wrap('journal', wrap('expiring', level('new'))), { store: flatfs(place) }),
+  )
   await ok('migrate', folder)
   await start(['backup', folder, '--follow']).shows(/Backed up 1 key/)
 })

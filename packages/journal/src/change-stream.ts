@@ -15,8 +15,16 @@ import {
 import type { Ledger, Reader } from './ledger.js'
 import { list } from './listing.js'
 import { Log } from './log.js'
-import { ChangeBuffer, type ChangesOptions, type Cursor, MESSAGE_BYTES, type Message, changeOf } from './messages.js'
-import type { LogRecord } from './records.js'
+import {
+  type Change,
+  ChangeBuffer,
+  type ChangesOptions,
+  type Cursor,
+  MESSAGE_BYTES,
+  type Message,
+  changeOf,
+} from './messages.js'
+import { type LogRecord, detach } from './records.js'
 import { type Header, NONE, type State } from './state.js'
 import { cursorOf, resolveToken } from './tokens.js'
 import { undoSteps } from './undo.js'
@@ -138,7 +146,9 @@ class ChangeStream implements Reader {
     if (this.#view) yield* this.#listing(this.#view)
     if (!this.#resumed) yield* this.#checkpoint(this.#joined.finalized)
     for (let state = this.#joined; ; state = this.#ledger.state) {
-      for await (const record of this.#log.forward(this.position, state.head.position)) yield* this.#send(record)
+      for await (const record of this.#log.forward(this.position, state.head.position)) {
+        if (!this.#takeAtOnce(record)) yield* this.#send(record)
+      }
       if (this.#told.at !== this.#at || this.#told.finalized !== state.finalized) {
         yield* this.#checkpoint(state.finalized)
       }
@@ -177,6 +187,19 @@ class ChangeStream implements Reader {
       yield { count: this.#count++, kind: 'data', changes, nextCheckpoint: this.#cursor(this.#at) }
     }
     await view.close()
+  }
+
+  /** Most records are one plain write or a few, which go into the buffer without a promise for each. */
+  #takeAtOnce({ header, changes }: LogRecord): boolean {
+    if (header.kind !== 'write' || header.parts > 0 || this.#isCheckpointDue(header)) return false
+    const taken: Change[] = []
+    for (const { key, value, expiresAt } of changes) {
+      if (typeof value === 'string') return false
+      if (isUnder(key, this.#prefix)) taken.push(changeOf(key, detach(value), header.watermark, expiresAt, header.time))
+    }
+    if (!this.#buffer.addAll(taken)) return false
+    this.#at = header
+    return true
   }
 
   async *#send(record: LogRecord): Messages {

@@ -83,6 +83,15 @@ export class ChangeBuffer {
     return full
   }
 
+  /** Adds them all if they fit, and else none. */
+  addAll(changes: readonly Change[]): boolean {
+    const bytes = changes.reduce((sum, { key, value }) => sum + weightOf(key, value), this.#bytes)
+    if (bytes > MESSAGE_BYTES) return false
+    this.#changes.push(...changes)
+    this.#bytes = bytes
+    return true
+  }
+
   /** Empties the buffer. `undefined` if it was empty. */
   take(): Change[] | undefined {
     const changes = this.#changes

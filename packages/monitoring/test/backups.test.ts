@@ -1,4 +1,9 @@
-import { AggregationTemporality, InMemoryMetricExporter, MeterProvider, PeriodicExportingMetricReader } from '@opentelemetry/sdk-metrics'
+import {
+  AggregationTemporality,
+  InMemoryMetricExporter,
+  MeterProvider,
+  PeriodicExportingMetricReader,
+} from '@opentelemetry/sdk-metrics'
 import { MeasureDatastore } from 'cairnstore'
 import { exportToOpenTelemetry } from 'cairnstore/opentelemetry'
 import { exportToPrometheus } from 'cairnstore/prometheus'
@@ -13,7 +18,9 @@ const EXPORTERS = {
     exportToPrometheus(store, { registry, repository })
     return async () => {
       const scraped = await registry.metrics()
-      return ['last_success_timestamp', 'lag'].map((name) => Number(scraped.match(`cairnstore_backup_${name}_seconds{store="main"} (.*)`)[1]))
+      return ['last_success_timestamp', 'lag'].map((name) =>
+        Number(scraped.match(`cairnstore_backup_${name}_seconds{store="main"} (.*)`)[1]),
+      )
     }
   },
   OpenTelemetry(store, repository) {
@@ -24,25 +31,30 @@ const EXPORTERS = {
     return async () => {
       await meterProvider.forceFlush()
       const { metrics } = exporter.getMetrics().at(-1).scopeMetrics[0]
-      return ['last_success', 'lag'].map((name) => metrics.find(({ descriptor }) => descriptor.name === `cairnstore.backup.${name}`).dataPoints[0].value)
+      return ['last_success', 'lag'].map(
+        (name) => metrics.find(({ descriptor }) => descriptor.name === `cairnstore.backup.${name}`).dataPoints[0].value,
+      )
     }
   },
 }
 
-test.each(Object.entries(EXPORTERS))('%s gets the last backup and the lag, which grows while the repository is down', async (_, start) => {
-  const pass = clockAt()
-  const { repository, disk } = repositoryIn()
-  const store = new MeasureDatastore(journaled(), { name: 'main' })
-  const collect = start(store, repository)
-  const backedUp = Date.now() / 1000
-  expect(await collect()).toEqual([0, backedUp])
-  await catchUp(repository, store)
-  pass(HOUR)
-  expect(await collect()).toEqual([backedUp, 3600])
-  await catchUp(repository, store)
-  expect(await collect()).toEqual([backedUp, 0])
-  disk.fail()
-  pass(2000)
-  expect(await collect()).toEqual([backedUp, 2])
-  expect(() => start(store, {})).toThrow('repository must be a BackupRepository')
-})
+test.each(Object.entries(EXPORTERS))(
+  '%s gets the last backup and the lag, which grows while the repository is down',
+  async (_, start) => {
+    const pass = clockAt()
+    const { repository, disk } = repositoryIn()
+    const store = new MeasureDatastore(journaled(), { name: 'main' })
+    const collect = start(store, repository)
+    const backedUp = Date.now() / 1000
+    expect(await collect()).toEqual([0, backedUp])
+    await catchUp(repository, store)
+    pass(HOUR)
+    expect(await collect()).toEqual([backedUp, 3600])
+    await catchUp(repository, store)
+    expect(await collect()).toEqual([backedUp, 0])
+    disk.fail()
+    pass(2000)
+    expect(await collect()).toEqual([backedUp, 2])
+    expect(() => start(store, {})).toThrow('repository must be a BackupRepository')
+  },
+)

@@ -31,6 +31,9 @@ export async function followedIn(store: Datastore, options: CallOptions): Promis
   if (!span?.exact || span.inner !== '')
     throw refuse(`The stack shows ${path} only in part. Follow all of that journal.`)
 
+  if (remote && route.store !== store)
+    throw refuse(`A backup from here would leave out the records of ${path}. Follow the shared store itself.`)
+
   const backEnds = stack.layers.filter(
     (layer) => layer.span && layer.isBackEnd && !stack.above(journal).includes(layer),
   )

@@ -52,6 +52,8 @@ export class Follower {
   readonly #settings: Settings
   readonly #lease = new FollowerLease()
   #run: Run | undefined
+  /** What a backup failed with that no retry will mend. */
+  #refusal: { error: unknown } | undefined
   #backup: { stop: AbortController; ended: Promise<void> } | undefined
   #nextBackupTry = { at: 0, waitMs: BACKUP_RETRY_MS.first }
 
@@ -92,6 +94,7 @@ export class Follower {
 
   /** Says whether it has caught up. */
   async #step(shelf: Shelf): Promise<boolean> {
+    if (this.#refusal) throw this.#refusal.error
     const run = (this.#run ??= await this.#resume(shelf))
     const isAtHead = await this.#ship(shelf, run).catch(async (error: unknown) => {
       if (!(error instanceof CursorError)) throw error
@@ -214,6 +217,7 @@ export class Follower {
         this.#tell(() => this.#settings.onBackup?.(result))
       } catch (error) {
         if (signal.aborted) return
+        if (isRefusal(error)) return void (this.#refusal = { error })
         const { waitMs } = this.#nextBackupTry
         this.#nextBackupTry = { at: performance.now() + waitMs, waitMs: Math.min(2 * waitMs, BACKUP_RETRY_MS.most) }
         this.#report(error)
@@ -224,10 +228,9 @@ export class Follower {
   }
 
   #report(error: unknown): void {
-    const {
-      onError = () => process.emitWarning(`Backups are not being shipped. ${messageOf(error)}`, 'CairnstoreWarning'),
-    } = this.#settings
-    this.#tell(() => onError(error))
+    const { onError } = this.#settings
+    if (onError) this.#tell(() => onError(error))
+    else process.emitWarning(`While following a store for its backups: ${messageOf(error)}`, 'CairnstoreWarning')
   }
 
   /** What a listener throws is an unhandled rejection, and no failure of the follower's. */

@@ -14,6 +14,7 @@ import {
   RUN_RECORDS,
   type RunRecord,
 } from './format.js'
+import { whileReading } from './pins.js'
 import type { Shelf } from './shelf.js'
 import { DURATION, readDuration } from './times.js'
 import type { Keep } from './types.js'
@@ -70,8 +71,11 @@ export async function ageOut(shelf: Shelf, policy: Policy, newest: string): Prom
   const deleted = catalog.backups.filter((backup) => !kept.has(backup)).map(({ id }) => id)
   await shelf.delete(deleted.map((id) => `${BACKUP_RECORDS}/${id}`))
   for (const backup of kept) {
-    if (backup.changes && !whole.has(backup))
-      await shelf.put(`${BACKUP_RECORDS}/${backup.id}`, { ...backup, changes: undefined })
+    if (!backup.changes || whole.has(backup)) continue
+    // Pinned, so that this does not list a backup again whose pieces another process has just deleted.
+    await whileReading(shelf, backup, () =>
+      shelf.put(`${BACKUP_RECORDS}/${backup.id}`, { ...backup, changes: undefined }),
+    )
   }
   await sweep(shelf, [...kept].map(({ id }) => id).sort()[0] ?? '')
   return deleted
@@ -89,11 +93,12 @@ function choose(
   const whole = new Set(
     all.filter(({ id, time }, index) => id === newest || time >= since || index < Math.max(policy.last, 1)),
   )
-  // The moments just after the start of `within` need the backup before it, and a follower needs its run's newest.
+  // The moments just after the start of `within` need the backup before it. A live follower needs the newest of its
+  // run, and the latest moment the one that leads furthest.
   const before =
     policy.withinMs > 0 ? all.find((backup) => backup.time <= since && reachOf(backup, catalog) >= since) : undefined
   const followed = all.find(({ changes }) => changes !== undefined && changes.run === liveRun)
-  const furthest = all.reduce((best, backup) => (reachOf(backup, catalog) > reachOf(best, catalog) ? backup : best))
+  const [furthest] = all.toSorted((a, b) => reachOf(b, catalog) - reachOf(a, catalog))
   for (const backup of [before, followed, furthest]) if (backup) whole.add(backup)
 
   const kept = new Set(whole)

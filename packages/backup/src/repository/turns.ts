@@ -1,4 +1,4 @@
-import pDefer from 'p-defer'
+import pDefer, { type DeferredPromise } from 'p-defer'
 import { type Datastore, IOError, InvalidArgumentError, LockedError } from '#core'
 import { abortable, sleep, stackOf } from '#kit'
 
@@ -21,11 +21,12 @@ interface Turn {
   users: number
   opening: AbortController
   opened: Promise<void>
+  /** `brief` ends within a moment, and `lasting` only when the repository closes. */
+  state: 'opening' | 'brief' | 'lasting' | 'ending'
   /** No new user may join it after this time. */
   until: number
   idle?: NodeJS.Timeout
-  isEnding?: boolean
-  ended: ReturnType<typeof pDefer<void>>
+  ended: DeferredPromise<void>
 }
 
 /**
@@ -47,12 +48,16 @@ export class Turns {
   /** `work` must not wait for another use, which may be in a later turn. */
   async use<T>(use: Use, work: (store: Datastore) => Promise<T>): Promise<T> {
     const { signal } = use
-    signal?.throwIfAborted()
-    while (this.#turn && performance.now() > this.#turn.until) {
-      const over = this.#turn
-      this.#endIfFree(over, PAUSE_MS)
-      await abortable(over.ended.promise, signal)
+    for (
+      let turn = this.#turn;
+      turn && (turn.state === 'opening' || performance.now() > turn.until);
+      turn = this.#turn
+    ) {
+      // Another use may open the store in a way that fails where this one's would not, so its error is not shared.
+      if (turn.state !== 'opening') this.#endIfFree(turn, PAUSE_MS)
+      await abortable(turn.state === 'opening' ? turn.opened.catch(() => {}) : turn.ended.promise, signal)
     }
+    signal?.throwIfAborted()
     const turn = (this.#turn ??= this.#begin(use))
     turn.users++
     clearTimeout(turn.idle)
@@ -61,40 +66,44 @@ export class Turns {
       return await work(this.#store)
     } finally {
       turn.users--
-      // One that is still opening has nobody left to open for.
-      if (turn.users === 0) turn.opening.abort()
-      if (performance.now() > turn.until) this.#endIfFree(turn, PAUSE_MS)
-      else if (this.#isLocked && turn.users === 0) turn.idle = setTimeout(() => this.#endIfFree(turn, 0), IDLE_MS)
+      if (turn.state === 'opening') this.#endIfFree(turn, 0)
+      else if (performance.now() > turn.until) this.#endIfFree(turn, PAUSE_MS)
+      else if (turn.state === 'brief' && turn.users === 0)
+        turn.idle = setTimeout(() => this.#endIfFree(turn, 0), IDLE_MS)
     }
   }
 
   /** Lets go of a folder now, unless it is in use. With `always`, it closes any other store too. */
   async release(always = false): Promise<void> {
     const turn = this.#turn
-    if (!turn || turn.users > 0 || !(always || this.#isLocked)) return
+    if (!turn || turn.users > 0 || (turn.state === 'lasting' && !always)) return
+    const hasOpened = !turn.opening.signal.aborted
     this.#endIfFree(turn, 0)
-    await turn.ended.promise
+    // A server that does not answer must not hold up a call that was aborted.
+    if (hasOpened) await turn.ended.promise
   }
 
   #begin(use: Use): Turn {
     const opening = new AbortController()
-    const opened = this.#open({ ...use, signal: opening.signal })
-    const turn: Turn = { users: 0, opening, opened, until: Infinity, ended: pDefer() }
-    opened.then(
-      () => {
-        if (this.#isLocked && !turn.isEnding) turn.until = performance.now() + TURN_MS
+    const opened = this.#open({ ...use, signal: opening.signal }).then(
+      ({ readOnly }) => {
+        if (turn.state !== 'opening') return
+        turn.state = this.#isLocked || readOnly ? 'brief' : 'lasting'
+        if (turn.state === 'brief') turn.until = performance.now() + TURN_MS
       },
-      () => {
-        turn.until = 0
-        this.#endIfFree(turn, 0)
+      (error: unknown) => {
+        if (turn.state === 'opening') Object.assign(turn, { state: 'brief', until: 0 })
+        throw error
       },
     )
+    const turn: Turn = { users: 0, opening, opened, state: 'opening', until: Infinity, ended: pDefer() }
     return turn
   }
 
   #endIfFree(turn: Turn, pauseMs: number): void {
-    if (turn.users > 0 || turn.isEnding) return
-    turn.isEnding = true
+    if (turn.users > 0 || turn.state === 'ending') return
+    if (turn.state === 'opening') turn.opening.abort()
+    turn.state = 'ending'
     turn.until = 0
     clearTimeout(turn.idle)
     // Every write that matters was synced by itself, so a failure to close loses nothing.
@@ -108,11 +117,12 @@ export class Turns {
       })
   }
 
-  async #open({ signal, onlyReads, creates = false }: Use): Promise<void> {
+  async #open({ signal, onlyReads, creates = false }: Use): Promise<{ readOnly: true | undefined }> {
     const patientUntil = performance.now() + PATIENCE_MS
     for (let readOnly: true | undefined; ;) {
       try {
-        return await this.#store.open({ signal, readOnly, createIfMissing: creates })
+        await this.#store.open({ signal, readOnly, createIfMissing: creates })
+        return { readOnly }
       } catch (error) {
         signal?.throwIfAborted()
         if (error instanceof LockedError && performance.now() < patientUntil) await sleep(POLL_MS, signal)

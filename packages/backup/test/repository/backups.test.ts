@@ -36,7 +36,11 @@ test('each backup is listed, and restores with its deadlines', async () => {
   })
   expect(await restored(repository, first.time)).toEqual({ '/a': '1', '/long': 'y' })
   const copy = journaled()
-  expect(await repository.restore(copy, { at: 'latest' })).toMatchObject({ at: second.time, backup: second.id, changes: 0 })
+  expect(await repository.restore(copy, { at: 'latest' })).toMatchObject({
+    at: second.time,
+    backup: second.id,
+    changes: 0,
+  })
   expect(await expiresAt(copy, '/long')).toBe(await expiresAt(store, '/long'))
   await expect(repository.restore(copy, { at: first.time })).rejects.toMatchObject(refusal(/not empty/))
   expect(await contents(store)).toEqual({ '/a': '2', '/long': 'y' })
@@ -50,7 +54,9 @@ test("a backup's pieces are an ordinary backup, with the spec beside them", asyn
   const entries = await disk.query({ prefix: `/backups/${id}` }).toArray()
   expect(text(entries.pop().value)).toBe('{ "version": 1 }')
   expect(entries).toHaveLength(3)
-  expect(await verifyBackup(Readable.from(entries.map(({ key, value }) => unseal(key, value))))).toMatchObject({ entries: 1 })
+  expect(await verifyBackup(Readable.from(entries.map(({ key, value }) => unseal(key, value))))).toMatchObject({
+    entries: 1,
+  })
 })
 
 test('a backup that does not read back is not listed, ages nothing out, and leaves nothing', async () => {
@@ -107,13 +113,27 @@ describe('times', () => {
     }
     for (const [at, why] of Object.entries(cases)) {
       const { code, message } = await restored(repository, at).catch((error) => error)
-      expect([code, message.includes(why), message.includes(spans)], message).toEqual(['ERR_INVALID_ARGUMENT', true, true])
+      expect([code, message.includes(why), message.includes(spans)], message).toEqual([
+        'ERR_INVALID_ARGUMENT',
+        true,
+        true,
+      ])
     }
     await expect(restored(repository, '02:30')).rejects.toThrow(/twice.*02:30:00.000\+02:00 or .*02:30:00.000\+01:00/)
-    for (const at of ['', 'yesterday', '10m', '1404', '2027-02-30', '25:00', '2027-03-28T02:30', '2027-10-31T10:00+99']) {
+    for (const at of [
+      '',
+      'yesterday',
+      '10m',
+      '1404',
+      '2027-02-30',
+      '25:00',
+      '2027-03-28T02:30',
+      '2027-10-31T10:00+99',
+    ]) {
       await expect(restored(repository, at), at).rejects.toMatchObject(refusal(/is not a time/))
     }
-    for (const at of [undefined, 5, new Date(NaN)]) await expect(restored(repository, at)).rejects.toMatchObject(refusal(/^at must/))
+    for (const at of [undefined, 5, new Date(NaN)])
+      await expect(restored(repository, at)).rejects.toMatchObject(refusal(/^at must/))
     await expect(restored(repositoryIn().repository, 'latest')).rejects.toMatchObject(refusal(/has no backup/))
   })
 })
@@ -143,7 +163,11 @@ describe('a repository belongs to one store', () => {
   test('the id is hidden, and lasts through a reopen, a scrub and a restore in place', async () => {
     const folder = tempFolder()
     const { repository } = repositoryIn()
-    const open = () => new MountDatastore({ '/': new ChecksumDatastore(new LevelDatastore(`${folder}/a`)), '/b': new LevelDatastore(`${folder}/b`) })
+    const open = () =>
+      new MountDatastore({
+        '/': new ChecksumDatastore(new LevelDatastore(`${folder}/a`)),
+        '/b': new LevelDatastore(`${folder}/b`),
+      })
     {
       await using store = await holding({ '/a': '1', '/b/1': '2' }, open())
       await repository.backup(store)
@@ -175,7 +199,9 @@ describe('a repository belongs to one store', () => {
 
   test('a store that cannot keep an id is refused', async () => {
     const store = new ReadOnlyDatastore(await holding({ '/a': '1' }))
-    await expect(repositoryIn().repository.backup(store)).rejects.toMatchObject(refusal(/cannot keep the id/, 'ERR_UNSUPPORTED'))
+    await expect(repositoryIn().repository.backup(store)).rejects.toMatchObject(
+      refusal(/cannot keep the id/, 'ERR_UNSUPPORTED'),
+    )
   })
 })
 
@@ -185,7 +211,11 @@ describe('its place', () => {
     await using store = await holding({ '/a': '1' }, new LevelDatastore(join(folder, 'data')))
     mkdirSync(join(folder, 'data/backups'))
     symlinkSync(join(folder, 'data/backups'), join(folder, 'link'))
-    for (const place of [new FlatfsDatastore(join(folder, 'data/new')), new FlatfsDatastore(join(folder, 'link')), new NamespaceDatastore(store, '/backups')]) {
+    for (const place of [
+      new FlatfsDatastore(join(folder, 'data/new')),
+      new FlatfsDatastore(join(folder, 'link')),
+      new NamespaceDatastore(store, '/backups'),
+    ]) {
       await using repository = new BackupRepository(place)
       await expect(repository.backup(store)).rejects.toMatchObject(refusal(/inside the store's own data/))
     }
@@ -209,9 +239,26 @@ describe('its place', () => {
     expect(await repository.backup(store)).toMatchObject({ entries: 1 })
   })
 
+  test('a first backup creates it beside a listing that fails, or is aborted', async () => {
+    const store = await holding({ '/a': '1' })
+    for (const aborts of [false, true]) {
+      const { repository } = repositoryIn(new FlatfsDatastore(join(tempFolder(), 'backups')))
+      const stop = new AbortController()
+      const calls = [
+        repository.list({ signal: stop.signal }).catch(() => 'failed'),
+        repository.init(),
+        repository.backup(store),
+      ]
+      if (aborts) stop.abort()
+      expect(await Promise.all(calls)).toMatchObject(['failed', undefined, { entries: 1 }])
+    }
+  })
+
   test('a missing store is not created to be backed up', async () => {
     const folder = join(tempFolder(), 'data')
-    await expect(repositoryIn().repository.backup(new LevelDatastore(folder))).rejects.toMatchObject({ code: 'ERR_INVALID_ARGUMENT' })
+    await expect(repositoryIn().repository.backup(new LevelDatastore(folder))).rejects.toMatchObject({
+      code: 'ERR_INVALID_ARGUMENT',
+    })
     expect(existsSync(folder)).toBe(false)
   })
 
@@ -237,7 +284,14 @@ describe('its place', () => {
     await repository.backup(store)
     await disk.put('/repository', seal('/repository', bytes('{"version":2}\n')))
     const before = await contents(disk)
-    for (const call of [() => repository.backup(store, { takeOver: true }), () => catchUp(repository, store), () => repository.list(), () => repository.verify(), () => repository.init(), () => restored(repository, 'latest')]) {
+    for (const call of [
+      () => repository.backup(store, { takeOver: true }),
+      () => catchUp(repository, store),
+      () => repository.list(),
+      () => repository.verify(),
+      () => repository.init(),
+      () => restored(repository, 'latest'),
+    ]) {
       await expect(call()).rejects.toMatchObject(refusal(/has version 2/, 'ERR_UNSUPPORTED'))
     }
     expect(await contents(disk)).toEqual(before)

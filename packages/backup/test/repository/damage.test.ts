@@ -34,12 +34,17 @@ describe.each(Object.entries(HARMS))('a %s', (harm, doHarm) => {
   test('piece or record fails verify, with no identity, and is named', async () => {
     const { repository, disk } = await followed((await keyPair()).to)
     // Nothing needs the follower's record, and nothing but its record tells of a backup.
-    const keys = (await disk.keys()).filter((key) => key !== '/follower' && !(harm === 'missing' && key.startsWith('/catalog/backups')))
+    const keys = (await disk.keys()).filter(
+      (key) => key !== '/follower' && !(harm === 'missing' && key.startsWith('/catalog/backups')),
+    )
     expect(keys.length).toBeGreaterThanOrEqual(7)
     for (const key of keys) {
       const whole = await disk.get(key)
       await doHarm(disk, key)
-      await expect(repository.verify(), key).rejects.toMatchObject({ code: 'ERR_CORRUPT', message: expect.stringContaining(key) })
+      await expect(repository.verify(), key).rejects.toMatchObject({
+        code: 'ERR_CORRUPT',
+        message: expect.stringContaining(key),
+      })
       await disk.put(key, whole)
     }
     expect(await repository.verify()).toMatchObject({ backups: 1, shipments: 3 })
@@ -56,7 +61,10 @@ describe.each(Object.entries(HARMS))('a %s', (harm, doHarm) => {
       })
     }
     expect(await contents(target)).toEqual({ '/t/mine': 'x' })
-    expect([await restored(repository, moments[0]), await restored(repository, moments[1])]).toEqual([{ '/a': '0' }, { '/a': '1' }])
+    expect([await restored(repository, moments[0]), await restored(repository, moments[1])]).toEqual([
+      { '/a': '0' },
+      { '/a': '1' },
+    ])
   })
 
   test('piece of a backup is gone round, if an older backup leads to the same moment', async () => {
@@ -66,9 +74,14 @@ describe.each(Object.entries(HARMS))('a %s', (harm, doHarm) => {
     const [older, newer] = (await repository.list()).backups
     await doHarm(disk, `/backups/${newer.id}/000000`)
     const copy = journaled()
-    expect(await repository.restore(copy, { at: 'latest' })).toMatchObject({ backup: older.id, damage: [expect.stringContaining(newer.id)] })
+    expect(await repository.restore(copy, { at: 'latest' })).toMatchObject({
+      backup: older.id,
+      damage: [expect.stringContaining(newer.id)],
+    })
     await doHarm(disk, `/backups/${older.id}/000000`)
-    await expect(repository.restore(copy, { at: 'latest', replace: true })).rejects.toMatchObject({ code: 'ERR_CORRUPT' })
+    await expect(repository.restore(copy, { at: 'latest', replace: true })).rejects.toMatchObject({
+      code: 'ERR_CORRUPT',
+    })
     expect(await contents(copy)).toEqual({ '/a': '3' })
   })
 
@@ -76,7 +89,10 @@ describe.each(Object.entries(HARMS))('a %s', (harm, doHarm) => {
     const { repository, disk, store, moments } = await followed()
     for (const key of ['/repository', ...(await disk.keys('/catalog/runs'))]) await doHarm(disk, key)
     expect((await repository.list()).damage).toHaveLength(2)
-    expect([await restored(repository, moments[2]), await restored(repository, 'latest')]).toEqual([{ '/a': '2' }, { '/a': '3' }])
+    expect([await restored(repository, moments[2]), await restored(repository, 'latest')]).toEqual([
+      { '/a': '2' },
+      { '/a': '3' },
+    ])
     await expect(repository.backup(store)).rejects.toThrow(/missing or damaged.*--take-over/)
     expect(await catchUp(repository, store, { takeOver: true })).toEqual([])
   })

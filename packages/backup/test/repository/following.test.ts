@@ -1,6 +1,14 @@
 import { randomBytes } from 'node:crypto'
 import { hostname } from 'node:os'
-import { ChecksumDatastore, ExpiringDatastore, MountDatastore, NamespaceDatastore, expiresAt, gc, scrub } from 'cairnstore'
+import {
+  ChecksumDatastore,
+  ExpiringDatastore,
+  MountDatastore,
+  NamespaceDatastore,
+  expiresAt,
+  gc,
+  scrub,
+} from 'cairnstore'
 import { BlockFollower, JournalDatastore, journalOf } from 'cairnstore/journal'
 import { seal, unseal } from 'cairnstore/kit'
 import { LevelDatastore, MemoryDatastore } from 'cairnstore/level'
@@ -17,7 +25,11 @@ function following(repository, store) {
   const stop = new AbortController()
   const errors = []
   let round = latch()
-  const ended = repository.follow(store, { signal: stop.signal, onShipped: () => round.open(), onError: (error) => errors.push(error) })
+  const ended = repository.follow(store, {
+    signal: stop.signal,
+    onShipped: () => round.open(),
+    onError: (error) => errors.push(error),
+  })
   return { errors, ended, shipped: () => (round = latch()).opened, stop: () => (stop.abort(), ended) }
 }
 
@@ -44,7 +56,10 @@ test('every millisecond restores what the store held then, and never a later wri
   for (const [at, held] of model) {
     const copy = journaled()
     expect((await repository.restore(copy, { at })).at).toEqual(at)
-    expect([await contents(copy), await expiresAt(copy, '/c')]).toEqual([held, held['/c'] && (await expiresAt(store, '/c'))])
+    expect([await contents(copy), await expiresAt(copy, '/c')]).toEqual([
+      held,
+      held['/c'] && (await expiresAt(store, '/c')),
+    ])
   }
 })
 
@@ -57,18 +72,28 @@ test('a key that has since expired does not fall back to its older value', async
   await store.put('/a', bytes('brief'), { ttlMs: HOUR })
   await catchUp(repository, store)
   const bare = new MemoryDatastore()
-  await expect(repository.restore(bare, { at: 'latest' })).rejects.toThrow(/does not fit the target, which is untouched/)
+  await expect(repository.restore(bare, { at: 'latest' })).rejects.toThrow(
+    /does not fit the target, which is untouched/,
+  )
   expect(await contents(bare)).toEqual({})
   pass(DAY)
-  expect([await restored(repository, 'latest'), await restored(repository, 'latest', { prefix: '/' })]).toEqual([{}, {}])
+  expect([await restored(repository, 'latest'), await restored(repository, 'latest', { prefix: '/' })]).toEqual([
+    {},
+    {},
+  ])
 })
 
 test('a restored indexer has the head of its moment, and can still follow a fork', async () => {
   const pass = clockAt()
   const { repository } = repositoryIn()
-  const indexer = (journal) => new BlockFollower(journal, { apply: ({ number, hash }, tx) => tx.put(`/${number}`, bytes(hash)), confirmations: 3 })
+  const indexer = (journal) =>
+    new BlockFollower(journal, { apply: ({ number, hash }, tx) => tx.put(`/${number}`, bytes(hash)), confirmations: 3 })
   const store = journaled()
-  const handle = async (number, hash, parentHash, on = store) => (pass(), await indexer(on).handle({ number, hash, parentHash }), pass())
+  const handle = async (number, hash, parentHash, on = store) => (
+    pass(),
+    await indexer(on).handle({ number, hash, parentHash }),
+    pass()
+  )
   await handle(1, '1', '0')
   await handle(2, '2a', '1')
   await catchUp(repository, store)
@@ -79,7 +104,10 @@ test('a restored indexer has the head of its moment, and can still follow a fork
   await store.commit([], { watermark: 7, id: 'empty' })
   await catchUp(repository, store)
 
-  for (const [at, id, held] of [[beforeFork, '3a', '1 2a 3a'], [afterFork, '3b', '1 2b 3b']]) {
+  for (const [at, id, held] of [
+    [beforeFork, '3a', '1 2a 3a'],
+    [afterFork, '3b', '1 2b 3b'],
+  ]) {
     const copy = journaled()
     await repository.restore(copy, { at })
     expect([(await copy.head()).id, Object.values(await contents(copy)).join(' ')]).toEqual([id, held])
@@ -123,7 +151,8 @@ test('a backlog, a large commit and its rollback arrive whole, in several shipme
   const { repository } = repositoryIn()
   const store = journaled()
   await catchUp(repository, store)
-  const many = (count, size) => Array.from({ length: count }, (_, at) => ({ type: 'put', key: `/${at}`, value: randomBytes(size) }))
+  const many = (count, size) =>
+    Array.from({ length: count }, (_, at) => ({ type: 'put', key: `/${at}`, value: randomBytes(size) }))
   for (const put of many(30, 100_000)) await store.batch([put], pass(1) && {})
   const before = await store.query().toArray()
   const [committing] = [pass(), await store.commit(many(1500, 2000), { watermark: 1, id: 'large' })]
@@ -132,7 +161,10 @@ test('a backlog, a large commit and its rollback arrive whole, in several shipme
   await store.rollbackTo(0)
   await catchUp(repository, store, { onShipped: undefined, backsUp: true, every: '1ms' })
   expect((await repository.verify()).shipments).toBeGreaterThan(2)
-  for (const [at, wanted, id] of [[committing, during, 'large'], ['latest', before, undefined]]) {
+  for (const [at, wanted, id] of [
+    [committing, during, 'large'],
+    ['latest', before, undefined],
+  ]) {
     const copy = journaled()
     await repository.restore(copy, { at })
     const found = await copy.query().toArray()
@@ -192,7 +224,10 @@ describe('a repository that is down', () => {
     await follower.stop()
 
     expect(follower.errors.map(({ message }) => message)).toEqual(['The disk is down.', 'The disk is down.'])
-    expect([await restored(repository, 'latest'), (await spansOf(repository)).length]).toEqual([await contents(store), 1])
+    expect([await restored(repository, 'latest'), (await spansOf(repository)).length]).toEqual([
+      await contents(store),
+      1,
+    ])
     expect((await gc(store)).ran[0].result.notes.join()).toMatch(/^Pruned 51 records/)
   })
 
@@ -221,7 +256,10 @@ describe('a repository that is down', () => {
 })
 
 test.each([
-  ['gc has pruned past maxBacklogBytes', async (store) => (await store.put('/b', randomBytes(2000)), await store.delete('/b'), gc(store))],
+  [
+    'gc has pruned past maxBacklogBytes',
+    async (store) => (await store.put('/b', randomBytes(2000)), await store.delete('/b'), gc(store)),
+  ],
   ['the store was restored', (store, repository) => repository.restore(store, { at: 'latest', replace: true })],
 ])('after %s, it goes on with a full backup, and the gap shows', async (_, breakHistory) => {
   const pass = clockAt()
@@ -232,14 +270,22 @@ test.each([
   await breakHistory(store, repository)
   const second = pass()
   await store.put('/c', bytes('2'))
-  expect(await catchUp(repository, store)).toMatchObject([{ code: 'ERR_CURSOR', message: expect.stringContaining('gap') }])
-  expect(await spansOf(repository)).toEqual([[first, first], [second, second]])
+  expect(await catchUp(repository, store)).toMatchObject([
+    { code: 'ERR_CURSOR', message: expect.stringContaining('gap') },
+  ])
+  expect(await spansOf(repository)).toEqual([
+    [first, first],
+    [second, second],
+  ])
   await expect(restored(repository, inGap)).rejects.toThrow('in a gap')
   expect(await restored(repository, 'latest')).toEqual({ '/a': '1', '/c': '2' })
 })
 
 describe('a second follower', () => {
-  const second = { code: 'ERR_LOCKED', message: expect.stringContaining(`has a follower already: process ${process.pid}`) }
+  const second = {
+    code: 'ERR_LOCKED',
+    message: expect.stringContaining(`has a follower already: process ${process.pid}`),
+  }
 
   test('is refused by name while the first runs, which goes on', async () => {
     const { repository } = repositoryIn()
@@ -260,7 +306,11 @@ describe('a second follower', () => {
     const store = journaled()
     await catchUp(repository, store)
     const leave = async (host) => {
-      const lease = { ...JSON.parse(text(unseal('/follower', await disk.get('/follower')))), host, until: Date.now() + 30_000 }
+      const lease = {
+        ...JSON.parse(text(unseal('/follower', await disk.get('/follower')))),
+        host,
+        until: Date.now() + 30_000,
+      }
       await disk.put('/follower', seal('/follower', bytes(`${JSON.stringify(lease)}\n`)))
     }
     await leave(hostname())
@@ -289,7 +339,8 @@ test('closing the store or the repository ends a follower', async () => {
 test('a mounted journal is followed under its prefix, without the keys in memory beside it', async () => {
   const pass = clockAt()
   const { repository } = repositoryIn()
-  const open = () => new MountDatastore({ '/app': new JournalDatastore(new LevelDatastore(tempFolder())), '/': new MemoryDatastore() })
+  const open = () =>
+    new MountDatastore({ '/app': new JournalDatastore(new LevelDatastore(tempFolder())), '/': new MemoryDatastore() })
   await using store = await holding({ '/app/a': '1', '/scratch': 'old' }, open())
   await catchUp(repository, store)
   pass()
@@ -298,19 +349,31 @@ test('a mounted journal is followed under its prefix, without the keys in memory
   await catchUp(repository, store)
   await using copy = open()
   await repository.restore(copy, { at: 'latest' })
-  expect([await contents(copy), (await journalOf(copy).head()).watermark]).toEqual([{ '/app/a': '1', '/app/b': '2' }, 9])
+  expect([await contents(copy), (await journalOf(copy).head()).watermark]).toEqual([
+    { '/app/a': '1', '/app/b': '2' },
+    9,
+  ])
 })
 
 test.each([
   [/has none/, () => new MemoryDatastore()],
   [/has several/, () => new MountDatastore({ '/a': journaled(), '/b': journaled() })],
-  [/does not record the keys beneath "\/files"/, () => new MountDatastore({ '/': journaled(), '/files': new LevelDatastore(tempFolder()) })],
-  [/beneath the expiring wrapper/, () => new ExpiringDatastore(new JournalDatastore(new ChecksumDatastore(new MemoryDatastore())))],
+  [
+    /does not record the keys beneath "\/files"/,
+    () => new MountDatastore({ '/': journaled(), '/files': new LevelDatastore(tempFolder()) }),
+  ],
+  [
+    /beneath the expiring wrapper/,
+    () => new ExpiringDatastore(new JournalDatastore(new ChecksumDatastore(new MemoryDatastore()))),
+  ],
   [/only in part/, () => new NamespaceDatastore(journaled(), '/a')],
   [/A replica's journal/, async (replica = journaled()) => (await replicate(journaled(), replica), replica)],
 ])('a stack that %s is not followed', async (why, make) => {
   const { repository, disk } = repositoryIn()
   await using store = await make()
-  await expect(catchUp(repository, store)).rejects.toMatchObject({ code: 'ERR_UNSUPPORTED', message: expect.stringMatching(why) })
+  await expect(catchUp(repository, store)).rejects.toMatchObject({
+    code: 'ERR_UNSUPPORTED',
+    message: expect.stringMatching(why),
+  })
   expect(await disk.keys()).toEqual([])
 })

@@ -3,13 +3,19 @@ import { expect, test } from 'vitest'
 import { bytes, contents, latch } from '../../../../test/support/values.js'
 import { DAY, Disk, HOUR, MINUTE, catchUp, clockAt, holding, journaled, repositoryIn, restored } from './support.js'
 
-const daysOf = async (repository) => (await repository.list()).backups.map(({ time }) => time.toISOString().slice(5, 10))
-const idsUnder = async (disk, prefix) => [...new Set((await disk.keys(prefix)).map((key) => key.slice(prefix.length).split('/')[1]))]
+const daysOf = async (repository) =>
+  (await repository.list()).backups.map(({ time }) => time.toISOString().slice(5, 10))
+const idsUnder = async (disk, prefix) => [
+  ...new Set((await disk.keys(prefix)).map((key) => key.slice(prefix.length).split('/')[1])),
+]
 
 /** The repository holds nothing that its listing does not need. */
 async function expectTidy(repository, disk) {
   const { backups } = await repository.list()
-  expect([await idsUnder(disk, '/backups'), await disk.keys('/catalog/pins')]).toEqual([backups.map(({ id }) => id), []])
+  expect([await idsUnder(disk, '/backups'), await disk.keys('/catalog/pins')]).toEqual([
+    backups.map(({ id }) => id),
+    [],
+  ])
   expect(await disk.keys('/changes')).toHaveLength((await repository.verify()).shipments)
 }
 
@@ -27,7 +33,9 @@ async function liveOneDay(repository, store, pass) {
 
 test('a year of daily backups leaves just what keep says, and every listed span restores', async () => {
   const pass = clockAt('2026-12-31T00:00:00Z')
-  const { repository, disk } = repositoryIn(undefined, { keep: { within: '60h', last: 2, daily: 7, weekly: 4, monthly: 12 } })
+  const { repository, disk } = repositoryIn(undefined, {
+    keep: { within: '60h', last: 2, daily: 7, weekly: 4, monthly: 12 },
+  })
   const store = journaled()
   await catchUp(repository, store)
   for (let day = 0; day < 365; day++) await liveOneDay(repository, store, pass)
@@ -38,7 +46,9 @@ test('a year of daily backups leaves just what keep says, and every listed span 
   const daily = ['12-25', '12-26', '12-27', '12-28', '12-29', '12-30', '12-31']
   expect(await daysOf(repository)).toEqual([...monthly, ...sundays, ...daily])
   const { spans } = await repository.list()
-  expect(spans.filter(({ from, to }) => from < to)).toEqual([{ from: new Date('2027-12-28'), to: new Date('2027-12-31') }])
+  expect(spans.filter(({ from, to }) => from < to)).toEqual([
+    { from: new Date('2027-12-28'), to: new Date('2027-12-31') },
+  ])
   expect(spans).toHaveLength(17)
   for (const { from, to } of spans) {
     for (let at = Number(from); at <= to; at += 12 * HOUR) {
@@ -148,7 +158,10 @@ test('a restore succeeds, or is refused untouched, at whichever of its reads its
     reads = 0
     disk.before = async () => reads++ === at && (disk.mend(), (reads = Infinity), await pruner.backup(store))
     const copy = new MemoryDatastore()
-    const error = await repository.restore(copy, { at: noon }).then(() => undefined, (reason) => reason)
+    const error = await repository.restore(copy, { at: noon }).then(
+      () => undefined,
+      (reason) => reason,
+    )
     if (error) expect(error.message).toMatch(/is before the oldest backup|has no backup to restore/)
     expect(await contents(copy)).toEqual(error ? {} : { '/now': noon.toISOString() })
     outcomes.add(!error)
@@ -163,7 +176,8 @@ test('a backup that is being written keeps its pieces while another applies keep
   const { repository, disk } = repositoryIn(undefined, { keep: { last: 9 } })
   const store = await holding({ '/a': '1' })
   await repository.backup(store)
-  disk.before = (call, [key]) => call === 'put' && key.startsWith('/catalog/backups') && (disk.mend(), repository.backup(store))
+  disk.before = (call, [key]) =>
+    call === 'put' && key.startsWith('/catalog/backups') && (disk.mend(), repository.backup(store))
   await repository.backup(store)
   expect(await repository.verify()).toMatchObject({ backups: 3 })
 })

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises'
 import { scheduleMaintenance } from 'cairnstore'
 import { expect, test, vi } from 'vitest'
 import { latch } from '../../../../test/support/values.js'
@@ -12,7 +13,7 @@ test('a schedule backs up when the newest backup is old enough, whenever it was 
   const run = async (until) => {
     list.mockClear()
     await using _ = scheduleMaintenance(store, { repository, backupEveryMs: DAY, onResult: (each) => runs.push(each) })
-    await vi.waitUntil(until, { timeout: 60_000, interval: 1 })
+    while (!until()) await sleep(1)
   }
   await run(() => runs.length === 1)
   pass(DAY - 1)
@@ -20,7 +21,10 @@ test('a schedule backs up when the newest backup is old enough, whenever it was 
   expect(runs).toHaveLength(1)
   pass(1)
   await run(() => runs.length === 2)
-  expect([runs[1], (await repository.list()).backups.length]).toMatchObject([{ job: 'backup', ok: true, report: { freedBytes: 0 } }, 2])
+  expect([runs[1], (await repository.list()).backups.length]).toMatchObject([
+    { job: 'backup', ok: true, report: { freedBytes: 0 } },
+    2,
+  ])
 })
 
 test('a repository that hangs holds up no job, and one that fails is reported', async () => {
@@ -28,7 +32,12 @@ test('a repository that hangs holds up no job, and one that fails is reported', 
   const store = await holding({ '/a': '1' })
   const [collected, failed] = [latch(), latch()]
   disk.before = () => collected.opened.then(() => disk.fail())
-  scheduleMaintenance(store, { repository, backupEveryMs: DAY, gcEveryMs: 1, onResult: (run) => (run.job === 'gc' ? collected : failed).open(run) })
+  scheduleMaintenance(store, {
+    repository,
+    backupEveryMs: DAY,
+    gcEveryMs: 1,
+    onResult: (run) => (run.job === 'gc' ? collected : failed).open(run),
+  })
   expect(await failed.opened).toMatchObject({ job: 'backup', ok: false, error: { message: 'The disk is down.' } })
   await store.close()
 })

@@ -56,7 +56,8 @@ export function repositoryIn(disk = new Disk(), options = {}) {
 
 export const journaled = (options = {}) => new JournalDatastore(new ExpiringDatastore(new MemoryDatastore()), options)
 
-export const puts = (entries) => Object.entries(entries).map(([key, value]) => ({ type: 'put', key, value: bytes(value) }))
+export const puts = (entries) =>
+  Object.entries(entries).map(([key, value]) => ({ type: 'put', key, value: bytes(value) }))
 
 export async function holding(entries, store = new MemoryDatastore()) {
   await store.batch(puts(entries))

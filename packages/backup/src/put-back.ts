@@ -5,7 +5,9 @@ import {
   type Datastore,
   type Entry,
   ExpiringDatastore,
+  IOError,
   InvalidArgumentError,
+  LayoutError,
   type Operation,
 } from '#core'
 import {
@@ -112,7 +114,7 @@ class Difference {
   async settle(): Promise<BackupSummary> {
     const { prefix, replace, dryRun, signal } = this.#options
     const counts = { added: 0, changed: 0, deleted: 0, unchanged: 0 }
-    for await (const puts of this.#puts(counts)) preflight(this.#store, puts, { replays: true })
+    for await (const puts of this.#puts(counts)) preflight(this.#store, puts, { allowsRecords: true })
     for await (const deletes of this.#deletes()) counts.deleted += deletes.length
     const { added, changed, deleted, unchanged } = counts
     const summary = { entries: added + changed, deleted, unchanged, bytes: this.#bytes }
@@ -124,17 +126,28 @@ class Difference {
       )
     }
 
-    const write = async (all: AsyncIterable<Operation[]>): Promise<void> => {
-      for await (const operations of all)
-        if (operations[0]) await this.#store.batch(operations, { signal, replays: true })
-    }
     // Deletes come last, so that a blob's pieces stay for as long as its head names them.
-    await write(this.#puts())
+    await this.#write(this.#puts())
     // The gc of blobs may have swept some pieces before their head arrived.
-    await write(this.#puts(undefined, ({ key }) => key.includes(`${BLOBS_PREFIX}/`)))
-    if (replace) await write(this.#deletes())
+    await this.#write(this.#puts(undefined, ({ key }) => key.includes(`${BLOBS_PREFIX}/`)))
+    if (replace) await this.#write(this.#deletes())
     await this.#store.sync({ signal })
     return summary
+  }
+
+  /**
+   * A wrapper's own rule, such as a unique index, must not refuse a restore. But a write that `replays` also passes a
+   * back end whose recorded wrappers are missing, so each batch is first tried as the app would make it.
+   */
+  async #write(batches: AsyncIterable<Operation[]>): Promise<void> {
+    const options = { signal: this.#options.signal, allowsRecords: true }
+    for await (const operations of batches) {
+      if (!operations[0]) continue
+      await this.#store.batch(operations, options).catch((error: unknown) => {
+        if (error instanceof LayoutError || error instanceof IOError) throw error
+        return this.#store.batch(operations, { ...options, replays: true })
+      })
+    }
   }
 
   /** The puts of the keys that the store lacks, or has otherwise. */

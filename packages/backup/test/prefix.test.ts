@@ -4,7 +4,8 @@ import { ChecksumDatastore, ExpiringDatastore, WrappingDatastore, expiresAt, jso
 import { backup, restore } from 'cairnstore/backup'
 import { BlobDatastore } from 'cairnstore/blobs'
 import { IndexingDatastore, lookup } from 'cairnstore/indexes'
-import { MemoryDatastore } from 'cairnstore/level'
+import { LevelDatastore, MemoryDatastore } from 'cairnstore/level'
+import { SharedDatastore } from 'cairnstore/shared'
 import { expect, test } from 'vitest'
 import { tempFolder } from '../../../test/support/folders.js'
 import { bytes, contents } from '../../../test/support/values.js'
@@ -114,4 +115,19 @@ test('blobs come back whole, though a gc runs after the first writes, and never 
   isSweeping = true
   await restore(file, store, { prefix: '/.blobs', replace: true })
   expect([await readText(store.readBlob('a')), (await scrub(store)).findings]).toEqual(['x'.repeat(1500), []])
+})
+
+test('a stack that lacks the recorded indexes is refused, also through a holder', async () => {
+  const folder = tempFolder()
+  const open = () => new LevelDatastore(`${folder}/data`)
+  const byTag = { prefix: '/', codec: 'json', fields: ['tag'] }
+  await (await holding({ '/b': '{}' }, new IndexingDatastore(open(), { byTag }))).close()
+  const file = await saved(await holding({ '/a/1': '{"tag":1}' }))
+  for (const shares of [false, true]) {
+    await using bare = shares ? new SharedDatastore(folder, open) : open()
+    await bare.open()
+    await using guest = shares ? new SharedDatastore(folder, open) : undefined
+    await expect(restore(file, guest ?? bare, { prefix: '/a' })).rejects.toMatchObject({ code: 'ERR_LAYOUT' })
+    expect(await bare.has('/a/1')).toBe(false)
+  }
 })

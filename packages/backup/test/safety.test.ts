@@ -171,9 +171,9 @@ test('an option that would be ignored is refused', async () => {
   const store = await filled({ '/k': 'v' })
   const { recipient } = await keyPair()
   await expect(backupOf(store, { recipient })).rejects.toMatchObject(code('ERR_INVALID_ARGUMENT', '"recipient"'))
-  await expect(
-    restore(streamOf(await backupOf(memory())), store, { replace: true, keys: '/a' }),
-  ).rejects.toMatchObject(code('ERR_INVALID_ARGUMENT', '"keys"'))
+  await expect(restore(streamOf(await backupOf(memory())), store, { replace: true, keys: '/a' })).rejects.toMatchObject(
+    code('ERR_INVALID_ARGUMENT', '"keys"'),
+  )
   await expect(
     restore(streamOf(await backupOf(memory())), store, { replace: true, dryRun: true }),
   ).rejects.toMatchObject(code('ERR_UNSUPPORTED', 'dry run'))

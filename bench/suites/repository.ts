@@ -23,7 +23,7 @@ const FOLLOWERS: Record<string, (folder: string, store: Datastore) => Promise<()
   async 'in the app'(folder, store) {
     const [repository, stop] = [await openRepository(folder), new AbortController()]
     let following: Promise<void>
-    await new Promise((onShipped) => (following = repository.follow(store, { signal: stop.signal, onShipped })))
+    await new Promise((onShipped) => void (following = repository.follow(store, { signal: stop.signal, onShipped })))
     return () => (stop.abort(), following)
   },
   async 'beside the app'(folder) {

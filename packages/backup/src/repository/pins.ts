@@ -52,7 +52,7 @@ async function pinned<T>(
   }
   await renew().catch(onRefused)
   let renewing = Promise.resolve()
-  const timer = setInterval(() => (renewing = renewing.then(renew).catch(() => {})), RENEW_MS).unref()
+  const timer = setInterval(() => void (renewing = renewing.then(renew).catch(() => {})), RENEW_MS).unref()
   try {
     return await work(checkHeld)
   } finally {

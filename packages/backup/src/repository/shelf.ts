@@ -1,4 +1,4 @@
-import { type BatchOptions, CorruptError, type Datastore, UnsupportedError } from '#core'
+import { type BatchOptions, CorruptError, UnsupportedError } from '#core'
 import { boundsOfPrefix, keysOf, putOf, quote, seal, unseal } from '#kit'
 import { ByteReader } from '../byte-reader.js'
 import { pieceKey } from './format.js'
@@ -9,7 +9,7 @@ const MAX_PIECE_BYTES = 4 * 1024 * 1024
 const RECORD_ROOM = 1024
 const DELETES_PER_BATCH = 256
 const LINE_FEED = 0x0a
-const NO_BYTES = new Uint8Array(0)
+const NO_BYTES: Uint8Array = new Uint8Array(0)
 
 /** A record as it was read: a line of JSON, and the bytes after it. */
 export interface Found<Fields> {
@@ -48,7 +48,7 @@ export class Shelf {
   }
 
   /** @param isNew - `ConflictError` if the key is there, on any server that can tell. */
-  put(key: string, fields: object, { bytes = NO_BYTES as Uint8Array, isNew = false } = {}): Promise<void> {
+  put(key: string, fields: object, { bytes = NO_BYTES, isNew = false } = {}): Promise<void> {
     return this.putPlain(key, seal(key, Buffer.concat([Buffer.from(`${JSON.stringify(fields)}\n`), bytes])), isNew)
   }
 

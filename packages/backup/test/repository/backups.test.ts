@@ -1,6 +1,15 @@
 import { existsSync, mkdirSync, rmSync, symlinkSync } from 'node:fs'
 import { join } from 'node:path'
-import { ChecksumDatastore, MountDatastore, NamespaceDatastore, ReadOnlyDatastore, expiresAt, scrub } from 'cairnstore'
+import { setTimeout as sleep } from 'node:timers/promises'
+import {
+  ChecksumDatastore,
+  MountDatastore,
+  NamespaceDatastore,
+  ReadOnlyDatastore,
+  WrappingDatastore,
+  expiresAt,
+  scrub,
+} from 'cairnstore'
 import { backup, restore, verifyBackup } from 'cairnstore/backup'
 import { EncryptedDatastore } from 'cairnstore/encryption'
 import { FlatfsDatastore } from 'cairnstore/flatfs'
@@ -265,15 +274,25 @@ describe('its place', () => {
   test('a folder serves several repositories at once, and is free between their calls', async () => {
     const folder = tempFolder()
     const store = await holding({ '/a': '1' })
-    const [one, two] = [0, 1].map(() => repositoryIn(new FlatfsDatastore(folder)).repository)
+    let [isDone, reads] = [false, 0]
+    // Each read ends only once the next has begun, or after a while, so the folder is never idle.
+    const slow = new (class extends WrappingDatastore {
+      async get(key, options) {
+        const [value, mine] = [await super.get(key, options), ++reads]
+        for (let waits = 0; reads === mine && waits < 20; waits++) await sleep(1)
+        return value
+      }
+    })(new FlatfsDatastore(folder))
+    const [one, two] = [slow, new FlatfsDatastore(folder)].map((place) => repositoryIn(place).repository)
     await one.backup(store)
-    let isDone = false
     const busy = async () => {
-      while (!isDone) await one.verify()
+      while (!isDone) await one.list()
     }
     const running = [busy(), busy(), busy()]
-    expect(await restored(two, (await two.backup(store)).time).finally(() => (isDone = true))).toEqual({ '/a': '1' })
+    await sleep(50)
+    const { backups } = await two.list().finally(() => (isDone = true))
     await Promise.all(running)
+    expect(await restored(two, backups[0].time)).toEqual({ '/a': '1' })
     await using plain = new FlatfsDatastore(folder)
     expect(await plain.has('/repository')).toBe(true)
   })

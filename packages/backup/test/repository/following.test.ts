@@ -77,6 +77,8 @@ test('a key that has since expired does not fall back to its older value', async
   )
   expect(await contents(bare)).toEqual({})
   pass(DAY)
+  await repository.restore(bare, { at: 'latest', ignoreDeadlines: true })
+  expect(await contents(bare)).toEqual({})
   expect([await restored(repository, 'latest'), await restored(repository, 'latest', { prefix: '/' })]).toEqual([
     {},
     {},
@@ -198,6 +200,7 @@ test('a clock that is set back loses no write, and mixes no old one in', async (
   await store.put('/b', bytes('3'))
   await catchUp(repository, store, { onShipped: undefined, backsUp: true, signal: AbortSignal.timeout(50) })
   expect(await restored(repository, 'latest')).toEqual({ '/a': '2', '/b': '3' })
+  expect(await restored(repository, '2027-01-01T00:45Z')).toEqual({})
 })
 
 describe('a repository that is down', () => {

@@ -14,7 +14,7 @@ export async function init(
   const repository = await findRepository(directory, options.types)
   const result = await initStore(directory, { ...options, shared, engine, acceptLayout })
   // Not in `initStore`, which an app may call at each start, also while its repository is down.
-  await repository?.init({ signal: run.signal }).finally(() => repository.close())
+  if (repository) await repository.init({ signal: run.signal }).finally(() => repository.close())
   const { spec, created, unverified } = result
   const done = created ? `Created a store in ${directory}. Its spec is ${spec}.` : `Every back end in ${spec} is ready.`
   await run.result(result, unverified ? `${done} ${UNVERIFIED}` : done)

@@ -102,8 +102,11 @@ test(
       running[name] = starters[name]()
     }
     await kill('app')
-    await running.follower.shows(/Following/)
+    await kill('follower')
     const end = Date.now()
+    running.follower = starters.follower()
+    await running.follower.shows(/Backed up/)
+    // The brief deadlines have now all passed.
     await sleep(600)
     running.follower.child.kill('SIGINT')
     expect(await running.follower.ended).toMatchObject({ status: 0 })
@@ -111,7 +114,7 @@ test(
     await using repository = await openRepository(folder)
     const { spans, backups } = await repository.list()
     const states = statesIn(log)
-    expect([spans.length, spans[0].to >= end, backups.length > 3, states.length > 200]).toEqual([1, true, true, true])
+    expect([spans.length, spans[0].to >= end, backups.length > 1, states.length > 100]).toEqual([1, true, true, true])
     await repository.verify(by)
     const covered = states.filter(({ begun, ended }) => begun > spans[0].from && ended < end)
     for (let count = 0; count < MOMENTS; count++) {

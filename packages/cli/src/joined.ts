@@ -19,7 +19,7 @@ export function asGuest(store: Datastore): SharedDatastore | undefined {
 export function refuseGuest(store: Datastore, directory: string, verb: string): void {
   if (!asGuest(store)) return
   throw new LockedError(
-    `${directory} is in use, and ${verb} is not safe beside a running app. Stop the app, and any backup --follow, first. Nothing was changed.`,
+    `${directory} is in use, and ${verb} is not safe beside a running app. Stop the app first, and any backup --follow. Nothing was changed.`,
   )
 }
 

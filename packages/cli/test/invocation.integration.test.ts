@@ -43,7 +43,8 @@ test('a run loads only what its verb and its store need', async () => {
     return JSON.parse(report).result.map(({ url }) => url)
   }
   const only = (pattern, urls) => [...new Set(urls.flatMap((url) => pattern.exec(url)?.[1] ?? []))].sort()
-  const PACKAGE = /packages\/(\w+)\/dist\//
+  // The parser reads durations with one small file that imports nothing.
+  const PACKAGE = /packages\/(\w+)\/dist\/(?!repository\/times\.js)/
 
   expect(only(PACKAGE, await loadedBy('--version'))).toEqual(['cli'])
   const urls = await loadedBy('get', await storeWith({ '/k': 'v' }), '/k')

@@ -86,8 +86,12 @@ export class Follower {
       this.#backup?.stop.abort()
       await this.#backup?.ended
       const last = shelf.with({ signal: AbortSignal.timeout(TIDY_MS) })
-      if (this.#settings.signal?.aborted && !isClosed())
-        await this.#shipRest(last).catch((error) => this.#report(error))
+      if (this.#settings.signal?.aborted && !isClosed()) {
+        // A shipment that the stop cut short may yet land, and take the number of the first try's.
+        await this.#shipRest(last)
+          .catch(() => this.#shipRest(last))
+          .catch((error) => this.#report(error))
+      }
       await this.#lease.release(last).catch(() => {})
     }
   }
@@ -116,6 +120,7 @@ export class Follower {
   async #shipRest(shelf: Shelf): Promise<void> {
     if (!this.#lease.isHeld) return
     const run = this.#run ?? (await this.#resume(shelf))
+    this.#run = undefined
     while (!(await this.#ship(shelf, run)));
     await this.#beat(shelf, run)
   }

@@ -8,8 +8,8 @@ import type { Shelf } from './shelf.js'
 
 const PIN_MS = 600_000
 const RENEW_MS = 60_000
-/** How long the work of an aborted call may go on tidying up. */
-export const TIDY_MS = 5000
+/** How long the work of an aborted call may go on tidying up. Docker kills what has not stopped after 10 s. */
+export const TIDY_MS = 8000
 
 /** Runs `work` on a backup that is being written. `checkHeld` throws if the pin has run out at any time. */
 export function whileWriting<T>(shelf: Shelf, need: Need, work: (checkHeld: () => void) => Promise<T>): Promise<T> {

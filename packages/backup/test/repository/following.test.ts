@@ -189,7 +189,7 @@ test('an idle store ships nothing, and is up to date', async () => {
 
 test('a clock that is set back loses no write, and mixes no old one in', async () => {
   const pass = clockAt()
-  const { repository } = repositoryIn()
+  const { repository, disk } = repositoryIn()
   const store = journaled()
   await catchUp(repository, store)
   pass(HOUR)
@@ -198,7 +198,9 @@ test('a clock that is set back loses no write, and mixes no old one in', async (
   await store.put('/a', bytes('2'))
   await catchUp(repository, store, { backsUp: true, every: '1ms' })
   await store.put('/b', bytes('3'))
-  await catchUp(repository, store, { onShipped: undefined, backsUp: true, signal: AbortSignal.timeout(50) })
+  const stop = new AbortController()
+  disk.before = (call, [key]) => call === 'put' && key.startsWith('/changes') && stop.abort()
+  await repository.follow(store, { signal: stop.signal })
   expect(await restored(repository, 'latest')).toEqual({ '/a': '2', '/b': '3' })
   expect(await restored(repository, '2027-01-01T00:45Z')).toEqual({})
 })
@@ -246,6 +248,22 @@ describe('a repository that is down', () => {
     })
     expect(await catchUp(repository, store)).toHaveLength(1)
     expect([(await repository.verify()).shipments, await restored(repository, 'latest')]).toEqual([1, { '/a': '1' }])
+  })
+
+  test('gets the last shipment, though one that the stop cut short lands late', async () => {
+    const { repository, disk } = repositoryIn()
+    const store = journaled()
+    await catchUp(repository, store)
+    await store.put('/a', bytes('1'))
+    const [stop, { batch }, shipments] = [new AbortController(), disk, []]
+    vi.spyOn(disk, 'batch').mockImplementation(async (operations, options) => {
+      const count = operations[0].key.startsWith('/changes') ? shipments.push(operations) : 0
+      if (count === 1) await store.put('/b', bytes('2')).then(() => stop.abort())
+      if (count === 2) await batch.call(disk, shipments[0])
+      await batch.call(disk, operations, options)
+    })
+    expect(await catchUp(repository, store, { signal: stop.signal })).toEqual([])
+    expect([shipments.length, await restored(repository, 'latest')]).toEqual([3, { '/a': '1', '/b': '2' }])
   })
 
   test('is a process warning if nobody listens', async () => {

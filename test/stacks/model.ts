@@ -310,7 +310,10 @@ export class Model {
     if (refusal) {
       const isWrapped = this.layers.slice(1, this.layers.indexOf('journal')).some(isShared)
       const isPlain = this.hasJournal && !this.journalPrefix && !this.isJournalCovered && !isWrapped
-      expect([refusal.message, isPlain]).toEqual([expect.stringContaining('one journal'), false])
+      expect([refusal.message, isPlain]).toEqual([
+        expect.stringMatching(/one journal|within another shared store/),
+        false,
+      ])
       const error = await codeOf(repository.backup(store))
       if (error) return (expect(error.message).toContain('Back up that store itself'), false)
     }
@@ -332,7 +335,11 @@ export class Model {
   async replicate() {
     if (!this.hasJournal || this.journalPrefix || this.isJournalCovered) return false
     await using replica = build(this.expires ? ['blobs', 'default expiry'] : ['blobs'], this.places('replica'))
-    await replicate(this.layers[0] === 'guest' && this.holders.length === 1 ? this.store : this.journal(), replica)
+    const source = this.layers[0] === 'guest' && this.holders.length === 1 ? this.store : this.journal()
+    if (source === this.store && this.layers.slice(1, this.layers.indexOf('journal')).some(isShared)) {
+      return (await expect(replicate(source, replica)).rejects.toThrow('within another shared store'), false)
+    }
+    await replicate(source, replica)
     await this.compare(replica, this, false)
     expect((await codeOf(replica.delete(this.random.pick(KEYS))))?.code).toBe('ERR_READ_ONLY')
   }

@@ -99,6 +99,12 @@ export function findJournal(
   const all = stack.layers.filter(({ role, remote }) => role === 'journal' && !remote)
   const wanted = mountPoint === undefined ? undefined : normalizePrefix(mountPoint) || '/'
   const [found, ...others] = all.filter(({ route }) => wanted === undefined || mountPointOf(route) === wanted)
+  const within = found ? undefined : stack.layers.find(({ role, remote }) => role === 'journal' && remote)
+  if (within) {
+    throw new UnsupportedError(
+      `The journal of ${directory} lies within another shared store, ${within.route.path}. Read it through that store.`,
+    )
+  }
   if (!found) {
     throw new InvalidArgumentError(
       `${directory} has no journal${wanted === undefined ? '' : ` at ${quote(wanted)}`}. ` +

@@ -1,7 +1,6 @@
 // What a repository holds, going by its records.
 
 import { CorruptError, UnsupportedError } from '#core'
-import { isUnder } from '#kit'
 import {
   BACKUP_RECORDS,
   type BackupRecord,
@@ -71,7 +70,7 @@ export async function readRecords<Fields>(
   prefix: string,
   damage: Damage,
 ): Promise<Map<string, Fields | undefined>> {
-  const keys = await shelf.keys(prefix, (key) => isUnder(key, prefix))
+  const keys = await shelf.keys(prefix)
   const records = new Map<string, Fields | undefined>()
   const read = async (index: number): Promise<void> => {
     const key = keys[index] as string

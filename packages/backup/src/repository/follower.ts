@@ -15,7 +15,6 @@ import {
 } from './format.js'
 import { AnotherFollower, FollowerLease } from './lease.js'
 import { checkStillOurs } from './ownership.js'
-import { TIDY_MS } from './pins.js'
 import { type Job, finish, save } from './save.js'
 import type { Shelf } from './shelf.js'
 import { Packer } from './steps.js'
@@ -85,7 +84,7 @@ export class Follower {
     } finally {
       this.#backup?.stop.abort()
       await this.#backup?.ended
-      const last = shelf.with({ signal: AbortSignal.timeout(TIDY_MS) })
+      const last = shelf.toTidyUp()
       if (this.#settings.signal?.aborted && !isClosed()) {
         // A shipment that the stop cut short may yet land, and take the number of the first try's.
         await this.#shipRest(last)

@@ -29,7 +29,7 @@ export class FollowerLease {
 
   /** Throws if another follower of this store has it. Gives the store's last run, if it has one. */
   async check(shelf: Shelf, store: string): Promise<string | undefined> {
-    const found = (await shelf.get<Lease>(LEASE_KEY).catch(new Damage().note))?.fields
+    const found = await readLease(shelf)
     if (found?.store !== store) return undefined
     if (found.id === this.#id || !isAlive(found)) return found.run
     this.#held = undefined
@@ -55,6 +55,11 @@ export class FollowerLease {
       running.delete(this.#id)
     }
   }
+}
+
+/** A damaged one counts as none. */
+export async function readLease(shelf: Shelf): Promise<Lease | undefined> {
+  return (await shelf.get<Lease>(LEASE_KEY).catch(new Damage().note))?.fields
 }
 
 function isAlive({ id, host, pid, until }: Lease): boolean {

@@ -8,8 +8,6 @@ import type { Shelf } from './shelf.js'
 
 const PIN_MS = 600_000
 const RENEW_MS = 60_000
-/** How long the work of an aborted call may go on tidying up. Docker kills what has not stopped after 10 s. */
-export const TIDY_MS = 8000
 
 /** Runs `work` on a backup that is being written. `checkHeld` throws if the pin has run out at any time. */
 export function whileWriting<T>(shelf: Shelf, need: Need, work: (checkHeld: () => void) => Promise<T>): Promise<T> {
@@ -61,7 +59,7 @@ async function pinned<T>(
     // One that stays runs out by itself.
     if (until < Infinity)
       await shelf
-        .with({ signal: AbortSignal.timeout(TIDY_MS) })
+        .toTidyUp()
         .delete([key])
         .catch(() => {})
   }

@@ -6,14 +6,13 @@ import {
   BACKUP_RECORDS,
   type BackupRecord,
   CHANGES,
-  LEASE_KEY,
-  type Lease,
   type Need,
   PINS,
   type PinRecord,
   RUN_RECORDS,
   type RunRecord,
 } from './format.js'
+import { readLease } from './lease.js'
 import { whileReading } from './pins.js'
 import type { Shelf } from './shelf.js'
 import { DURATION, readDuration } from './times.js'
@@ -66,7 +65,7 @@ export function checkKeep(keep: Keep): Policy {
  */
 export async function ageOut(shelf: Shelf, policy: Policy, newest: string): Promise<string[]> {
   const catalog = await readCatalog(shelf, new Damage())
-  const lease = await leaseIn(shelf)
+  const lease = await readLease(shelf)
   const { kept, whole } = choose(catalog, policy, newest, lease && lease.until > Date.now() ? lease.run : undefined)
   const deleted = catalog.backups.filter((backup) => !kept.has(backup)).map(({ id }) => id)
   await shelf.delete(deleted.map((id) => `${BACKUP_RECORDS}/${id}`))
@@ -122,7 +121,7 @@ async function sweep(shelf: Shelf, oldest: string): Promise<void> {
   const stored = new Set<string>()
   await shelf.keys(BACKUPS, (key) => !stored.add(partsOf(key)[0]))
   const runs = await readRecords<RunRecord>(shelf, RUN_RECORDS, damage)
-  const lease = await leaseIn(shelf)
+  const lease = await readLease(shelf)
   const pins = await readRecords<PinRecord>(shelf, PINS, damage)
   const records = await readRecords<BackupRecord>(shelf, BACKUP_RECORDS, damage)
 
@@ -150,10 +149,6 @@ async function sweep(shelf: Shelf, oldest: string): Promise<void> {
   if (upTo.size === 0) return
   await deleteAll(shelf, CHANGES, (key) => parseInt(partsOf(key)[1], 10) <= (upTo.get(partsOf(key)[0]) ?? 0))
   await shelf.delete([...upTo].flatMap(([id, last]) => (last === Infinity ? `${RUN_RECORDS}/${id}` : [])))
-}
-
-async function leaseIn(shelf: Shelf): Promise<Lease | undefined> {
-  return (await shelf.get<Lease>(LEASE_KEY).catch(new Damage().note))?.fields
 }
 
 /** The two parts of a key after its first. */

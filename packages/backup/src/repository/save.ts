@@ -11,7 +11,7 @@ import { storedBackupOf } from './catalog.js'
 import type { Followed } from './followed.js'
 import { BACKUPS, BACKUP_RECORDS, type BackupRecord, type RunRecord, readToken, specKey, timedId } from './format.js'
 import { checkStillOurs } from './ownership.js'
-import { TIDY_MS, whileWriting } from './pins.js'
+import { whileWriting } from './pins.js'
 import { type Policy, ageOut, deleteAll } from './retention.js'
 import { type Shelf, damaged } from './shelf.js'
 import type { SavedBackup } from './types.js'
@@ -58,7 +58,7 @@ export function save(shelf: Shelf, job: Job, options: ProgressOptions, following
       await checkStillOurs(shelf, job.mark)
       checkHeld()
     } catch (error) {
-      await deleteAll(shelf.with({ signal: AbortSignal.timeout(TIDY_MS) }), `${BACKUPS}/${id}`).catch(() => {})
+      await deleteAll(shelf.toTidyUp(), `${BACKUPS}/${id}`).catch(() => {})
       throw error
     }
     await shelf.put(`${BACKUP_RECORDS}/${id}`, record)
@@ -100,7 +100,9 @@ async function write(
         areRecords ||= kind === Kind.keeper
         if (areRecords && key === HEAD_KEY) journal = JSON.parse(new TextDecoder().decode(value)) as JournalHead
         if (areRecords || !key) return true
-        return following?.followed.records(key) !== false && ++done.entries > 0
+        if (following && !following.followed.records(key)) return false
+        done.entries++
+        return true
       })
     }
   }

@@ -1,6 +1,7 @@
 import { type BatchOptions, CorruptError, UnsupportedError } from '#core'
 import { boundsOfPrefix, keysOf, putOf, quote, seal, unseal } from '#kit'
 import { ByteReader } from '../byte-reader.js'
+import { NO_BYTES } from '../items.js'
 import { pieceKey } from './format.js'
 import type { Turns, Use } from './turns.js'
 
@@ -9,7 +10,8 @@ const MAX_PIECE_BYTES = 4 * 1024 * 1024
 const RECORD_ROOM = 1024
 const DELETES_PER_BATCH = 256
 const LINE_FEED = 0x0a
-const NO_BYTES: Uint8Array = new Uint8Array(0)
+/** How long the work of an aborted call may go on tidying up. Docker kills what has not stopped after 10 s. */
+const TIDY_MS = 8000
 
 /** A record as it was read: a line of JSON, and the bytes after it. */
 export interface Found<Fields> {
@@ -36,6 +38,11 @@ export class Shelf {
     return new Shelf(this.#turns, { ...this.#use, ...use }, this.#pieceBytes + RECORD_ROOM)
   }
 
+  /** The same, for tidying up after a call that may have been aborted. */
+  toTidyUp(): Shelf {
+    return this.with({ signal: AbortSignal.timeout(TIDY_MS) })
+  }
+
   /** `CorruptError` if it is damaged. */
   async get<Fields>(key: string): Promise<Found<Fields> | undefined> {
     const value = await this.#getSealed(key)
@@ -48,7 +55,11 @@ export class Shelf {
   }
 
   /** @param isNew - `ConflictError` if the key is there, on any server that can tell. */
-  put(key: string, fields: object, { bytes = NO_BYTES, isNew = false } = {}): Promise<void> {
+  put(
+    key: string,
+    fields: object,
+    { bytes = NO_BYTES, isNew }: { bytes?: Uint8Array; isNew?: boolean } = {},
+  ): Promise<void> {
     return this.putPlain(key, seal(key, Buffer.concat([Buffer.from(`${JSON.stringify(fields)}\n`), bytes])), isNew)
   }
 

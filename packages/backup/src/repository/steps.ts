@@ -6,6 +6,7 @@ import { constants, deflateRaw, inflateRaw } from 'node:zlib'
 import type { Change, Cursor, Message } from '#journal'
 import { DEFAULT_LIMITS } from '#kit'
 import { ByteReader } from '../byte-reader.js'
+import { uint32 } from '../frames.js'
 import type { Write } from '../put-back.js'
 import { readToken } from './format.js'
 
@@ -70,7 +71,8 @@ export class Packer {
         if (waiting[0]) yield* this.#add(head, waiting.splice(0))
         yield* this.#add({ ...head, finalized: message.finalized }, [])
         this.token = message.cursor.token
-        if (this.#bytes >= SHIPMENT_BYTES && !(this.isAtHead = false)) break
+        this.isAtHead = this.#bytes < SHIPMENT_BYTES
+        if (!this.isAtHead) break
       }
     }
     if (this.#steps[0]) yield* this.#flush()
@@ -103,12 +105,12 @@ export class Packer {
 
   async *#flush(): AsyncGenerator<Uint8Array> {
     const index = Buffer.from(JSON.stringify(this.#steps))
-    const frame = Buffer.concat([lengthOf(index), index, ...this.#values])
+    const frame = Buffer.concat([uint32(index.length), index, ...this.#values])
     this.#steps = []
     this.#values = []
     this.#frameBytes = 0
     const packed = await deflate(frame, { level: constants.Z_BEST_SPEED, chunkSize: FRAME_BYTES })
-    yield Buffer.concat([lengthOf(packed), packed])
+    yield Buffer.concat([uint32(packed.length), packed])
   }
 }
 
@@ -133,10 +135,4 @@ export async function* unpack(chunks: AsyncIterable<Uint8Array>): AsyncGenerator
 
 function headOf({ token, watermark, id }: Cursor): Omit<Step, 'writes'> {
   return { position: readToken(token).position, watermark, id }
-}
-
-function lengthOf(bytes: Uint8Array): Buffer {
-  const length = Buffer.allocUnsafe(LENGTH_BYTES)
-  length.writeUInt32BE(bytes.length)
-  return length
 }

@@ -67,6 +67,7 @@ export { mergeScans } from './contract/merge-scans.js'
 export { scanInOrder } from './contract/scan-in-order.js'
 export { type LevelScanOptions, scanLevel } from './base/scan-level.js'
 export { decoderOf } from './operations/values/typed.js'
+export { BytePool } from './contract/byte-pool.js'
 export { SEAL_BYTES, seal, unseal } from './contract/sealed-value.js'
 
 // Arguments and messages

@@ -44,6 +44,8 @@ const MAX_FIELDS = 16
 const SETTINGS = ['prefix', 'codec', 'fields', 'unique', 'hashed', 'totals', 'plaintextKeys']
 const ANY_PART = '/*/'
 
+const spellings = new WeakMap<Definition, string>()
+
 /** In the order of their names. */
 export function checkDefinitions(indexes: Readonly<Record<string, IndexDefinition>>): Definition[] {
   checkObject('indexes', indexes)
@@ -131,7 +133,9 @@ export function listFields({ fields }: IndexDefinition): string {
 
 /** The same for equal definitions, in any process. */
 export function spell(definition: Definition): string {
-  return JSON.stringify(definition)
+  const spelling = spellings.get(definition) ?? JSON.stringify(definition)
+  spellings.set(definition, spelling)
+  return spelling
 }
 
 /** Whether the key is a part of a blob, or a wrapper's record, be that beneath a namespace. No index covers those. */

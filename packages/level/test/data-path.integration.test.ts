@@ -67,6 +67,27 @@ describe('reads', () => {
     expect(await count('/a')).toBeGreaterThan(700)
   })
 
+  test('of a few keys at once leave it at the first large value', async () => {
+    const store = await opened()
+    const values = [bytes('1'), noise(0, 200_000), noise(1, 200_000), undefined, bytes('5')]
+    const keys = values.map((_, at) => `/${at}`)
+    for (const [at, value] of values.entries()) if (value) await store.put(keys[at], value)
+    const spy = vi.spyOn(ClassicLevel.prototype, 'getSync')
+    const hex = (all) => all.map((value) => value && Buffer.from(value).toString('hex'))
+    expect([hex(await store.getMany(keys)), spy.mock.calls.length]).toEqual([hex(values), 2])
+  })
+
+  test.each([20, 1000])('of %i keys at once see each batch whole', async (count) => {
+    const store = await opened()
+    const keys = Array.from({ length: count }, (_, at) => `/${at}`)
+    const reads = Array.from({ length: 30 }, async (_, round) => {
+      void store.batch(keys.map((key) => ({ type: 'put', key, value: bytes(`${round}${key}`) })))
+      const values = await store.getMany(keys)
+      return values.every((value, at) => Buffer.from(value).toString() === `${round}${keys[at]}`)
+    })
+    expect(await Promise.all(reads)).toEqual(Array(30).fill(true))
+  })
+
   test('leave the event loop while values are large', async () => {
     const store = await opened()
     await store.put('/a', noise(0, 200_000))

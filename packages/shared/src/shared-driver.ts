@@ -2,6 +2,7 @@ import type { BatchOptions, CallOptions, Datastore, Entry, Operation, Range, Rea
 import { type IndexRequest, type IndexRun, readIndex } from '#indexes'
 import type { ChangesOptions, Message } from '#journal'
 import {
+  BytePool,
   type Driver,
   type WriteMethod,
   capturedBy,
@@ -32,6 +33,7 @@ export class SharedDriver implements Driver {
   readonly #store: Datastore
   readonly #seat: Seat
   readonly #caller: Caller
+  readonly #pool = new BytePool()
   readonly #watches = new WeakMap<Watcher, string>()
   /** While this process holds the stack, its gate lets only the calls of that work through. */
   #hold: Asking['hold']
@@ -72,7 +74,7 @@ export class SharedDriver implements Driver {
     let bytes = 0
     const operations = given.map((each) => {
       bytes += each.key.length + (each.type === 'put' ? each.value.length : 0)
-      return each.type === 'put' ? { ...each, value: new Uint8Array(each.value) } : each
+      return each.type === 'put' ? { ...each, value: this.#pool.copy(each.value) } : each
     })
     return this.ask('write', [operations, sentOptions(options), method], {
       signal: options.signal,

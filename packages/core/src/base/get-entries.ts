@@ -15,7 +15,7 @@ export function getEntries(
   const { expires } = stackOf(store)
   const calls = expires ? AbstractDatastore.callsOf(store) : undefined
   if (calls?.driver.getEntries) return calls.getEntries(keys, options)
-  // LevelDB answers a `get` at once, and a `getMany` on the thread pool.
+  // A server answers a `get` with a simpler statement.
   const values =
     keys.length === 1 ? store.get(keys[0] as string, options).then((value) => [value]) : store.getMany(keys, options)
   const entries = values.then((all) =>

@@ -34,8 +34,13 @@ export class Mapping {
     this.#hooks = hooks
   }
 
-  has(hook: 'encodeKey' | 'decodeKey' | 'encodeRange' | 'encodeValue' | 'decodeValue'): boolean {
+  has(hook: 'decodeKey' | 'encodeRange' | 'encodeValue' | 'decodeValue'): boolean {
     return this.#hooks[hook] !== undefined
+  }
+
+  /** Every call asks, and a name that varies would make that slow. */
+  get mapsKeys(): boolean {
+    return this.#hooks['encodeKey'] !== undefined
   }
 
   readonly encodeKey = (key: string): string => {
@@ -72,7 +77,11 @@ export class Mapping {
     options: CallOptions,
   ): Awaitable<Decoded> {
     try {
-      const mapped = this.#hooks[hook]?.(value, key, options)
+      const hooks = this.#hooks
+      const mapped =
+        hook === 'encodeValue'
+          ? hooks['encodeValue']?.(value, key, options)
+          : hooks['decodeValue']?.(value, key, options)
       const atOnce = mapped instanceof Uint8Array || !isPromise(mapped)
       if (hook === 'encodeValue') this.encodesAtOnce = atOnce && this.encodesAtOnce !== false
       else this.decodesAtOnce = atOnce && this.decodesAtOnce !== false

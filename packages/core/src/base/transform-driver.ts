@@ -41,25 +41,26 @@ export class TransformDriver implements OwnDriver {
   link(): Link {
     const { encodeKey, decodeKey } = this.#mapping
     const link = { transformsValues: this.#mapping.has('encodeValue') }
-    return this.#mapping.has('encodeKey') ? { ...link, encodeKey, decodeKey } : link
+    return this.#mapping.mapsKeys ? { ...link, encodeKey, decodeKey } : link
   }
 
   get readsAsStored(): boolean {
     return !this.#mapping.has('decodeValue')
   }
 
-  decode(stored: Uint8Array, key: string, options: ReadOptions): Awaitable<Value> {
-    return onValue(this.#mapping.decodeValue(stored, key, options), bytesOf)
+  decode(stored: Value, key: string, options: ReadOptions): Awaitable<Value> {
+    const decoded = this.#mapping.decodeValue(stored, key, options)
+    return decoded instanceof Uint8Array ? decoded : onValue(decoded, bytesOf)
   }
 
   get(key: string, options: ReadOptions): Promise<Value> {
     const stored = this.#child.get(this.#mapping.encodeKey(key), options)
-    return this.#decoding(stored, (value) => onValue(this.#mapping.decodeValue(value, key, options), bytesOf))
+    return this.#decoding(stored, (value) => this.decode(value, key, options))
   }
 
   getMany(keys: readonly string[], options: ReadOptions): Promise<Value[]> {
     return this.#decoding(this.#child.getMany(keys.map(this.#mapping.encodeKey), options), (stored) =>
-      mapSoon(keys, (key, at) => onValue(this.#mapping.decodeValue(stored[at], key, options), bytesOf)),
+      mapSoon(keys, (key, at) => this.decode(stored[at], key, options)),
     )
   }
 
@@ -104,7 +105,7 @@ export class TransformDriver implements OwnDriver {
   }
 
   scan(range: Range, options: ReadOptions): AsyncIterable<Entry[]> {
-    const keepsOrder = !this.#mapping.has('encodeKey') || this.#mapping.has('encodeRange')
+    const keepsOrder = !this.#mapping.mapsKeys || this.#mapping.has('encodeRange')
     if (keepsOrder || range.ordered === false) return this.#list(range, options)
     // Keys that expire are read with their values, since only those tell the deadlines.
     const keysOnly = range.keysOnly && !stackOf(this.#member.store).expires
@@ -122,7 +123,7 @@ export class TransformDriver implements OwnDriver {
   }
 
   #fromChild<T>(call: Promise<T>): Promise<T> {
-    return this.#mapping.has('encodeKey') ? call.catch(this.#throwAbove) : call
+    return this.#mapping.mapsKeys ? call.catch(this.#throwAbove) : call
   }
 
   readonly #throwAbove = (error: unknown): never => {
@@ -132,12 +133,14 @@ export class TransformDriver implements OwnDriver {
   /** `close` and jobs wait for a read whose values may take a while to decode. */
   #decoding<T>(call: Promise<T>, decode: (stored: T) => Awaitable<T>): Promise<T> {
     const stored = this.#fromChild(call)
-    if (!this.#mapping.has('decodeValue')) return stored
-    return this.#mapping.decodesAtOnce ? stored.then(decode) : this.#member.gate.count(() => stored.then(decode))
+    if (this.#mapping.decodesAtOnce) return stored.then(decode)
+    return this.#mapping.has('decodeValue') ? this.#member.gate.count(() => stored.then(decode)) : stored
   }
 
   #decodeEntry(key: string, stored: Entry, options: ReadOptions): Awaitable<Entry | undefined> {
-    return onValue(this.#mapping.decodeValue(stored.value, key, options), (decoded) => {
+    const decoding = this.#mapping.decodeValue(stored.value, key, options)
+    if (decoding instanceof Uint8Array) return entryOf(key, decoding, stored.expiresAt)
+    return onValue(decoding, (decoded) => {
       if (!decoded || !('value' in decoded)) return decoded && entryOf(key, decoded, stored.expiresAt)
       return entryOf(key, decoded.value, Math.min(decoded.expiresAt ?? Infinity, stored.expiresAt ?? Infinity))
     })
@@ -162,6 +165,7 @@ export class TransformDriver implements OwnDriver {
           operation.key,
           lifetime ? { ...options, ...lifetime } : options,
         )
+        if (value instanceof Uint8Array && !lifetime) return { type: 'put', key, value }
         return onValue(value, (stored = operation.value) => {
           const put = { type: 'put', key, value: stored as Uint8Array } as const
           return lifetime && passesOn(key) ? { ...put, ...lifetime } : put

@@ -1,4 +1,6 @@
 import CRC32 from 'crc-32'
+import { crc32 } from '#platform'
+import type { BytePool } from './byte-pool.js'
 import { CorruptError, UnsupportedError } from './errors.js'
 import { quote } from './messages.js'
 
@@ -12,8 +14,9 @@ const CRC_AT = 3
 export const SEAL_BYTES = 7
 
 /** The value, behind a checksum of it and its key. */
-export function seal(key: string, value: Uint8Array): Uint8Array {
-  const sealed = new Uint8Array(SEAL_BYTES + value.length)
+export function seal(key: string, value: Uint8Array, pool?: BytePool): Uint8Array {
+  const length = SEAL_BYTES + value.length
+  const sealed = pool?.take(length) ?? new Uint8Array(length)
   sealed[0] = MARKER
   sealed[1] = VERSION
   sealed[2] = VERSION ^ 0xff
@@ -49,5 +52,5 @@ export function unseal(key: string, sealed: Uint8Array): Uint8Array {
 
 /** UTF-8 never holds the byte 0xff, so it marks where the key ends. */
 function checksum(key: string, value: Uint8Array): number {
-  return CRC32.buf(value, CRC32.bstr('\xff', CRC32.str(key)))
+  return crc32(value, CRC32.bstr('\xff', CRC32.str(key)))
 }

@@ -1,3 +1,5 @@
+import CRC32 from 'crc-32'
+
 // A browser cannot follow a context across an await, so there a job must pass its options on.
 
 export function currentContext(): object | undefined {
@@ -40,4 +42,8 @@ export function nextTurn(): Promise<void> {
 export function afterTick(fn: () => void): void {
   // Not `queueMicrotask`, which an app's fake timers replace.
   void Promise.resolve().then(fn)
+}
+
+export function crc32(bytes: Uint8Array, seed: number): number {
+  return CRC32.buf(bytes, seed)
 }

@@ -1,4 +1,6 @@
 import { AsyncLocalStorage, AsyncResource } from 'node:async_hooks'
+import zlib from 'node:zlib'
+import CRC32 from 'crc-32'
 
 const storage = new AsyncLocalStorage<object | undefined>()
 let contexts = 0
@@ -61,4 +63,9 @@ export function nextTurn(): Promise<void> {
 /** Calls `fn` once the promises that are settling now have run their callbacks. */
 export function afterTick(fn: () => void): void {
   nextTick(fn)
+}
+
+/** The CRC-32 of the bytes, signed, going on from `seed`. JavaScript has that of a few before a call of zlib has begun. */
+export function crc32(bytes: Uint8Array, seed: number): number {
+  return bytes.length <= 256 ? CRC32.buf(bytes, seed) : zlib.crc32(bytes, seed >>> 0) | 0
 }

@@ -35,7 +35,7 @@ import { guardedScan } from './guarded-scan.js'
 import type { Gate } from './lock/gate.js'
 import { isOfJob } from './lock/job.js'
 import { CallOrder } from './order/call-order.js'
-import { Series, poolValues } from './order/series.js'
+import { Series } from './order/series.js'
 import { ScannedRanges, checkRangeNow, holdingRanges, scansRanges } from './ranged-write.js'
 import { admitRecords, keepOut } from './record-keys.js'
 import type { Member } from './stack/member.js'
@@ -294,7 +294,7 @@ export class Calls {
     this.#member.recentWrites?.add(operations)
     const run = (): Awaitable<T> => (isOwn ? how(operations, options) : (this.#toDriver(operations, options, how) as T))
     if (this.#series) {
-      poolValues(operations)
+      this.#series.ownValues(operations)
       // Such a read may be waiting for the last group, so this write must not join that.
       const reads = this.#order.afterReads(keys)
       const joined = isOwn || reads ? undefined : (this.#series.join(operations, options) as Promise<T> | undefined)

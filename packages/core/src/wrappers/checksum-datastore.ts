@@ -5,7 +5,7 @@ import {
   type ScrubbedDatastore,
   TransformingDatastore,
 } from '../framework.js'
-import { SEAL_BYTES, checkStore, checkValue, declare, scrubValues, seal, unseal } from '../kit.js'
+import { BytePool, SEAL_BYTES, checkStore, checkValue, declare, scrubValues, seal, unseal } from '../kit.js'
 
 /**
  * Stores a checksum of each key and value with the value. A read gives the bytes that were put, or `CorruptError`.
@@ -14,6 +14,7 @@ import { SEAL_BYTES, checkStore, checkValue, declare, scrubValues, seal, unseal 
 export class ChecksumDatastore extends TransformingDatastore implements ScrubbedDatastore {
   readonly online: readonly string[] = ['scrub']
   readonly dryRuns: readonly string[] = ['scrub']
+  readonly #pool = new BytePool()
 
   constructor(child: Datastore) {
     checkStore('A wrapped store', child)
@@ -27,7 +28,7 @@ export class ChecksumDatastore extends TransformingDatastore implements Scrubbed
   }
 
   protected override encodeValue(value: Uint8Array, key: string): Uint8Array {
-    return seal(key, checkValue(key, value, this.traits))
+    return seal(key, checkValue(key, value, this.traits), this.#pool)
   }
 
   protected override decodeValue(stored: Uint8Array, key: string): Uint8Array {

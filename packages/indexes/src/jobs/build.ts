@@ -2,13 +2,13 @@ import type { CallOptions } from '#core'
 import { RECORDS_PREFIX, boundsOfPrefix, breathe, rangeAfter } from '#kit'
 import { find } from '../catalog.js'
 import { type Definition, isCovered, spell, stemOf } from '../definitions.js'
-import { type Index, type Standing, decodeStanding, isComplete } from '../format.js'
+import { type Index, type Standing, decodeStanding } from '../format.js'
 import { audit } from '../totals/audit.js'
-import { completeEntries, weedEntries } from '../upkeep/compare.js'
+import { type Compared, completeEntries, weedEntries } from '../upkeep/compare.js'
 import type { Draft } from '../upkeep/draft.js'
 import type { Writer } from '../upkeep/writer.js'
 import { Stride } from '../stride.js'
-import { KEYS_PER_STEP, type Turn, firstKeys, firstRecords } from './steps.js'
+import { KEYS_PER_STEP, type Turn, firstKeys } from './steps.js'
 
 /**
  * Builds those of the definitions that are not complete. Whatever stands in the way is left for the lookups to tell,
@@ -29,10 +29,15 @@ export async function buildAll(
     for (const definition of definitions) setbacks.set(spell(definition), error)
     return []
   }
-  for (const definition of await turn(prepare).catch((error: unknown) => noteSetback(wanted, error))) {
+  const definitions = await turn(prepare).catch((error: unknown) => noteSetback(wanted, error))
+  for (const [at, definition] of definitions.entries()) {
     setbacks.delete(spell(definition))
     try {
-      for (const steps = build(writer, definition, turn, options); !(await steps.next()).done;) await breathe()
+      for (
+        const steps = build(writer, [definition, ...definitions.slice(at + 1)], turn, options);
+        !(await steps.next()).done;
+      )
+        await breathe()
     } catch (error) {
       noteSetback([definition], error)
     }
@@ -51,10 +56,12 @@ export async function restartAll(writer: Writer, options: CallOptions): Promise<
 /**
  * Builds an index, going on from its stored standing, which each step saves with its entries. Writers keep all entries
  * up from the moment that the definition is stored, so one sweep is enough. Yields each step's bytes.
+ *
+ * @param definitions - The first is built. The others share its sweep if they have the same records left to see.
  */
 export async function* build(
   writer: Writer,
-  definition: Definition,
+  [definition, ...others]: readonly [Definition, ...Definition[]],
   turn: Turn,
   options: CallOptions,
   stride = new Stride(KEYS_PER_STEP),
@@ -67,28 +74,48 @@ export async function* build(
     await draft.load([index.root])
     const standing = decodeStanding(draft.read(index.root))
     const { recheck } = standing
-    let next: Standing = { recheck }
-    if (isComplete(standing)) {
+    if (!standing.swept) {
+      await sweep(draft, index, standing.after, stride.keys(conflicts))
+    } else if (standing.unfit) {
+      // Another sweep is worth its cost only once the record that was in the way has been seen to.
+      const keys = [standing.unfit.key]
+      await draft.load(keys)
+      if (firstUnfit(draft, index, await completeEntries(draft, [index], keys, false))) return undefined
+      draft.setStanding(index, { recheck })
+    } else {
       if (!recheck) return undefined
       if (recheck.weeded) return index
-      next = { swept: true, recheck: await weed(draft, index, recheck.after, stride.keys(conflicts)) }
-    } else if (standing.swept) {
-      // Another sweep is worth its cost only once the record that was in the way has been seen to.
-      if ((await complete(draft, index, [standing.unfit?.key as string])).unfit) return undefined
-    } else {
-      const all = boundsOfPrefix(stemOf(definition))
-      const rest = standing.after === undefined ? all : rangeAfter(all, standing.after)
-      const listed = await firstRecords(writer.child, rest, stride.keys(conflicts), options)
-      const { keys, unfit, isInDoubt } = await complete(draft, index, listed)
-      // If the standing is lost, so is whatever it said of the totals.
-      const isRebuilt = definition.totals && standing.after === undefined && (await hasEntries(index))
-      next = { after: keys.at(-1), swept: keys.length === 0, unfit: standing.unfit ?? unfit }
-      next.recheck = isInDoubt || isRebuilt ? {} : recheck
-      stride.learn(keys.length, draft.bytes)
+      draft.setStanding(index, {
+        swept: true,
+        recheck: await weed(draft, index, recheck.after, stride.keys(conflicts)),
+      })
     }
-    draft.setStanding(index, next)
-    if (next.after !== undefined) chargeAsData(draft, index)
     return draft.bytes
+  }
+  const sweep = async (draft: Draft, first: Index, after: string | undefined, limit: number): Promise<void> => {
+    const alike = others.flatMap(
+      (each) => (stemOf(each) === stemOf(definition) && find(writer.catalog.indexes, each)) || [],
+    )
+    await draft.load(alike.map(({ root }) => root))
+    const standings = new Map([first, ...alike].map((index) => [index, decodeStanding(draft.read(index.root))]))
+    for (const [index, standing] of standings) if (standing.swept || standing.after !== after) standings.delete(index)
+
+    const all = boundsOfPrefix(stemOf(definition))
+    const listed = await draft.loadFirst(after === undefined ? all : rangeAfter(all, after), limit)
+    const compared = await completeEntries(draft, [...standings.keys()], listed, false)
+    const { keys, doubts } = compared
+    for (const [index, { unfit, recheck }] of standings) {
+      // If the standing is lost, so is whatever it said of the totals.
+      const isRebuilt = index.definition.totals && after === undefined && (await hasEntries(index))
+      draft.setStanding(index, {
+        after: keys.at(-1),
+        swept: keys.length === 0,
+        unfit: unfit ?? firstUnfit(draft, index, compared),
+        recheck: doubts.has(index) || isRebuilt ? {} : recheck,
+      })
+    }
+    stride.learn(keys.length, draft.bytes)
+    if (keys.length > 0) chargeAsData(draft, first)
   }
   const hasEntries = async ({ root }: Index): Promise<boolean> =>
     (await firstKeys(writer.child, boundsOfPrefix(root), 1, options)).length > 0
@@ -129,21 +156,12 @@ async function checkSums(writer: Writer, index: Index, turn: Turn, options: Call
   )
 }
 
-/** Adds the entries of the first records. Says which those were, and the first of them that does not fit. */
-async function complete(
-  draft: Draft,
-  index: Index,
-  listed: string[],
-): Promise<{ keys: readonly string[]; isInDoubt: boolean } & Pick<Standing, 'unfit'>> {
-  const { keys, flaws, isInDoubt } = await completeEntries(draft, index, listed, { tellsRepairs: false })
-  const flaw = flaws.find(({ repaired, isFound }) => !repaired && !isFound)
-  if (flaw) return { keys, isInDoubt, unfit: { key: flaw.key, message: flaw.message } }
+/** The first of the records that keeps the index from being complete. */
+function firstUnfit(draft: Draft, index: Index, { keys, flaws }: Compared): Standing['unfit'] {
+  const flaw = flaws.find((each) => each.index === index && !each.repaired && !each.isFound)
+  if (flaw) return { key: flaw.key, message: flaw.message }
   const key = keys.find((each) => draft.damage.has(each) && isCovered(each, index.definition))
-  return {
-    keys,
-    isInDoubt,
-    unfit: key === undefined ? undefined : { key, message: (draft.damage.get(key) as Error).message },
-  }
+  return key === undefined ? undefined : { key, message: (draft.damage.get(key) as Error).message }
 }
 
 /**

@@ -19,7 +19,7 @@ import { audit } from '../totals/audit.js'
 import { completeEntries, weedEntries } from '../upkeep/compare.js'
 import type { Writer } from '../upkeep/writer.js'
 import { build } from './build.js'
-import { KEYS_PER_STEP, type Turn, firstKeys, firstRecords } from './steps.js'
+import { KEYS_PER_STEP, type Turn, firstKeys } from './steps.js'
 
 const PHASES = ['build', 'records', 'entries', 'totals'] as const
 
@@ -108,23 +108,24 @@ export class Scrub {
     const stride = new Stride(KEYS_PER_STEP, this.#slice.isPaced ? STEP_BYTES : undefined)
     if (PHASES[phase] === 'build') {
       if (options.dryRun) return
-      for await (const bytes of build(writer, definition, this.#turn, options, stride)) yield { bytes }
+      for await (const bytes of build(writer, [definition], this.#turn, options, stride)) yield { bytes }
       return void writer.catalog.setbacks.delete(spell(definition))
     }
     if (PHASES[phase] === 'totals') return yield* this.#checkSums(definition, from)
-    const [list, compare] = PHASES[phase] === 'records' ? [firstRecords, completeEntries] : [firstKeys, weedEntries]
     for (let after = from; ;) {
       const step = await this.#turn(() =>
         writer.run(options, async (draft, conflicts) => {
           const index = find(writer.catalog.indexes, definition)
           if (!index) return { flaws: [], count: 0, bytes: 0, after: undefined }
-          const root = compare === weedEntries ? index.root : ''
+          const root = PHASES[phase] === 'entries' ? index.root : ''
           const all = root
             ? boundsOfPrefix(root)
             : intersect(boundsOfPrefix(stemOf(definition)), boundsOfPrefix(this.#slice.prefix))
           const rest = after === undefined ? all : intersect(all, rangeAfter({}, root + after))
-          const listed = await list(writer.child, rest, stride.keys(conflicts), options)
-          const { keys, flaws } = await compare(draft, index, listed)
+          const limit = stride.keys(conflicts)
+          const { keys, flaws } = root
+            ? await weedEntries(draft, index, await firstKeys(writer.child, rest, limit, options))
+            : await completeEntries(draft, [index], await draft.loadFirst(rest, limit))
           draft.hasFindings = flaws.length > 0
           stride.learn(keys.length, draft.bytes)
           return { flaws, count: keys.length, bytes: draft.bytes, after: keys.at(-1)?.slice(root.length) }

@@ -1,5 +1,5 @@
 import type { CallOptions, Datastore } from '#core'
-import { BLOBS_PREFIX, type Bounds, RECORDS_PREFIX, around, keysOf } from '#kit'
+import { type Bounds, keysOf } from '#kit'
 
 /** Writes wait for a step, and what a long one holds would outlive the young generation, so it is short. */
 export const KEYS_PER_STEP = 256
@@ -17,15 +17,4 @@ export async function firstKeys(
   const keys: string[] = []
   for await (const chunk of store.scan({ ...bounds, keysOnly: true, limit }, options)) keys.push(...keysOf(chunk))
   return keys
-}
-
-/** The same without blobs and wrappers' records. There are none only at the end. */
-export async function firstRecords(
-  ...[store, bounds, limit, options]: Parameters<typeof firstKeys>
-): Promise<string[]> {
-  for (const part of around(bounds, [BLOBS_PREFIX, RECORDS_PREFIX])) {
-    const keys = await firstKeys(store, part, limit, options)
-    if (keys.length > 0) return keys
-  }
-  return []
 }

@@ -30,13 +30,12 @@ const BOUNDS = ['gt', 'gte', 'lt', 'lte'] as const
 /** The first parts of the paths that `equals` finds. Throws if the index cannot answer these terms. */
 export function equalsOf(name: string, definition: IndexDefinition, terms: Terms): string {
   const { fields, codec, hashed } = definition
-  const index = `The index ${quote(name)}`
   const hasBounds = BOUNDS.some((bound) => terms[bound] !== undefined)
   const spoken = terms.equals.length + Number(hasBounds)
   if (hashed && (hasBounds || (spoken > 0 && spoken < fields.length))) throw onlyEquals(name, definition)
   if (spoken > fields.length) {
     throw new InvalidArgumentError(
-      `${index} has only the fields ${listFields(definition)}, and this lookup speaks of ${spoken}. equals fixes the ` +
+      `The index ${quote(name)} has only the fields ${listFields(definition)}, and this lookup speaks of ${spoken}. equals fixes the ` +
         'first fields, and the bounds apply to the next.',
     )
   }

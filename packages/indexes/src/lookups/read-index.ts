@@ -8,8 +8,8 @@ import {
   keyAtTop,
   lifecycleOf,
   quote,
-  routesOf,
   sourceOfSnapshot,
+  stackOf,
 } from '#kit'
 import type { IndexingDatastore } from '../indexing-datastore.js'
 import type { IndexRequest, IndexRun } from './run.js'
@@ -22,11 +22,13 @@ type Answer = IndexRun | string[]
  * `readIndex(request, options)` is asked in turn. Apps call `lookup`.
  */
 export async function readIndex(store: Datastore, request: IndexRequest, options: ReadOptions = {}): Promise<Answer> {
-  const routes = routesOf(store).filter(({ span }) => span)
+  const routes = stackOf(store).layers.flatMap(({ route, remote }) => (route.span && !remote ? [route] : []))
   const names: string[] = []
   let found: { run: IndexRun; route: Route } | undefined
   for (const route of routes.filter((each) => routes.find((other) => other.store === each.store) === each)) {
-    const answer = await ask(route, spelledFor(route.store, routes, request), options)
+    const asking = ask(route, spelledFor(route.store, routes, request), options)
+    if (!asking) continue
+    const answer = await asking
     if (Array.isArray(answer)) names.push(...answer)
     else if (!found) found = { run: answer, route }
     else {
@@ -39,11 +41,12 @@ export async function readIndex(store: Datastore, request: IndexRequest, options
   if (!found) return names
   const { run, route } = found
   const ways = routes.filter((each) => each.store === route.store)
-  const matches = run.matches.flatMap((match) => {
+  const matches: IndexRun['matches'] = []
+  for (const { key: own, path, position } of run.matches) {
     let key: string | undefined
-    for (const way of ways) key ??= keyAtTop(way, match.key)
-    return key === undefined ? [] : [{ ...match, key }]
-  })
+    for (const way of ways) key ??= keyAtTop(way, own)
+    if (key !== undefined) matches.push({ key, path, position })
+  }
   const { stem } = run
   const whole = ways.find(({ span }) => stem !== undefined && span?.exact && covers(span.inner, stem))?.span
   return { ...run, matches, stem: whole && whole.outer + stem?.slice(whole.inner.length) }
@@ -62,7 +65,8 @@ function spelledFor(store: Datastore, routes: readonly Route[], request: IndexRe
   return { ...request, writes }
 }
 
-async function ask({ store, steps }: Route, request: IndexRequest, options: ReadOptions): Promise<Answer> {
+/** `undefined` for a store that has no indexes. */
+function ask({ store, steps }: Route, request: IndexRequest, options: ReadOptions): Promise<Answer> | undefined {
   const taken = sourceOfSnapshot(store)
   const own = store as Partial<Pick<IndexingDatastore, 'readIndex'>>
   const { role, remote } = declarationsOf(store)
@@ -70,15 +74,18 @@ async function ask({ store, steps }: Route, request: IndexRequest, options: Read
   if (taken) read = () => readIndex(taken.stack, request, taken.at(options))
   else if (role === 'indexes' || (remote && own.readIndex)) {
     read = () => (own as Required<typeof own>).readIndex(request, options)
-  } else return []
+  } else return undefined
   // As a call of each wrapper on the way, so that it opens them, and waits for a rollback.
   const above = steps.map(({ parent }) => parent).filter(lifecycleOf)
   const passing = above.reduceRight((next, parent) => () => asRead(parent, [], options, next), read)
   const journal = request.isTotal && above.find((parent) => declarationsOf(parent).role === 'journal')
-  if (!journal) return passing()
-  // A total reads no record, so nothing else would meet a rollback that was cut short or runs in another process.
+  return journal ? betweenReads(journal, options, passing) : passing()
+}
+
+/** A total reads no record, so nothing else would meet a rollback that was cut short or runs in another process. */
+async function betweenReads(journal: Datastore, options: ReadOptions, read: () => Promise<Answer>): Promise<Answer> {
   await journal.getMany([], options)
-  const answer = await passing()
+  const answer = await read()
   await journal.getMany([], options)
   return answer
 }

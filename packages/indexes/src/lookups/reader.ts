@@ -17,6 +17,8 @@ export class Reader {
   readonly #complete = new Map<string, Index>()
   /** The ids of those from format 1 that were found to have every entry of this format. */
   readonly #lackNothing = new Set<string>()
+  /** The stored definitions as last read. Each lookup reads them, and they seldom change. */
+  #last: { stored: Uint8Array | undefined; indexes: Index[] } = { stored: undefined, indexes: [] }
 
   constructor(child: Datastore, catalog: Catalog) {
     this.#child = child
@@ -42,7 +44,7 @@ export class Reader {
         : readEntries(this.#child, index, request, options)
       const { expect, expectRanges, isOneChunk, ...answer } = await reading
       const [indexes, stored] = await this.#child.getMany([DEFINITIONS_KEY, index.root], options)
-      const [now, standing] = [decodeIndexes(indexes).find(({ id }) => id === index.id), decodeStanding(stored)]
+      const [now, standing] = [this.#decode(indexes).find(({ id }) => id === index.id), decodeStanding(stored)]
       if (!now || !(await this.#answers(now, standing, options))) {
         this.#complete.delete(spelling)
         continue
@@ -75,17 +77,22 @@ export class Reader {
     return { ...read, matches: [], next: undefined, tally: tally.spell(), covered }
   }
 
+  #decode(stored: Uint8Array | undefined): Index[] {
+    if (!sameValue(stored, this.#last.stored)) this.#last = { stored, indexes: decodeIndexes(stored) }
+    return this.#last.indexes
+  }
+
   /** A guest declares the indexes of all its wrappers together, so this one's are those that it has stored. */
   async #declared(options: ReadOptions): Promise<readonly Definition[]> {
     const { declaredIndexes } = options
     if (!declaredIndexes) return this.#catalog.wanted
-    const stored = decodeIndexes(await this.#child.get(DEFINITIONS_KEY, options))
+    const stored = this.#decode(await this.#child.get(DEFINITIONS_KEY, options))
     return stored.filter(({ spelling }) => declaredIndexes.includes(spelling)).map(({ definition }) => definition)
   }
 
   async #find(definition: Definition, options: ReadOptions): Promise<Index> {
     const { isPending, setbacks } = this.#catalog
-    const index = find(decodeIndexes(await this.#child.get(DEFINITIONS_KEY, options)), definition)
+    const index = find(this.#decode(await this.#child.get(DEFINITIONS_KEY, options)), definition)
     if (!index && !isPending && options.snapshot === undefined) {
       throw new UnsupportedError(
         `The index ${quote(definition.name)} was dropped after this process opened the store. Opening it again builds it anew.`,

@@ -58,14 +58,13 @@ export class Source<T> {
 
 async function runOf(store: Datastore, request: IndexRequest, options: ReadOptions): Promise<IndexRun> {
   const run = await readIndex(store, request, options)
-  const name = quote(request.name)
   if (Array.isArray(run)) {
     const others = run.length > 0 ? `Its indexes are ${run.map(quote).join(', ')}.` : 'It has none.'
-    throw new InvalidArgumentError(`The store has no index ${name}. ${others}`)
+    throw new InvalidArgumentError(`The store has no index ${quote(request.name)}. ${others}`)
   }
   if (!request.isTotal || run.stem !== undefined) return run
   throw new UnsupportedError(
-    `A total of the index ${name} would count records that this store does not show, since a namespace or another ` +
+    `A total of the index ${quote(request.name)} would count records that this store does not show, since a namespace or another ` +
       "wrapper maps their keys. Ask the store beneath that wrapper. For one tenant's total, make the tenant the first field.",
   )
 }

@@ -11,55 +11,63 @@ import type { Draft } from './draft.js'
 import { clashMessage, misfitMessage } from './messages.js'
 
 /** `repaired` says whether the draft repairs it. `isFound`: it is a duplicate that lookups find all the same. */
-type Flaw = Finding & { key: string; isFound?: boolean }
+type Flaw = Finding & { index: Index; key: string; isFound?: boolean }
 
 /** The keys that were seen to, and what was found. */
-interface Compared {
+export interface Compared {
   keys: readonly string[]
   flaws: Flaw[]
-  /** The sums of its totals may be off. */
-  isInDoubt: boolean
+  /** The indexes whose sums may be off. */
+  doubts: ReadonlySet<Index>
 }
 
 /** In data that 0.2.0 wrote, the deadlines of a record and its entries may differ a little. */
 const SLACK_MS = 1000
 
 /**
- * Sees that these records have their entries.
+ * Sees that these records, which are loaded, have their entries. It may stop after the first keys, once those have entries
+ * enough for one batch.
  *
  * @param tellsRepairs - False where entries are expected to be missing.
- * @param isStep - It may stop after the first keys, once those have entries enough for one batch.
  */
 export async function completeEntries(
   draft: Draft,
-  index: Index,
+  indexes: readonly Index[],
   given: readonly string[],
-  { tellsRepairs = true, isStep = true } = {},
+  tellsRepairs = true,
 ): Promise<Compared> {
   const flaws: Flaw[] = []
-  const name = quote(index.definition.name)
   const keys: string[] = []
-  const records: { key: string; paths: string[]; places: string[] }[] = []
+  const records: { index: Index; key: string; paths: string[]; places: string[] }[] = []
   const counting = new Counting(draft)
   const budget = new Budget()
-  await draft.load(given)
+  // To put an entry again costs less than to look whether it is there.
+  const isBlind = !tellsRepairs && !draft.expires
   for (const key of given) {
-    if (isStep && budget.isSpent) break
+    if (budget.isSpent) break
     keys.push(key)
-    const paths = draft.pathsOf(index, key)
-    if (paths instanceof Misfit) flaws.push({ key, message: misfitMessage(index, key, paths), repaired: false })
-    else if (paths.length > 0) {
-      records.push({ key, paths, places: index.definition.totals ? counting.placesOf(index, key, paths) : [] })
+    for (const index of indexes) {
+      const paths = draft.pathsOf(index, key)
+      if (paths instanceof Misfit) {
+        flaws.push({ index, key, message: misfitMessage(index, key, paths), repaired: false })
+        continue
+      }
       budget.addEntries(index, key, paths)
+      if (isBlind) for (const path of paths) draft.add(index, path, key, Infinity)
+      const places = index.definition.totals && paths[0] ? counting.placesOf(index, key, paths) : []
+      if (isBlind ? places[0] : paths[0]) records.push({ index, key, paths, places })
     }
   }
   await draft.load(
-    records.flatMap(({ key, paths, places }) => [...paths.map((path) => index.entryKey(path, key)), ...places]),
+    records.flatMap(({ index, key, paths, places }) =>
+      isBlind ? places : [...paths.map((path) => index.entryKey(path, key)), ...places],
+    ),
   )
   // Deadlines are read last. A write that renews a record after that also changes its entries, which are expected.
   const deadlines = draft.expires ? await allFinished(records.map(({ key }) => draft.deadlineOf(key))) : undefined
 
-  for (const [at, { key, paths, places }] of records.entries()) {
+  for (const [at, { index, key, paths, places }] of records.entries()) {
+    const { name } = index.definition
     const deadline = deadlines ? deadlines[at] : Infinity
     if (deadline === undefined) continue
     if (places.length > 0) {
@@ -69,10 +77,15 @@ export async function completeEntries(
       }
       const record = { key, paths, tally: draft.tallyOf(index, key), expiresAt: deadline }
       if ((counting.count(index, record, places, isOff) || isOff) && tellsRepairs && deadline > Date.now()) {
-        flaws.push({ key, message: `The totals of the index ${name} count ${quote(key)} wrongly.`, repaired: true })
+        flaws.push({
+          index,
+          key,
+          message: `The totals of the index ${quote(name)} count ${quote(key)} wrongly.`,
+          repaired: true,
+        })
       }
     }
-    for (const path of paths) {
+    for (const path of isBlind ? [] : paths) {
       const entry = index.entryKey(path, key)
       const named = draft.namedBy(index, entry)
       const isNamed = named.includes(key)
@@ -81,14 +94,16 @@ export async function completeEntries(
       if (isNamed ? own + SLACK_MS >= deadline || deadline <= Date.now() : !tellsRepairs) continue
       const fault = isNamed ? 'expires too early' : 'is missing'
       flaws.push({
+        index,
         key,
-        message: `An entry of the index ${name} for ${quote(key)} ${fault}.`,
+        message: `An entry of the index ${quote(name)} for ${quote(key)} ${fault}.`,
         repaired: true,
       })
     }
   }
   for (const clash of await draft.settle()) {
     flaws.push({
+      index: clash.index,
       key: clash.keys[0] as string,
       message: clashMessage(clash),
       repaired: false,
@@ -96,14 +111,14 @@ export async function completeEntries(
     })
   }
   await counting.settle()
-  return { keys, flaws, isInDoubt: counting.doubts.size > 0 }
+  return { keys, flaws, doubts: counting.doubts }
 }
 
 /** Sees that each record which these entries name has their values. */
 export async function weedEntries(draft: Draft, index: Index, entries: readonly string[]): Promise<Compared> {
   const flaws: Flaw[] = []
   const flaw = (key: string, says: string): void => {
-    flaws.push({ key, message: `The index ${quote(index.definition.name)} has a ${says}.`, repaired: true })
+    flaws.push({ index, key, message: `The index ${quote(index.definition.name)} has a ${says}.`, repaired: true })
   }
   await draft.load(entries)
   const counting = new Counting(draft)
@@ -141,7 +156,7 @@ export async function weedEntries(draft: Draft, index: Index, entries: readonly 
   }
   await draft.settle()
   await counting.settle()
-  return { keys: entries, flaws, isInDoubt: counting.doubts.size > 0 }
+  return { keys: entries, flaws, doubts: counting.doubts }
 }
 
 /** Whether a key of the totals is to go: a slot that cannot be read, or a share that its record does not have. */

@@ -1,8 +1,9 @@
 import { type BatchOptions, CorruptError, type Datastore, type Expectation, type Operation, json } from '#core'
-import { allFinished, getEntries, sameValue, upToDate } from '#kit'
+import { BLOBS_PREFIX, type Bounds, RECORDS_PREFIX, allFinished, around, getEntries, sameValue, upToDate } from '#kit'
 import { isCovered } from '../definitions.js'
 import { Fields, Misfit } from '../fields.js'
 import { type Index, type Standing, encodeEntry } from '../format.js'
+import { firstKeys } from '../jobs/steps.js'
 import type { Tally } from '../totals/tally.js'
 import type { Writer } from './writer.js'
 
@@ -47,8 +48,6 @@ export class Draft {
   readonly #hashes = new Map<string, string[]>()
   readonly #child: Datastore
   readonly #options: BatchOptions
-  /** Up to so many keys are read one by one. A store that others write to may be a server. */
-  readonly #singleReads: number
   readonly #seen: Map<string, Uint8Array | undefined>
   readonly #claims = new Map<string, Claim>()
   #last: { key: string; fields: Fields } | undefined
@@ -63,7 +62,6 @@ export class Draft {
     this.expires = expires
     this.slot = slot
     this.#hashed = catalog.indexes.filter(({ secret }) => secret)
-    this.#singleReads = isGuarded ? 1 : 4
     this.#options = isGuarded ? upToDate(options) : options
   }
 
@@ -72,28 +70,42 @@ export class Draft {
     const keys: string[] = []
     for (const key of all) if (!this.#seen.has(key) && !this.damage.has(key)) keys.push(key)
     if (keys.length === 0) return
+    let values: (Uint8Array | undefined)[]
     try {
-      // LevelDB answers a `get` at once, and a `getMany` on the thread pool.
-      const values = await (keys.length <= this.#singleReads
-        ? allFinished(keys.map((key) => this.#child.get(key, this.#options)))
-        : this.#child.getMany(keys, this.#options))
-      keys.forEach((key, at) => {
-        this.#seen.set(key, values[at])
-        this.bytes += key.length + (values[at]?.length ?? 0)
-      })
+      values = await this.#child.getMany(keys, this.#options)
     } catch (error) {
       if (!(error instanceof CorruptError)) throw error
       if (keys.length === 1) return void this.damage.set(keys[0] as string, error)
       await this.load(keys.slice(0, keys.length >> 1))
       return this.load(keys.slice(keys.length >> 1))
     }
-    // A browser hashes only with a promise, so it is done here, where the others need not wait for it.
-    for (const index of this.#hashed) {
-      for (const key of keys) {
-        const paths = this.#clearPathsOf(index, key)
-        if (!(paths instanceof Misfit) && paths[0]) this.#hashes.set(index.id + key, await index.hash(paths))
+    keys.forEach((key, at) => this.#note(key, values[at]))
+    if (this.#hashed.length > 0) await this.#hash(keys)
+  }
+
+  /** Loads the first keys within the bounds, but for blobs and wrappers' records, and gives them. There are none only at the end. */
+  async loadFirst(bounds: Bounds, limit: number): Promise<string[]> {
+    const keys: string[] = []
+    for (const part of around(bounds, [BLOBS_PREFIX, RECORDS_PREFIX])) {
+      try {
+        for await (const chunk of this.#child.scan({ ...part, limit }, this.#options)) {
+          for (const { key, value } of chunk) {
+            keys.push(key)
+            this.#note(key, value)
+          }
+        }
+      } catch (error) {
+        if (!(error instanceof CorruptError)) throw error
+        if (keys.length > 0) break
+        // A listing of keys gets past a damaged value, and `load` finds out whose it is.
+        const listed = await firstKeys(this.#child, part, limit, this.#options)
+        await this.load(listed)
+        if (listed.length > 0) return listed
       }
+      if (keys.length > 0) break
     }
+    await this.#hash(keys)
+    return keys
   }
 
   read(key: string): Uint8Array | undefined {
@@ -191,6 +203,21 @@ export class Draft {
 
   put(key: string, value: Uint8Array, expiresAt: number): void {
     this.operations.push(this.expires ? { type: 'put', key, value, expiresAt } : { type: 'put', key, value })
+  }
+
+  #note(key: string, value: Uint8Array | undefined): void {
+    this.#seen.set(key, value)
+    this.bytes += key.length + (value?.length ?? 0)
+  }
+
+  /** A browser hashes only with a promise, so it is done as records are loaded, where the others need not wait for it. */
+  async #hash(keys: readonly string[]): Promise<void> {
+    for (const index of this.#hashed) {
+      for (const key of keys) {
+        const paths = this.#clearPathsOf(index, key)
+        if (!(paths instanceof Misfit) && paths[0]) this.#hashes.set(index.id + key, await index.hash(paths))
+      }
+    }
   }
 
   #clearPathsOf(index: Index, key: string): string[] | Misfit {

@@ -22,12 +22,11 @@ export function openIterator<Key>(
   const snapshot = db.snapshot()
   try {
     // abstract-level would otherwise refuse to step once the snapshot is closed.
-    const uncounted = Object.create(snapshot, {
-      ref: { value: () => {} },
-      unref: { value: () => {} },
-    }) as typeof snapshot
-    return db.iterator<Key, Buffer>({ ...options, highWaterMarkBytes: CHUNK_BYTES, snapshot: uncounted })
+    snapshot.ref = snapshot.unref = ignore
+    return db.iterator<Key, Buffer>({ ...options, highWaterMarkBytes: CHUNK_BYTES, snapshot })
   } finally {
-    snapshot.close().catch(() => {})
+    snapshot.close().catch(ignore)
   }
 }
+
+function ignore(): void {}

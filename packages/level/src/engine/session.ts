@@ -93,8 +93,8 @@ export class Session {
     return (snapshot ? this.own(snapshot) : this.#reader).get(key)
   }
 
-  getMany(keys: readonly string[], snapshot: Snapshot | undefined): Promise<(Uint8Array | undefined)[]> {
-    this.#checkReadable(keys)
+  getMany(keys: readonly string[], snapshot: Snapshot | undefined): Awaitable<(Uint8Array | undefined)[]> {
+    if (this.damage.length > 0) this.#checkReadable(keys)
     return (snapshot ? this.own(snapshot) : this.#reader).getMany(keys)
   }
 

@@ -15,6 +15,7 @@ const FORWARD = `0123456789:_${LETTERS}${LETTERS.toUpperCase()}`
 const BACKWARD = [...`${LETTERS}${LETTERS.toUpperCase()}:_0123456789`].reverse().join('')
 
 export function spellNumber(value: number | bigint): string {
+  if (value >= 0 && Number.isSafeInteger(value)) return spellWhole(String(value))
   return value < 0 ? mirror(spellMagnitude(String(-value))) + NEGATIVE_END : spellMagnitude(String(value))
 }
 
@@ -42,7 +43,11 @@ function spellMagnitude(decimal: string): string {
   const pointAt = decimal.indexOf('.')
   if (pointAt >= 0) return LETTERS.charAt(pointAt - 1) + decimal.replace('.', '_')
   if (decimal.length > MOST_LETTERED) return spellLarge(decimal.length, decimal)
-  return LETTERS.charAt(decimal.length - 1) + decimal
+  return spellWhole(decimal)
+}
+
+function spellWhole(digits: string): string {
+  return LETTERS.charAt(digits.length - 1) + digits
 }
 
 function spellLarge(wholeDigits: number, digits: string): string {

@@ -35,6 +35,9 @@ import type { FullTransaction } from './transaction-types.js'
 
 type Value = Uint8Array | undefined
 
+/** Roughly what a key takes in memory, with the objects around it. */
+const ENTRY_BYTES = 128
+
 /** One scan: what was asked for, and how far into that the function has looked. */
 interface Listing {
   asked: Bounds
@@ -47,7 +50,7 @@ interface Listing {
 export class PendingWrites {
   /** What the app's function is given. */
   readonly tx: FullTransaction = {
-    get: async (key) => copyOf(await this.#get(this.#use(key))),
+    get: async (key) => this.#handOut(await this.#get(this.#use(key))),
     getMany: (keys) => this.#getMany(keys),
     query: (query) => queryEntries(this.#scanner, query),
     queryKeys: (query) => queryKeys(this.#scanner, query),
@@ -56,7 +59,9 @@ export class PendingWrites {
       checkObject('options', options)
       checkOperationFields(options)
       const own = new Uint8Array(checkValue(key, value, DEFAULT_LIMITS))
-      this.#writes.set(key, { type: 'put', key, value: own, ...lifetimeOf(options) })
+      const lifetime = lifetimeOf(options)
+      this.#bytes += own.length
+      this.#writes.set(key, lifetime ? { type: 'put', key, value: own, ...lifetime } : { type: 'put', key, value: own })
     },
     delete: (given) => {
       const key = this.#use(given)
@@ -80,6 +85,7 @@ export class PendingWrites {
   /** Of the entries that the function was given. */
   readonly #deadlines = new Map<string, number | undefined>()
   #listed = 0
+  #bytes = 0
   #ended = false
 
   constructor(store: Datastore, options?: WriteOptions) {
@@ -91,6 +97,11 @@ export class PendingWrites {
       stored: (keys) => this.#stored(keys),
       ask: (read) => this.#ask(read),
     })
+  }
+
+  /** About how much has been read and written. */
+  get bytes(): number {
+    return this.#bytes + ENTRY_BYTES * (this.#listed + this.#reads.size + this.#writes.size)
   }
 
   /** From now on, any use of `tx` is refused. */
@@ -106,8 +117,12 @@ export class PendingWrites {
 
   /** What was read from the store. A read that failed told the function nothing, and is left out. */
   async expectations(): Promise<Expectation[]> {
-    const reads = await Promise.allSettled(Array.from(this.#reads, async ([key, read]) => ({ key, value: await read })))
-    return reads.flatMap((read) => (read.status === 'fulfilled' ? [read.value] : []))
+    const keys = [...this.#reads.keys()]
+    const expect: Expectation[] = []
+    for (const [at, read] of (await Promise.allSettled(this.#reads.values())).entries()) {
+      if (read.status === 'fulfilled') expect.push({ key: keys[at] as string, value: read.value })
+    }
+    return expect
   }
 
   /** The parts of ranges that were read, each with what was asked for. */
@@ -191,7 +206,7 @@ export class PendingWrites {
       const written = timed.get(key)
       if (written?.type === 'put') return entryOf(key, new Uint8Array(written.value), written.expiresAt)
       const value = written ? undefined : stored.next().value
-      return value && entryOf(key, new Uint8Array(value), this.#deadlines.get(key))
+      return value && entryOf(key, this.#handOut(value) as Uint8Array, this.#deadlines.get(key))
     })
   }
 
@@ -223,7 +238,7 @@ export class PendingWrites {
     const keys = normalizeKeys(given, DEFAULT_LIMITS)
     const stored = this.#stored(keys.filter((key) => !this.#writes.has(key)))
     const [values] = await Promise.all([Promise.all(keys.map(async (key) => this.#get(key))), stored])
-    return values.map(copyOf)
+    return values.map((value) => this.#handOut(value))
   }
 
   /** Merges the store's entries with the writes so far. It gives them one by one, to know how far the function looked. */
@@ -262,7 +277,7 @@ export class PendingWrites {
         yield* ownUpTo(key)
         if (listing.keys.at(-1) === key) continue
         if (!keysOnly && !this.#reads.has(key)) this.#reads.set(key, Promise.resolve(stored))
-        const value = keysOnly ? stored : copyOf(await this.#reads.get(key))
+        const value = keysOnly ? stored : this.#handOut(await this.#reads.get(key))
         reach(key)
         listing.keys.push(key)
         if (!keysOnly) this.#deadlines.set(key, expiresAt)
@@ -274,14 +289,16 @@ export class PendingWrites {
     listing.seen = listing.asked
   }
 
+  /** The function gets a copy, which it may change. */
+  #handOut(value: Value): Value {
+    this.#bytes += value?.length ?? 0
+    return value && new Uint8Array(value)
+  }
+
   #use(key: string): string {
     if (this.#ended) throw hasEnded()
     return normalizeKey(key)
   }
-}
-
-function copyOf(value: Value): Value {
-  return value && new Uint8Array(value)
 }
 
 function hasEnded(): InvalidArgumentError {

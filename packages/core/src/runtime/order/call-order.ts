@@ -12,7 +12,9 @@ interface Latch {
  * it. Calls on other keys go ahead.
  */
 export class CallOrder {
-  readonly #writes = new Map<string, Latch>()
+  readonly #byKey = new Map<string, Latch>()
+  /** The latest write. Its keys are entered only once another call asks, which a caller that awaits each batch never does. */
+  #unentered: { keys: readonly string[]; latch: Latch } | undefined
   readonly #reads = new Map<string, Latch>()
   /** The writes since the last `afterWrites`. Each of those waits for its own share and for the one before it. */
   #recent = new InFlight()
@@ -20,7 +22,7 @@ export class CallOrder {
   #earlier: Promise<void> | undefined
 
   get idle(): boolean {
-    return this.#writes.size === 0 && this.#reads.size === 0
+    return !this.#unentered && this.#byKey.size === 0 && this.#reads.size === 0
   }
 
   /** Whether a read of the key has to wait. */
@@ -60,7 +62,7 @@ export class CallOrder {
 
   /** Resolves when the writes so far have finished; `undefined` if they have. */
   afterWrites(): Promise<void> | undefined {
-    if (this.#writes.size === 0) return undefined
+    if (!this.#unentered && this.#byKey.size === 0) return undefined
     const earlier = this.#earlier
     this.#earlier = this.#recent.drain()?.then(() => earlier) ?? earlier
     this.#recent = new InFlight()
@@ -89,16 +91,24 @@ export class CallOrder {
     const latch: Latch = { pending: 1, waiters: undefined }
     const recent = this.#recent
     recent.enter()
-    for (const key of keys) {
-      this.#writes.set(key, latch)
-      // This write waits for those reads; later ones wait for it, so they must not share their latch.
-      if (this.#reads.size > 0) this.#reads.delete(key)
-    }
+    const writes = this.#writes
+    const own = (this.#unentered = { keys, latch })
+    // This write waits for those reads; later ones wait for it, so they must not share their latch.
+    if (this.#reads.size > 0) for (const key of keys) this.#reads.delete(key)
     return () => {
-      for (const key of keys) forget(this.#writes, key, latch)
+      if (this.#unentered === own) this.#unentered = undefined
+      else for (const key of keys) forget(writes, key, latch)
       recent.leave()
       release(latch)
     }
+  }
+
+  /** The last unfinished write of each key. */
+  get #writes(): Map<string, Latch> {
+    const latest = this.#unentered
+    if (latest) for (const key of latest.keys) this.#byKey.set(key, latest.latch)
+    this.#unentered = undefined
+    return this.#byKey
   }
 }
 

@@ -1,6 +1,7 @@
 import { bindContext } from '#platform'
 import type { Awaitable } from '../../async/promises.js'
 import { NO_OPTIONS, lifetimeOf } from '../../contract/arguments.js'
+import { BytePool } from '../../contract/byte-pool.js'
 import type { BatchOptions, Operation } from '../../contract/datastore.js'
 import type { Driver } from '../../contract/driver.js'
 import { tokenOf } from '../lock/lock-token.js'
@@ -12,17 +13,17 @@ type Write = BatchOptions & { operations: readonly Operation[]; sendAlone: () =>
 const JOINABLE_OPTIONS = new Set<PropertyKey>(['signal', 'sync', 'atomic', 'ttlMs', 'expiresAt'])
 /** Roughly what an operation takes beyond its bytes. */
 const OVERHEAD = 32
-const SMALL_BYTES = 4096
 
 /** The queue of a store whose writes run one at a time. */
 export class Series extends GroupCommit<Write> {
   readonly #joins: boolean
+  readonly #pool = new BytePool()
   readonly #send: (writes: Write[]) => Awaitable<void>
 
   constructor(write: NonNullable<Driver['write']>, splitsOn: Driver['splitsOn']) {
     const send = (writes: Write[]): Awaitable<void> =>
       write(
-        writes.flatMap(({ operations }) => operations),
+        ([] as Operation[]).concat(...writes.map(({ operations }) => operations)),
         writes.some(({ sync }) => sync) ? { sync: true } : NO_OPTIONS,
         'batch',
         writes.length > 1,
@@ -32,6 +33,11 @@ export class Series extends GroupCommit<Write> {
     super(() => new SplittingGroup(sendGroup, splitsOn ?? (() => false)))
     this.#send = send
     this.#joins = splitsOn !== undefined
+  }
+
+  /** Like `ownValues`, but small values share a buffer. */
+  ownValues(operations: Operation[]): void {
+    for (const operation of operations) if (operation.type === 'put') operation.value = this.#pool.copy(operation.value)
   }
 
   /** Adds the write to the last group, if it may share one. */
@@ -48,18 +54,5 @@ export class Series extends GroupCommit<Write> {
     const { signal, sync } = options
     const write: Write = { operations, signal, sync, sendAlone: bindContext(() => this.#send([write])) }
     return this.add(write, bytes)
-  }
-}
-
-/** Like `ownValues`, but small values share one buffer, since allocating each costs more than storing it. */
-export function poolValues(operations: Operation[]): void {
-  const puts = operations.filter((operation) => operation.type === 'put')
-  const pool = new Uint8Array(puts.reduce((sum, { value }) => sum + (value.length > SMALL_BYTES ? 0 : value.length), 0))
-  let offset = 0
-  for (const put of puts) {
-    const { value } = put
-    put.value =
-      value.length > SMALL_BYTES ? new Uint8Array(value.length) : pool.subarray(offset, (offset += value.length))
-    put.value.set(value)
   }
 }

@@ -70,8 +70,9 @@ export class MountDriver implements Driver {
   async #gather<T>(
     keys: readonly string[],
     options: ReadOptions,
-    read: (store: Datastore, keys: string[]) => Promise<(T | undefined)[]>,
+    read: (store: Datastore, keys: readonly string[]) => Promise<(T | undefined)[]>,
   ): Promise<(T | undefined)[]> {
+    if (this.#table.whole) return read(this.#table.whole, keys)
     const shares = new Map<Datastore, { mounts: Set<Mount>; keys: string[]; indexes: number[] }>()
     keys.forEach((key, index) => {
       const mount = this.#table.ownerOf(key)
@@ -99,6 +100,7 @@ export class MountDriver implements Driver {
   }
 
   write(operations: readonly Operation[], options: BatchOptions, method: WriteMethod): Promise<void> {
+    if (this.#table.whole && !options.expect) return forwardWrite(this.#table.whole, operations, options, method)
     const only = method === 'batch' || options.expect ? undefined : operations[0]
     const mount = only && this.#table.ownerOf(only.key)
     return mount

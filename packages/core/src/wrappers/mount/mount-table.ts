@@ -16,6 +16,8 @@ interface Segment {
 
 /** Which mount owns which keys. */
 export class MountTable {
+  /** The only store, if that is mounted at the root. */
+  readonly whole: Datastore | undefined
   readonly #byPrefix: Map<string, Mount>
   readonly #root: Mount | undefined
   /** The most segments in a prefix. A lookup costs this, however many mounts there are. */
@@ -25,6 +27,7 @@ export class MountTable {
   constructor(mounts: readonly Mount[]) {
     this.#byPrefix = new Map(mounts.map((mount) => [mount.prefix, mount]))
     this.#root = this.#byPrefix.get('')
+    this.whole = mounts.length === 1 ? this.#root?.store : undefined
     this.#depth = mounts.reduce((most, { prefix }) => Math.max(most, prefix.split('/').length - 1), 0)
 
     // The owner can only change where a mount's keys start or end.

@@ -1,4 +1,4 @@
-// An indexer that keeps balances and payments, survives a fork across a restart, and feeds a replica over HTTP.
+// An indexer that keeps balances and payments, backfills the final blocks, survives a fork across a restart, and feeds a replica over HTTP.
 import { mkdtemp, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
@@ -14,10 +14,10 @@ interface Payment extends Block {
   amount: bigint
 }
 
-const shared: Payment[] = [{ number: 1, hash: '1', parentHash: '0', to: 'shop', amount: 10n }]
-const before: Payment[] = [...shared, { number: 2, hash: '2a', parentHash: '1', to: 'thief', amount: 99n }]
+const final: Payment[] = [{ number: 1, hash: '1', parentHash: '0', to: 'shop', amount: 10n }]
+const before: Payment[] = [...final, { number: 2, hash: '2a', parentHash: '1', to: 'thief', amount: 99n }]
 const after: Payment[] = [
-  ...shared,
+  ...final,
   { number: 2, hash: '2b', parentHash: '1', to: 'shop', amount: 5n },
   { number: 3, hash: '3b', parentHash: '2b', to: 'bank', amount: 7n },
 ]
@@ -51,8 +51,10 @@ async function run(folder: string, chain: Payment[], replica: Datastore): Promis
   })
   const follower = new BlockFollower(journal, { apply, confirmations: 12 })
   const blockAt = (wanted: number): Payment | undefined => chain.find(({ number }) => number === wanted)
+  // Final blocks go in many to a commit. On a later run, those that are stored already are passed over.
+  const next = await follower.backfill(final)
   // The follower says which block it wants, so the same loop walks back to the fork and forward again.
-  for (let block = blockAt((await follower.next()) ?? 1); block;) block = blockAt(await follower.handle(block))
+  for (let block = blockAt(next ?? 1); block;) block = blockAt(await follower.handle(block))
   console.log(`At block ${(await journal.head()).id}: ${await summary(journal)}`)
 
   await using server = await serveChanges(journal)

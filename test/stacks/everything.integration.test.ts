@@ -37,7 +37,7 @@ describe.each(Object.entries(BACK_ENDS))('on %s', (_, backEnd) => {
     const model = new Model([...top, ...EVERYTHING], places, seed)
     await model.open()
     await model.run(200).finally(() => model.close())
-    expect(Object.keys(model.done)).toHaveLength(15)
+    expect(Object.keys(model.done)).toHaveLength(16)
   })
 })
 

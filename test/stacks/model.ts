@@ -6,7 +6,7 @@ import { check, compareKeys, expiresAt, gc, json, scrub, snapshot, transaction, 
 import { backup, restore } from 'cairnstore/backup'
 import { blobsOf } from 'cairnstore/blobs'
 import { lookup, total } from 'cairnstore/indexes'
-import { journalOf } from 'cairnstore/journal'
+import { BlockFollower, journalOf } from 'cairnstore/journal'
 import { MemoryDatastore } from 'cairnstore/level'
 import { replicate } from 'cairnstore/replica'
 import { BackupRepository } from 'cairnstore/repository'
@@ -16,7 +16,7 @@ import { DEFAULT_TTL_MS, build, isShared } from './layers.js'
 
 const KEYS = ['/!', '/a/1', '/a/2', '/a/3', '/b', '/s/1', '/s/2', '/s/3']
 const STEPS = {
-  ...{ write: 8, conditional: 2, transaction: 4, wait: 3, commit: 3, rollback: 2, blob: 2 },
+  ...{ write: 8, conditional: 2, transaction: 4, wait: 3, commit: 3, rollback: 2, backfill: 1, blob: 2 },
   ...{ job: 2, snapshot: 1, backup: 1, replicate: 1, reopen: 1, lookingUp: 2, watch: 2, moment: 2 },
 }
 const BAG = Object.entries(STEPS).flatMap(([step, weight]) => Array(weight).fill(step))
@@ -237,14 +237,14 @@ export class Model {
     const journal = this.journal()
     if (!journal) return false
     const before = {
-      watermark: (this.commits.at(-1)?.watermark ?? 0) + 1,
+      watermark: Math.max((await journal.head()).watermark, (await journal.finalized()) ?? 0) + 1,
       records: this.records,
       blobs: new Map(this.blobs),
     }
     const operations = this.random.below(this.isJournalCovered ? 2 : 9) === 0 ? [] : this.operations()
     const spelled = operations.map((each) => ({ ...each, key: this.journalPrefix + each.key }))
     const refusal = this.isJournalCovered && operations.length > 0 && 'ERR_UNSUPPORTED'
-    const commit = () => journal.commit(spelled, { watermark: before.watermark })
+    const commit = () => journal.commit(spelled, { watermark: before.watermark, id: `${before.watermark}` })
     if (await this.attempt(operations, {}, commit, refusal)) this.commits.push(before)
   }
 
@@ -253,6 +253,34 @@ export class Model {
     const [{ watermark, records, blobs }] = this.commits.splice(this.random.below(this.commits.length))
     await this.journal().rollbackTo(watermark - 1)
     Object.assign(this, { records, blobs })
+  }
+
+  /** The last of its three blocks must see what the first wrote. It makes every commit final. */
+  async backfill() {
+    const journal = this.journal()
+    if (!journal || this.isJournalCovered) return false
+    const operations = this.operations()
+    const follower = new BlockFollower(journal, {
+      async apply({ at }, tx) {
+        if (at === 0) tx.put('/scratch', json.encode({}))
+        if (at === 1) for (const { type, key, value, ...own } of spelled) tx[type](key, value, own)
+        if (at === 2 && (await tx.get('/scratch'))) tx.delete('/scratch')
+      },
+    })
+    const spelled = operations.map((each) => ({ ...each, key: this.journalPrefix + each.key }))
+    const first = (await follower.next()) ?? 1
+    const blocks = [0, 1, 2].map((at) => ({
+      at,
+      number: first + at,
+      hash: `${first + at}`,
+      parentHash: `${first + at - 1}`,
+    }))
+    const last = [...new Map(operations.map((each) => [each.key, each])).values()]
+    const isApplied = await this.attempt(last, {}, () => follower.backfill(blocks))
+    // If the second block is refused, the first is stored alone.
+    expect(await follower.next()).toBe(first + (isApplied ? 3 : 1))
+    if (!isApplied) await journal.delete('/scratch')
+    this.commits = []
   }
 
   async blob() {
@@ -295,7 +323,7 @@ export class Model {
     await restore(file, copy)
     await this.compare(copy)
     if (this.commits.length === 0 || this.journalPrefix) return
-    await journalOf(copy).rollbackTo(0)
+    await journalOf(copy).rollbackTo(this.commits[0].watermark - 1)
     await this.compare(copy, this.commits[0])
   }
 

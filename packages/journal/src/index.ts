@@ -3,7 +3,8 @@
  * @module cairnstore/journal
  */
 
-export { type Block, BlockFollower, type BlockFollowerOptions } from './block-follower.js'
+export { BlockFollower } from './blocks/block-follower.js'
+export type { Block, BlockFollowerOptions } from './blocks/block.js'
 export { JournalDatastore, type JournalOptions } from './journal-datastore.js'
 export { journalOf } from './journal-of.js'
 export type { Change, ChangesOptions, Cursor, Message } from './messages.js'

@@ -1,4 +1,5 @@
 import {
+  type Awaitable,
   type BatchOptions,
   type CallOptions,
   CorruptError,
@@ -41,7 +42,7 @@ import { JournalRecords } from './record-keeper.js'
 import { type RollbackOptions, finishRollback, rollBack } from './rollback.js'
 import { NONE, type State } from './state.js'
 import { cursorOf } from './tokens.js'
-import { type Commit, recordCommit } from './writer.js'
+import { type BlockFacts, recordCommit } from './writer.js'
 
 /** Options of `JournalDatastore`. */
 export interface JournalOptions {
@@ -116,17 +117,11 @@ export class JournalDatastore extends WrappingDatastore {
     options?: BatchOptions,
   ): Promise<Cursor> {
     checkObject('at', at)
-    const { watermark, id, block } = at as typeof at & { block?: Pick<Commit, 'parent' | 'finalize'> }
+    const { watermark, id, block } = at as typeof at & { block?: BlockFacts }
     checkWatermark(watermark, 0)
     checkId('id', id)
     // With no `onRollback` to tell, one that is added some day must not hear of a rollback from long ago.
-    const commit = {
-      parent: block?.parent,
-      finalize: block?.finalize,
-      watermark,
-      id,
-      forgetsRollbacks: !this.#onRollback,
-    }
+    const commit = { watermark, id, block, forgetsRollbacks: !this.#onRollback }
     const { history, head } = await asWrite(this, operations, options, async (own, given) => {
       this[checkOwnWrite]('A commit', keysOf(own))
       await this.#ledger.recover(given)
@@ -245,7 +240,7 @@ export class JournalDatastore extends WrappingDatastore {
   }
 
   /** @internal */
-  [readLog]<T>(options: CallOptions, fn: (state: State, log: Log) => Promise<T>): Promise<T> {
+  [readLog]<T>(options: CallOptions, fn: (state: State, log: Log) => Awaitable<T>): Promise<T> {
     return this.#ledger.turn(options, () => fn(this.#ledger.wholeState(), new Log(this.child, options)))
   }
 

@@ -8,7 +8,7 @@ import {
   LimitError,
   type Operation,
 } from '#core'
-import { getEntries, keysOf, upToDate, withDeadlines } from '#kit'
+import { getEntries, keysOf, stackOf, upToDate, withDeadlines, withoutConditions } from '#kit'
 import type { Ledger } from './ledger.js'
 import { HEAD_KEY, isDataKey } from './record-keys.js'
 import { encodeRecord, putMark } from './records.js'
@@ -18,14 +18,22 @@ import type { Header, State } from './state.js'
 const MAX_JOINED_BYTES = 8 << 20
 const KEYS_PER_READ = { first: 32, most: 256 }
 
-/** A commit, with what a `BlockFollower` adds. */
-export interface Commit {
-  watermark: number
-  id?: string | undefined
-  /** The id that the head must have, unless there is no commit yet. Else `ConflictError`. */
-  parent?: string | undefined
+/** What a `BlockFollower` adds to a commit. */
+export interface BlockFacts {
+  /** What the head must be, unless there is no commit yet. Else `ConflictError`. */
+  follows: { watermark: number; id: string }
+  /** The hash of the block before the commit's own. */
+  parent: string
   /** Becomes final in the same batch. */
-  finalize?: number | undefined
+  finalize: number
+  /** The head from before the reads that the commit's conditions stand for. */
+  readAt: Header
+}
+
+interface Commit {
+  watermark: number
+  id: string | undefined
+  block: BlockFacts | undefined
   /** Earlier rollbacks need no longer be told of. */
   forgetsRollbacks: boolean
 }
@@ -39,7 +47,7 @@ export function recordWrite(
 ): Promise<void> {
   return ledger.state.restoring || !operations.some(({ key }) => isDataKey(key))
     ? ledger.child.batch(operations, { ...options, signal: undefined })
-    : record(ledger, ledger.state, ledger.nextHeader('write'), operations, options, isJoined)
+    : record(ledger, ledger.state, ledger.nextHeader('write'), operations, options, { isJoined })
 }
 
 /** The same for a commit. Resolves with the state that it led to. */
@@ -51,7 +59,8 @@ export async function recordCommit(
 ): Promise<State> {
   const state = ledger.wholeState()
   checkCommit(commit, state)
-  const { watermark, id, parent, finalize = state.finalized } = commit
+  const { watermark, id, block } = commit
+  const { parent, finalize = state.finalized, readAt } = block ?? {}
   const next = ledger.nextHeader('commit')
   const { position } = next
   const untold = commit.forgetsRollbacks ? undefined : state.untold
@@ -61,6 +70,8 @@ export async function recordCommit(
     { ...next, watermark, id, commit: position },
     [...operations, putMark({ watermark, position, id, parent })],
     options,
+    // Every write moves the head, so if that has stood still, only time can have changed what was read.
+    { isConfirmed: readAt === state.head && !stackOf(ledger.child).expires },
   )
   return ledger.state
 }
@@ -71,15 +82,30 @@ async function record(
   draft: Header,
   given: readonly Operation[],
   asked: BatchOptions,
-  isJoined = false,
+  { isJoined = false, isConfirmed = false },
 ): Promise<void> {
   const { child } = ledger
   const { operations, options } = withDeadlines(child, given, asked)
   const data = operations.filter(({ key }) => isDataKey(key))
   // What is final is never undone, so a store that never commits never reads before it writes.
-  const olds = draft.watermark > state.finalized ? await readOlds(child, keysOf(data), options, isJoined) : []
+  const olds = draft.watermark > state.finalized ? await oldsOf(child, keysOf(data), options, isJoined) : []
   const { header, puts } = encodeRecord(draft, data, olds, child.traits.maxValueBytes)
-  await ledger.save({ ...state, head: header }, operations.concat(puts), options)
+  const passed = isConfirmed ? withoutConditions(options) : options
+  await ledger.save({ ...state, head: header }, operations.concat(puts), passed)
+}
+
+/** A key that the batch expects has that value, or else nothing is written. Only its deadline would have to be read. */
+async function oldsOf(
+  child: Datastore,
+  keys: string[],
+  options: BatchOptions,
+  isJoined: boolean,
+): Promise<(Entry | undefined)[]> {
+  if (!options.expect || stackOf(child).expires) return readOlds(child, keys, options, isJoined)
+  const expected = new Map(options.expect.map(({ key, value }) => [key, value && { key, value }]))
+  const others = keys.filter((key) => !expected.has(key))
+  const read = (others.length > 0 ? await readOlds(child, others, options, isJoined) : []).values()
+  return keys.map((key) => (expected.has(key) ? expected.get(key) : read.next().value))
 }
 
 async function readOlds(
@@ -106,8 +132,8 @@ async function readOlds(
   return olds
 }
 
-function checkCommit({ watermark, parent }: Commit, { head, finalized }: State): void {
-  if (parent !== undefined && head.watermark >= 0 && (head.id !== parent || head.watermark !== watermark - 1)) {
+function checkCommit({ watermark, block }: Commit, { head, finalized }: State): void {
+  if (block && head.watermark >= 0 && (head.id !== block.follows.id || head.watermark !== block.follows.watermark)) {
     throw new ConflictError(HEAD_KEY)
   }
   if (watermark <= head.watermark) {

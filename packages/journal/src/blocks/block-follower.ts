@@ -1,29 +1,14 @@
-import { type CallOptions, ConflictError, FinalityError, type FullTransaction } from '#core'
-import { PendingWrites, TaskQueue, checkCount, checkObject, checkOptions, invalid, keysOf, quote } from '#kit'
-import { checkId, checkWatermark } from './arguments.js'
-import { JournalDatastore, checkOwnWrite, readLog, rollbackTold } from './journal-datastore.js'
-import type { Log } from './log.js'
-import { NONE, type State } from './state.js'
-
-/** What a `BlockFollower` needs of a block. */
-export interface Block {
-  number: number
-  hash: string
-  parentHash: string
-}
-
-/** Options of `BlockFollower`. */
-export interface BlockFollowerOptions<B extends Block> {
-  /** Says what a block does to the store. It runs again if another write changes what it read. */
-  apply(block: B, tx: FullTransaction): void | Promise<void>
-  /** Finalizes the block that is this many behind the head. Default: nothing is finalized. */
-  confirmations?: number | undefined
-}
+import { type CallOptions, ConflictError, FinalityError } from '#core'
+import { TaskQueue, checkCount, checkObject, checkOptions, invalid, quote } from '#kit'
+import { JournalDatastore, readLog, rollbackTold } from '../journal-datastore.js'
+import type { Log } from '../log.js'
+import { type Header, NONE, type State } from '../state.js'
+import { Backfill } from './backfill.js'
+import { BlockCommit, MAX_CONFLICTS } from './block-commit.js'
+import { type Block, type BlockFollowerOptions, checkBlock } from './block.js'
 
 /** What to do about a block. */
-type Step = 'apply' | { rollbackTo: number } | { want: number }
-
-const MAX_CONFLICTS = 16
+type Step = { applyAt: Header } | { rollbackTo: number } | { want: number }
 
 /** Keeps a journal on a chain that may fork. All that it knows is in the journal, so it goes on after a restart. */
 export class BlockFollower<B extends Block = Block> {
@@ -53,8 +38,8 @@ export class BlockFollower<B extends Block = Block> {
       await this.#journal[rollbackTold](options)
       for (let conflicts = 0; ;) {
         const step = await this.#journal[readLog](options, (state, log) => stepFor(block, state, log))
-        if (step === 'apply') {
-          const conflict = await this.#apply(block, options)
+        if ('applyAt' in step) {
+          const conflict = await this.#apply(block, step.applyAt, options)
           if (!conflict) return block.number + 1
           if (++conflicts === MAX_CONFLICTS) throw conflict
         } else if ('want' in step) {
@@ -66,13 +51,30 @@ export class BlockFollower<B extends Block = Block> {
     }, options.signal)
   }
 
+  /**
+   * Applies blocks that the caller knows to be final, many in one commit, and keeps nothing to undo them by. They must link
+   * up, and go on from the head. Those that are stored already are passed over. After an error or a kill, `next` says where
+   * to go on.
+   *
+   * @returns What `next` gives afterwards.
+   */
+  async backfill(blocks: Iterable<B> | AsyncIterable<B>, options: CallOptions = {}): Promise<number | undefined> {
+    const isIterable = [Symbol.iterator, Symbol.asyncIterator].some((name) => name in Object(blocks))
+    if (!isIterable) throw invalid('blocks', 'an iterable', blocks)
+    checkOptions(options)
+    return this.#inOrder.run(async () => {
+      await this.#journal[rollbackTold](options)
+      await new Backfill(this.#journal, this.#options, options).run(blocks)
+      return this.#next(options)
+    }, options.signal)
+  }
+
   /** The number of the block after the head, or `undefined` while any block will do as the first. */
   async next(options: CallOptions = {}): Promise<number | undefined> {
     checkOptions(options)
     return this.#inOrder.run(async () => {
       await this.#journal[rollbackTold](options)
-      const { watermark } = await this.#journal.head(options)
-      return watermark === NONE ? undefined : watermark + 1
+      return this.#next(options)
     }, options.signal)
   }
 
@@ -93,21 +95,17 @@ export class BlockFollower<B extends Block = Block> {
     }, options.signal)
   }
 
+  async #next(options: CallOptions): Promise<number | undefined> {
+    const { watermark } = await this.#journal.head(options)
+    return watermark === NONE ? undefined : watermark + 1
+  }
+
   /** Resolves with the conflict, if the head or anything that was read changed meanwhile. */
-  async #apply(block: B, options: CallOptions): Promise<ConflictError | undefined> {
-    const { number, hash, parentHash } = block
-    const { confirmations = Infinity } = this.#options
-    const pending = new PendingWrites(this.#journal, options)
+  async #apply(block: B, head: Header, options: CallOptions): Promise<ConflictError | undefined> {
+    const commit = new BlockCommit(this.#journal, this.#options, head, options)
+    await commit.add(block)
     try {
-      await this.#options.apply(block, pending.tx)
-    } finally {
-      pending.end()
-      // This comes before an error of `apply`, which may have choked on values that a wrapper above has encoded.
-      this.#journal[checkOwnWrite]('A commit', keysOf([...pending.operations(), ...(await pending.expectations())]))
-    }
-    const at = { watermark: number, id: hash, block: { parent: parentHash, finalize: number - confirmations } }
-    try {
-      await this.#journal.commit(pending.operations(), at, await pending.guard(options))
+      await commit.commit(this.#options.confirmations ?? Infinity)
       return undefined
     } catch (error) {
       if (error instanceof ConflictError) return error
@@ -116,19 +114,11 @@ export class BlockFollower<B extends Block = Block> {
   }
 }
 
-function checkBlock(block: Block): void {
-  checkObject('The block', block)
-  checkWatermark(block.number, 0, "The block's number")
-  for (const name of ['hash', 'parentHash'] as const) {
-    if (typeof block[name] !== 'string') throw invalid(`The block's ${name}`, 'a string', block[name])
-    checkId(`The block's ${name}`, block[name])
-  }
-}
-
 async function stepFor({ number, hash, parentHash }: Block, { head, finalized }: State, log: Log): Promise<Step> {
-  if (head.watermark === NONE || (number === head.watermark + 1 && parentHash === head.id)) return 'apply'
+  if (head.watermark === NONE || (number === head.watermark + 1 && parentHash === head.id)) return { applyAt: head }
   const afterHead = { want: head.watermark + 1 }
-  if (number > afterHead.want || (await log.mark(number))?.id === hash) return afterHead
+  const stored = await log.mark(number)
+  if (number > afterHead.want || stored?.id === hash) return afterHead
 
   /** The step, for a block that shows the stored one at this height to be on another branch. */
   const replacing = (height: number, step: Step): Step => {
@@ -139,14 +129,16 @@ async function stepFor({ number, hash, parentHash }: Block, { head, finalized }:
     )
   }
   const fork = { rollbackTo: number - 1 }
-  if (number === 0 ? await log.mark(0) : (await log.mark(number - 1))?.id === parentHash) return replacing(number, fork)
+  const parent = number === 0 ? undefined : await log.mark(number - 1)
+  if (parent && parent.id !== parentHash) return replacing(number - 1, { want: number - 1 })
 
   const first = await log.markAbove(NONE)
-  if (first && number < first.watermark) {
-    // Of the blocks before the oldest that is kept, only the hash of its parent is known.
-    const isOtherParent = number === first.watermark - 1 && first.parent !== undefined && first.parent !== hash
-    return isOtherParent ? replacing(number, fork) : afterHead
+  // A block has no mark if it is older than the first that is kept, or if a backfill committed it with later ones.
+  if (!stored && (number <= finalized || number < (first?.watermark ?? 0))) {
+    // Then its hash is known only if the next block has a mark.
+    const child = await log.mark(number + 1)
+    return child?.parent !== undefined && child.parent !== hash ? replacing(number, fork) : afterHead
   }
-  if (number === first?.watermark && parentHash === first.parent) return replacing(number, fork)
-  return replacing(number - 1, { want: number - 1 })
+  const isFork = parent ?? (number === 0 || stored?.parent === parentHash)
+  return isFork ? replacing(number, fork) : replacing(number - 1, { want: number - 1 })
 }

@@ -66,3 +66,19 @@ function ownMb(pid: number | undefined): number {
   const kibibytes = /RssAnon:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))?.[1]
   return (Number(kibibytes ?? 0) * 1024) / 1e6
 }
+
+/** Runs a file beneath this folder, which calls `answer`. So no contender runs on code that was compiled for another. */
+export async function askChild<T>(name: string, ...args: string[]): Promise<T> {
+  const child = fork(new URL(`${name}.js`, import.meta.url), args)
+  const answers: T[] = []
+  child.on('message', (message) => answers.push(message as T))
+  await once(child, 'close')
+  if (answers.length === 0) throw new Error(`${name} ${args.join(' ')} failed.`)
+  return answers[0] as T
+}
+
+/** In the child. Run by hand, as for a profile, it prints the result. */
+export function answer(result: object): void {
+  if (process.send) process.send(result, () => process.disconnect())
+  else console.table(result)
+}

@@ -1,10 +1,9 @@
 // `npm run bench` runs every suite, and `npm run bench -- engines flatfs` some. Each runs in a process of its own. Their
 // figures replace the earlier ones in results.json, from which the tables and the chart of the manual are drawn anew.
 
-import { fork } from 'node:child_process'
-import { once } from 'node:events'
 import { readFile, readdir, writeFile } from 'node:fs/promises'
 import { cpus, totalmem } from 'node:os'
+import { askChild } from './child-process.js'
 import { drawChart } from './report/chart.js'
 import { type Results, fillTables, tableOf, tablesOf } from './report/tables.js'
 import type { Figure } from './harness.js'
@@ -20,20 +19,11 @@ if (unknown !== undefined) {
   process.exit(2)
 }
 
-async function runSuite(name: string): Promise<Figure[]> {
-  const child = fork(new URL('run-suite.js', import.meta.url), [name])
-  let figures: Figure[] | undefined
-  child.on('message', (message: Figure[]) => (figures = message))
-  await once(child, 'close')
-  if (!figures) throw new Error(`The suite ${name} failed.`)
-  return figures
-}
-
 const results = JSON.parse(await readFile(resultsFile, 'utf8')) as Results
 const machine = `${cpus().length} cores (${cpus()[0]?.model}), ${Math.round(totalmem() / 2 ** 30)} GiB, ${process.platform}, Node ${process.versions.node}`
 for (const name of chosen) {
-  console.log(`\n${name}`)
-  const figures = await runSuite(name)
+  console.log(`\n${name}, from ${new Date().toLocaleTimeString()}`)
+  const figures = await askChild<Figure[]>('run-suite', name)
   for (const [, each] of tablesOf(name, figures)) console.log(`${tableOf(each)}\n`)
   results[name] = { machine, figures }
   await writeFile(resultsFile, `${JSON.stringify(results, undefined, 2)}\n`)

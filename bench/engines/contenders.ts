@@ -1,13 +1,13 @@
 import { join } from 'node:path'
 import Sqlite from 'better-sqlite3'
-import { type Datastore, MeasureDatastore, MountDatastore } from 'cairnstore'
-import { LevelDatastore, MemoryDatastore } from 'cairnstore/level'
+import { type Datastore, MountDatastore } from 'cairnstore'
 import { LmdbDatastore } from 'cairnstore/lmdb'
 import { SqliteDatastore } from 'cairnstore/sqlite'
 import { ClassicLevel } from 'classic-level'
 import { LevelDatastore as DatastoreLevel } from 'datastore-level'
 import { Key } from 'interface-datastore'
 import { open as openLmdb } from 'lmdb'
+import { defaultStack } from '../default-stack.js'
 
 /** A store under test, with its default options, driven as its own manual says. `K` is its type of key. */
 export interface Contender<K = unknown> {
@@ -35,8 +35,7 @@ async function countSync(entries: Iterable<unknown>): Promise<number> {
   return count
 }
 
-async function cairnstore(backEnd: Datastore): Promise<Contender<string>> {
-  const store = new MeasureDatastore(new MountDatastore({ '/': backEnd, '/temp': new MemoryDatastore() }))
+async function cairnstore(store: Datastore): Promise<Contender<string>> {
   await store.open()
   return {
     key: (text) => text,
@@ -123,10 +122,11 @@ async function betterSqlite(folder: string): Promise<Contender<string>> {
   }
 }
 
+/** Ours are the stacks that `cairnstore init` gives for each engine. */
 export const CONTENDERS = {
-  LevelDatastore: (folder) => cairnstore(new LevelDatastore(folder)),
-  SqliteDatastore: (folder) => cairnstore(new SqliteDatastore(folder)),
-  LmdbDatastore: (folder) => cairnstore(new LmdbDatastore(folder)),
+  Default: (folder) => cairnstore(defaultStack(folder)),
+  SQLite: (folder) => cairnstore(new MountDatastore({ '/': new SqliteDatastore(folder) })),
+  LMDB: (folder) => cairnstore(new MountDatastore({ '/': new LmdbDatastore(folder) })),
   'datastore-level': datastoreLevel,
   'classic-level': classicLevel,
   lmdb,
@@ -135,9 +135,9 @@ export const CONTENDERS = {
 
 export type ContenderName = keyof typeof CONTENDERS
 
-/** Each of our back ends, and the library beneath it. */
+/** Each of our stacks, and the library beneath it. */
 export const PAIRS = [
-  ['LevelDatastore', 'classic-level'],
-  ['SqliteDatastore', 'better-sqlite3'],
-  ['LmdbDatastore', 'lmdb'],
+  ['Default', 'classic-level'],
+  ['SQLite', 'better-sqlite3'],
+  ['LMDB', 'lmdb'],
 ] as const

@@ -1,7 +1,8 @@
 import { strictEqual } from 'node:assert'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { type Figure, inParallel, inTempFolder, interleave, ratio } from '../harness.js'
-import { CONTENDERS, type Contender, type ContenderName, PAIRS } from './contenders.js'
+import { askChild } from '../child-process.js'
+import { inParallel, interleave } from '../harness.js'
+import { CONTENDERS, type Contender, type ContenderName } from './contenders.js'
 import { GROUP_SIZE, groupOf, inChunks, keyOf, makeValues, shuffled } from './data.js'
 
 export const WORKS = [
@@ -22,7 +23,7 @@ type Rates = Record<Work, number>
 /** A contender's rate, round by round. */
 type RatesOf = (name: ContenderName, work: Work) => number[]
 
-const WARM_UP_MS = 100
+const WARM_UP_MS = 200
 const MEASURE_MS = 400
 /** Lets the engine's background work, which the last step caused, end. */
 const REST_MS = 300
@@ -58,7 +59,12 @@ export async function load(name: ContenderName, folder: string, size: number, va
 }
 
 /** Loads a store, opens it again, and does each kind of work on it. */
-async function measure(name: ContenderName, folder: string, size: number): Promise<Rates> {
+export async function measure(
+  name: ContenderName,
+  folder: string,
+  size: number,
+  works: readonly Work[],
+): Promise<Partial<Rates>> {
   await load(name, folder, size)
   const store: Contender = await CONTENDERS[name](folder)
   const keys = shuffled(size, 3).map((index) => store.key(keyOf(index)))
@@ -85,29 +91,17 @@ async function measure(name: ContenderName, folder: string, size: number): Promi
     'batch of 1,000': [1, (index) => store.batch(nth(lists, index).map((key) => [key, nextValue()]))],
   }
   const rates: Partial<Rates> = {}
-  for (const [work, [width, step]] of Object.entries(steps)) {
-    await sleep(REST_MS)
-    rates[work as Work] = await steadyRate(width, step)
+  for (const work of works) {
+    rates[work] = await steadyRate(...steps[work])
+    if (/^(put|batch)/.test(work)) await sleep(REST_MS)
   }
   await store.close()
-  return rates as Rates
+  return rates
 }
 
-/** Measures every contender, in turns. */
-export async function measureAll(size: number, rounds?: number): Promise<RatesOf> {
-  const names = Object.keys(CONTENDERS) as ContenderName[]
-  const runs = names.map((name) => [name, () => inTempFolder((folder) => measure(name, folder, size))] as const)
+/** Measures the contenders in turns, each time in a new process. */
+export async function measureAll(names: readonly ContenderName[], size: number, rounds?: number): Promise<RatesOf> {
+  const runs = names.map((name) => [name, () => askChild<Rates>('engines/measure-once', name, String(size))] as const)
   const results = await interleave(Object.fromEntries(runs), rounds)
   return (name, work) => results[name]?.map((rates) => rates[work]) ?? []
-}
-
-/** Each back end's rates as ratios to its own library's. */
-export function toOwnLibraries(ratesOf: RatesOf, table: string): Figure[] {
-  return WORKS.flatMap((work) =>
-    PAIRS.map(([ours, bare]) => ({
-      ...ratio(work, ratesOf(ours, work), ratesOf(bare, work)),
-      of: `${ours} to ${bare}`,
-      table,
-    })),
-  )
 }

@@ -1,4 +1,4 @@
-import { type Datastore, type Operation, json } from 'cairnstore'
+import { type Operation, json } from 'cairnstore'
 import type { IndexDefinition } from 'cairnstore/indexes'
 
 export interface User {
@@ -28,8 +28,8 @@ export function putOf(serial: number, count: number): Operation & { type: 'put' 
   return { type: 'put', key: `/users/${String(id).padStart(8, '0')}`, value: json.encode(user) }
 }
 
-export async function fill(store: Datastore, count: number): Promise<void> {
+export async function fill(batch: (puts: ReturnType<typeof putOf>[]) => unknown, count: number): Promise<void> {
   for (let start = 0; start < count; start += 1000) {
-    await store.batch(Array.from({ length: 1000 }, (_, at) => putOf(start + at, count)))
+    await batch(Array.from({ length: 1000 }, (_, at) => putOf(start + at, count)))
   }
 }

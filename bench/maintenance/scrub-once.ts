@@ -1,17 +1,12 @@
-// Scrubs the store in the given folder, or only reads its tables and takes their CRC, and prints what that cost.
+// Scrubs the store in the given folder, or only reads its tables and takes their CRC, and gives the time that it took.
 
 import { open, readdir } from 'node:fs/promises'
 import { join } from 'node:path'
 import { crc32c } from '@node-rs/crc32'
 import { scrub } from 'cairnstore'
 import { LevelDatastore } from 'cairnstore/level'
+import { answer } from '../child-process.js'
 import { millisecondsOf } from '../harness.js'
-
-export interface Cost {
-  ms: number
-  /** The process's peak resident memory. */
-  megabytes: number
-}
 
 const [work, folder = ''] = process.argv.slice(2)
 
@@ -36,4 +31,4 @@ async function timeScrub(): Promise<number> {
 }
 
 const ms = await (work === 'scrub' ? timeScrub() : millisecondsOf(readAndSum))
-console.log(JSON.stringify({ ms, megabytes: process.resourceUsage().maxRSS / 1024 } satisfies Cost))
+answer({ ms })

@@ -42,7 +42,7 @@ export function drawChart(figures: readonly Figure[]): string {
   return [
     `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 ${WIDTH} ${bottom + 28}" font-family="sans-serif" fill="#222">`,
     '<rect width="100%" height="100%" fill="#fff"/>',
-    label(LEFT, 22, 'Rate as a ratio to the fastest bare library (further right is faster)', 'start', 15),
+    label(LEFT, 22, 'Rate as a ratio to bare better-sqlite3 (further right is faster)', 'start', 15),
     ...legend,
     ...axis,
     ...names,

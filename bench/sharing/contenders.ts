@@ -7,7 +7,6 @@ import { levelIn, plainStack, sharedStack } from './stack.js'
 export interface Contender {
   get(key: string): Promise<Uint8Array | undefined>
   put(key: string, value: Buffer): Promise<void>
-  entries(prefix: string): AsyncIterable<unknown>
   close(): Promise<void>
 }
 
@@ -16,7 +15,6 @@ async function cairnstore(store: Datastore): Promise<Contender> {
   return {
     get: (key) => store.get(key),
     put: (key, value) => store.put(key, value),
-    entries: (prefix) => store.query({ prefix }),
     close: () => store.close(),
   }
 }
@@ -28,7 +26,6 @@ async function raveLevel(folder: string, role: 'leader' | 'follower'): Promise<C
   return {
     get: (key) => db.get(key),
     put: (key, value) => db.put(key, value),
-    entries: (prefix) => db.iterator({ gte: `${prefix}/`, lt: `${prefix}0` }),
     close: () => db.close(),
   }
 }

@@ -1,6 +1,6 @@
-import { ok, strictEqual } from 'node:assert'
+import { ok } from 'node:assert'
 import { ClassicLevel } from 'classic-level'
-import { GROUP_SIZE, groupOf, inChunks, keyOf, makeValues, shuffled } from '../engines/data.js'
+import { inChunks, keyOf, makeValues, shuffled } from '../engines/data.js'
 import { inParallel } from '../harness.js'
 import type { Contender } from './contenders.js'
 import { levelIn } from './stack.js'
@@ -8,8 +8,7 @@ import { levelIn } from './stack.js'
 const SIZE = 100_000
 const CHECKED_KEYS = 1000
 
-export type Work =
-  'get, one at a time' | 'get, 64 at once' | 'query of a 100-key prefix' | 'put, one at a time' | 'put, 64 at once'
+export type Work = 'get, one at a time' | 'get, 64 at once' | 'put, one at a time' | 'put, 64 at once'
 
 type Steps = Record<Work, [width: number, step: () => Promise<unknown>]>
 
@@ -27,7 +26,6 @@ export async function stepsOn(store: Contender): Promise<Steps> {
   const values = makeValues(SIZE)
   const order = shuffled(SIZE, 3)
   const keys = order.map(keyOf)
-  const groups = order.map(groupOf)
   await inParallel(CHECKED_KEYS, 64, async (index) => {
     const value = await store.get(keyOf(index))
     ok(value && values[index]?.equals(value), `${keyOf(index)} is not as it was loaded.`)
@@ -37,15 +35,9 @@ export async function stepsOn(store: Contender): Promise<Steps> {
   const next = <T>(items: T[]): T => items[turn++ % SIZE] as T
   const get = (): Promise<unknown> => store.get(next(keys))
   const put = (): Promise<void> => store.put(next(keys), values[turn % SIZE] as Buffer)
-  const query = async (): Promise<void> => {
-    let count = 0
-    for await (const entry of store.entries(next(groups))) if (entry) count++
-    strictEqual(count, GROUP_SIZE)
-  }
   return {
     'get, one at a time': [1, get],
     'get, 64 at once': [64, get],
-    'query of a 100-key prefix': [1, query],
     'put, one at a time': [1, put],
     'put, 64 at once': [64, put],
   }

@@ -20,7 +20,6 @@ export async function run(): Promise<Figure[]> {
   return [
     { name: 'backup of 2 GB: memory over idle', value: large.peakMb - large.idleMb, unit: 'MB', atMost: 256 },
     { name: 'backup of 2 GB: memory against 200 MB', value: large.peakMb / small.peakMb, unit: 'x', atMost: 1.5 },
-    { name: 'backup of 2 GB: resident with mapped files', value: large.residentMb, unit: 'MB' },
     { name: 'backup of 2 GB: fewest writes in a stall of 0.5 s', value: large.count, unit: 'writes', atLeast: 1 },
     { name: 'backup of 2 GB: p99 event loop delay', value: large.delayMs, unit: 'ms', atMost: 20 },
     {

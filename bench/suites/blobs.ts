@@ -43,7 +43,7 @@ async function measure(of: string, inPlace: InPlace, pieces: number, largeBytes:
       return await stream(child, pieces)
     })
   const { ours, child } = await interleave({ ours: contender(asBlob), child: contender(asValues) })
-  const { peakMb, idleMb, residentMb } = await inPlace((place) =>
+  const { peakMb, idleMb } = await inPlace((place) =>
     measureChild('blobs/in-and-out', JSON.stringify(place), String(largeBytes)),
   )
   const speeds = (['write', 'read'] as const).flatMap((step): Figure[] => {
@@ -53,11 +53,13 @@ async function measure(of: string, inPlace: InPlace, pieces: number, largeBytes:
       { ...ratio(`${step}, to the child's own rate`, rates, peer), atLeast: 0.7 },
     ]
   })
-  const memory: Figure[] = [
-    { name: '5 GB in and out, or 1 GB on S3: memory over idle', value: peakMb - idleMb, unit: 'MB', atMost: 150 },
-    { name: 'the same: resident with mapped files', value: residentMb, unit: 'MB' },
-  ]
-  return [...speeds, ...memory].map((figure) => ({ ...figure, of }))
+  const memory: Figure = {
+    name: '5 GB in and out, or 1 GB on S3: memory over idle',
+    value: peakMb - idleMb,
+    unit: 'MB',
+    atMost: 150,
+  }
+  return [...speeds, memory].map((figure) => ({ ...figure, of }))
 }
 
 async function asBlob(child: Datastore, pieces: number): Promise<Rates> {

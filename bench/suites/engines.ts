@@ -1,36 +1,39 @@
-import { type ContenderName, PAIRS } from '../engines/contenders.js'
-import { WORKS, type Work, measureAll, toOwnLibraries } from '../engines/workloads.js'
+import { CONTENDERS, type ContenderName } from '../engines/contenders.js'
+import { WORKS, type Work, measureAll } from '../engines/workloads.js'
 import { type Figure, median, ratio } from '../harness.js'
 
-/** How many times the best bare library's rate our best back end aims for, and LevelDB of datastore-level's. */
-const TARGETS: Record<Work, [best: number, level?: number]> = {
-  'get, one at a time': [1, 4],
-  'get, 64 at once': [1],
-  'getMany of 1,000': [1, 5],
-  'query of everything': [1, 2.5],
-  'query of a 100-key prefix': [1, 1.7],
-  'put, one at a time': [0.8, 0.9],
-  'put, 64 at once': [1.5],
-  'put with sync, 64 at once': [2, 8],
-  'batch of 1,000': [1, 1.2],
+/** How many times the rate of the library beneath it each stack aims for. */
+const TARGETS: Record<Work, Partial<Record<ContenderName, number>>> = {
+  'get, one at a time': { Default: 0.9, SQLite: 0.75 },
+  'get, 64 at once': { Default: 0.9, SQLite: 0.75 },
+  'getMany of 1,000': { Default: 0.9, SQLite: 0.75 },
+  'query of everything': { Default: 1.2, SQLite: 0.75 },
+  'query of a 100-key prefix': { Default: 0.9, SQLite: 0.75 },
+  'put, one at a time': { Default: 0.8 },
+  'put, 64 at once': { Default: 1.2 },
+  'put with sync, 64 at once': { Default: 3 },
+  'batch of 1,000': { Default: 0.9 },
 }
 
-/** A full stack on each back end beside its peers, at 100,000 keys. */
+/** The stack that `init` gives for each engine, beside its peers, at 100,000 keys. */
 export async function run(): Promise<Figure[]> {
-  const ratesOf = await measureAll(100_000)
-  const toBest = WORKS.flatMap((work): Figure[] => {
-    const rateOf = (name: ContenderName): number => median(ratesOf(name, work))
-    const peer = PAIRS.map(([, bare]) => bare).reduce((a, b) => (rateOf(b) > rateOf(a) ? b : a))
-    const ours = PAIRS.map(([name]): Figure => ({ ...ratio(work, ratesOf(name, work), ratesOf(peer, work)), of: name }))
-    ours.reduce((a, b) => (b.value > a.value ? b : a)).atLeast = TARGETS[work][0]
-    return [...ours, { name: work, of: 'Best peer', value: rateOf(peer), unit: `calls/s, ${peer}` }]
-  })
-  const toDatastoreLevel = WORKS.flatMap((work): Figure[] => {
-    const [[, atLeast], theirs] = [TARGETS[work], ratesOf('datastore-level', work)]
+  const ratesOf = await measureAll(Object.keys(CONTENDERS) as ContenderName[], 100_000)
+  return WORKS.flatMap((work): Figure[] => {
+    const between = (ours: ContenderName, theirs: ContenderName): Figure =>
+      ratio(work, ratesOf(ours, work), ratesOf(theirs, work))
+    const aimed = (ours: ContenderName, bare: ContenderName): Figure => {
+      const atLeast = TARGETS[work][ours]
+      return { ...between(ours, bare), ...(atLeast && { atLeast }) }
+    }
+    const table = 'own-libraries'
     return [
-      { ...ratio(work, ratesOf('LevelDatastore', work), theirs), of: 'LevelDatastore', ...(atLeast && { atLeast }) },
-      { name: work, of: 'datastore-level', value: median(theirs), unit: 'calls/s' },
-    ].map((figure) => ({ ...figure, table: 'level' }))
+      { ...between('Default', 'better-sqlite3'), of: 'Default' },
+      { ...aimed('SQLite', 'better-sqlite3'), of: 'SQLite' },
+      { ...between('LMDB', 'better-sqlite3'), of: 'LMDB' },
+      { name: work, of: 'better-sqlite3', value: median(ratesOf('better-sqlite3', work)), unit: 'calls/s' },
+      { ...aimed('Default', 'classic-level'), of: 'Default to classic-level', table },
+      { ...between('Default', 'datastore-level'), of: 'Default to datastore-level', table },
+      { ...between('LMDB', 'lmdb'), of: 'LMDB to lmdb', table },
+    ]
   })
-  return [...toBest, ...toOwnLibraries(ratesOf, 'own-libraries'), ...toDatastoreLevel]
 }

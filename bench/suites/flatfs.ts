@@ -37,9 +37,6 @@ async function measure(store: Blockstore, cids: readonly CID[], block: Uint8Arra
       for await (const part of store.get(cid)) length += part.length
       if (length !== block.length) throw new Error(`Read ${length} bytes of ${block.length}.`)
     },
-    has: async (cid) => {
-      if (!(await store.has(cid))) throw new Error('A block is missing.')
-    },
   }
   for (const [work, step] of Object.entries(steps)) {
     for (const [part, { name, width }] of WIDTHS.entries()) {

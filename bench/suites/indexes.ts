@@ -52,7 +52,7 @@ async function writes(engine: keyof typeof ENGINES, { what, count, size, width }
 
 async function built(folder: string, count: number): Promise<Cost> {
   const level = new LevelDatastore(folder)
-  await fill(level, count).finally(() => level.close())
+  await fill((puts) => level.batch(puts), count).finally(() => level.close())
   return measureChild('indexes/build', folder)
 }
 

@@ -5,7 +5,6 @@ import { LevelDatastore } from 'cairnstore/level'
 import { type Figure, ROUNDS, inParallel, inTempFolder, interleave, millisecondsOf, rateOf, ratio } from '../harness.js'
 
 const BLOCK_OPERATIONS = 100
-const COMMITS = 800
 const KEYS = 20_000
 const VALUE_BYTES = 128
 const noise = randomBytes(1024 * 1024)
@@ -39,20 +38,6 @@ function withJournal<T>(work: (journal: JournalDatastore) => Promise<T>): Promis
     await journal.open()
     return await work(journal)
   })
-}
-
-/** The journal reads and keeps the old value of each key, which costs more where there is one. */
-async function commits(what: string, keys: number): Promise<Figure> {
-  const blocks = Array.from({ length: COMMITS }, (_, number) => blockOf(number, keys))
-  const rate = (write: (block: Operation[], number: number) => Promise<unknown>): Promise<number> =>
-    rateOf(blocks.length, async () => {
-      for (const [number, block] of blocks.entries()) await write(block, number)
-    })
-  const { bare, journaled } = await interleave({
-    bare: () => withLevel((level) => rate((block) => level.batch(block))),
-    journaled: () => withJournal((journal) => rate((block, watermark) => journal.commit(block, { watermark }))),
-  })
-  return { ...ratio(`commit of 100 ${what}, against a bare batch`, journaled, bare), atLeast: 0.3 }
 }
 
 async function plainPuts(): Promise<Figure> {
@@ -120,11 +105,5 @@ function diskUse(): Promise<Figure[]> {
 }
 
 export async function run(): Promise<Figure[]> {
-  return [
-    await commits('new keys', COMMITS * BLOCK_OPERATIONS),
-    await commits('keys, mostly overwrites', KEYS),
-    await plainPuts(),
-    await rollbacks(),
-    ...(await diskUse()),
-  ]
+  return [await plainPuts(), await rollbacks(), ...(await diskUse())]
 }

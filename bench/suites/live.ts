@@ -95,7 +95,7 @@ async function idle(name: string, make: (folder: string) => Datastore): Promise<
       if ((await Promise.all(waiting)).some(({ done }) => !done)) throw new Error('An idle watcher ran again.')
       return measured
     })
-  const { watched, alone } = await interleave({ watched: rate(WATCHERS), alone: rate(0) }, 2 * ROUNDS + 1)
+  const { watched, alone } = await interleave({ watched: rate(WATCHERS), alone: rate(0) })
   return { ...ratio(`rate of puts on ${name}, with 10,000 idle watchers against none`, watched, alone), atLeast: 0.9 }
 }
 

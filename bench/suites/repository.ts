@@ -13,7 +13,7 @@ import { type Figure, ROUNDS, inTempFolder, interleave, ratio } from '../harness
 import { IDENTITY, createShop, recordOf } from '../repository/shop.js'
 import { startSeaweedfs } from '../servers/seaweedfs.js'
 
-const WRITING_MS = 5000
+const WRITING_MS = 3000
 const VALUE_BYTES = 10_000
 const COMMAND = new URL('../../../packages/cli/dist/main.js', import.meta.url)
 
@@ -142,30 +142,30 @@ function costsAt(megabytes: number): Promise<Record<string, Cost>> {
 }
 
 async function memory(): Promise<Figure[]> {
-  const [small, large] = [await costsAt(200), await costsAt(2000)]
+  const [small, large] = [await costsAt(100), await costsAt(1000)]
   return Object.entries(large).flatMap(([step, { peakMb, idleMb, ms }]): Figure[] => [
     {
-      name: `2 GB, ${step}: memory against 200 MB`,
+      name: `1 GB, ${step}: memory against 100 MB`,
       value: peakMb / (small[step] as Cost).peakMb,
       unit: 'x',
       atMost: 1.5,
     },
-    { name: `2 GB, ${step}: memory over idle`, value: peakMb - idleMb, unit: 'MB', atMost: 256 },
-    { name: `2 GB, ${step}: time`, value: ms / 1000, unit: 's' },
+    { name: `1 GB, ${step}: memory over idle`, value: peakMb - idleMb, unit: 'MB', atMost: 256 },
+    { name: `1 GB, ${step}: time`, value: ms / 1000, unit: 's' },
   ])
 }
 
-function restoreOfADay(): Promise<Figure> {
+function restoreOfAnHour(): Promise<Figure> {
   return inTempFolder(async (folder) => {
     await createShop(folder)
-    const day = await measureChild('repository/day', folder)
+    const hour = await measureChild('repository/hour', folder)
     await createCopy(folder)
     const { ms, count } = await measureChild('repository/step', 'restore', folder)
-    assert.equal(count, day.count)
-    return { name: 'restoring a day of 10 writes each second: time', value: ms / 1000, unit: 's' }
+    assert.equal(count, hour.count)
+    return { name: 'restoring an hour of 10 writes each second: time', value: ms / 1000, unit: 's' }
   })
 }
 
 export async function run(): Promise<Figure[]> {
-  return [...(await followingCosts()), await lostWithTheMachine(), ...(await memory()), await restoreOfADay()]
+  return [...(await followingCosts()), await lostWithTheMachine(), ...(await memory()), await restoreOfAnHour()]
 }

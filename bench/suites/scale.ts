@@ -29,7 +29,7 @@ export function run(): Promise<Figure[]> {
       figures.push(
         { ...against('time', 'ms'), atMost: 12 },
         { ...against('memory', 'peakMb'), atMost: 1.5 },
-        against('resident with mapped files', 'residentMb'),
+        ...(work === 'scan' ? [against('resident with mapped files', 'residentMb')] : []),
       )
     }
     return figures

@@ -1,4 +1,4 @@
-// Fills the repository of the folder that it is given with a day of shipments, on a clock that does not wait.
+// Fills the repository of the folder that it is given with an hour of shipments, on a clock that does not wait.
 
 import { join } from 'node:path'
 import { FlatfsDatastore } from 'cairnstore/flatfs'
@@ -8,7 +8,7 @@ import { BackupRepository } from 'cairnstore/repository'
 import { report } from '../child-process.js'
 import { RECIPIENT, recordOf } from './shop.js'
 
-const [SECONDS, WRITES_PER_SECOND, KEYS] = [86_400, 10, 100_000]
+const [SECONDS, WRITES_PER_SECOND, KEYS] = [3600, 10, 100_000]
 
 await report(async () => {
   const [store, kept] = [new JournalDatastore(new MemoryDatastore()), new MemoryDatastore()]

@@ -4,7 +4,7 @@ import { type DecodeOptions, type TagDecoder, decode, encode } from 'cborg'
 import * as taglib from 'cborg/taglib'
 import { tokensOf } from './tokens.js'
 
-/** cborg's own multiplies and truncates, which can lose a millisecond. */
+/** cborg's own date decoder multiplies by 1000 and truncates, which can lose a millisecond. */
 const dateDecoder: TagDecoder = (content) => {
   const seconds: unknown = content()
   if (typeof seconds !== 'number') throw new TypeError('a date in it is not a number')
@@ -31,7 +31,8 @@ const DECODING: DecodeOptions = {
  */
 export const cbor: { encode(value: unknown): Uint8Array; decode<T>(bytes: Uint8Array): T } = {
   encode(value) {
-    // Left to itself, cborg writes a class's instance as a plain object. So it gets our tokens, in place of a null.
+    // By itself, cborg would write a class's instance as a plain object. So we build the tokens ourselves, and hand
+    // them over by encoding a `null` with a custom encoder.
     const tokens = tokensOf(value)
     return encode(null, { typeEncoders: { null: () => tokens } })
   },

@@ -3,16 +3,19 @@ import { upToDate, withoutConditions } from '#kit'
 import { type Definition, spell } from './definitions.js'
 import { DEFINITIONS_KEY, Index, decodeIndexes, encodeIndexes } from './format.js'
 
-/** The definitions that a wrapper was given, and those that are stored, by which every writer goes. */
+/** Holds the definitions that this wrapper was given (`wanted`), and the stored ones, which every writer maintains. */
 export class Catalog {
   readonly wanted: readonly Definition[]
   /** The stored ones, as last read. */
   indexes: readonly Index[] = []
-  /** The wanted ones are yet to be stored, or the stored ones to be brought to this format. Those that are dropped afterwards stay dropped. */
+  /**
+   * The wanted definitions have yet to be stored, or the stored ones upgraded to this format. Once this is false, an
+   * index that another process drops is not stored again.
+   */
   isPending = false
   /** Why the stored ones could not be read. */
   damage: CorruptError | undefined
-  /** That they are as last read. Bytes that cannot be read cannot be expected. */
+  /** The condition that the stored definitions are still as last read. It is empty if their bytes were unreadable. */
   expect: Expectation[] = []
   /** By the definition's spelling: why this process could not build it. */
   readonly setbacks = new Map<string, unknown>()
@@ -25,7 +28,7 @@ export class Catalog {
     this.#spellings = wanted.map(spell)
   }
 
-  /** The spellings of the definitions that whoever makes a call declares. */
+  /** The spellings (see `spell`) of the definitions that the caller declares: a guest's own, or else this wrapper's. */
   declaredBy({ declaredIndexes }: CallOptions): readonly string[] {
     return declaredIndexes ?? this.#spellings
   }
@@ -50,9 +53,9 @@ export class Catalog {
   }
 
   /**
-   * Stores these definitions beside those that are there, and the wanted ones if that is still to do.
+   * Adds `added` to the stored definitions, and also the wanted ones if they are still pending.
    *
-   * @param kept - The spellings of the only stored ones that are to stay.
+   * @param kept - If given, every stored definition whose spelling is not listed here is dropped.
    * @returns The indexes that it dropped.
    */
   async save(
@@ -61,7 +64,7 @@ export class Catalog {
     added: readonly Definition[] = [],
     kept?: readonly string[],
   ): Promise<Index[]> {
-    // What could not be read cannot be expected, and another process may have repaired it since.
+    // Unreadable definitions cannot be guarded with `expect`, so look again: another process may have repaired them.
     if (this.damage) await this.load(options)
     for (;;) {
       const dropped = this.indexes.filter(({ spelling }) => kept?.includes(spelling) === false)
@@ -72,7 +75,7 @@ export class Catalog {
       const isSame = dropped.length === 0 && indexes.length === this.indexes.length && !indexes.some(isOutdated)
       if (!this.damage && isSame) return []
       const record = { key: DEFINITIONS_KEY, value: encodeIndexes(indexes) }
-      // They are built again in place. Their entries stay meanwhile, and so a unique one stays enforced.
+      // Old-format indexes are rebuilt in place. Their entries stay meanwhile, so a unique index stays enforced.
       const restarts = indexes
         .filter(isOutdated)
         .map(({ root }) => ({ key: root, value: json.encode({ recheck: {} }) }))

@@ -14,7 +14,10 @@ import {
 
 /** One index. It is plain data, so it can stand in cairnstore.json. */
 export interface IndexDefinition {
-  /** The records are the keys beneath it, as the wrapper spells them. `/` for all. A part `*` stands for any one part. */
+  /**
+   * The index covers the keys beneath this prefix, as the wrapper sees them. `/` covers all. A `*` stands for any one
+   * segment, as in a prefix with a tenant's id in its middle.
+   */
   prefix: string
   /** How their values are encoded. */
   codec: 'json' | 'cbor'
@@ -105,7 +108,7 @@ function checkPath(index: string, path: string): string {
   throw new InvalidArgumentError(`The field ${quote(path)} of ${index} is not a path such as "address.city".`)
 }
 
-/** Other tools' patterns would be taken as names here, and the index would stay empty. */
+/** Refuses the wildcard syntax of other tools. It would be read as literal names, and the index would stay empty. */
 function refusePatterns(definition: Definition): Definition {
   const { name, prefix, fields, totals = [] } = definition
   if (/\*$|[^/]\*\//.test(prefix)) {
@@ -131,19 +134,19 @@ export function listFields({ fields }: IndexDefinition): string {
   return fields.map((field) => quote(pathOf(field))).join(', ')
 }
 
-/** The same for equal definitions, in any process. */
+/** A definition's "spelling": its JSON, which identifies it. Equal definitions have the same one in any process. */
 export function spell(definition: Definition): string {
   const spelling = spellings.get(definition) ?? JSON.stringify(definition)
   spellings.set(definition, spelling)
   return spelling
 }
 
-/** Whether the key is a part of a blob, or a wrapper's record, be that beneath a namespace. No index covers those. */
+/** Whether the key is a part of a blob, or a wrapper's record (even under a namespace). No index covers those. */
 export function isWrapperKey(key: string): boolean {
   return key.includes(`${RECORDS_PREFIX}/`) || isUnder(key, BLOBS_PREFIX)
 }
 
-/** The prefix beneath which all its records lie: its own, up to the first `*`. */
+/** The prefix beneath which all the index's records lie: its `prefix`, up to the first `*`. */
 export function stemOf({ prefix }: IndexDefinition): string {
   const at = prefix.indexOf(ANY_PART)
   return at < 0 ? prefix : prefix.slice(0, at)

@@ -15,7 +15,7 @@ export class Misfit extends Error {
   }
 }
 
-/** One name on the way to some fields. Fields that begin alike share it, and so walk an array there together. */
+/** One segment of the fields' dotted paths. Fields with a common start share it, and so read the same array element. */
 interface Step {
   name: string
   /** The path up to here. */
@@ -28,7 +28,7 @@ interface Step {
 /** The parts of one entry, by the fields' places. A field that the record lacks has none. */
 type Row = (string | undefined)[]
 
-/** Of one record in one index. */
+/** The most entries that one record may have in one index. */
 const MAX_ENTRIES = 10_000
 const MAX_SUMMED_BITS = 4096
 const CODECS = { json, cbor }
@@ -47,7 +47,7 @@ export class Fields {
     this.#bytes = bytes
   }
 
-  /** For a value that a transaction holds, which each of its lookups looks at. */
+  /** Cached by the bytes' identity, since every lookup in a transaction looks at the values that it has written. */
   static of(bytes: Uint8Array): Fields {
     const fields = kept.get(bytes) ?? new Fields(bytes)
     kept.set(bytes, fields)

@@ -36,8 +36,8 @@ export interface Standing {
   /** The first record that was found not to fit. */
   unfit?: { key: string; message: string } | undefined
   /**
-   * It may have entries that no record accounts for. Lookups step over those, but totals have to wait until they are weeded
-   * out and the sums are checked. `after` is the last key seen, less the index's root.
+   * Set if the index may have entries that no record accounts for. Lookups skip those, but totals are refused until
+   * they are deleted (`weeded`) and the sums are checked. `after` is the last key seen, without the index's root.
    */
   recheck?: { after?: string | undefined; weeded?: boolean | undefined } | undefined
 }
@@ -53,7 +53,7 @@ export class Index {
   readonly secret: string | undefined
   /** How many parts its stored paths have. */
   readonly width: number
-  /** It was built in format 1, and may have to have other entries now. */
+  /** It was built in format 1, and the current format may need different entries. */
   readonly isOutdated: boolean
 
   constructor(
@@ -80,11 +80,11 @@ export class Index {
     return this.isClaim(path) ? this.root + path : this.root + path + key
   }
 
-  /** The paths that a record has entries at, in a store with this limit. They are yet to be hashed. */
+  /** The paths of a record's entries, before any hashing. A `Misfit` if one would make a key over `maxKeyBytes`. */
   pathsOf(key: string, fields: Fields, maxKeyBytes: number): string[] | Misfit {
     const { definition } = this
     const paths = fields.pathsIn(definition)
-    // Beneath a namespace, only its value tells a part of a blob from a record with such a key.
+    // Under a namespace, a blob's part has a key like a record's. If its value does not fit, take it for a blob.
     if (paths instanceof Misfit) return key.includes(`${BLOBS_PREFIX}/`) ? [] : paths
     const room = maxKeyBytes - (definition.totals ? TOTALS_BYTES : 0)
     for (const path of this.secret && paths[0] ? [SOME_HASH] : paths) {
@@ -103,7 +103,7 @@ export class Index {
     return hashes.map((hash) => `/${uint8ArrayToBase64(hash, { urlSafe: true })}`)
   }
 
-  /** What an entry says. One that makes no sense names no record. */
+  /** The path of an entry, and the keys of the records that it points to. A malformed entry points to none. */
   parse({ key, value }: Entry): { path: string; keys: string[] } {
     const rest = key.slice(this.root.length)
     if (this.isClaim(rest)) return { path: rest, keys: listIn(value)?.filter(isKey) ?? [] }
@@ -128,7 +128,7 @@ function isKey(key: unknown): key is string {
   return typeof key === 'string' && key.startsWith('/') && !key.endsWith('/')
 }
 
-/** One that is missing or makes no sense says that the build has not begun. */
+/** A standing that is missing or malformed means that the build has not begun. */
 export function decodeStanding(stored: Uint8Array | undefined): Standing {
   const { after, swept, unfit, recheck } = (stored && (parsed(stored) as Standing | undefined)) ?? {}
   if (unfit && (typeof unfit.key !== 'string' || typeof unfit.message !== 'string')) return {}

@@ -24,7 +24,8 @@ import { Writer } from './upkeep/writer.js'
 /**
  * Keeps indexes on the fields of records, in the same atomic batch as each write that passes it. `lookup` reads them.
  *
- * `open` builds those that are new or changed, and every writer keeps up all that are stored. It belongs beneath a journal, and above a mirror, expiry and whatever encodes values.
+ * `open` builds the indexes that are new or changed. Every writer maintains all stored indexes, even those that it does
+ * not declare. The wrapper belongs beneath a journal, and above a mirror, expiry and whatever encodes values.
  */
 export class IndexingDatastore extends WrappingDatastore {
   readonly online: readonly string[] = ['scrub', 'gc']
@@ -74,7 +75,7 @@ export class IndexingDatastore extends WrappingDatastore {
     return asRead(this, [], options, () => this.#reader.read(request, options))
   }
 
-  /** This store's part in `manageIndexes`, for which the first of `add` is its own. */
+  /** This store's part in `manageIndexes`. The first element of `add` holds the definitions meant for this store. */
   async manageIndexes({ add: [own] = [], drop }: IndexTask, options: CallOptions): Promise<IndexState[]> {
     const writer = this.#writer
     const { catalog } = writer
@@ -100,7 +101,7 @@ export class IndexingDatastore extends WrappingDatastore {
     const writer = this.#writer
     const { catalog } = writer
     const prepare = async (): Promise<readonly Definition[]> => {
-      // Also those that only other processes declare, since those may be open just to read.
+      // Upgrade old-format indexes even if only other processes declare them, since those may be read-only.
       const outdated = catalog.indexes.flatMap(({ isOutdated, definition }) => (isOutdated ? [definition] : []))
       await writer.register(options, [], writer.isAlone && !options.sharedStack ? catalog.declaredBy({}) : undefined)
       return options.salvage ? restartAll(writer, options) : [...catalog.wanted, ...outdated]

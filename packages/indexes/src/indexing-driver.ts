@@ -13,7 +13,10 @@ import { INDEXES_PREFIX } from './format.js'
 import { changesOf, withHiddenReads, writeIndexed } from './upkeep/write.js'
 import type { Writer } from './upkeep/writer.js'
 
-/** The wrapper's calls. Writes of different keys meet in unique entries, so they go in series, joined where they wait. */
+/**
+ * Handles the wrapper's calls. Writes to different keys can touch the same unique entry, so writes run one at a time,
+ * and those that are waiting are joined into one batch.
+ */
 export class IndexingDriver implements Driver {
   readonly order = 'series'
   readonly hides = INDEXES_PREFIX
@@ -32,7 +35,7 @@ export class IndexingDriver implements Driver {
   async open(options: OpenOptions, openAll: (options: OpenOptions) => Promise<void>): Promise<void> {
     this.#checkChild()
     await openAll(options)
-    // Only now is it known what another process's stack has.
+    // Check again: if the child is a guest, the holder's stack is known only once it is open.
     this.#checkChild()
   }
 
@@ -49,7 +52,7 @@ export class IndexingDriver implements Driver {
     const writer = this.#writer
     const data = operations.filter(({ key }) => !isWrapperKey(key))
     if (writer.catalog.isPending && data.length > 0) {
-      // On a full disk, deletes go by the definitions that are stored.
+      // On a full disk the new definitions cannot be stored. Deletes must still work, so they use the stored ones.
       await writer.register(options).catch((error: unknown) => {
         if (data.some(({ type }) => type === 'put')) throw error
       })

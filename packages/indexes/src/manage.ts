@@ -14,8 +14,9 @@ export async function dropUnusedIndexes(store: Datastore, options: CallOptions =
 }
 
 /**
- * Does the task in each `IndexingDatastore` of the stack, and lists their indexes. It is for a store that declares `remote`,
- * whose own method `manageIndexes(task, options)` is asked in turn. Apps call `dropUnusedIndexes`.
+ * Does the task in each `IndexingDatastore` of the stack, and lists their indexes. A store that declares `remote` is
+ * asked through its own method `manageIndexes(task, options)`, which calls this at the other end. Apps call
+ * `dropUnusedIndexes`.
  */
 export async function manageIndexes(
   store: Datastore,
@@ -38,7 +39,10 @@ export async function manageIndexes(
   return states
 }
 
-/** What a stack declares in this process, which need not be open: as `add` takes it, and as `drop` and calls spell it. */
+/**
+ * The indexes that a stack declares in this process. The stack need not be open. `definitions` is in the form that
+ * `IndexTask.add` takes, and `spellings` in the form of `IndexTask.drop` and the option `declaredIndexes`.
+ */
 export function declaredIndexes(store: Datastore): {
   definitions: Readonly<Record<string, IndexDefinition>>[]
   spellings: string[]

@@ -12,8 +12,9 @@ export function partOf(value: KeyPart, field: IndexField | undefined): string {
 }
 
 /**
- * Gives the same for two texts just if Unicode's canonical caseless match does. Mapping to upper case and back joins
- * what folding joins, such as ß and ss, but also the dotless ı and i, which are different letters.
+ * Folds two texts to the same result exactly when they match under Unicode's canonical caseless match. Mapping to upper
+ * case and back joins what case folding joins, such as ß and ss. It would also join the dotless ı and i, which are
+ * different letters, so ı is left alone.
  */
 function fold(text: string): string {
   const folded = text.normalize('NFD').replace(/[^ı]+/g, (run) => run.toLowerCase().toUpperCase().toLowerCase())
@@ -27,7 +28,7 @@ export function splitPath(text: string, parts: number): [path: string, rest: str
   return end < 0 ? undefined : [text.slice(0, end), text.slice(end)]
 }
 
-/** What `equals` can be, spelled, to find this path: with no value, with its first, and so on. */
+/** The groups that a path belongs to: each prefix of it that `equals` could give, starting with the empty one. */
 export function groupsOf(path: string): string[] {
   const groups = ['']
   for (const part of path.split('/').slice(1)) {

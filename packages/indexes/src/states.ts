@@ -7,7 +7,7 @@ import { type Index, decodeStanding, isComplete } from './format.js'
 export interface IndexTask {
   /** Definitions to store and build: one set for each `IndexingDatastore`, in the order of the stack. */
   add?: readonly Readonly<Record<string, IndexDefinition>>[] | undefined
-  /** Drop the indexes that the caller does not declare, or else those whose spellings are not among these. */
+  /** `true` drops the indexes that the caller does not declare. A list drops those whose spellings are not in it. */
   drop?: boolean | string[] | undefined
 }
 

@@ -81,7 +81,7 @@ export class RetryDatastore extends WrappingDatastore {
       } catch (caught) {
         const unapplied = caught instanceof IOError && caught.unapplied
         if (!unapplied && !repeatable) throw caught
-        // What the last try says of itself does not hold for the call.
+        // This try was not applied, but an earlier try may have been, so the error must not say `unapplied`.
         const error =
           unapplied && mayBeApplied
             ? new IOError(caught.message, { cause: caught, transient: caught.transient })

@@ -11,8 +11,8 @@ import { Stride } from '../stride.js'
 import { KEYS_PER_STEP, type Turn, firstKeys } from './steps.js'
 
 /**
- * Builds those of the definitions that are not complete. Whatever stands in the way is left for the lookups to tell,
- * since the data must stay within reach.
+ * Builds the indexes that are not complete. A failure is not thrown, since the store must still open: it is noted in
+ * `setbacks`, and lookups in that index report it.
  *
  * @param prepare - Stores the definitions, and gives those that are to be built.
  */
@@ -54,8 +54,9 @@ export async function restartAll(writer: Writer, options: CallOptions): Promise<
 }
 
 /**
- * Builds an index, going on from its stored standing, which each step saves with its entries. Writers keep all entries
- * up from the moment that the definition is stored, so one sweep is enough. Yields each step's bytes.
+ * Builds an index, continuing from its stored progress (its `Standing`), which each step saves with its entries.
+ * Writers maintain the entries from the moment that the definition is stored, so one sweep over the records is enough.
+ * Yields the bytes that each step read.
  *
  * @param definitions - The first is built. The others share its sweep if they have the same records left to see.
  */
@@ -66,7 +67,7 @@ export async function* build(
   options: CallOptions,
   stride = new Stride(KEYS_PER_STEP),
 ): AsyncGenerator<number, void> {
-  /** Gives its bytes, or the index once only its sums are left to check. */
+  /** One step. Gives the bytes read, or the index if only its sums are left to check, or `undefined` at the end. */
   const step = async (draft: Draft, conflicts: number): Promise<number | Index | undefined> => {
     const index = find(writer.catalog.indexes, definition)
     // It was dropped meanwhile.
@@ -77,7 +78,7 @@ export async function* build(
     if (!standing.swept) {
       await sweep(draft, index, standing.after, stride.keys(conflicts))
     } else if (standing.unfit) {
-      // Another sweep is worth its cost only once the record that was in the way has been seen to.
+      // Another sweep is worth its cost only once the record that did not fit has been corrected.
       const keys = [standing.unfit.key]
       await draft.load(keys)
       if (firstUnfit(draft, index, await completeEntries(draft, [index], keys, false))) return undefined
@@ -105,7 +106,7 @@ export async function* build(
     const compared = await completeEntries(draft, [...standings.keys()], listed, false)
     const { keys, doubts } = compared
     for (const [index, { unfit, recheck }] of standings) {
-      // If the standing is lost, so is whatever it said of the totals.
+      // Entries at the very start of a build mean that the standing was lost, so the totals must be checked again.
       const isRebuilt = index.definition.totals && after === undefined && (await hasEntries(index))
       draft.setStanding(index, {
         after: keys.at(-1),
@@ -144,7 +145,7 @@ export async function* build(
   }
 }
 
-/** The last part of a recheck. It keeps no place, so it is one step. */
+/** The last part of a recheck: checks the sums. It saves no position, so it counts as one step. */
 async function checkSums(writer: Writer, index: Index, turn: Turn, options: CallOptions): Promise<void> {
   for (const steps = audit(writer, index, turn, options); !(await steps.next()).done;) await breathe()
   await turn(() =>
@@ -165,8 +166,8 @@ function firstUnfit(draft: Draft, index: Index, { keys, flaws }: Compared): Stan
 }
 
 /**
- * A full disk lets small batches of wrappers' records into its margin, and a build's would use that up. A key that is no
- * such record, and is gone again by the end of the batch, has it refused as the app's writes are.
+ * Makes a full disk refuse this batch as it refuses the app's writes. A batch of nothing but wrappers' records may use
+ * the disk's reserved margin, and a build would use that up. So this adds a put and a delete of an ordinary key.
  */
 function chargeAsData(draft: Draft, { id }: Index): void {
   const key = `${RECORDS_PREFIX}-${id}`

@@ -23,10 +23,10 @@ import { KEYS_PER_STEP, type Turn, firstKeys } from './steps.js'
 
 const PHASES = ['build', 'records', 'entries', 'totals'] as const
 
-/** The index's place, the phase, and the last key that was done, less the index's root. */
+/** Where a slice stopped: the index's place (see `inOrder`), the phase, and the last key done, without the root. */
 type Position = [place: string, phase: number, after?: string]
 
-/** Each with its place: its name, and more if others have that name too. */
+/** Sorts the definitions by their "place": the name, followed by the spelling if several indexes have that name. */
 function inOrder(all: readonly Definition[]): [place: string, definition: Definition][] {
   const isShared = ({ name }: Definition): boolean => all.filter((other) => other.name === name).length > 1
   const placed = all.map((each): [string, Definition] => [each.name + (isShared(each) ? `\0${spell(each)}` : ''), each])
@@ -84,7 +84,7 @@ export class Scrub {
         }
       }
     } catch (error) {
-      // That damage is a finding of the store beneath, whose turn comes next.
+      // The store beneath is scrubbed next, and reports this damage itself.
       if (!(error instanceof CorruptError)) throw error
       this.#notes.push(
         `The index ${quote(name)} was not compared whole. Scrub again after the repair. ${messageOf(error)}`,

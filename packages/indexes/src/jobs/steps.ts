@@ -1,7 +1,7 @@
 import type { CallOptions, Datastore } from '#core'
 import { type Bounds, keysOf } from '#kit'
 
-/** Writes wait for a step, and what a long one holds would outlive the young generation, so it is short. */
+/** Steps are short, since writes wait for them, and a long step's objects would outlive V8's young generation. */
 export const KEYS_PER_STEP = 256
 
 /** Runs `fn` between the wrapper's writes. */

@@ -7,7 +7,7 @@ import type { Draft } from '../upkeep/draft.js'
 import type { Writer } from '../upkeep/writer.js'
 import { KEYS_PER_STEP, type Turn, firstKeys } from './steps.js'
 
-/** Deletes what indexes that were dropped have left, and the slots of totals that cancel each other out. */
+/** Deletes the keys that dropped indexes have left, and the slots of totals that cancel each other out. */
 export async function sweep(writer: Writer, turn: Turn, slice: Slice, options: JobOptions): Promise<JobResult> {
   const { catalog, child } = writer
   await turn(() => catalog.load(options))
@@ -47,7 +47,7 @@ export async function sweep(writer: Writer, turn: Turn, slice: Slice, options: J
     : { notes: [`${options.dryRun ? 'Would delete' : 'Deleted'} ${done} keys of removed indexes.`] }
 }
 
-/** Where one process added a group's last record and another took it away, their slots are left with a sum of nothing. */
+/** Deletes the slots of a group if they add up to zero, as when one process added a record and another removed it. */
 async function dropSpentSlots(
   { child }: Writer,
   draft: Draft,
@@ -66,7 +66,7 @@ async function dropSpentSlots(
     return tallies.reduce((sum, tally) => sum && tally?.plus(sum), Tally.NONE)?.isZero === true
   }
   for (const slots of groups.values()) {
-    // The first look is not the draft's, which would then expect the slots of groups that writers are busy with.
+    // Read outside the draft first. Otherwise the batch would expect every slot, and conflict with busy writers.
     if (slots.length < 2 || !isSpent(await child.getMany(slots, options))) continue
     await draft.load(slots)
     if (isSpent(slots.map((key) => draft.read(key))))

@@ -105,9 +105,9 @@ async function* find<T>(
   limit: number,
 ): AsyncGenerator<Found<T>, void> {
   const stride = new Stride(KEYS_PER_RUN)
-  // As they are now, so that a loop which writes the records that it is given does not meet them again.
+  // Take the transaction's writes once, so that a loop which rewrites the records it finds does not meet them again.
   const writes = source.inside?.writes() ?? []
-  // What is missing is asked for. Entries that lead nowhere, such as other tenants', make the next run longer.
+  // Each run asks for the records still wanted, plus as many as were wasted so far, as on other tenants' entries.
   for (let after = from, wanted = limit, wasted = 0; ;) {
     const size = Math.max(1, Math.min(wanted + wasted, stride.keys()))
     const run = await source.read({ name, terms, after, limit: size }, writes)
@@ -135,7 +135,7 @@ async function* find<T>(
   }
 }
 
-/** Whether the record, as it is now, has this entry, and none that the lookup comes to earlier. */
+/** Whether the record still has this entry, and no other that the lookup reaches earlier. So each record comes once. */
 function isFirstEntry(path: string, paths: string[] | Misfit, spans: readonly Span[], reverse: boolean): boolean {
   if (paths instanceof Misfit || !paths.includes(path)) return false
   const direction = reverse ? -1 : 1

@@ -12,7 +12,10 @@ export interface Span {
   lt: string
 }
 
-/** Where each type's parts begin, in order. `0` follows `/`, so it ends all that begins with what goes before it. */
+/**
+ * The lowest encoded value of each type, in order. `0` is the character after `/`, so appending it to a part gives a
+ * bound just past every key that starts with that part.
+ */
 const STARTS = {
   boolean: key(false),
   number: key(-Infinity),
@@ -74,7 +77,7 @@ export function spansOf(name: string, definition: IndexDefinition, terms: Terms)
       const isJsonDate = each === 'string' && typeof value !== 'string'
       if (isJsonDate) span = intersect(span, ISO_DATES) as Span
       const near = nearest(value, each)
-      // Where the nearest value of the type is not the bound's own, it lies on one side of that.
+      // If the bound has no exact value in this type, the edge depends on which side of it the nearest value lies.
       const isEdgeAfter = near.isBelow ?? (bound === 'gt' || bound === 'lte')
       const edge = partOf(near.value, fields[terms.equals.length]) + (isEdgeAfter ? '0' : '')
       span = intersect(span, bound.startsWith('g') ? { gte: edge } : { lt: edge }) as Span

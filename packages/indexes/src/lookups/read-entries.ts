@@ -35,7 +35,7 @@ export async function readEntries(
   const onFrom = ([at]: Position): Bounds => (reverse ? { lt: successor(root + at) } : { gte: root + at })
 
   const read: EntriesRead = { matches: [], next: undefined, expect: [], expectRanges: [], isOneChunk: true }
-  // The entry at the position may name more records.
+  // The scan starts at the entry that was read last, since a unique entry may name more records. So read one more.
   let left = request.limit + (after ? 1 : 0)
   let [last, looks] = [undefined as Position | undefined, 0]
   for (const { gte, lt } of reverse ? spans.toReversed() : spans) {

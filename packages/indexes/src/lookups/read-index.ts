@@ -17,9 +17,9 @@ import type { IndexRequest, IndexRun } from './run.js'
 type Answer = IndexRun | string[]
 
 /**
- * The step of a lookup that finds the index in a stack and reads some entries, with keys as the top spells them. Without
- * such an index, it gives the names of those that there are. It is for a store that declares `remote`, whose own method
- * `readIndex(request, options)` is asked in turn. Apps call `lookup`.
+ * One step of a lookup: finds the index in a stack and reads some entries, with keys as the top of the stack sees them.
+ * If there is no such index, it gives the names of those that exist. A store that declares `remote` is asked through
+ * its own method `readIndex(request, options)`, which calls this at the other end. Apps call `lookup`.
  */
 export async function readIndex(store: Datastore, request: IndexRequest, options: ReadOptions = {}): Promise<Answer> {
   const routes = stackOf(store).layers.flatMap(({ route, remote }) => (route.span && !remote ? [route] : []))
@@ -75,14 +75,17 @@ function ask({ store, steps }: Route, request: IndexRequest, options: ReadOption
   else if (role === 'indexes' || (remote && own.readIndex)) {
     read = () => (own as Required<typeof own>).readIndex(request, options)
   } else return undefined
-  // As a call of each wrapper on the way, so that it opens them, and waits for a rollback.
+  // Run it as a read of each wrapper above, so that it opens them, and waits for a rollback in progress.
   const above = steps.map(({ parent }) => parent).filter(lifecycleOf)
   const passing = above.reduceRight((next, parent) => () => asRead(parent, [], options, next), read)
   const journal = request.isTotal && above.find((parent) => declarationsOf(parent).role === 'journal')
   return journal ? betweenReads(journal, options, passing) : passing()
 }
 
-/** A total reads no record, so nothing else would meet a rollback that was cut short or runs in another process. */
+/**
+ * A total reads no record through the journal, so it would miss a rollback that was interrupted or is running in
+ * another process. An empty read before and after lets the journal notice.
+ */
 async function betweenReads(journal: Datastore, options: ReadOptions, read: () => Promise<Answer>): Promise<Answer> {
   await journal.getMany([], options)
   const answer = await read()

@@ -15,7 +15,7 @@ export class Reader {
   readonly #catalog: Catalog
   /** By their spellings, those that were complete when last looked at. */
   readonly #complete = new Map<string, Index>()
-  /** The ids of those from format 1 that were found to have every entry of this format. */
+  /** The ids of format 1 indexes that were found to have every entry that the current format needs. */
   readonly #lackNothing = new Set<string>()
   /** The stored definitions as last read. Each lookup reads them, and they seldom change. */
   #last: { stored: Uint8Array | undefined; indexes: Index[] } = { stored: undefined, indexes: [] }
@@ -25,7 +25,7 @@ export class Reader {
     this.#catalog = catalog
   }
 
-  /** Without such an index, the names of those that there are. */
+  /** Answers the request. If there is no such index, it gives the names of those that exist. */
   async read(request: IndexRequest, given: ReadOptions): Promise<IndexRun | string[]> {
     const options = upToDate(given)
     const declared = await this.#declared(options)
@@ -82,7 +82,7 @@ export class Reader {
     return this.#last.indexes
   }
 
-  /** A guest declares the indexes of all its wrappers together, so this one's are those that it has stored. */
+  /** The caller's definitions. A guest lists those of all its wrappers together, so only the ones stored here count. */
   async #declared(options: ReadOptions): Promise<readonly Definition[]> {
     const { declaredIndexes } = options
     if (!declaredIndexes) return this.#catalog.wanted
@@ -112,7 +112,10 @@ export class Reader {
     throw new UnsupportedError(message, cause ? { cause } : {})
   }
 
-  /** One from format 1 that is yet to be built again answers if that would add nothing. Lookups step over what it has too many. */
+  /**
+   * Whether the index may answer lookups. A format 1 index that awaits its rebuild may, if the rebuild would add no
+   * entry. Lookups skip its surplus entries.
+   */
   async #answers(index: Index, standing: Standing, options: ReadOptions): Promise<boolean> {
     if (isComplete(standing) && !index.isOutdated) return true
     const isOld = index.isOutdated || standing.recheck !== undefined

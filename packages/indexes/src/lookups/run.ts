@@ -16,9 +16,9 @@ export interface IndexRequest {
   isTotal?: boolean | undefined
   /** A position that an earlier run gave. */
   after?: [string, string] | undefined
-  /** Where this same run ended before. It reads no further. */
+  /** Set when a run is repeated to check it: where it ended the first time. It reads no further. */
   until?: [string, string] | undefined
-  /** About how many. */
+  /** Roughly how many entries to read. */
   limit: number
   /** Only from a transaction: what it has written so far. A delete has no value, and a key that lands elsewhere is empty. */
   writes?: readonly { key: string; value?: Uint8Array | undefined }[] | undefined
@@ -35,11 +35,11 @@ export interface IndexRun {
   next: [string, string] | undefined
   /** Of a total: its exact figures, without the transaction's writes. */
   tally?: string[]
-  /** Of a total: the places of those writes that are of the index's records. */
+  /** Of a total: the positions in `writes` of the keys that the index covers. */
   covered?: number[]
-  /** For a transaction: what the answer rests on. */
+  /** For a transaction: the reads behind the answer, which the commit must check. */
   read?: HiddenRead
-  /** All of that was read at one instant. */
+  /** Whether all those reads were made at one instant. */
   isOneLook?: boolean
 }
 

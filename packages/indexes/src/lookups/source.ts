@@ -42,7 +42,7 @@ export class Source<T> {
     const writes = own.map((each) =>
       each.type === 'put' && !request.isTotal ? { key: each.key, value: each.value } : { key: each.key },
     )
-    // So a watcher that reads it again hears of no write beyond the part that it saw.
+    // A repeat stops where the first read ended, so a watcher is not woken by writes beyond the part that it saw.
     let until: IndexRequest['until']
     return this.inside.ask(async (store, options) => {
       const run = await runOf(store, { ...request, until, writes }, options)

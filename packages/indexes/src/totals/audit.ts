@@ -26,8 +26,9 @@ interface Compared {
 }
 
 /**
- * Holds each group's sum against its shares, at one instant, and repairs it. Writers change both alike, so the difference
- * that a snapshot shows is still the difference later. Each step says how many sums were wrong, and where to go on.
+ * Compares each group's sum with its shares at one instant, and repairs it. Writers change both by the same amount, so
+ * a difference seen in a snapshot is still right later. Each step yields how many sums were wrong, and where to
+ * continue.
  */
 export async function* audit(
   writer: Writer,
@@ -61,7 +62,7 @@ async function compare(
   const differences = new Map<string, Tally>()
   let last: string | undefined
   let bytes = 0
-  /** Adds up the groups that follow `after`. It brings `last` forward if those up to there are too many. */
+  /** Adds up the groups that follow `after`. If there are too many keys, it stops early and sets `last` to there. */
   const addUp = async (
     root: string,
     read: (entry: Entry) => [string, Tally] | undefined,
@@ -103,7 +104,7 @@ function repair(writer: Writer, { id }: Index, shortfalls: readonly Shortfall[],
     if (!writer.catalog.indexes.some((index) => index.id === id)) return
     await draft.load(shortfalls.map(({ key }) => key))
     for (const { key, held, tally } of shortfalls) {
-      // Otherwise another process has repaired it since.
+      // If the repair slot has changed, another process has made this repair already.
       if (sameValue(held, draft.read(key))) setSlot(draft, key, tally.plus((held && tallyIn(held)) ?? Tally.NONE))
     }
   })

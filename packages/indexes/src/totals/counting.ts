@@ -7,15 +7,15 @@ import { Tally } from './tally.js'
 /** A record as it is to be counted. */
 export interface Counted {
   key: string
-  /** It has none if it is gone. */
+  /** Empty if the record was deleted. */
   paths: readonly string[]
   tally: Tally
   expiresAt: number
 }
 
 /**
- * Changes the shares in one draft, and the sums by just as much. It goes by the shares that are stored and never by what
- * a record is thought to have been, so to count a record again changes nothing.
+ * Changes records' shares in one draft, and the sums by the same amount. It works from the stored shares, never from a
+ * record's old value, so counting a record twice changes nothing.
  */
 export class Counting {
   /** The indexes in which a value could not be read, so that their sums may now be off. */
@@ -35,9 +35,9 @@ export class Counting {
   }
 
   /**
-   * Makes these places hold just the record's shares. True if they did not.
+   * Makes the keys in `places` hold exactly the record's shares. Returns true if they held anything else.
    *
-   * @param renews - Writes those that are right too, with the record's deadline and a new stamp.
+   * @param renews - Also rewrites the shares that are right, with the record's deadline and a new stamp.
    */
   count(index: Index, { key, paths, tally, expiresAt }: Counted, places: Iterable<string>, renews: boolean): boolean {
     const wanted = sharesOf(index, key, paths, expiresAt < Infinity)
@@ -54,7 +54,7 @@ export class Counting {
     return differs
   }
 
-  /** For a key that was loaded. */
+  /** Writes or deletes the share at `place`, which must be loaded, and notes the change for `settle`. */
   replace(index: Index, place: string, share: string[] | undefined, expiresAt = Infinity): void {
     const draft = this.#draft
     if (share) draft.put(place, encodeEntry(share, draft.expires), expiresAt)

@@ -1,12 +1,13 @@
 // The totals of an index, beneath its root. A group is what `equals` can be, and its depth is how many values that has.
 //
 //   /!shares<path><record key>               What a permanent record adds: [depth, ...tally]. It adds that to the groups
-//                                            of this path from that depth on. Its other paths see to the wider ones.
+//                                            of this path from that depth on. Its other paths cover the wider groups.
 //   /!totals/<depth><group>/<slot>           A part of the sum of the group's shares. Each process writes to a slot of its own.
 //   /!totals/<depth><group>/fix              A part that only a repair writes
 //   /!totals/<depth><group>/of<record key>   What a record that expires adds. It expires with the record.
 //
-// So a total is the sum of one short range, and every share can be held against its record, and every group against its shares.
+// So a total is the sum of one short range. Every share can be checked against its record, and every group against its
+// shares.
 
 import { type Index, listIn } from '../format.js'
 import { groupsOf, splitPath } from '../paths.js'
@@ -55,7 +56,7 @@ export function meaningOf(index: Index, key: string): Meaning | undefined {
   return { kind: 'slot', group }
 }
 
-/** By their keys, the shares of a record with these paths. Each has what goes before the tally in its value. */
+/** A record's shares: maps the key of each share to what comes before the tally in its value. */
 export function sharesOf(index: Index, key: string, paths: readonly string[], expires: boolean): Map<string, string[]> {
   const shares = new Map<string, string[]>()
   const seen = new Set<string>()

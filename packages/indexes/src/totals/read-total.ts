@@ -7,7 +7,7 @@ import { Tally } from './tally.js'
 /** One scan of a group's range. */
 interface Look {
   tally: Tally
-  /** One chunk is what a back end gives at one instant. */
+  /** A back end reads one chunk at one instant, so a scan of a single chunk is consistent. */
   isOneChunk: boolean
 }
 
@@ -15,7 +15,7 @@ interface Look {
 export async function readTotal(child: Datastore, index: Index, group: string, options: ReadOptions): Promise<Tally> {
   if (options.snapshot !== undefined) return (await look(child, index, group, options)).tally
   const first = await look(child, index, group, options, { stopsEarly: true })
-  // Expiry may have hidden whole chunks, so there only a second look shows that nothing moved between them.
+  // Expiry may have hidden whole chunks, so one chunk here can be several beneath. A second scan must then agree.
   const second =
     first.isOneChunk && stackOf(child).expires ? await look(child, index, group, options, { stopsEarly: true }) : first
   if (second.isOneChunk && second.tally.plus(first.tally, -1n).isZero) return first.tally
@@ -25,7 +25,7 @@ export async function readTotal(child: Datastore, index: Index, group: string, o
   return (await look(view ?? child, index, group, options).finally(() => view?.close())).tally
 }
 
-/** The same for a transaction, which will confirm what was read. */
+/** Like `readTotal`, for a transaction. It also returns what it read, for the commit to check. */
 export async function noteTotal(
   child: Datastore,
   index: Index,

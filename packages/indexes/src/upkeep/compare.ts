@@ -1,4 +1,4 @@
-// Both ways of holding an index against its records. Each adds the repairs to a draft, and says what it found.
+// Compares an index with its records, in both directions. Each function adds repairs to a draft, and returns findings.
 
 import type { Finding } from '#core'
 import { allFinished, quote } from '#kit'
@@ -25,10 +25,11 @@ export interface Compared {
 const SLACK_MS = 1000
 
 /**
- * Sees that these records, which are loaded, have their entries. It may stop after the first keys, once those have entries
- * enough for one batch.
+ * Adds any entries that these records lack. The records must be loaded. It may stop after the first few keys, once
+ * their entries fill a batch.
  *
- * @param tellsRepairs - False where entries are expected to be missing.
+ * @param tellsRepairs - Whether a missing entry is a finding. False in a build, where entries are expected to be
+ * missing.
  */
 export async function completeEntries(
   draft: Draft,
@@ -114,7 +115,7 @@ export async function completeEntries(
   return { keys, flaws, doubts: counting.doubts }
 }
 
-/** Sees that each record which these entries name has their values. */
+/** Removes those of the entries whose record is gone, or no longer has the entry's values. */
 export async function weedEntries(draft: Draft, index: Index, entries: readonly string[]): Promise<Compared> {
   const flaws: Flaw[] = []
   const flaw = (key: string, says: string): void => {

@@ -15,7 +15,7 @@ interface Claim {
   /** The records that it is to name, with their deadlines. */
   added: Map<string, number>
   removed: string[]
-  /** The first of them that did not have these values before. */
+  /** The first added record that did not have these values before. */
   newcomer: string | undefined
 }
 
@@ -24,7 +24,7 @@ export interface Clash {
   index: Index
   keys: string[]
   newcomer: string | undefined
-  /** They are more than an entry can name. */
+  /** There are more of them than one entry can list (`MAX_OWNERS`). */
   overflows: boolean
 }
 
@@ -34,7 +34,7 @@ const MAX_OWNERS = 1000
 /** One try at a batch: what it read, which must still hold when it is written, and what it writes. */
 export class Draft {
   operations: Operation[] = []
-  /** It found something, which is believed only if the reads hold together. */
+  /** It found a fault or a duplicate. That is reported only if its reads are confirmed, even with nothing to write. */
   hasFindings = false
   /** The size of what it read. */
   bytes = 0
@@ -83,7 +83,9 @@ export class Draft {
     if (this.#hashed.length > 0) await this.#hash(keys)
   }
 
-  /** Loads the first keys within the bounds, but for blobs and wrappers' records, and gives them. There are none only at the end. */
+  /**
+   * Loads and returns the first keys within the bounds, skipping blobs and wrappers' records. Empty only at the end.
+   */
   async loadFirst(bounds: Bounds, limit: number): Promise<string[]> {
     const keys: string[] = []
     for (const part of around(bounds, [BLOBS_PREFIX, RECORDS_PREFIX])) {
@@ -158,7 +160,10 @@ export class Draft {
     this.put(root, json.encode(standing), Infinity)
   }
 
-  /** Works out the unique entries so far from the end state. A record that an entry names is believed only if it agrees. */
+  /**
+   * Writes the unique entries changed so far, and returns the duplicates. A record that a stored entry lists is kept
+   * there only if it still has those values.
+   */
   async settle(): Promise<Clash[]> {
     if (this.#claims.size === 0) return []
     await this.load(this.#claims.keys())
@@ -210,7 +215,7 @@ export class Draft {
     this.bytes += key.length + (value?.length ?? 0)
   }
 
-  /** A browser hashes only with a promise, so it is done as records are loaded, where the others need not wait for it. */
+  /** Hashing is asynchronous in a browser, so it is done as records are loaded. That keeps `pathsOf` synchronous. */
   async #hash(keys: readonly string[]): Promise<void> {
     for (const index of this.#hashed) {
       for (const key of keys) {

@@ -38,7 +38,10 @@ interface Changes {
   unfit: Map<Index, NonNullable<Standing['unfit']>>
 }
 
-/** Throws for a value that does not fit an index which the writer declares, unless the write replays. */
+/**
+ * Works out what the operations mean for the indexes. Throws for a value that does not fit an index which the writer
+ * declares, unless the write is a replay (a rollback, a restore or a replica).
+ */
 export function changesOf(
   { catalog, child }: Writer,
   operations: readonly Operation[],
@@ -86,18 +89,18 @@ export async function writeIndexed(
   const refusal = await writer.run(options, async (draft) => {
     if (asked.expectHidden?.every(isOwn) === false) throw passesIndexBy()
     const budget = isJoined ? new Budget() : undefined
-    // Anew for each try, since a conflict may have brought other ids.
+    // Worked out again on each try, since after a conflict the stored indexes may have other ids.
     const changes = changesOf(writer, operations, options, budget)
     draft.operations = [...operations]
     const refusal = await plan(draft, changes, options.replays === true, budget)
-    // A duplicate counts only if all that was read still holds, the caller's reads too.
+    // Write nothing, but still check the read set and the caller's conditions: a stale read is no proof of a duplicate.
     if (refusal) Object.assign(draft, { operations: [], hasFindings: true })
     return refusal
   })
   if (refusal) throw refusal
 }
 
-/** The options for the child, in which what a transaction's lookups read is among the plain conditions. */
+/** The options for the child: what a transaction's lookups read is moved into `expect` and `expectRanges`. */
 export function withHiddenReads(options: BatchOptions): BatchOptions {
   const { expect = [], expectRanges = [], expectHidden } = options
   if (!expectHidden) return options
@@ -125,7 +128,7 @@ async function plan(
   }
   const keys = [...records.keys(), ...claimed]
   await (budget ? loadWithin(budget, draft, keys) : draft.load(keys))
-  // Whose values those were is not known, so they cannot be given away.
+  // A damaged unique entry hides which record has its values, so no other record may take them.
   const damage = isReplay ? undefined : claimed.map((entry) => draft.damage.get(entry)).find(Boolean)
   if (damage) return damage
 
@@ -164,7 +167,7 @@ async function plan(
   return undefined
 }
 
-/** Brings the totals along. Gives the indexes whose sums may be off, since something that they rest on was damaged. */
+/** Updates the totals. Returns the indexes whose sums may be off, since a record, share or slot was damaged. */
 async function recount(draft: Draft, all: readonly Recount[]): Promise<Set<Index>> {
   const counting = new Counting(draft)
   const places = all.map(({ index, key, before, paths }) =>
@@ -179,7 +182,7 @@ async function recount(draft: Draft, all: readonly Recount[]): Promise<Set<Index
   return counting.doubts
 }
 
-/** A delete is small, whatever it replaces, so the old values are read some at a time. */
+/** Loads old values a few at a time, within the budget, since even a small delete may replace a large value. */
 async function loadWithin(budget: Budget, draft: Draft, keys: readonly string[]): Promise<void> {
   const stride = new Stride(MAX_KEYS_PER_READ)
   for (let at = 0; at < keys.length;) {

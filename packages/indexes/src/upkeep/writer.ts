@@ -6,22 +6,24 @@ import { DEFINITIONS_KEY, type Index } from '../format.js'
 import { isSlot } from '../totals/keys.js'
 import { Draft } from './draft.js'
 
-/** How many slots it chooses among. That grows while one write goes on meeting others. */
+/** How many slots of a total a writer chooses among. The number grows while one write keeps conflicting. */
 const SLOTS = { first: 16, most: 256 }
 
 /** For each back end, the writers that are open on it in this process. */
 const writers = new WeakMap<Datastore, Set<Writer>>()
 
-/** Writes drafts, one at a time. Where others may write too, each expects what it read, and is made anew if that changed. */
+/**
+ * Writes drafts, one at a time. If others may write too, each draft expects what it read, and is redone on conflict.
+ */
 export class Writer {
   readonly child: Datastore
   readonly catalog: Catalog
-  /** False while the order of this wrapper's own calls is enough. */
+  /** Whether batches must expect what they read. False while this wrapper is the only writer. */
   isGuarded = true
   /** When it opened, no other wrapper could be open on the same data. */
   isAlone = false
   expires = false
-  /** Where it adds to totals. It moves on whenever another process proves to use the same. */
+  /** The slot in which it adds to totals. It picks another after a conflict shows that some process uses the same. */
   slot = 0
   #backEnds: Datastore[] = []
   #current: Promise<unknown> | undefined
@@ -93,7 +95,7 @@ export class Writer {
       return
     }
     if (operations.length === 0 && !options.expect && !(hasFindings && this.isGuarded)) return
-    // The caller's come first, since a journal reserves the first key.
+    // The caller's expectations come first, since a journal reserves the first key.
     const expect = this.isGuarded && [...(options.expect ?? []), ...this.catalog.expect, ...draft.expectations()]
     await this.child.batch(operations, expect ? { ...options, expect } : options)
   }

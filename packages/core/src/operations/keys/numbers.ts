@@ -1,7 +1,7 @@
 // Numbers and bigints as text that sorts. A letter gives the count of whole digits, so 5 is `a5` and 12.5 is `b12_5`.
 
 const LETTERS = 'abcdefghijklmnopqrstuvwxyz'
-/** JavaScript writes a number with more whole digits with an exponent. */
+/** The most whole digits that a letter can count. Beyond this, JavaScript writes a number with an exponent. */
 const MOST_LETTERED = 21
 const LARGE = 'y'
 const INFINITE = 'z'

@@ -1,8 +1,9 @@
-// Strings as text that sorts, whatever follows it.
+// Encodes a string as a part of a key, so that keys sort as the strings do, whatever parts follow.
 //
-// A part is followed by `/`, which sorts after a space, `-` and `.`, so those cannot simply stand in it. From its first
-// character up to `:`, a string is therefore enclosed in `:` and `$`, and within those only what sorts before `%` needs
-// an escape. `ann@example.com` is `ann@example:.com$`.
+// Each part is followed by `/`, which sorts after a space, `-` and `.`. Left as they are, those characters would put
+// `/a.b/x` before `/a/x`. So from the first character that sorts at or before `:`, the rest of the string is enclosed
+// in `:` and `$`. Inside, the end mark `$` sorts before the others, once those up to `%` are escaped. For example,
+// `ann@example.com` becomes `ann@example:.com$`.
 
 const OPEN = ':'
 const CLOSE = '$'

@@ -53,7 +53,7 @@ export function parseKey(stored: string): KeyPart[] {
   const texts = stored.slice(1).split('/')
   return texts.map((text, index) => {
     const part = read(text)
-    // A part has one spelling, so this refuses all that reading let through.
+    // `read` is lenient. But each value has exactly one encoding, so encoding it again catches any other text.
     if (part === undefined || faultOf(part) || spell(part) !== text) {
       throw refuse(`no part is spelled as its part ${index + 1}, ${quote(text)}`)
     }
@@ -74,12 +74,12 @@ function faultOf(part: unknown): string | undefined {
   return `is ${kindOf(part)}. It must be a string, a number, a bigint, a boolean, a Date or a Uint8Array`
 }
 
-/** Also one from another realm, as Node's own are under a test runner. */
+/** Also true for a Date from another realm, such as those that Node's own modules make under a test runner. */
 function isDate(part: unknown): part is Date {
   return part instanceof Date || Object.prototype.toString.call(part) === '[object Date]'
 }
 
-/** Too long for any key, which spares spelling it. */
+/** Whether the part is too long for any key, in which case there is no need to encode it. */
 function isHuge(part: KeyPart): boolean {
   if (typeof part === 'bigint') return BigInt.asIntN(4 * MAX_KEY_BYTES, part) !== part
   return (typeof part === 'string' || isUint8Array(part)) && part.length > MAX_KEY_BYTES

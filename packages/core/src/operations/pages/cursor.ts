@@ -4,7 +4,7 @@ import { CursorError, UnsupportedError } from '../../contract/errors.js'
 import { MAX_KEY_BYTES, isUnder } from '../../contract/keys.js'
 import { kindOf, quote } from '../../contract/messages.js'
 
-/** What a cursor is bound to. */
+/** The parts of a query that a cursor records, and that must stay the same from page to page. */
 interface Listing {
   /** Normalized. */
   prefix: string

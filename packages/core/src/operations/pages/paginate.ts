@@ -52,7 +52,7 @@ export async function paginate<T = Uint8Array>(
   checkType('reverse', reverse, 'boolean')
   if (!Number.isSafeInteger(limit) || limit < 1) throw invalid('limit', 'a whole number, 1 or more', limit)
   const listing = { prefix: normalizePrefix(prefix), reverse }
-  // A cursor only ever narrows the bounds, whichever ones it was made within.
+  // A cursor can only narrow this call's bounds, even if it was made by a query with other bounds.
   const rest = { gt, gte, lt, lte, offset }
   if (cursor !== undefined) {
     const key = decodeCursor(listing, cursor)

@@ -7,7 +7,7 @@ import { stackOf } from '../../runtime/stack/stack.js'
 import { snapshot } from '../snapshots/snapshot.js'
 import type { PendingWrites } from './pending-writes.js'
 
-/** For a transaction that writes nothing: `ConflictError` unless all that it read holds together now. */
+/** For a transaction that writes nothing: throws `ConflictError` unless all its reads are true at one instant. */
 export async function confirm(store: Datastore, pending: PendingWrites, options: WriteOptions): Promise<void> {
   const [reads, ranges, hidden] = [await pending.expectations(), pending.ranges(), pending.hidden()]
   const isOneLook = ranges[0] ? wasOneLook(store, ranges[0]) : hidden[0]?.isOneLook !== false
@@ -20,7 +20,8 @@ export async function confirm(store: Datastore, pending: PendingWrites, options:
   } catch (error) {
     if (!(error instanceof UnsupportedError || error instanceof ReadOnlyError)) throw error
   }
-  // No batch can say so, as across mounts. A second look at the live store could be misled just as the first was.
+  // An empty conditional batch cannot check these reads, as when they span mounts. Reading the live store again could
+  // mix two states just as the first reads could, so they are checked in a snapshot.
   const view = await snapshot(store, options)
   try {
     await pending.checkIn(view, options)
@@ -29,7 +30,10 @@ export async function confirm(store: Datastore, pending: PendingWrites, options:
   }
 }
 
-/** Whether an engine found the range empty in one look. Beneath a wrapper that hides keys, that may have taken many. */
+/**
+ * Whether the back end found the range empty in a single read, which needs no confirming. Beneath a wrapper that hides
+ * keys, a range that looks empty may have taken many reads.
+ */
 function wasOneLook(store: Datastore, range: ExpectedRange): boolean {
   const { layers, expires } = stackOf(store)
   const [only, other] = layers.filter(({ isBackEnd }) => isBackEnd)

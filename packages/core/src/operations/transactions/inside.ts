@@ -2,19 +2,19 @@ import type { Datastore, Entry, HiddenRead, Operation, ReadOptions } from '../..
 
 /** What a wrapper answered from its hidden records. */
 export interface HiddenAnswer {
-  /** What the answer rests on. */
+  /** The reads behind the answer, which the commit must check. */
   read?: HiddenRead | undefined
-  /** All of that was read at one instant. */
+  /** Whether all those reads were made at one instant. */
   isOneLook?: boolean | undefined
 }
 
-/** A transaction, as a helper sees it that answers from a wrapper's hidden records, as `lookup` does. */
+/** The internals of a transaction, for functions such as `lookup` that answer from a wrapper's hidden records. */
 export interface TransactionInside {
-  /** Of a typed transaction. */
+  /** Decodes an entry. Only a typed transaction has it. */
   decode?: (entry: Entry) => Entry<unknown>
   /** The last write of each key so far. */
   writes(): Operation[]
-  /** As `getMany` was when `writes` gave these, and with deadlines. */
+  /** Like `getMany`, but with deadlines, and seeing only the given writes: an earlier result of `writes()`. */
   entries(keys: readonly string[], writes: readonly Operation[]): Promise<(Entry | undefined)[]>
   /** What the store holds, whatever the transaction has written. The values must not be changed. */
   stored(keys: readonly string[]): Promise<(Uint8Array | undefined)[]>

@@ -38,11 +38,11 @@ type Value = Uint8Array | undefined
 /** Roughly what a key takes in memory, with the objects around it. */
 const ENTRY_BYTES = 128
 
-/** One scan: what was asked for, and how far into that the function has looked. */
+/** One scan: the range that was asked for, and the part of it that the function has read. */
 interface Listing {
   asked: Bounds
   seen: Bounds | undefined
-  /** The store's keys there, also those that the transaction's own writes hide. */
+  /** The stored keys in `seen`, including those that the transaction has overwritten or deleted. */
   keys: string[]
 }
 
@@ -76,13 +76,13 @@ export class PendingWrites {
   readonly #reads = new Map<string, Promise<Value>>()
   readonly #writes = new Map<string, Operation>()
   readonly #listings: Listing[] = []
-  /** The store's, which end with the transaction. */
+  /** The scans that were opened on the store. They are closed when the transaction ends. */
   readonly #scans: AsyncIterator<Entry[]>[] = []
   readonly #scanner = {
     scan: (range: Range): AsyncIterable<Entry[]> => this.#scan(range),
   }
   readonly #hidden: { read: HiddenRead; isOneLook: boolean; again: Parameters<TransactionInside['ask']>[0] }[] = []
-  /** Of the entries that the function was given. */
+  /** The deadlines of the entries that the function was given. */
   readonly #deadlines = new Map<string, number | undefined>()
   #listed = 0
   #bytes = 0
@@ -137,7 +137,7 @@ export class PendingWrites {
     return this.#hidden.map(({ read, isOneLook }) => ({ ...read, isOneLook }))
   }
 
-  /** These options, for the batch that commits, with all that was read as its conditions. */
+  /** The options for the commit's batch: the given ones, with the whole read set as conditions. */
   async guard(options: BatchOptions): Promise<BatchOptions> {
     const expectRanges = this.ranges().map(({ asked: _, ...range }) => range)
     const expectHidden = this.#hidden[0] && this.#hidden.map(({ read }) => read)
@@ -151,7 +151,7 @@ export class PendingWrites {
     }
   }
 
-  /** Reads all of it again in this store. `ConflictError` for the first difference. */
+  /** Repeats the whole read set in the given store. Throws `ConflictError` at the first difference. */
   async checkIn(store: Datastore, options: ReadOptions): Promise<void> {
     for (const range of this.ranges()) await checkRangeNow(store, range, options)
     for (const { read, again } of this.#hidden) {

@@ -3,15 +3,15 @@ import type { BatchOptions, Expectation } from '../../contract/datastore.js'
 import { ConflictError, IOError } from '../../contract/errors.js'
 import { sameValue } from '../../contract/writes.js'
 
-/** Each conflict means that another process got on, so only a store that refuses all the time gets here. */
+/** Each conflict means that another process made progress, so only a store that always refuses reaches this. */
 const MAX_TRIES = 1000
 const MAX_PAUSE_MS = 16
 
 /**
- * For a driver that reads before it writes: runs `attempt` again while a key that it read has changed. A conflict with
- * the caller's own conditions is the caller's.
+ * For a driver that reads before it writes: runs `attempt` again while a key that it read has changed. A conflict on
+ * the caller's own `expect` or `expectRanges` is thrown to the caller.
  *
- * @param attempt - Notes what it reads in the read set, and has its batch expect that.
+ * @param attempt - Must record its reads in the read set, and pass them as its batch's `expect`.
  */
 export async function retryConflicts<T>(
   options: BatchOptions,
@@ -26,7 +26,7 @@ export async function retryConflicts<T>(
     } catch (error) {
       if (!(error instanceof ConflictError) || !readSet.has(error.key)) throw error
       const { key } = error
-      // A key that is as it was read twice lies in a range that the caller expects.
+      // If a key conflicts twice while its value stays the same, the cause is a range that the caller expects.
       const isInRange = options.expectRanges && last?.key === key && sameValue(last.value, readSet.get(key))
       if (isInRange || options.expect?.some((expected) => expected.key === key)) throw error
       last = { key, value: readSet.get(key) }

@@ -18,23 +18,23 @@ import { confirm } from './confirm.js'
 import { PendingWrites } from './pending-writes.js'
 import type { FullTransaction } from './transaction-types.js'
 
-/** After this many conflicts, plain writes are at fault, which take no turns. They then have to wait. */
+/** Retries take turns, so this many conflicts must come from plain writes. From then on, those have to wait. */
 const CONFLICTS_BEFORE_QUIET = 16
 
-/** No other call of this process is at fault by now, and trying on might never end. */
+/** By now the cause lies outside this process's calls, and retrying might never end. */
 const MAX_CONFLICTS = 1000
 
-/** The turns of the transactions that have met a conflict, through whatever wrappers they come. */
+/** Makes transactions that have met a conflict take turns by key, whichever wrappers they come through. */
 const retries = new CallOrder()
 
-/** Those under a lock take turns among themselves, since the others may be waiting for that lock. */
+/** Transactions under a lock have their own queue, since those in `retries` may be waiting for that lock. */
 const retriesUnderLock = new WeakMap<LockToken, CallOrder>()
 
-/** After a conflict that another process may have caused, it waits up to this many times as long as its run took. */
+/** After a conflict that another process may have caused, a transaction waits up to this many times its run time. */
 const MAX_BACKOFF_RUNS = 32
 const MAX_BACKOFF_MS = 250
 
-/** What one run of the function came to: its result, or the keys that it must try again for, and how long it took. */
+/** The outcome of one run of the function: its result, or the keys to queue on for a retry and the run's duration. */
 type Attempt<T> = { result: T } | { contested: string[]; ms: number; conflict?: ConflictError }
 
 /** `transaction` on bytes. */
@@ -56,7 +56,7 @@ export async function runTransaction<T>(
   const turns = token ? (retriesUnderLock.get(token) ?? new CallOrder()) : retries
   if (token) retriesUnderLock.set(token, turns)
 
-  // A newcomer must not overtake those that wait for the same keys, or they might never finish.
+  // A new transaction must not overtake retries that wait for the same keys, or they might never finish.
   let attempt = await tryOnce(store, fn, options, (key) => !turns.idle && turns.isWriting(turnOf(store, key)))
   for (let conflicts = 1; 'contested' in attempt; conflicts++) {
     if (conflicts > MAX_CONFLICTS) throw attempt.conflict ?? new ConflictError(attempt.contested[0] as string)
@@ -74,8 +74,8 @@ export async function runTransaction<T>(
     }
     const { isShared } = stackOf(store)
     if ('conflict' in attempt && conflicts > CONFLICTS_BEFORE_QUIET && !isShared) checkNotHidden(attempt, earlier)
-    // It had its turn, so no transaction of this process was at fault. Other processes take no turns with ours, and only
-    // chance can part them. It sleeps without the turn, so that those behind it go on.
+    // This attempt had its turn, so no transaction of this process caused the conflict. Other processes do not queue
+    // with us, so only a random pause can separate us. The turn is already released, so the retries behind go on.
     if ('conflict' in attempt && isShared) {
       const longest = Math.min(attempt.ms * Math.min(4 ** conflicts, MAX_BACKOFF_RUNS), MAX_BACKOFF_MS)
       await sleep(longest * Math.random(), options.signal)
@@ -84,7 +84,10 @@ export async function runTransaction<T>(
   return attempt.result
 }
 
-/** With the stack to itself, a transaction twice met a key that its function did not see. To try on would not help. */
+/**
+ * Throws if a transaction that had the stack to itself conflicted twice on a key that its function never saw. A wrapper
+ * is hiding that key, so retrying would not help.
+ */
 function checkNotHidden(
   { conflict, contested }: Exclude<Attempt<never>, { result: never }>,
   earlier: string | undefined,
@@ -112,7 +115,7 @@ async function tryOnce<T>(
   options.signal?.throwIfAborted()
   const expect = await pending.expectations()
   const operations = outcome.status === 'fulfilled' ? pending.operations() : []
-  // Those that query from the same place, as a queue's consumers do, take turns whatever keys they found there.
+  // Transactions whose queries start at the same key, such as a queue's consumers, take turns whatever they found.
   const listed = [
     ...pending.ranges().map(({ asked }) => asked),
     ...pending.hidden().flatMap((read) => read.expectRanges),
@@ -125,7 +128,7 @@ async function tryOnce<T>(
 
   if (operations.length > 0 && [...keysOf(operations), ...starts].some(isSpokenFor)) return again()
   try {
-    // A result, or an error, that rests on reads which never held together is none.
+    // If the reads were never true at one instant, neither the function's result nor its error can be trusted.
     await (operations.length > 0 ? commit(store, pending, options) : confirm(store, pending, readOptions))
   } catch (error) {
     if (error instanceof ConflictError && expect.length + starts.length + pending.hidden().length > 0)
@@ -155,7 +158,10 @@ async function commit(store: Datastore, pending: PendingWrites, options: WriteOp
   await store.batch(operations, guarded)
 }
 
-/** A name for a key that is the same through every stack. The start of a range is no key, and a wrapper may refuse to spell it. */
+/**
+ * The name under which retries queue for a key. It is the same through every stack on one back end. `key` may also be
+ * the start of a range, which is not a real key, so a wrapper may refuse to encode it.
+ */
 function turnOf(store: Datastore, key: string): string {
   try {
     for (const { isBackEnd, route } of stackOf(store).layers) {
@@ -163,7 +169,7 @@ function turnOf(store: Datastore, key: string): string {
       if (stored) return `${memberOf(route.store).number}${stored}`
     }
   } catch {
-    // It takes its turns among those of this stack alone.
+    // Fall back to a name that only transactions on this same store share.
   }
   return `${memberOf(store).number}${key}`
 }

@@ -15,13 +15,13 @@ import type { FullTransaction } from './transaction-types.js'
 
 type Fn<T> = (tx: FullTransaction) => Awaitable<T>
 
-/** A result, and what it rests on. */
+/** A result, and the read set that it came from. */
 interface Run<T> {
   result: T
   pending: PendingWrites
 }
 
-/** How long a watcher outlasts a store that is out of reach, as in a takeover or while a server restarts. */
+/** How long a watcher retries an unreachable store, as in a takeover or while a server restarts. */
 const PATIENCE_MS = 30_000
 const MAX_PAUSE_MS = 250
 
@@ -39,7 +39,7 @@ export async function* runWatcher<T>(
   }
 }
 
-/** Reads again what a run read. If all is as it was, it waits until any of it may have changed, and gives true. */
+/** Repeats a run's reads. If nothing has changed, it waits until something may have, and returns true. */
 async function waitIfUnchanged(
   store: Datastore,
   pending: PendingWrites,
@@ -54,13 +54,14 @@ async function waitIfUnchanged(
   try {
     lifecycle?.checkOpen()
     await pending.checkIn(store, { ...options, uncached: true, watcher })
-    // Then a wrapper answered by itself, or dropped its options, and no back end knows whom to wake.
+    // If some reads never reached a back end with `watcher`, a wrapper answered them itself or dropped the option. No
+    // write would wake us for those, so poll.
     const reads = (await pending.expectations()).length + pending.ranges().length + pending.hidden().length
     if (watcher.noted < reads) watcher.wake(Date.now() + pollMs)
     await watcher.woken
     return !options.signal?.aborted
   } catch {
-    // If it was no conflict, the next run meets the same error.
+    // Run the function again. If the error was not a conflict, that run meets it too, and reports it.
     return false
   } finally {
     wake()
@@ -75,7 +76,7 @@ async function runPatiently<T>(store: Datastore, fn: Fn<T>, options: ReadOptions
     options.signal?.throwIfAborted()
     if (lifecycle?.wanted === 'closed') throw lifecycle.closedError()
     try {
-      // Busy writers could spoil every try. They cannot spoil one in a snapshot.
+      // Busy writers could make every live run conflict, so after the first conflict it runs in a snapshot.
       const run: Run<T> | undefined = await (hasConflicted ? runInSnapshot : runLive)(store, fn, options)
       if (run) return run
       hasConflicted = true
@@ -87,7 +88,7 @@ async function runPatiently<T>(store: Datastore, fn: Fn<T>, options: ReadOptions
   }
 }
 
-/** `undefined` if its reads never held together. */
+/** Runs the function on the live store. Returns `undefined` if its reads were not true at one instant. */
 async function runLive<T>(store: Datastore, fn: Fn<T>, options: ReadOptions): Promise<Run<T> | undefined> {
   const pending = new PendingWrites(store, options)
   const [outcome] = await Promise.allSettled([call(fn, pending, options)])

@@ -8,9 +8,9 @@ interface Watched {
   seen: number
 }
 
-/** What a cache must know of the stores beneath it. Keys are spelled as the cache does. */
+/** What a cache must know about the stores beneath it. All keys here are as the cache sees them. */
 export class Beneath {
-  /** A store there changes many keys in several steps, as a journal does in a rollback, and has reads wait meanwhile. */
+  /** A store beneath changes many keys in several steps while reads wait, as a journal does in a rollback. */
   readonly keepsHistory: boolean
   readonly #stack: Stack
   readonly #watched: Watched[]
@@ -27,19 +27,22 @@ export class Beneath {
       return { routes: routes.filter((route) => route.store === store), writes, seen: writes.count }
     })
     this.keepsHistory = stack.keepsHistory
-    // A hand-written back end lists no writes, so a rollback there is as good as another process's write.
+    // A back end that extends no base class does not report its writes. The cache would miss a rollback there, so
+    // beneath a journal it is treated as if other processes wrote to it.
     this.#shared = backEnds.filter(({ shared, route }) => shared ?? (!lifecycleOf(route.store) && stack.keepsHistory))
     this.#isAllShared = this.#shared.length === backEnds.length
   }
 
-  /** Whether the key may change with no word to the cache. */
+  /** Whether the key may change without the cache being told. */
   isShared(key: string): boolean {
     return (
       this.#shared.length > 0 && (this.#isAllShared || this.#shared.some((layer) => this.#stack.reaches(key, layer)))
     )
   }
 
-  /** Tells what this process has written there since the last call: each key, or `undefined` for too many to list. */
+  /**
+   * Reports each key that this process has written beneath since the last call, or `undefined` if there are too many.
+   */
   catchUp(onWritten: (key: string | undefined) => void): void {
     for (const watched of this.#watched) {
       const { routes, writes, seen } = watched
@@ -54,7 +57,7 @@ function spelledAtTop(routes: readonly Route[], stored: readonly string[] | unde
   try {
     return stored?.flatMap((key) => routes.flatMap((route) => keyAtTop(route, key) ?? []))
   } catch {
-    // A wrapper's `decodeKey` may throw for a key that is another's.
+    // A wrapper's `decodeKey` may throw for a key that it did not write.
     return undefined
   }
 }

@@ -12,7 +12,7 @@ export interface CacheStats {
   hits: number
   /** Keys for which they had to ask the child. */
   misses: number
-  /** Keys that went to the child and were not kept, since other processes may write them. They count as no misses. */
+  /** Keys read from the child and not kept, since other processes may write them. They are not counted as misses. */
   passedThrough: number
   /** What it holds now, as it counts towards `maxBytes`. */
   bytes: number
@@ -35,8 +35,9 @@ interface Kept {
 const ENTRY_OVERHEAD = 200
 
 /**
- * A write drops its keys when it is called, and one that enters beneath when it reaches a back end. The child keeps calls
- * in order, so a read called later sees that write and may fill the cache. One called earlier may not, and loses its right to.
+ * A write through the cache evicts its keys when it is called. A write that enters the stack lower down evicts them
+ * once it reaches a back end. The child keeps calls in order, so a read that is called after the write sees it, and may
+ * fill the cache. A read that was called before may have the old value, so the write removes it from `#fillers`.
  */
 export class CacheDriver implements Driver {
   readonly order = 'none'
@@ -101,7 +102,8 @@ export class CacheDriver implements Driver {
     if (bypasses(options)) return getEntries(this.#child, keys, options)
     this.#catchUp()
     const kept = keys.map((key) => this.#lookUp(key, options))
-    // A write that is on its way beneath could come between the values that are kept and those that are read.
+    // A write in flight beneath could land between the cached values and those read now. Where the values must be
+    // consistent with each other, one miss therefore makes it read all the keys from the child.
     if ((mustBeCurrent(options) || this.#beneath.keepsHistory) && kept.includes(undefined)) kept.fill(undefined)
     const cached = kept.map(
       (each, at) => each && entryOf(keys[at] as string, new Uint8Array(this.#hit(each)), each.deadline),
@@ -128,7 +130,7 @@ export class CacheDriver implements Driver {
   }
 
   write(operations: readonly Operation[], options: BatchOptions, method: WriteMethod): Promise<void> {
-    // Or a long run of writes would be too many to list, and cost every entry.
+    // Catch up now. Otherwise a long run of writes would overflow the list of recent writes, and empty the cache.
     if (this.#entries.size > 0) this.#catchUp()
     // If another process changed an expected key, the caller's next try must not read the old value again.
     for (const { key } of [...operations, ...(options.expect ?? [])]) this.#drop(key)
@@ -184,7 +186,7 @@ export class CacheDriver implements Driver {
     try {
       return (entries = await getEntries(this.#child, keys, options))
     } finally {
-      // A write that came meanwhile and is not heard of yet drops its key before the next read.
+      // If a write beneath has overtaken this read, the next read's `#catchUp` evicts the stale value before using it.
       keys.forEach((key, index) => {
         if (this.#fillers.get(key) !== keys) return
         this.#fillers.delete(key)

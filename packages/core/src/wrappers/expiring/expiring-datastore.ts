@@ -43,7 +43,7 @@ export class ExpiringDatastore extends TransformingDatastore {
     return sweep(this, options)
   }
 
-  /** A clock that was wrongly ahead hides keys only until the store is opened again. */
+  /** Forgets the deadlines seen to pass, so a system clock that ran ahead hides keys only until the next open. */
   protected override _close(): void {
     this.#clock = new ExpiryClock()
   }

@@ -13,8 +13,9 @@ import { type Mount, MountTable } from './mount-table.js'
  * | `/blocks` | `/` | `/blocks` |
  * | `/blockset` | `/` | `/blockset` |
  *
- * A key that a deeper mount shadows is neither read nor listed, so `open` refuses a new one over durable keys. Where no mount covers a key, reads find nothing and a
- * put is `NoMountError`. `atomic` and `expect` hold for a batch that lands in one store that can honour them.
+ * A key that a deeper mount shadows is neither read nor listed, so `open` refuses a new mount that would hide durable
+ * keys. Where no mount covers a key, reads find nothing and a put is `NoMountError`. `atomic` and `expect` hold for a
+ * batch that lands in one store that can honour them.
  */
 export class MountDatastore extends WrappingDatastore {
   constructor(mounts: Readonly<Record<string, Datastore>>) {

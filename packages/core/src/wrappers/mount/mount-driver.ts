@@ -33,7 +33,7 @@ import {
 } from '../../kit.js'
 import type { Mount, MountTable } from './mount-table.js'
 
-/** One store's share of a call, as that store spells it. */
+/** The part of a call that goes to one store, with the mount's prefix taken off the keys. */
 interface Share {
   /** The mounts that it came from. One store may be mounted several times. */
   mounts: Set<Mount>
@@ -111,13 +111,13 @@ export class MountDriver implements Driver {
   async #batch(operations: readonly Operation[], options: BatchOptions): Promise<void> {
     const shares = this.#divide(operations, options)
     if (options.expectHidden && shares.size === 0) throw passesIndexBy()
-    // A single store checks its share whole anyway. Several must all agree before any of them starts.
+    // A single store validates its whole share anyway. With several, each must accept its share before any writes.
     if (shares.size > 1) for (const [store, share] of shares) preflight(store, share.operations, options)
     try {
       await allFinished(Array.from(shares, ([store, share]) => writeShare(store, share, operations, options)))
     } catch (error) {
       if (shares.size === 1 || !(error instanceof IOError) || !error.unapplied) throw error
-      // That holds for one store's share. The others' may have been written.
+      // `unapplied` is true only of one store's share. The other shares may have been written.
       throw new IOError(error.message, { cause: error, transient: error.transient })
     }
   }
@@ -193,7 +193,10 @@ function from<T>(mount: Mount, call: Promise<T>): Promise<T> {
   return mount.prefix ? call.catch((error: unknown) => throwAbove([mount], [], error)) : call
 }
 
-/** Of a store's several mounts, the one through which the call asked for the error's key is meant. */
+/**
+ * Rethrows a child's error with the mount's prefix on its key. If the store is mounted several times, it picks the
+ * mount through which the call asked for that key.
+ */
 function throwAbove(mounts: Iterable<Mount>, asked: readonly string[], error: unknown): never {
   const prefixes = Array.from(mounts, ({ prefix }) => prefix)
   const outer =

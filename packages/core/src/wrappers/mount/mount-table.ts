@@ -50,7 +50,7 @@ export class MountTable {
     return owner
   }
 
-  /** The parts of the bounds, in key order, each as its mount spells it. */
+  /** Splits the bounds by mount, in key order. Each part has its mount's prefix taken off. */
   split(bounds: Bounds): { mount: Mount; bounds: Bounds }[] {
     const parts: { mount: Mount; bounds: Bounds }[] = []
     for (const segment of this.#segments) {

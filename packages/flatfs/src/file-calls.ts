@@ -11,11 +11,16 @@ export const WIDTH = 16
 
 /** A call that the page cache answers takes a fraction of this. */
 const SLOW_MS = 1
-/** One slow call says little: the process may just have lost its core. */
+/**
+ * This many slow calls move later calls to the thread pool. One says little: the process may just have lost its core.
+ */
 const MAX_STRIKES = 3
 /** So many quick calls make up for a slow one. */
 const CALLS_PER_STRIKE = 32
-/** Calls stay off the main thread for this many times the last one, so a slow disk gets about 3% of its time. */
+/**
+ * Calls then stay off the main thread for this many times the last call's duration, so a slow disk takes about 3% of
+ * the main thread's time.
+ */
 const BACK_OFF = 100
 const MAX_BACK_OFF_MS = 5000
 
@@ -51,9 +56,9 @@ export class Pace {
   #due: { turn: unknown; since: number } = { turn: undefined, since: 0 }
 
   /**
-   * The time, if a blocking call may start now. Pass it to `finish`.
+   * The current time if a blocking call may start now, else `undefined`. Pass the time to `finish`.
    *
-   * @param graceMs - How long the event loop may have been due its turn.
+   * @param graceMs - How long blocking calls may go on once it is time to yield to the event loop.
    */
   start(graceMs = 0): number | undefined {
     const now = performance.now()

@@ -119,7 +119,7 @@ export class FlatfsDatastore
 
   /** The sizes of all files in the store's folder. */
   async diskUsage(options: CallOptions = {}): Promise<number> {
-    // Only opening is a call: the count can take minutes, and a job that wants the store would wait for it.
+    // Only the opening runs under the store's lock. The count can take minutes, and a job would have to wait for it.
     await asRead(this, [], options, () => undefined)
     return this.#job(options, ({ folder }) => folderSize(folder.root, options.signal))
   }

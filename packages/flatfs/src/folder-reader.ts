@@ -7,7 +7,10 @@ const OPTIONS = { bufferSize: 256 }
 /** A folder with fewer entries is closed before any of them is handed on, so a paused scan seldom holds one open. */
 const ENTRIES_PER_CHUNK = 4096
 const MAX_SMALL_BYTES = 128 * 1024
-/** A walk yields after each shard anyway, and its read-ahead would otherwise take the thread pool each time. */
+/**
+ * How long a listing may delay a yield to the event loop. A walk yields after each shard anyway, and without this grace
+ * its read-ahead would go to the thread pool each time.
+ */
 const GRACE_MS = 2
 
 /** Lists one folder in chunks of bounded size. One that does not exist holds nothing. */

@@ -4,7 +4,7 @@ import { syncFolder, unlessGone } from '#disk'
 import { messageOf } from '#kit'
 import type { Folder } from './folder.js'
 
-/** A folder has so many links if it holds no folder, on the file systems that count them. */
+/** The link count of a folder with no subfolders, on the file systems that count links. */
 const LEAF_LINKS = 2
 
 /**

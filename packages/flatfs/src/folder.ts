@@ -44,7 +44,7 @@ export class Folder {
     return fileOf(key, this.sharding)
   }
 
-  /** For when a file was not found: that means nothing if the whole store is gone. */
+  /** Throws if the whole store is gone. Call it when a file was not found, before taking its key for absent. */
   checkStillThere(): void {
     if (!existsSync(this.pathOf(SHARDING_FILE))) throw this.goneError()
   }

@@ -14,7 +14,7 @@ import type { Writer } from './writer.js'
 /** Where salvage keeps what it gives up. Kubo skips folders whose names start with a dot. */
 const DAMAGED_FOLDER = '.damaged'
 
-/** What there is to repair with. */
+/** The parts of an open store that the jobs work with. */
 export interface Parts {
   folder: Folder
   reader: Reader
@@ -45,7 +45,7 @@ export async function* sweepLeftovers(
   }
 }
 
-/** A deleted value's space is free at once, so this is left with leftovers and empty folders. */
+/** Removes leftover temporary files and empty folders. Deleted values need no collecting: their space is free. */
 export async function collectGarbage(parts: Parts, slice: Slice, options: JobOptions): Promise<JobResult> {
   const { folder } = parts
   const { signal, dryRun, onProgress } = options
@@ -147,9 +147,9 @@ export class Inspection {
     }
   }
 
-  /** Damage there does no harm until the next open, so this is the time to say so. */
+  /** Reports a changed SHARDING file now, since it would otherwise go unnoticed until the next open fails. */
   async #checkSharding(): Promise<void> {
-    // There, the store's lock lets nobody change the file, nor even read it.
+    // On Windows, the store's lock lets nobody change the file, or even read it.
     if (process.platform === 'win32') return
     const { folder } = this.#parts
     const file = folder.pathOf(SHARDING_FILE)

@@ -28,7 +28,7 @@ export class Unsynced {
   #scratch: ScratchFile | undefined
   /** After a failed fsync the system drops the data and calls the file clean, so only a new write helps. */
   readonly #failed = new Map<string, IOError>()
-  /** Starts ahead: a process that was killed may have left a shard unsynced. */
+  /** Starts above `#shardsSynced`, since a process that was killed may have left a new shard unsynced. */
   #shardsMade = 1
   #shardsSynced = 0
   #isMarked: boolean
@@ -40,7 +40,7 @@ export class Unsynced {
     this.#isMarked = this.#owesAllFolders = !readOnly && existsSync(folder.pathOf(MARKER))
   }
 
-  /** Comes before the first change. It may fail, since deletes have to work on a disk with no inode left. */
+  /** Writes the marker, before the first change. Errors are ignored: deletes must work on a disk with no inode left. */
   async mark(): Promise<void> {
     this.#isMarked = true
     await mkdir(this.#folder.pathOf(TEMP_FOLDER)).catch(() => {})
@@ -89,7 +89,7 @@ export class Unsynced {
 
   async close(): Promise<void> {
     await this.sync().finally(() => this.#scratch?.close())
-    // One that stays costs the next process some needless syncs.
+    // A marker that cannot be removed only costs the next process some needless syncs.
     if (this.#isMarked) await rm(this.#folder.pathOf(MARKER)).catch(() => {})
   }
 

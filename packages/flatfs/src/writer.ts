@@ -13,7 +13,10 @@ import { Unsynced } from './unsynced.js'
 const SIZE_CACHE = 'diskUsage.cache'
 /** `gc` may remove an empty folder just after a write has made it. */
 const MAX_RENAMES = 4
-/** A value that waits has to be copied first, which holds the event loop about as long as writing it does. */
+/**
+ * How long a write may delay a yield to the event loop. A deferred value has to be copied first, which blocks the event
+ * loop about as long as writing it does.
+ */
 const GRACE_MS = 16
 
 /**
@@ -140,7 +143,8 @@ export class Writer {
         if (operation.type === 'put') await this.#rename(temp, file)
         else await this.#remove(file)
         this.#staged.delete(temp)
-        // A synced write takes its files off the list again, which it could not do for a name that others share.
+        // A synced write lists the file itself, so that it can take it off the list again. It could not remove the
+        // entry for the folder, which other writes share.
         this.unsynced.add(file, !sync && this.#alwaysGuards(operation.key))
       }
     } finally {
@@ -193,7 +197,7 @@ export class Writer {
     }
   }
 
-  /** A store whose disk was unmounted must not grow back on the one beneath. */
+  /** Checks first that the store is there, or an unmounted store would be recreated on the disk beneath. */
   async #makeFolder(folder: string): Promise<void> {
     this.#folder.checkStillThere()
     try {
@@ -205,7 +209,10 @@ export class Writer {
   }
 }
 
-/** A mirror replaces its record before each write, and keeps a synced copy under another key. */
+/**
+ * Whether a put of this key may need its file synced before the rename. A mirror's record does not: the mirror replaces
+ * it before each write, and keeps a synced copy under another key.
+ */
 function isGuarded(key: string): boolean {
   return !key.includes(`${RECORDS_PREFIX}/mirror/`)
 }

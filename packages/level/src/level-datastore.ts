@@ -117,7 +117,7 @@ export class LevelDatastore
     return this.#translating(options, async () => {
       const slice = sliceOf(this, options)
       const position = decodePosition(slice.from)
-      // Whatever the prefix, since a compaction draws in other tables, and sets off more.
+      // Scrub everything whatever the prefix, since a compaction draws in other tables and sets off more compactions.
       const { findings, isSound } = position?.compacts
         ? { findings: [], isSound: true }
         : await scrub(this.#engine, { ...slice, prefix: '' }, { signal: options.signal }, true)

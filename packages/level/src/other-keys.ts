@@ -11,8 +11,9 @@ const JOBS = ['check', 'scrub', 'gc']
 type OpenIterator = (options: object) => { all(): Promise<[key: unknown, value: unknown][]> }
 
 /**
- * Whether a scan claims to leave nothing out. One open end is enough, since a mount lists a store in several parts.
- * Jobs look only after our own keys, and any few keys will do for a sample.
+ * Whether a scan claims to list the whole store. One open bound is enough, since a mount lists a store in several
+ * parts. A job's scan does not count, since jobs look only after our own keys. Nor does a sample, for which any few
+ * keys will do.
  */
 export function listsAll({ gte, lt, ordered, limit }: Range, options: CallOptions): boolean {
   const isOpen = compareKeys(gte ?? '', OURS.gte) <= 0 || compareKeys(lt ?? OURS.lt, OURS.lt) >= 0

@@ -4,7 +4,7 @@ import { NO_PRIVILEGE, stateOf, wasRolledBack } from './failures.js'
 
 /** More than one, so that a write which waits for a row's lock does not hold up all others. */
 const STATEMENTS_IN_FLIGHT = 4
-/** Of disk, memory or connections. */
+/** The SQLSTATE class for a shortage of disk, memory or connections. */
 const SHORTAGE = /^53/
 
 export interface JoinedWrite extends CallOptions {
@@ -20,7 +20,8 @@ export function joinedWrites(write: (operations: readonly Operation[]) => Promis
     if (!wasRolledBack(error) || SHORTAGE.test(state ?? '')) return false
     // A delete on its own needs fewer rights than a write of no rows.
     if (isPart || (state === NO_PRIVILEGE && operationsOf(writes).some(({ type }) => type === 'delete'))) return true
-    // The state cannot tell a locked or forbidden table from such a row, but that write can.
+    // The SQLSTATE does not say whether the whole table is locked or forbidden, or only one row. An empty write tells:
+    // it fails in the same way only if the table is the cause.
     return write([]).then(
       () => true,
       (again) => stateOf(again) !== state,

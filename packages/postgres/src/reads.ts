@@ -16,7 +16,10 @@ type Direction = 'ASC' | 'DESC'
 
 const ENDED_TRANSACTIONS = statement('SELECT pg_current_snapshot()::text')
 
-/** Changes with each write on the whole server. To tell one table's apart, every writer would have to share a row or a lock. */
+/**
+ * A value that changes with each write on the whole server. To count only one table's writes, all its writers would
+ * have to share a row or a lock.
+ */
 export async function dataVersion(run: Run): Promise<string> {
   return String((await run([[ENDED_TRANSACTIONS]]))[0]?.[0])
 }

@@ -13,14 +13,14 @@ export type Step = readonly [Statement, ...(Buffer | string | null)[]]
 /** A row as the server's text, whatever type parsers the app has set. */
 export type Row = (string | null)[]
 
-/** Somewhere to make a round trip. It gives the rows of the step at index `answer`: by default, the last. */
+/** Runs steps in one round trip. It gives the rows of the step at index `answer`: by default, the last. */
 export type Run = (steps: readonly Step[], answer?: number) => Promise<Row[]>
 
 export function statement(text: string): Statement {
   return { name: `cairnstore_${createHash('sha256').update(text).digest('hex').slice(0, 24)}`, text }
 }
 
-/** At a level that is the same whatever the database's default is. */
+/** Names the isolation level, so that the database's default does not matter. */
 export const BEGIN = statement('BEGIN ISOLATION LEVEL READ COMMITTED')
 export const COMMIT = statement('COMMIT')
 export const ROLLBACK = statement('ROLLBACK')
@@ -84,7 +84,8 @@ class RoundTrip implements Submittable {
       connection.bind({ statement: name, values }, true)
       connection.execute({}, true)
     }
-    // The server reports its state when it is asked to sync, so that waits until the state is known.
+    // On Sync the server reports whether a transaction is open, and a pooler takes the connection back if none is. So a
+    // pinned connection sends Sync only once it knows that the steps left a transaction open.
     if (this.#route === 'pinned') connection.flush()
     else connection.sync()
     connection.stream.uncork()
@@ -99,7 +100,7 @@ class RoundTrip implements Submittable {
   }
 
   handleError(error: Error, connection: Connection): void {
-    // The server may have discarded them.
+    // The server may have discarded the prepared statements.
     prepared.delete(connection)
     if (this.#route === 'pinned') {
       if (isOutsideTransaction(this.#steps[this.#finished])) connection.stream.destroy()

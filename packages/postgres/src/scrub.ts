@@ -37,7 +37,7 @@ export async function scrubTable(run: Run, table: string, options: JobOptions): 
     try {
       const faults = await run([[verifyRows, table]])
       for (const [message] of faults) findings.push({ message: message ?? '', repaired: false })
-      // Before the rows, which are read through it.
+      // Repair the index before `readRows`, which reads the rows through it.
       findings.push(...(await mendIndex(run, () => run([[verifyIndex, index]]), index, options)))
     } catch (error) {
       const note = AMCHECK_NOTES[stateOf(error) ?? '']

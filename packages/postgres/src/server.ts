@@ -12,7 +12,7 @@ const PROCESS_ID = statement('SELECT pg_backend_pid()')
 /** The connection's own state is at fault, as when it leads to a standby. */
 const WRONG_STATE = /^25/
 
-/** The way to the server: the pool for calls, and connections outside it for whatever is held for long. */
+/** The connections to the server: the pool for calls, and separate connections for locks and snapshots. */
 export class Server {
   /** How messages name the store. */
   readonly where: string

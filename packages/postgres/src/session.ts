@@ -73,8 +73,9 @@ export class Session {
     })
 
   /**
-   * Readies it to hold locks and settings. Behind a pooler it stays in an empty transaction from now on, which keeps
-   * its server connection from other clients, and has the pooler close that when this one ends.
+   * Prepares the connection to hold locks and settings. Behind a pooler it stays in an empty transaction from now on.
+   * That keeps the pooler from lending the server connection to other clients, and makes it close that connection when
+   * ours ends.
    */
   async settle(): Promise<void> {
     const settings: Step[] = [[KEEP_ALIVE], [OUTLIVE_TIMEOUTS, 'false']]

@@ -36,8 +36,9 @@ export function checkBatchSize(items: Parameters<typeof sizeOf>[0]): void {
  * Only a row can be locked, so a key that is absent or being deleted gets a row with a null value, which is swept away
  * before the commit. A batch locks all of its rows in one pass, in key order, so batches never deadlock.
  *
- * A range cannot be locked. So all batches share an advisory lock, which one that expects ranges takes for itself. If
- * another could commit between its look and its own commit, a reader might see the two in an impossible order.
+ * A range cannot be locked. So every batch takes one advisory lock: exclusively if it expects ranges, and otherwise
+ * shared. If another batch could commit between the check of the ranges and the commit, a reader might see the two
+ * batches in an impossible order.
  */
 export class Writes {
   readonly #put: Statement

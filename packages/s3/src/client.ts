@@ -24,8 +24,8 @@ export function configOf(given: Sdk.S3ClientConfig | undefined, concurrency: num
 }
 
 /**
- * Hands the client an answer only once its body has arrived. Many of its versions would wait for ever for one that
- * stalls, whatever their socket timeout, or even for one that breaks off.
+ * Hands the SDK a response only once its whole body has arrived. Many versions of the SDK would wait for ever for a
+ * body that stalls or breaks off, whatever their socket timeout.
  */
 export function awaitBody<Input extends Sdk.ServiceInputTypes, Output extends Sdk.ServiceOutputTypes>(
   client: Sdk.S3Client,
@@ -55,7 +55,7 @@ function socketTimeoutOf({ config }: Sdk.S3Client): number | undefined {
   return 'socketTimeout' in settings ? settings.socketTimeout : settings.requestTimeout
 }
 
-/** Newer clients send a CRC in its place, which older servers do not take. */
+/** Adds a Content-MD5 header. Newer clients send a CRC in its place, which older servers do not accept. */
 export function addContentMd5(command: Sdk.DeleteObjectsCommand): void {
   command.middlewareStack.add(
     (next) => (args) => {

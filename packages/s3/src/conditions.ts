@@ -14,14 +14,14 @@ export type Condition = { IfNoneMatch: '*' } | { IfMatch: string }
 /** Which conditions a server honours. */
 interface Support {
   create: boolean
-  /** Of one that replaces an object. */
+  /** `If-Match` on a put that replaces an object. */
   put: boolean
   delete: boolean
   /** Some versions of Ceph match an ETag only without its quotes. */
   unquoted: boolean
 }
 
-/** A server that does not know a condition ignores it in silence, so each is tried on an object of no worth first. */
+/** A server silently ignores a condition that it does not know, so each is first tested on a scratch object. */
 export class Conditions {
   readonly #bucket: Bucket
   #support: Promise<Support> | undefined

@@ -4,10 +4,10 @@ import { IOError, LockedError, UnsupportedError } from '#core'
 import { onAbort } from '#kit'
 import { type Bucket, statusOf } from './bucket.js'
 
-/** The holder renews this often in a lease's time, and a waiter looks at least as often. */
+/** How many times the holder renews within the lease's duration. A waiter polls at least as often. */
 const RENEWALS = 6
 const LONGEST_LOOK_PAUSE_MS = 1000
-/** The holder gives up with this much of its time gone, so that it has stopped before another starts. */
+/** A holder that cannot renew gives up after this share of the lease, so that it has stopped before another starts. */
 const USABLE_SHARE = 0.8
 const LEASE = /^cairnstore lease 1 holder ([\w-]+) for (\d+) ms, write \d+\n$/
 
@@ -45,14 +45,14 @@ export async function withLease<T>(
     stopListening()
     lease.end()
     await renewing
-    // One that cannot be released runs out.
+    // A lease that cannot be released runs out by itself.
     await lease.release().catch(() => {})
   }
 }
 
 /**
- * An object that only conditional writes change. No two clocks are compared: a waiter takes the lease over once it has
- * itself watched it stay the same for as long as it is good.
+ * A lease, kept in an object that only conditional writes change. No two clocks are compared: a waiter takes the lease
+ * over once it has itself watched the object stay the same for the lease's whole duration.
  */
 class Lease {
   readonly #bucket: Bucket
@@ -93,7 +93,7 @@ class Lease {
         await sleep(this.#ms / RENEWALS, undefined, { signal: this.signal })
         if (!(await this.#hold(this.#etag))) this.#lose()
       } catch {
-        // The next one may get through before the expiry.
+        // The next renewal may get through before the lease runs out.
       }
     }
   }
@@ -162,7 +162,7 @@ class Lease {
       if (statusOf(error) !== 412) throw error
     }
     if ((await this.#read(signal))?.etag !== etag) return undefined
-    // No ETag ever comes back, so the condition held all along.
+    // The object is unchanged, since an ETag never recurs. So the server refused a condition that held.
     if (etag === undefined || this.#unquoted)
       throw this.#unsupported('refuses a write whose If-Match or If-None-Match holds')
     this.#unquoted = true

@@ -6,7 +6,7 @@ const MAX_NAME_BYTES = 1024
 const PART_BYTES = 120
 /** Ends a full part. The letter keeps a folder's name apart from the object of the key that ends there. */
 const JOINT = 'x/'
-/** Sorts after all that a name can go on with. */
+/** Sorts after every character that can come next in a name. */
 const BEYOND = 'z'
 
 /**

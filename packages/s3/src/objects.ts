@@ -127,7 +127,10 @@ export class Objects {
     )
   }
 
-  /** Deletes the object, unless it has been put anew. A server without that condition is asked just before instead. */
+  /**
+   * Deletes the object unless it has been put again. If the server has no conditional delete, the ETag is compared just
+   * before the delete instead.
+   */
   async deleteIfStill(key: string, etag: string, signal: AbortSignal | undefined): Promise<boolean> {
     const condition = await this.#conditions.for('delete', etag).catch((error: unknown) => {
       if (!(error instanceof UnsupportedError)) throw error

@@ -40,7 +40,7 @@ export class S3Datastore extends BaseDatastore {
     const settings = settingsOf(options)
     const names = new Names(settings.prefix)
     super({ type: 's3', durable: true, maxKeyBytes: names.maxKeyBytes })
-    // Never `shared: false`, which would claim a lock.
+    // Never declare `shared: false`: that would claim that a lock keeps other processes out, and S3 has none.
     declare(this, { ...(settings.shared && { shared: true, checksExpect: true }) })
     this.#settings = settings
     this.#names = names

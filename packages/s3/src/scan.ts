@@ -93,6 +93,6 @@ async function* listBackward(
     last = page
   }
   yield last.reverse()
-  // Going through this function again bounds a page that has grown meanwhile.
+  // Recursing splits a page that has grown meanwhile, which keeps memory bounded.
   for (const bounds of earlier.reverse()) yield* listBackward(objects, bounds, signal)
 }

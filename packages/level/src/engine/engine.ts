@@ -26,7 +26,7 @@ import { Preview } from './preview.js'
 import { Session } from './session.js'
 import type { Confirm } from './writer.js'
 
-/** What outlasts one open of a store. */
+/** A store's settings and pending findings, which are kept from one `open` to the next. */
 export interface Settings {
   /** The folder as the user gave it, for messages. */
   path: string
@@ -49,7 +49,10 @@ export class Engine {
   readonly folder: string
   readonly path: string
   readonly readOnly: boolean
-  /** The running LevelDB. There is none during a restart, after one that failed, or until a dry run is followed by a call. */
+  /**
+   * The running LevelDB. `undefined` during a restart, after a failed restart, and after an `open` for a dry run until
+   * another call needs LevelDB.
+   */
   session: Session | undefined
   /** What the last start found, repaired or not. */
   found: readonly Damage[] = []
@@ -57,7 +60,7 @@ export class Engine {
   readonly #settings: Settings
   readonly #claim: Claim
   #margin: Margin | undefined
-  /** As it was when LevelDB last ran. */
+  /** The free space that LevelDB needs to open and compact, as last measured while it ran. */
   #headroom = 0
   #untouched = true
   /** Tables known to be damaged. */
@@ -67,7 +70,10 @@ export class Engine {
   readonly #waiting: { go(session: Session): void; fail(error: unknown): void }[] = []
   #recovery: Promise<void> | undefined
   #roomNeeded: number | undefined
-  /** Why a LevelDB that has stopped left its logs unsynced. The next to start in the folder turns them into a table. */
+  /**
+   * The error that kept the last LevelDB from syncing its logs as it stopped. It is cleared when the next LevelDB
+   * starts in the folder, which turns those logs into a table.
+   */
   #unsynced: DatastoreError | undefined
   #kuboNotice: KuboNotice | undefined
   /** Serves a dry run's reads for as long as nothing else has needed LevelDB. */
@@ -119,7 +125,7 @@ export class Engine {
     return this.#preview && options.dryRun ? this.#preview.use(work) : this.use(work)
   }
 
-  /** Done with the values by the time that it returns. */
+  /** The values are copied before this returns, so the caller may reuse them. */
   write(operations: readonly Operation[], sync: boolean): Promise<void> {
     const write = (): Promise<void> => this.#write(operations, sync)
     if (!operations.some(isPut)) {
@@ -178,7 +184,10 @@ export class Engine {
     })
   }
 
-  /** After a failed write, or an open without room, starts LevelDB anew if the disk has room for that. If not, the old one still serves reads. */
+  /**
+   * After a failed write, or an open on a full disk, restarts LevelDB if the disk has room for that. If not, the old
+   * LevelDB still serves reads.
+   */
   async recover(): Promise<void> {
     const { session } = this
     if (!session?.writer.failure || session.damage.length > 0) return
@@ -251,7 +260,10 @@ export class Engine {
     return this.#headroom
   }
 
-  /** A running LevelDB still knows what a damaged log or manifest held. Returns its tables, if they may be needed. */
+  /**
+   * Closes the session. A running LevelDB still has in memory what a damaged log or manifest lost, so that is saved
+   * first. Returns the live tables if a repair may need them.
+   */
   async #stop(session: Session | undefined, damage: readonly Damage[]): Promise<LiveTable[] | undefined> {
     if (!session) return undefined
     let live: LiveTable[] | undefined
@@ -259,7 +271,7 @@ export class Engine {
       await flush(session.db)
       live = liveTables(session.db)
     }
-    // A flush can set off a compaction, so not beside a damaged table.
+    // A flush can set off a compaction, so do not flush while a table is damaged.
     const canSave = damage.length > 0 && !session.isView && tablesIn(damage).length === 0
     await session.close(canSave ? saveMemory : undefined).catch((error: unknown) => {
       this.#unsynced = translate(error, this.path)
@@ -273,7 +285,10 @@ export class Engine {
     await preview?.close()
   }
 
-  /** Our LevelDB must not run on beside another program's, whose files it would delete. This restart only stops it. */
+  /**
+   * Stops our LevelDB if another program has opened the store, since it would delete that program's files. The restart
+   * closes LevelDB, and then fails to start a new one.
+   */
   readonly #confirm: Confirm = () =>
     this.#claim.confirm()?.catch((error: unknown) => {
       if (this.session) this.restart().catch(() => {})
@@ -340,7 +355,7 @@ export class Engine {
     const liesInside = (damage: Damage): boolean => failsChecksum(damage) || wasSalvaged(damage, known)
     this.#suspects = tablesIn(inspection.damage)
     if (sizeOf(inspection.version?.tables ?? []) > this.#settings.verifyBytes && lossy.some(failsChecksum)) {
-      // The next open might not get as far as these tables.
+      // The next open verifies only `verifyBytes` of tables, and might miss these unless they are recorded.
       if (!this.readOnly) await remember(inspection)
     }
     const refusal = corruptError(this.path, lossy, 'Nothing was changed.')

@@ -2,7 +2,7 @@ import { compareKeys } from '#core'
 import { contains } from '#kit'
 import type { Row, RowSource } from './rows.js'
 
-/** Past this many, all are forgotten and found anew. */
+/** Past this many gaps, all are forgotten, and later scans find them again. */
 const MAX_GAPS = 1024
 
 const NO_ROWS: RowSource = { nextv: () => Promise.resolve([]), close: () => Promise.resolve() }
@@ -17,7 +17,7 @@ interface Gap {
  * start to its first row, so taking the oldest job of a queue would cost as much as all the jobs before it.
  */
 export class Gaps {
-  /** In order, and apart. */
+  /** Sorted, and no two overlap. */
   readonly #gaps: Gap[] = []
   /** The keys of the latest write, which may still be under way. */
   #latest: readonly string[] = []
@@ -26,7 +26,7 @@ export class Gaps {
   /** Until something is deleted, gaps would only cost writes their time. */
   #worthwhile = false
 
-  /** Comes before each write, so that no scan sees a part of one. */
+  /** Shortens the gaps that these puts land in. Call it before each write, so that no scan sees only part of it. */
   writing(puts: readonly string[], deletes: boolean): void {
     this.#latest = puts
     this.#worthwhile ||= deletes

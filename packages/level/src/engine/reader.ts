@@ -4,7 +4,7 @@ import { type Database, translate } from './database.js'
 
 /** A read from memory takes a tenth of this; one from a disk, several times as long. */
 const FAIR_MS = 0.05
-/** How much time, beyond what is fair, reads may keep the event loop before they leave it. */
+/** Time over `FAIR_MS` adds up as debt. Past this much, reads move from the event loop to the thread pool. */
 const DEBT_LIMIT_MS = 4
 /** One read counts for no more than this: a pause of the garbage collector says nothing of the disk. */
 const WORST_MS = 1.5
@@ -73,7 +73,7 @@ export class Reader {
     if (debt > DEBT_LIMIT_MS) this.#pooledReadsLeft = POOLED_READS
   }
 
-  /** @param values - Those of the first keys. */
+  /** @param values - The values of the first keys, which were already read on the event loop. */
   async #getManyPooled(keys: readonly string[], values: Value[]): Promise<Value[]> {
     this.#pooledReadsLeft -= keys.length <= FEW_KEYS ? keys.length : 0
     const size = Math.max(PARTS.leastKeys, Math.ceil(keys.length / PARTS.most))

@@ -18,7 +18,7 @@ import { type Confirm, Writer } from './writer.js'
 
 const UNREADABLE = 'Those keys cannot be read.'
 
-/** A session in the store's folder has the first two, and a view the last. */
+/** A session in the store's folder has `checkpoints` and `confirm`. A view has only `damage`. */
 interface Parts {
   checkpoints?: Checkpoints
   confirm?: Confirm
@@ -43,7 +43,7 @@ export class Session {
   readonly #reader: Reader
   readonly #firstSequence: number
   readonly #checkpoints: Checkpoints | undefined
-  /** Only another program can add one, and none can while this LevelDB runs. */
+  /** The cached result of `otherKey`. Only another program can add such a key, and none can while we run. */
   #otherKey: { found: Uint8Array | undefined } | undefined
 
   private constructor(db: Database, path: string, { checkpoints, confirm = () => undefined, damage = [] }: Parts) {
@@ -149,7 +149,7 @@ export class Session {
     }
   }
 
-  /** What a damaged log has lost is still in memory, but not for long. */
+  /** If a log is damaged, flushes its writes from memory to a table before closing LevelDB would lose them. */
   readonly #mendLogs = async (): Promise<void> => {
     if (this.writer.written > 0 && !(await logsAreWhole(this.db.location, this.sequence))) await flush(this.db)
   }

@@ -19,7 +19,7 @@ export class Snapshot implements NativeSnapshot {
   readonly #backward: Iterator<Database, Buffer, Buffer>
   readonly #turns = new TaskQueue()
 
-  /** No write may be under way. */
+  /** No write may be under way, or the two iterators could see different instants. */
   constructor(db: Database, path: string) {
     this.db = db
     this.#path = path

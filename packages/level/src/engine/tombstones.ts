@@ -5,7 +5,7 @@ import { headroom, sizeOfLogs } from './headroom.js'
 
 /** How many bytes of keys are deleted between two looks at the disk. */
 const LOOK_EVERY_BYTES = 128 << 10
-/** And between two compactions, on a disk that is short of room. */
+/** How many bytes of keys are deleted between two compactions, on a disk that is short of room. */
 const COMPACT_EVERY_BYTES = 512 << 10
 /** With this much free, LevelDB's needs are not worked out. */
 const PLENTY_BYTES = 1 << 30

@@ -9,7 +9,7 @@ import { list, logName, tableName } from '../folder/listing.js'
 import { rebuild } from '../folder/rebuild.js'
 import { type Database, openDatabase } from './database.js'
 
-/** The most that LevelDB takes. With that, each log becomes one table. */
+/** The largest write buffer that LevelDB accepts. With it, each log becomes exactly one table. */
 const WHOLE_LOGS = { writeBufferSize: 1 << 30 }
 
 /** The views that are open, for a process that exits without closing them. */
@@ -51,8 +51,9 @@ function removeAll(): void {
 }
 
 /**
- * Puts a folder where LevelDB's first compaction would put its table. That one fails, and LevelDB then tries no other,
- * and reads as before. As it opens, it numbers a manifest, a table for each log that holds a write, and a new log.
+ * Creates a folder under the name that LevelDB's first compaction would give its table. That compaction fails, after
+ * which LevelDB tries no other but still serves reads. To predict the name: as it opens, LevelDB uses one file number
+ * for a manifest, one for each log that holds a write, and one for a new log.
  */
 async function blockCompactions(folder: string): Promise<void> {
   const listing = await list(folder)

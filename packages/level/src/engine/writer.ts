@@ -7,9 +7,9 @@ import type { Gaps } from './gaps.js'
 import { Tombstones } from './tombstones.js'
 
 const SPARE_BATCHES = 4
-/** A spare batch keeps its memory. */
+/** A larger batch is not kept for reuse, since a spare batch keeps its memory. */
 const SPARE_BATCH_BYTES = 16 << 20
-/** Less than any program takes to open the store. */
+/** After a longer pause, a write first confirms our lock. No program can open the store in less time. */
 const PAUSE_MS = 1
 
 const SYNCED = { sync: true }
@@ -53,8 +53,8 @@ interface Filled {
 }
 
 /**
- * Joins writes into groups, one filling while another is written. Only one is ever with LevelDB: after a failed log
- * write it acknowledges writes that it drops at the next open, so none may follow.
+ * Joins writes into groups: one group fills while another is written. LevelDB is given only one group at a time. After
+ * a failed log write it acknowledges writes that it drops at the next open, so no write may follow a failed one.
  */
 export class Writer {
   /** Why writes are refused. Only a new LevelDB can take them again. */
@@ -73,7 +73,7 @@ export class Writer {
   #unsynced = false
   /** Whether a log may hold a write that is not on stable storage. */
   #hasPlainWrites = false
-  /** A sync that nothing has followed serves later ones too, which keeps the queue short. */
+  /** The last sync, if no write has followed it. Later calls to `sync` share it, which keeps the queue short. */
   #lastSync: Promise<void> | undefined
   #confirmedAt = -Infinity
   /** How many callers were writing at once when the last group ended. */
@@ -89,7 +89,7 @@ export class Writer {
     this.#tombstones = new Tombstones(db)
   }
 
-  /** Done with the values by the time that it returns. */
+  /** The values are copied before this returns, so the caller may reuse them. */
   write(changes: readonly Change[], sync: boolean): Promise<void> {
     if (this.failure) throw this.failure
     this.#lastSync = undefined
@@ -97,7 +97,7 @@ export class Writer {
     return this.#queue.add(write, write.bytes)
   }
 
-  /** Writes what `plan` gives, with no other write between its reads and that. */
+  /** Writes the changes that `plan` returns. No other write comes between the reads in `plan` and this write. */
   rewrite(plan: () => Promise<Change[]>): Promise<void> {
     return this.between(async () => {
       if (this.failure) throw this.failure
@@ -141,7 +141,8 @@ export class Writer {
         return add(filled, write, this.#tombstones)
       },
       commit: () => this.#commit(filled),
-      // Half of the callers will do, so that the others fill the next meanwhile. A sync costs the same for any number.
+      // An unsynced group is ready with half of the callers, so that the others fill the next group meanwhile. A synced
+      // group waits for all of them, since a sync costs the same for any number.
       isReady: () => filled.calls * (filled.sync ? 1 : 2) >= this.#crowd,
     }
   }
@@ -180,7 +181,8 @@ export class Writer {
 
   async #writeSynced(batch: Batch): Promise<void> {
     if (this.#hasPlainWrites && this.#checkpoints) {
-      // LevelDB may start a new log, and would sync that alone: a power failure could keep this write and lose those.
+      // LevelDB may start a new log, and would sync only that log. A power failure could then keep this write and lose
+      // the earlier unsynced ones.
       await batch._write(UNSYNCED)
       await this.#checkpoints.sync(true)
       this.#hasPlainWrites = false

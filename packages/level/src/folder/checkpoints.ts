@@ -18,7 +18,7 @@ export class Checkpoints {
 
   readonly #folder: string
   readonly #state: State
-  /** The log whose sync has failed. Linux then takes its pages to be written, so a later sync proves nothing. */
+  /** The log whose sync has failed. Linux then marks its pages as written, so a later sync proves nothing. */
   #failed: { log: number; error: unknown } | undefined
 
   private constructor(folder: string, manifest: number) {
@@ -43,7 +43,7 @@ export class Checkpoints {
     return statSync(join(this.#folder, logName(this.#state.log)), { throwIfNoEntry: false })?.size ?? 0
   }
 
-  /** A sync has failed. Until LevelDB has turned that log into a table, so does every other. */
+  /** Whether a log's sync has failed. Every later sync fails too, until LevelDB has turned that log into a table. */
   get isInDoubt(): boolean {
     return this.#failed !== undefined
   }

@@ -11,7 +11,7 @@ import { CURRENT, ENGINE_LOCK, OWN } from './listing.js'
  */
 const contested = new Map<string, FileHandle>()
 
-/** There, LevelDB locks its file by not sharing it, so nothing can drop that lock or delete the file. */
+/** On Windows, LevelDB locks its file by not sharing it, so nothing can drop that lock or delete the file. */
 const WINDOWS = process.platform === 'win32'
 
 export function lockedError(path: string, cause?: unknown): LockedError {
@@ -19,9 +19,10 @@ export function lockedError(path: string, cause?: unknown): LockedError {
 }
 
 /**
- * The sole use of a folder. LevelDB's own lock will not do: a process loses it by so much as reading the file, can
- * take it twice under two spellings of the path, and does not keep Kubo out. So we hold its LOCK file ourselves, and
- * lend that to LevelDB only while it opens. Claims that are `readOnly` share the folder, and make no file in it.
+ * An exclusive lock on a store's folder. LevelDB's own lock is not enough: a process loses it just by reading the file,
+ * a process can take it twice under two spellings of the path, and it does not keep Kubo out. So we hold the LOCK file
+ * ourselves, and lend it to LevelDB only while that opens. Claims that are `readOnly` share the folder, and make no
+ * file in it.
  */
 export class Claim {
   readonly #folder: string

@@ -24,8 +24,9 @@ interface FoundVersion {
 }
 
 /**
- * Reads the manifest that CURRENT names. If either is damaged, it looks for another account of the store. Any that
- * names only files which exist is complete, however old: LevelDB deletes a log as soon as a table has replaced it.
+ * Reads the manifest that CURRENT names. If CURRENT or that manifest is damaged, it looks for another manifest or our
+ * copy of one. A manifest is complete, however old, if all the files that it names exist: LevelDB deletes a log as soon
+ * as a table has replaced it.
  */
 export async function findVersion(folder: string, saved: State | undefined, live?: LiveTable[]): Promise<FoundVersion> {
   const current = await readCurrent(folder)
@@ -60,7 +61,8 @@ export async function findVersion(folder: string, saved: State | undefined, live
   const running = live && (await versionOfLive(listing, live))
   if (running) return { ...found, version: running, damage: { kind: 'manifest', ...blamed, lost: undefined } }
 
-  // A file is missing, or else the end of the manifest that replaced it with others.
+  // The manifest names a file that is gone. Either that file was lost, or the manifest lost the last edits, which
+  // replaced it. Trust the manifest if it has its recorded size, or if there is no sound table that it does not list.
   if (
     partial?.state === 'whole' &&
     (partial.size === state?.manifestBytes || !(await hasUnlistedData(partial.version, listing)))
@@ -71,7 +73,11 @@ export async function findVersion(folder: string, saved: State | undefined, live
   return { ...found, version: undefined, damage: { kind: 'manifest', ...blamed, lost: ALL_KEYS } }
 }
 
-/** @param byOthers - Kubo's LevelDB deletes an empty log without telling its manifest. */
+/**
+ * Whether every file that the version needs exists.
+ * @param byOthers - Another program may have written the store. Kubo's LevelDB deletes an empty log without recording
+ * that in its manifest.
+ */
 export function isComplete(version: Version, listing: Listing, byOthers: boolean): boolean {
   if (!version.tables.every(({ number }) => listing.tables.has(number))) return false
   if (listing.logs.includes(version.log)) return true

@@ -166,7 +166,8 @@ async function inspectTables(
     signal?.throwIfAborted()
     files.push(...(await Promise.all(version.tables.slice(at, at + STATS_AT_ONCE).map(measure))))
   }
-  // LevelDB compacts young tables soonest, and never changes a table, so one that something else changed is young too.
+  // Newest first, since LevelDB compacts new tables soonest. LevelDB never changes a table, so a table that something
+  // else has changed also sorts as new.
   files.sort((a, b) => b.changed - a.changed)
 
   const damage: Damage[] = []

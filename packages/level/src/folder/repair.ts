@@ -27,7 +27,7 @@ export async function remember({ listing, saved, damage }: Inspection): Promise<
   await writeState(listing.folder, { ...state, damaged: tablesIn(damage) }).catch(() => {})
 }
 
-/** A salvage that was cut off leaves a table that is `known` to be damaged at another size. */
+/** Whether an interrupted salvage has already rewritten this table: it is `known` as damaged, and has a new size. */
 export function wasSalvaged(damage: Damage, known: readonly number[]): boolean {
   return damage.kind === 'table' && damage.fault === 'size' && known.includes(damage.number)
 }

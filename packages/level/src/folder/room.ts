@@ -48,7 +48,7 @@ export async function removeLeftovers({ listing, version, damage }: Inspection):
   // They may be a compaction's inputs, which the manifest on the disk still needs if its last edit was not synced.
   const file = await open(join(listing.folder, manifestName((await readCurrent(listing.folder)) ?? 0)), 'r+')
   try {
-    // Where that takes room, a full disk must not keep these files from going.
+    // On some file systems the rewrite takes room. A full disk must not keep us from deleting the leftovers.
     await writeAgain(file).catch((error: unknown) =>
       hasCode(error, 'ENOSPC') ? undefined : Promise.reject(error as Error),
     )

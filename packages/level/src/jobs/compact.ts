@@ -21,7 +21,7 @@ const PIECE_BYTES = 16 << 20
 /** About one table, which is the least that LevelDB rewrites. */
 const PACED_PIECE_BYTES = 1 << 20
 
-/** After a key, this makes one that sorts just behind it. It is not UTF-8, so no call can name it. */
+/** Appended to a key, this makes a key that sorts just after it. It is not UTF-8, so no call can name it. */
 const JUST_AFTER = Buffer.of(0, 0xff)
 
 /** A span of keys to compact at once, with the tables that start in it. */
@@ -65,7 +65,7 @@ async function compactPieces(
   if (session.writer.failure) throw session.writer.failure
   const verified = new Set<number>()
   let cost = 0
-  // A paced job's scrub may lie days back.
+  // A job in slices may have run its scrub days ago, so it verifies the tables again before it compacts them.
   const verify = async (listing: Listing, tables: readonly Table[]): Promise<number[] | undefined> => {
     for (const { number, size } of tables) {
       signal?.throwIfAborted()
@@ -80,7 +80,7 @@ async function compactPieces(
 
   if (slice.isPaced) {
     const { listing, tables } = await tablesOf(engine)
-    // A flush can set off their compaction.
+    // Verify levels 0 and 1 first, since the flush below can set off their compaction.
     const suspects = await verify(
       listing,
       tables.filter(({ level }) => level <= 1),
@@ -95,7 +95,7 @@ async function compactPieces(
   const due = inside.filter((table) => isDue(table, position) && startsIn(table, { ...span, from: position.key }))
   const total = sizeOf(inside)
   let done = total - sizeOf(due)
-  // Before anything moves, since a piece also moves tables that reach into it from outside.
+  // Rewrite split keys before any compaction, since a piece also compacts tables that reach into it from outside.
   for (const key of splitKeys(tables)) await touch(session, [key])
 
   for (const piece of pieces(due, { ...span, from: position.key }, slice.isPaced ? PACED_PIECE_BYTES : PIECE_BYTES)) {
@@ -159,8 +159,9 @@ function drawnIn(tables: readonly Table[], span: Span): Table[] {
 }
 
 /**
- * LevelDB rewrites a table in its deepest level only when something from above overlaps it, so what another program's
- * snapshot once pinned there would stay for ever. Deleting an absent key inside each table supplies that something.
+ * Makes LevelDB rewrite these tables. It rewrites a table in its deepest level only when a table from a level above
+ * overlaps it, so dead entries that another program's snapshot once pinned there would stay for ever. Deleting an
+ * absent key inside each table's range creates that overlap.
  */
 async function disturb(session: Session, tables: readonly Table[]): Promise<void> {
   const absent: Buffer[] = []

@@ -20,12 +20,13 @@ export async function examine(
   const { path } = engine
   const { signal, dryRun, salvage = false } = options
   const isWriting = engine.session?.isView === false
-  // The end of a log that is being written is a write under way. One that a crash cut off, a reader just passes over.
+  // An unfinished last record is no damage while LevelDB is writing: it is a write under way. A read-only store ignores
+  // it too, even if a crash cut it off.
   const matters = (damage: Damage): boolean => damage.kind !== 'tail' || !(isWriting || engine.readOnly)
 
   const inspection = await engine.inspect(verifyBytes, options, suspects)
   const seen = inspection.damage.filter(matters)
-  // A file that LevelDB had just replaced is not named a second time.
+  // Look again: a file that only seemed damaged because LevelDB had just replaced it does not show up twice.
   const again = seen.length > 0 && isWriting ? (await engine.inspect(0, { signal }, tablesIn(seen))).damage : seen
   const damage = again.filter((each) => matters(each) && seen.some(isSameAs(each)))
   const laundered = (left: readonly Damage[]): Finding[] =>
@@ -58,7 +59,10 @@ export async function examine(
   ]
 }
 
-/** Whether the store is read-only already, and for just this damage. One that only lacks room must still repair. */
+/**
+ * Whether the store is already read-only because of exactly this damage. A store that is read-only just because its
+ * disk is full must still repair.
+ */
 function isFenced({ session }: Engine, damage: readonly Damage[]): boolean {
   const lossy = damage.filter(isLossy)
   if (lossy.length === 0 && damage.length > 0) return false

@@ -25,7 +25,10 @@ export interface Position {
   key: Buffer
   /** The highest number of a file when the job began. */
   highest: number
-  /** The bytes that it may still spend on later tables. Without an end to those, it could chase a writer for ever. */
+  /**
+   * How many more bytes the job may spend on tables newer than `highest`. Without a limit, it could chase a writer for
+   * ever.
+   */
   budget: number
   /** The names of the files that earlier slices found damaged. They are only ever compared. */
   reported: string[]

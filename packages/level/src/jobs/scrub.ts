@@ -67,7 +67,7 @@ export async function scrub(engine: Engine, slice: Slice, options: JobOptions, u
     const end = await advance(new Sweep(listing, due, rest), at, slice, { signal, onProgress })
     if (typeof end === 'string') return { findings, isSound: end === 'done' && isSound() }
 
-    // A compaction has replaced it, unless the manifest still lists it the next time round.
+    // A compaction has probably replaced the missing table. It is damage only if the manifest still lists it next time.
     if (end.isGone && gone?.number !== end.table.number) {
       gone = end.table
       continue

@@ -27,7 +27,7 @@ export interface Failure {
 export class Sweep {
   /** All that it has read. */
   bytes = 0
-  /** The blocks among that which begin inside the span. The others were also read by the sweep that ended there. */
+  /** The part of `bytes` in blocks that begin inside the span. The previous sweep has counted the other blocks. */
   newBytes = 0
 
   readonly #listing: Listing

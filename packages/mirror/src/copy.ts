@@ -11,12 +11,15 @@ export interface Copy extends Held {
   from: Side
 }
 
-/** The readings that are no error. */
+/** The copies of a key on the sides that read it without an error. */
 export function copiesIn(key: string, readings: ReadonlyMap<Side, Reading>): Copy[] {
   return [...readings].flatMap(([from, { value, deadline, error }]) => (error ? [] : [{ key, value, deadline, from }]))
 }
 
-/** Whether a side holds this, for as long to within `slackMs`. A value that has expired since it was read is none. */
+/**
+ * Whether a side's reading has the value of `held`, with a deadline within `slackMs` of its deadline. A value that has
+ * expired since it was read counts as absent.
+ */
 export function gave(reading: Reading | undefined, held: Held, slackMs = 0): boolean {
   if (!reading || reading.error) return false
   if (reading.value && held.value && !sameValue(reading.value, held.value)) return false

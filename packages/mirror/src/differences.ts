@@ -13,11 +13,11 @@ interface Listed {
 
 /** One step through the sides' keys. */
 interface Step {
-  /** Those that are not known to be the same on all sides, in the range's order. */
+  /** The keys that are not known to be the same on all sides, in the range's order. */
   keys: string[]
   /** How many keys have been seen. */
   done: number
-  /** The last of them, and the bytes that all sides gave, in this step. */
+  /** The last key that this step saw. `bytes` counts what all sides gave in this step. */
   last: string | undefined
   bytes: number
   /** The sides whose listing has broken off. */
@@ -80,8 +80,8 @@ class Listing {
 }
 
 /**
- * Goes through the sides together, in bounded memory. It runs beside writes, so what it gives is only worth a look.
- * With `keysOnly`, that is every key of every side.
+ * Lists the sides together, in bounded memory, and yields the keys on which they may differ. Writes go on meanwhile, so
+ * the caller must read those keys again to be sure. With `keysOnly`, it yields every key of every side.
  */
 export async function* differences(
   sides: Sides,
@@ -114,7 +114,7 @@ export async function* differences(
         const has = listing.head?.key === key
         const { side } = listing
         same &&= has && sameValue(listing.head?.value, value) && side.trusts(key)
-        // It may have missed a write that changed only the deadline.
+        // A side that is being rebuilt may have missed a write that changed only the deadline.
         same &&= !(side.expires && side.following)
         if (!has) continue
         step.bytes += key.length + (listing.head?.value?.length ?? 0)

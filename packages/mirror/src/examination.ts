@@ -71,7 +71,8 @@ export async function examine(side: Side, options: JobOptions & SliceOptions): P
     examination.findings.push(finding)
     const { key, file, range, repaired } = finding
     const store = stores.get(path) ?? side.store
-    // A checksum names damage that gives an error. That its scan broke off adds nothing to a back end's own range.
+    // Damage that a checksum names gives an error on reading, so it is not silent. And if the checksum's scan broke
+    // off, the back end's own finding already has the range.
     if (declarationsOf(store).verifiesReads && (key !== undefined || located)) continue
     // A mirror that has lost a side still gives right answers.
     if (mirrors.get(store)?.length && mirrorsCope && !options.salvage) continue

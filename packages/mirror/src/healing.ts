@@ -7,7 +7,7 @@ import type { Reading, Side } from './side.js'
 import { type Sides, onEach } from './sides.js'
 import { type Evidence, judge } from './verdict.js'
 
-/** They are kept in the side's record, which is written before every write. */
+/** Lost keys are listed in the side's record, which is written before every write, so the list must stay short. */
 const MAX_LOST_KEYS = 1000
 
 /** One pass over all keys that makes the sides equal, beside traffic. */
@@ -41,7 +41,9 @@ export class Healing {
     for (const side of this.compared) this.lost.set(side, new Set())
   }
 
-  /** Heals only the other sides, from what these can still vouch for, before these are given up. */
+  /**
+   * Before the `unsound` sides are salvaged, copies to the other sides whatever the unsound ones can still vouch for.
+   */
   async rescueFrom(unsound: readonly Side[]): Promise<void> {
     this.#spared = unsound
     if (unsound.length === this.compared.length) return
@@ -56,7 +58,7 @@ export class Healing {
         this.unfinished.set(side, `Not all of its keys could be listed. ${messageOf(error)}`)
       }
     }
-    // No side may list these, but each still has to be decided.
+    // A lost key may be in no side's listing, but each still has to be decided.
     await this.heal([...new Set(this.compared.flatMap(({ lost }) => [...lost]))].filter((key) => !this.named.has(key)))
 
     if (this.#sides.current.some((side) => side.doubts.length === 0 && !this.unfinished.has(side))) return
@@ -70,7 +72,8 @@ export class Healing {
     for (let start = 0; start < keys.length; start += KEYS_PER_READ) {
       this.#options.signal?.throwIfAborted()
       const some = keys.slice(start, start + KEYS_PER_READ)
-      // No write of them is under way meanwhile. With the signal, this would return while the healing goes on.
+      // `asRead` keeps writes of these keys out meanwhile. It gets no signal, since an abort would make it return while
+      // the healing goes on.
       await asRead(this.#mirror, some, { ...this.#options, signal: undefined }, () => this.#healHeld(some))
     }
   }
@@ -143,7 +146,7 @@ export class Healing {
     this.#name(key)
     for (const [side, reading] of readings) {
       const isWitness = side.state === 'current' && side.trusts(key)
-      // Reads must not take its answer, be that an old value or none, for the one that is lost.
+      // This side may have an old value or none. Reads must not mistake that for the value that was lost.
       if (!reading.error && (kind === 'lost' || !isWitness)) this.#keepLost(side, key)
     }
   }
@@ -155,7 +158,7 @@ export class Healing {
       return
     }
     lost.add(key)
-    // At once, while the key is held: a later write of it takes it out again.
+    // Mark it now, while writes of the key are held off, so that a later write clears the mark.
     if (!this.#options.dryRun) side.lost.add(key)
   }
 

@@ -35,7 +35,7 @@ import { type Failures, type Sides, onEach } from './sides.js'
 
 type Value = Uint8Array | undefined
 
-/** Each is kept, and written with every record, until the next `open`. */
+/** An unsettled write is listed in every record until the next `open`, so their number is limited. */
 const MAX_UNSETTLED_WRITES = 100
 
 /** The calls of a mirror. */
@@ -52,7 +52,10 @@ export class MirrorDriver implements Driver {
   #finishing: Promise<void> | undefined
   /** Something has been written since `open`, which for a dry run writes nothing. */
   #started = false
-  /** Without the writer's lock: the looks at the sides' records, one at a time, and the one that has yet to begin. */
+  /**
+   * While another process is the writer, this one reads the sides' records through this queue, one read at a time.
+   * Callers share `#nextLook`, the read that has not begun yet.
+   */
   readonly #looks = new TaskQueue()
   #nextLook: Promise<void> | undefined
   #takeover: Promise<void> | undefined
@@ -89,7 +92,7 @@ export class MirrorDriver implements Driver {
     }
   }
 
-  /** Takes the writer's lock, which another process had, and goes on where that stopped. Else `LockedError`. */
+  /** Takes over the writer's lock, and goes on where the previous writer stopped. `LockedError` if it is still held. */
   becomeWriter(options: CallOptions): Promise<void> {
     const { lock } = this.#sides
     const own = forRecords(options)
@@ -133,7 +136,7 @@ export class MirrorDriver implements Driver {
     yield* await this.#read(options, async () => this.#reads.scan(range, options))
   }
 
-  /** Throws what any side would refuse the write with. It would be dropped for failing it. */
+  /** Throws if any side would refuse the write. Otherwise that side would fail the write, and be dropped for it. */
   preflight(operations: readonly Operation[], options: BatchOptions): void {
     for (const { key } of operations) {
       if (this.#sides.isRecordKey(key))
@@ -162,7 +165,8 @@ export class MirrorDriver implements Driver {
     this.#started = true
     try {
       await sides.advance(options).catch((error: unknown) => {
-        // Deletes are how room is made, so they go unannounced. If a kill parts the sides now, a scrub undoes them.
+        // Deletes make room, so on a full disk they go ahead without a record. If a kill then leaves the sides
+        // different, a scrub undoes the deletes.
         if (!lacksRoom(error) || operations.some(({ type }) => type === 'put')) throw error
       })
       options.signal?.throwIfAborted()
@@ -193,7 +197,10 @@ export class MirrorDriver implements Driver {
     if (this.#started && sides.mustFork) await sides.advance(options)
   }
 
-  /** One side alone cannot differ from another. Its next record, the first without these writes, leaves them behind. */
+  /**
+   * Settles the failed writes by keeping one side, which cannot differ from itself. Its next record, the first that
+   * does not list these writes, leaves the other sides behind.
+   */
   #settleByForce(): void {
     if (!this.#sides.keepOne('Too many writes failed, and may have left it different from the others.')) return
     for (const intents of this.#unsettled.splice(0)) this.#sides.intents.delete(intents)
@@ -212,7 +219,10 @@ export class MirrorDriver implements Driver {
     return [...failures].find(([side]) => side.state === 'current')?.[1] ?? failures.values().next().value
   }
 
-  /** Sides that still differ after a kill would answer differently. A dry run has to put up with that. */
+  /**
+   * Finishes the writes that a kill cut short before it reads, or the sides could answer differently. A dry run may not
+   * write, so it reads them as they are.
+   */
   #read<T>(options: ReadOptions, read: () => Promise<T>): Promise<T> {
     if (!this.#sides.lock.isHeld) return this.follow(options).then(read)
     if (this.#unfinished.length === 0 || (options as { dryRun?: boolean }).dryRun) return read()
@@ -234,7 +244,7 @@ export class MirrorDriver implements Driver {
   }
 }
 
-/** Options for reading the records on behalf of several calls: as they are now, and whichever call is aborted. */
+/** Options for a read of the records that several calls share. It ignores the caller's snapshot and signal. */
 function forRecords(options: CallOptions): ReadOptions {
   return { ...ownOptions(options), snapshot: undefined }
 }

@@ -18,11 +18,11 @@ export class MirrorScrub {
   readonly #mirror: Datastore
   readonly #sides: Sides
   readonly #options: JobOptions
-  /** For the sides' own jobs: whether one may give up data is decided here. */
+  /** The options for the sides' own scrubs, without `salvage`. This class decides when a side may give up data. */
   readonly #lossless: JobOptions
   readonly #findings = new Findings()
   readonly #notes: string[] = []
-  /** The latest of each side. */
+  /** Each side's latest examination. */
   readonly #examined = new Map<Side, Examination>()
   /** What was wrong with each side, to be reported once it is known whether that was repaired. */
   readonly #problems = new Map<Side, Finding[]>()
@@ -102,7 +102,8 @@ export class MirrorScrub {
     if (!covered && !this.#options.salvage) return
     // Each side holds what the other has lost, so both stay current, and each says what it does not vouch for.
     const before = [...side.doubts]
-    // Sides that all doubted every key could not be read at all, should their salvage fail.
+    // Only damage with a known range is recorded. If every side doubted every key and the salvage failed, nothing could
+    // be read.
     const located = unsound.length <= MAX_DOUBTS && unsound.every(({ gte, lt }) => (gte ?? lt) !== undefined)
     if (covered || (located && others.length > 0)) side.doubt(unsound)
     // After a salvage, only this record shows that the side has given anything up.
@@ -144,7 +145,7 @@ export class MirrorScrub {
         // The damage may have hidden a record by which this side is the newer one.
         await this.#checkBelongs(side, true)
       }
-      // From here on it is neither what it was nor what it will be, and must never be opened alone.
+      // During the rebuild the side holds a mix of old and new data. Generation 0 keeps it from being opened alone.
       side.doubts = []
       side.lost = new Set()
       await side.writeRecord(NOWHERE, [], { sync: true, writer: this.#sides.lock.signal }, options)
@@ -155,7 +156,7 @@ export class MirrorScrub {
     }
   }
 
-  /** Says whether it had to be salvaged. */
+  /** Opens the side, creating or salvaging it if need be. Returns whether it had to be salvaged. */
   async #open(side: Side): Promise<boolean> {
     const options = { ...this.#lossless, createIfMissing: true }
     const refusal = await side.open(options)

@@ -16,7 +16,10 @@ import { type Side, isFault } from './side.js'
 import type { Sides } from './sides.js'
 
 const LOCK_TRIES = 5
-/** The longest wait after the first try. It doubles, since two openers on a busy machine need longer to get apart. */
+/**
+ * The longest wait after the first try. It doubles, since two processes that open together on a busy machine need
+ * longer to get out of each other's way.
+ */
 const LOCK_WAIT_MS = 100
 
 /** What `open` found. Nothing has been written yet. */
@@ -49,14 +52,19 @@ export async function openSides(sides: Sides, options: OpenOptions): Promise<Ope
   }
 }
 
-/** For a mirror without the writer's lock: takes up what another process has made of the sides since the last look. */
+/**
+ * For a mirror without the writer's lock: reads the records, and updates the sides' states if the writer has moved on.
+ */
 export async function catchUp(sides: Sides, options: CallOptions): Promise<void> {
   const found = await readRecords(sides, options)
   const hasMoved = [...found.records.values()].some(({ generation }) => generation > sides.position.generation)
   if (hasMoved) await elect(sides, found, [], options, false)
 }
 
-/** For a mirror that has just got the writer's lock: decides anew, and gives the writes that were under way. */
+/**
+ * For a mirror that has just got the writer's lock: decides again which sides are current. Returns the writes that the
+ * previous writer had under way.
+ */
 export async function reelect(sides: Sides, options: CallOptions): Promise<Intent[]> {
   const found = await readRecords(sides, options)
   const records = [...found.records.values()]
@@ -99,7 +107,8 @@ async function openAll(all: readonly Side[], options: OpenOptions): Promise<Erro
       if (mayBeWritten) throw errors.find((error) => error instanceof LockedError) as Error
       return errors
     }
-    // Two processes that start together can each get one side, and would then write them apart.
+    // Two processes that start together can each lock one side, and each would then write only to its own. So let go of
+    // all sides, and try again after a random wait.
     for (const side of all) await side.close(options).catch(() => {})
     await new Promise((resolve) => setTimeout(resolve, LOCK_WAIT_MS * 2 ** (tries - 1) * Math.random()))
   }
@@ -134,7 +143,8 @@ async function readRecords(sides: Sides, options: CallOptions): Promise<Records>
   }
   const [latest] = [...found.records.values()].sort((a, b) => b.generation - a.generation)
   if (!latest || sides.lock.isHeld) return found
-  // Another process may have written between two of those reads. A side that has got as far by now only seemed behind.
+  // Another process may have written between two of those reads. So read each side that seems behind again: if it has
+  // reached the latest generation by now, it is current.
   for (const side of open) {
     const record = found.records.get(side)
     if (record && standing(record, latest) !== 'behind') continue

@@ -26,7 +26,10 @@ interface Source {
   trusts(key: string): boolean
 }
 
-/** The current sides. For a snapshot they are `frozen`: a later repair does not mend what it sees of them. */
+/**
+ * The current sides. For a snapshot, `frozen` copies their doubts and lost keys, since a later repair does not mend the
+ * data that the snapshot sees.
+ */
 export function sourcesOf(sides: Sides, frozen: boolean): Source[] {
   return sides.current.map((side) => {
     const known = frozen ? { doubts: [...side.doubts], lost: new Set(side.lost) } : side
@@ -84,7 +87,7 @@ export class Reads {
   async *scan(range: Range, options: ReadOptions): AsyncGenerator<Entry[], void> {
     // Always in order: only then can another side take over half way.
     let rest: Range = { ...range, ordered: true }
-    // The records may take up two of the entries.
+    // Two of the entries may be the mirror's own records, which are filtered out.
     if (range.limit) rest.limit = range.limit + 2
     const source = this.#sources(options).find(({ sure }) => sure)
     if (source) {
@@ -160,7 +163,7 @@ export class Reads {
     )
   }
 
-  /** Those that have failed a read come last: one that gives errors may give wrong answers too. */
+  /** The sides to read, in order. Those that have failed a read come last, since they may give wrong answers too. */
   #sources(options: ReadOptions): Source[] {
     const frozen = options.snapshot === undefined ? undefined : (capturedBy(this.#mirror, options) as Source[])
     // Another process may have left a side behind before the snapshot was taken, and this one have learnt of it since.
@@ -169,7 +172,9 @@ export class Reads {
     return sources.sort((a, b) => Number(a.side.damage !== undefined) - Number(b.side.damage !== undefined))
   }
 
-  /** Throws an error that another side would give as well. */
+  /**
+   * Marks the side as damaged. If the error is not the side's fault, another side would give it too, so it is thrown.
+   */
   #note(side: Side, error: unknown, options: ReadOptions): void {
     if (!isFault(error, options)) throw error
     // A snapshot that has ended fails on every side.

@@ -46,7 +46,7 @@ export function digestOf(value: Uint8Array | undefined): number | null {
 export function fork({ generation, branch, ancestors }: Position, sides: number): Position {
   const kept = generation === 0 ? [] : [...ancestors, { ...branch, end: generation }]
   if (kept.length > MAX_ANCESTORS) {
-    // No other side can have been left on a branch that one side had to itself. Only a copy of that side can.
+    // Forget first a branch that had only one side: no other side can have been left on it, except a copy of that side.
     const solo = kept.slice(0, -1).findIndex((each) => each.sides === 1)
     kept.splice(Math.max(0, solo), 1)
   }
@@ -55,8 +55,9 @@ export function fork({ generation, branch, ancestors }: Position, sides: number)
 }
 
 /**
- * How `side` stands to `leader`. A kill can leave one side a generation ahead of another, but no write is made in a
- * generation until every side of the branch has it. So one step either way means nothing.
+ * Whether `side` is level with `leader`, is behind it, or has advanced separately (`apart`). A kill can leave one side
+ * a generation ahead of another. But no write is made in a generation until every side of the branch has it, so a
+ * difference of one generation means that nothing was missed.
  */
 export function standing(side: Position, leader: Position): 'current' | 'behind' | 'apart' {
   if (side.generation === 0) return 'behind'

@@ -23,8 +23,8 @@ export async function* readAcross(
 }
 
 /**
- * Finishes the writes that a kill cut short: what one side has of them, all get. Finishing is always right, where
- * undoing is not: the write may have been acknowledged, and one side have lost it since.
+ * Finishes the writes that a kill cut short: if one side has such a write, all sides get it. Undoing it instead could
+ * be wrong, since the write may have been acknowledged, and one side may have lost it since.
  *
  * @param intents - Oldest first.
  */
@@ -43,7 +43,7 @@ export async function passOverLagging(sides: Sides, intents: readonly Intent[], 
   }
 }
 
-/** What each side has yet to get of those writes. */
+/** For each side, the copies that it needs to finish the writes in `intents`. */
 async function lagging(sides: Sides, intents: readonly Intent[], options: CallOptions): Promise<Map<Side, Copy[]>> {
   const { current } = sides
   if (current.length < 2) return new Map()
@@ -52,7 +52,8 @@ async function lagging(sides: Sides, intents: readonly Intent[], options: CallOp
 
   const copies = new Map<Side, Copy[]>(current.map((side) => [side, []]))
   for await (const [key, readings] of readAcross(current, [...digests.keys()], options)) {
-    // The digest does not tell a renewal from what it renews, and the later deadline loses nothing.
+    // A write that changes only the deadline has the same digest as before. Prefer the later deadline, which loses
+    // nothing.
     const held = copiesIn(key, readings)
       .filter(({ from }) => from.trusts(key))
       .sort(({ deadline: a = Number.MAX_VALUE }, { deadline: b = Number.MAX_VALUE }) => b - a)
@@ -66,8 +67,8 @@ async function lagging(sides: Sides, intents: readonly Intent[], options: CallOp
 }
 
 /**
- * After a write that failed, each side may hold another part of it. Drops those that differ from the first that can
- * stand alone. False if there is none, and so no telling.
+ * After a write that failed, each side may hold a different part of it. This keeps the first side that is readable and
+ * not being repaired, and drops the sides that differ from it. Returns false if there is no such side.
  */
 export async function dropDiffering(sides: Sides, keys: readonly string[], options: CallOptions): Promise<boolean> {
   const { current } = sides

@@ -64,7 +64,10 @@ export function isFault(error: unknown, options: CallOptions): error is Error {
   )
 }
 
-/** Options for a write of the mirror's own, made for a caller: they keep its pass and drop what it asked for. */
+/**
+ * Options for a write that the mirror makes for itself during a caller's call. They keep the caller's lock token, and
+ * drop its conditions, signal and `atomic`.
+ */
 export function ownOptions(options: BatchOptions, sync = false): BatchOptions {
   return { ...withoutConditions(options), signal: undefined, atomic: undefined, sync }
 }
@@ -92,17 +95,19 @@ export class Side {
   following = false
   /** It has been current since the mirror opened, so nobody else can have written to it. */
   wasCurrent = false
-  /** The error of a read that it failed. */
+  /** Why it counts as damaged, such as the error of a read that it failed. */
   damage: string | undefined
   /** Why it did not take its last record. It has missed no write yet, or it would be stale. */
   refusal: string | undefined
   doubts: Bounds[] = []
   lost = new Set<string>()
-  /** How many of those are no damage, but unfinished writes that a read-only mirror leaves to its next writer. */
+  /**
+   * How many keys in `lost` are not damage, but unfinished writes that a read-only mirror leaves to its next writer.
+   */
   lagging = 0
 
   readonly #mirror: WrappingDatastore
-  /** It is reserved, and never written. */
+  /** The key that the writer reserves to keep other processes out. It is never written. */
   readonly #writerKey: string
 
   constructor(mirror: WrappingDatastore, store: Datastore, index: number) {
@@ -178,7 +183,10 @@ export class Side {
     await closeChild(this.#mirror, this.store, options)
   }
 
-  /** The later of its two records. With neither, `error` tells damage from a side that never had one. */
+  /**
+   * Reads the later of the side's two records. If there is none, `error` is set for damage, and unset for a side that
+   * never had a record.
+   */
   async readRecord(options: CallOptions): Promise<{ record?: SideRecord; error?: Error }> {
     const found: { record?: SideRecord; error?: Error } = {}
     for (const key of this.recordKeys) {
@@ -205,7 +213,10 @@ export class Side {
     }
   }
 
-  /** @param writer - Its reservation is renewed, since a side loses that when it is reopened or its connection breaks. */
+  /**
+   * @param writer - The writer's reservation is renewed with each record, since a side loses the reservation when it is
+   * reopened or its connection breaks.
+   */
   async writeRecord(
     position: Position,
     intents: Intent[],
@@ -226,7 +237,8 @@ export class Side {
     } catch (error) {
       if (error instanceof UnsupportedError) this.canReserve = false
       else if (!(error instanceof IOError && error.transient)) throw error
-      // A `RetryDatastore` repeats each of these two, but no write that has a condition.
+      // A `RetryDatastore` does not repeat a write that has a condition. So reserve and write in two calls, which it
+      // does repeat.
       await this.reserve(writer, options)
       await this.store.batch(operations, own)
     }

@@ -37,7 +37,7 @@ export class Sides {
   #position: Position = NOWHERE
   /** A generation that some side may have and another not. It is written again before any later one. */
   #attempted: Position | undefined
-  /** The current sides are not those of the branch. */
+  /** A side has left or joined since the branch began, so the next generation must start a new branch. */
   #mustFork = false
   readonly #turns = new TaskQueue()
   #next: Promise<void> | undefined
@@ -54,7 +54,7 @@ export class Sides {
     return this.all.filter((side) => side.state === 'current')
   }
 
-  /** Those that take writes. */
+  /** The sides that take writes: the current ones, and those being rebuilt. */
   get written(): Side[] {
     return this.all.filter(({ state, following }) => state === 'current' || following)
   }
@@ -63,7 +63,7 @@ export class Sides {
     return this.#position
   }
 
-  /** A side has been left out, and the others do not say so yet. */
+  /** A side has been left out, and the other sides' records do not say so yet. */
   get mustFork(): boolean {
     return this.#mustFork || (this.#attempted !== undefined && this.#attempted.branch !== this.#position.branch)
   }
@@ -103,14 +103,17 @@ export class Sides {
     this.tell()
   }
 
-  /** Drops all current sides but the first that can stand alone. Says whether there is one. */
+  /** Drops all current sides but the first that is not being repaired. Returns false, and drops none, if all are. */
   keepOne(reason: string): boolean {
     const kept = this.current.find(({ doubts }) => doubts.length === 0)
     for (const side of this.current) if (kept && side !== kept) this.drop(side, reason)
     return kept !== undefined
   }
 
-  /** Drops the sides that failed a write, unless that would leave none that can stand alone. Says whether it did. */
+  /**
+   * Drops the sides that failed a write, unless that would leave no current side, or only sides that are being
+   * repaired. Returns whether the mirror can go on.
+   */
   goOnWithout(failures: Failures): boolean {
     const canGoOn =
       this.current.every((side) => !failures.has(side)) ||
@@ -186,7 +189,7 @@ export class Sides {
     const failures = await onEach(sides, (side) => side.writeRecord(position, intents, how, options))
     for (const [{ isShared }, error] of failures) {
       if (!isShared || !(error instanceof LockedError)) continue
-      // Another process has taken over. To go on without this side would part the two.
+      // Another process has become the writer. Going on without this side would make the sides advance separately.
       this.lock.release()
       throw lockedOut(error)
     }

@@ -5,7 +5,7 @@ import type { Reading, Side } from './side.js'
 /** What is known of the sides besides what they gave. */
 export interface Evidence {
   suspects(side: Side, key: string): boolean
-  /** A guess is better than nothing. */
+  /** Guess a value where none is certain. */
   salvage: boolean
 }
 

@@ -15,22 +15,25 @@ export class WriterLock {
     this.#shared = all.filter(({ isShared }) => isShared)
   }
 
-  /** Nobody else writes through a mirror of these sides. */
+  /** Whether this mirror is the only writer. It always is if no side admits other processes. */
   get isHeld(): boolean {
     return this.#shared.length === 0 || this.#tenure !== undefined
   }
 
-  /** Stands for this writer. */
+  /** Identifies this writer to the sides. Aborting it releases their reservations. */
   get signal(): AbortSignal | undefined {
     return this.#tenure?.signal
   }
 
-  /** `LockedError` if another has it. It counts as held once `catchUp` has read what the writer before it left. */
+  /**
+   * Takes the lock, or throws `LockedError` if another process has it. It counts as held once `catchUp` has read what
+   * the previous writer left.
+   */
   async acquire<T>(options: CallOptions, catchUp: () => Promise<T>): Promise<T> {
     const tenure = new AbortController()
     try {
       for (const side of this.#shared.filter(({ state }) => state !== 'unavailable')) {
-        // A side that fails otherwise is asked again with each of its records.
+        // Other errors are ignored: the reservation is tried again each time the side's record is written.
         await side.reserve(tenure.signal, options).catch((error: unknown) => {
           if (error instanceof LockedError) throw lockedOut(error)
         })

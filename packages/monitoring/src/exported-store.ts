@@ -22,7 +22,7 @@ export interface ExportOptions {
   repository?: Pick<BackupRepository, 'list'> | undefined
 }
 
-/** The lag counts from the last listing, so that must not get old enough to set off an alert. */
+/** The lag is computed from the last listing, so a listing must not be reused long enough to set off an alert. */
 const MAX_LISTING_AGE_MS = 60_000
 
 /** A store's figures on their way to a monitoring system. */
@@ -157,7 +157,7 @@ export class ExportedStore {
   }
 }
 
-/** As maintenance, so that `close` cuts it short. */
+/** Measures disk use as maintenance work, so that the store's `close` aborts it. */
 function measureDisk(store: Datastore, stopped: AbortSignal): Promise<number | undefined> {
   return asMaintenance([store], [stopped], (signal) => diskUsage(store, { signal })).catch(() => undefined)
 }

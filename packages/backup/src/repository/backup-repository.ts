@@ -184,7 +184,7 @@ export class BackupRepository implements AsyncDisposable {
   }
 }
 
-/** A store that was never opened is opened by its first call, and one that was closed refuses that. */
+/** Opens a store that was never opened, by an empty read. Unlike `store.open`, that throws for one that was closed. */
 async function open(store: Datastore, options: OpenOptions): Promise<void> {
   await store.getMany([], options)
 }

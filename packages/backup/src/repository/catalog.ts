@@ -36,7 +36,7 @@ export class Damage {
 export interface Catalog {
   /** Oldest first. */
   backups: BackupRecord[]
-  /** Those that the backups are linked to. */
+  /** The runs of shipments that the backups are linked to. */
   runs: Map<string, RunRecord>
 }
 

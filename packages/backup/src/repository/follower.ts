@@ -32,7 +32,7 @@ interface Run {
   job: Job
   followed: Followed
   record: RunRecord & { token: string }
-  /** When the newest backup that it goes on from was taken. */
+  /** When the newest backup that is linked to this run was taken. */
   backedUpAt: number | undefined
   /** The token that the store keeps its history from. */
   marked: string | undefined
@@ -45,13 +45,16 @@ interface Settings extends FollowOptions {
   prepare(shelf: Shelf): Promise<{ job: Job; followed: Followed }>
 }
 
-/** Ships a journal's changes each second, and takes full backups beside that. After a failure it reads where it was. */
+/**
+ * Ships a journal's changes each second, and takes full backups meanwhile. After a failure it reads its position back
+ * from the repository.
+ */
 export class Follower {
   readonly #shelf: Shelf
   readonly #settings: Settings
   readonly #lease = new FollowerLease()
   #run: Run | undefined
-  /** What a backup failed with that no retry will mend. */
+  /** The error of a backup that no retry can mend. */
   #refusal: { error: unknown } | undefined
   #backup: { stop: AbortController; ended: Promise<void> } | undefined
   #nextBackupTry = { at: 0, waitMs: BACKUP_RETRY_MS.first }
@@ -61,7 +64,7 @@ export class Follower {
     this.#settings = settings
   }
 
-  /** Resolves once the shelf's signal has aborted. If that was the caller's own, it ships what is left first. */
+  /** Resolves once the shelf's signal has aborted. If the caller's signal aborted it, it first ships what is left. */
   async follow(isClosed: () => boolean): Promise<void> {
     const shelf = this.#shelf
     const { signal } = shelf
@@ -86,7 +89,8 @@ export class Follower {
       await this.#backup?.ended
       const last = shelf.toTidyUp()
       if (this.#settings.signal?.aborted && !isClosed()) {
-        // A shipment that the stop cut short may yet land, and take the number of the first try's.
+        // A shipment that the stop cut short may still arrive, and take the number that the first try wants. So try
+        // twice.
         await this.#shipRest(last)
           .catch(() => this.#shipRest(last))
           .catch((error) => this.#report(error))
@@ -95,7 +99,7 @@ export class Follower {
     }
   }
 
-  /** Says whether it has caught up. */
+  /** Ships once, and starts a backup if one is due. Returns whether it has caught up with the journal. */
   async #step(shelf: Shelf): Promise<boolean> {
     if (this.#refusal) throw this.#refusal.error
     const run = (this.#run ??= await this.#resume(shelf))
@@ -157,7 +161,7 @@ export class Follower {
 
   async #ship(shelf: Shelf, { id, job, followed, record }: Run): Promise<boolean> {
     const now = Date.now()
-    // Every write of that millisecond is then ahead of the stream.
+    // Let the millisecond `now` pass, so that the stream includes every write made in it.
     await sleep(2, undefined)
     const from = record.token
     const packer = new Packer(from, followed.prefix)

@@ -12,7 +12,7 @@ const LEASE_MS = 40_000
 /** The ids of this process's followers. */
 const running = new Set<string>()
 
-/** Unlike a folder's lock, this does not pass with a moment's wait. */
+/** Another follower holds the lease. It has its own class because, unlike a locked folder, it is not retried. */
 export class AnotherFollower extends LockedError {}
 
 /**

@@ -26,8 +26,8 @@ export async function checkApart(repository: Datastore, store: Datastore): Promi
 }
 
 /**
- * Sees that the repository is this store's, and makes it so if it is nobody's yet. Only a store's first backup to a
- * folder creates that, so a disk that is not mounted does not begin a second repository.
+ * Checks that the repository belongs to this store, and claims it if it has no store yet. Only the store's first backup
+ * to a folder creates that folder, so a disk that is not mounted does not begin a second repository.
  */
 export async function claim(
   given: Shelf,
@@ -41,7 +41,7 @@ export async function claim(
   const isKnown = place !== undefined && (await repositoryMarksOf(store, options)).some((mark) => mark.place === place)
   const shelf = given.with({ creates: !isKnown })
   const root = await rootOf(shelf)
-  // After the root, which another process may have written just now, along with its mark.
+  // Read the marks after the root: another process may have written both just now.
   const marks = await repositoryMarksOf(store, options)
   const own = marks.find(({ id }) => id === root?.store)
   if (own) {

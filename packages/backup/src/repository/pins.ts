@@ -15,8 +15,8 @@ export function whileWriting<T>(shelf: Shelf, need: Need, work: (checkHeld: () =
 }
 
 /**
- * Runs `work` on a backup of the catalog. `undefined` if that, or its changes, have been aged out since they were listed.
- * A reader that may not write goes without a pin.
+ * Runs `work` on a backup of the catalog. Gives `undefined` if `keep` has deleted the backup, or its changes, since it
+ * was listed. A reader that may not write goes without a pin.
  */
 export function whileReading<T>(shelf: Shelf, backup: BackupRecord, work: () => Promise<T>): Promise<T | undefined> {
   const goWithout = (error: unknown): Promise<void> =>
@@ -56,7 +56,7 @@ async function pinned<T>(
   } finally {
     clearInterval(timer)
     await renewing
-    // One that stays runs out by itself.
+    // A pin that cannot be deleted expires by itself.
     if (until < Infinity)
       await shelf
         .toTidyUp()

@@ -98,7 +98,8 @@ export class Replay implements AsyncIterable<Step> {
         if (shipment instanceof CorruptError) throw shipment
         const { from, time } = shipment.fields
         if (before ? from !== before.token : readToken(from).position > position) throw notInLine(shipment)
-        // A commit or rollback with no writes has no time. It counts once something after it is known to be in time.
+        // A commit or rollback with no writes has no time. It is replayed only once something after it is known to be
+        // no later than the moment.
         const timeless: Step[] = []
         for await (const step of stepsOf(bytesOf(this.#shelf, shipment), shipment, this.#identities)) {
           await breathe()

@@ -102,7 +102,10 @@ async function restoreFrom(
   })
 }
 
-/** The journals that must see the commits and rollbacks after the backup. With `ignoreHead`, not one that started afresh. */
+/**
+ * The journals that must see the commits and rollbacks after the backup. With `ignoreHead`, a journal that started
+ * afresh is left out.
+ */
 async function journalsFor(
   { prefix, position }: Link,
   keepers: readonly Keeper[],

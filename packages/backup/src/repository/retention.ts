@@ -19,7 +19,9 @@ import { DURATION, readDuration } from './times.js'
 import type { Keep } from './types.js'
 
 const DAY_MS = 86_400_000
-/** What two times have alike if they lie in one period. 1970 began on a Thursday. */
+/**
+ * Each gives the same value for all times in one period. Weeks are shifted by 3 days, since 1970 began on a Thursday.
+ */
 const PERIODS = {
   daily: (time: number) => Math.floor(time / DAY_MS),
   weekly: (time: number) => Math.floor((time / DAY_MS + 3) / 7),
@@ -92,8 +94,8 @@ function choose(
   const whole = new Set(
     all.filter(({ id, time }, index) => id === newest || time >= since || index < Math.max(policy.last, 1)),
   )
-  // The moments just after the start of `within` need the backup before it. A live follower needs the newest of its
-  // run, and the latest moment the one that leads furthest.
+  // Three more backups keep their changes: the last one before `within`, which its earliest moments need; the newest
+  // one of a live follower's run; and the one whose changes reach the latest moment.
   const before =
     policy.withinMs > 0 ? all.find((backup) => backup.time <= since && reachOf(backup, catalog) >= since) : undefined
   const followed = all.find(({ changes }) => changes !== undefined && changes.run === liveRun)
@@ -151,7 +153,7 @@ async function sweep(shelf: Shelf, oldest: string): Promise<void> {
   await shelf.delete([...upTo].flatMap(([id, last]) => (last === Infinity ? `${RUN_RECORDS}/${id}` : [])))
 }
 
-/** The two parts of a key after its first. */
+/** The second and third parts of a key, such as the run and the number in `/changes/<run>/<number>`. */
 function partsOf(key: string): [string, string] {
   const [, , first = '', second = ''] = key.split('/')
   return [first, second]

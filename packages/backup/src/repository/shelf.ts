@@ -33,12 +33,12 @@ export class Shelf {
     this.#pieceBytes = Math.max(Math.min(MAX_PIECE_BYTES, maxValueBytes - RECORD_ROOM), 1)
   }
 
-  /** The same, for work that ends at another time. */
+  /** A copy with another signal, or another way of opening the store. */
   with(use: Partial<Use>): Shelf {
     return new Shelf(this.#turns, { ...this.#use, ...use }, this.#pieceBytes + RECORD_ROOM)
   }
 
-  /** The same, for tidying up after a call that may have been aborted. */
+  /** A copy with a short timeout of its own, for tidying up after a call that may have been aborted. */
   toTidyUp(): Shelf {
     return this.with({ signal: AbortSignal.timeout(TIDY_MS) })
   }

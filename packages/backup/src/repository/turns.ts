@@ -21,7 +21,7 @@ interface Turn {
   users: number
   opening: AbortController
   opened: Promise<void>
-  /** `brief` ends within a moment, and `lasting` only when the repository closes. */
+  /** A `brief` turn ends within a moment, and a `lasting` one only when the repository closes. */
   state: 'opening' | 'brief' | 'lasting' | 'ending'
   /** No new user may join it after this time. */
   until: number
@@ -30,8 +30,8 @@ interface Turn {
 }
 
 /**
- * Opens a repository's store for whoever needs it. A folder that one process at a time can open is closed again within
- * a moment, so that a follower, a restore and a listing can all run at once.
+ * Opens a repository's store for whoever needs it. A turn is the time from one open to its close. A folder that admits
+ * one process at a time gets brief turns, so that a follower, a restore and a listing can all run at once.
  */
 export class Turns {
   readonly #store: Datastore

@@ -110,7 +110,10 @@ async function copy(
   await file.save({ ...progress, phase: 'switch' })
 }
 
-/** The copy replaces all that a new back end shows. Gives the ids of those that it does not create as folders. */
+/**
+ * Throws if a new back end holds keys, since the copy would replace them. Returns the ids of the new back ends that are
+ * not folders which the migration creates.
+ */
 async function checkEmpty(
   after: readonly Part[],
   { made, staged }: Folders,

@@ -13,7 +13,7 @@ import { type Part, describePart, holdsData, partsOf } from './parts.js'
 import type { ProgressFile } from './progress-file.js'
 import type { MigrateOptions, MigrationPlan } from './types.js'
 
-/** These admit several processes, and still know whether one is there. */
+/** These back ends admit several processes, but can still tell whether another one has them open. */
 const KNOW_THEIR_USERS = ['sqlite', 'lmdb']
 
 /** The way from one spec to another, and the steps of it that move no data. */

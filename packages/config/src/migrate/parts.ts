@@ -23,7 +23,7 @@ export function partsOf({ store, spec }: Stack): Part[] {
     const { span } = layer
     if (!home || !span) return []
     const wrappers = layoutFactsOf(layer)?.entries.filter(({ kind }) => kind !== 'mount') ?? []
-    // The layout does not say what a wrapper with keys of its own does, so there any change counts.
+    // The layout does not record how a wrapper maps keys, so beneath such a wrapper any change of the stack counts.
     const placing = JSON.stringify([span, span.exact || layer.path])
     return [{ home, layer, point: span.outer, wrappers, placing }]
   })
@@ -71,7 +71,10 @@ export function describePart({ home, point, wrappers }: Part): string {
   return `${above}${home.name}${point ? ` at ${quote(point)}` : ''}`
 }
 
-/** A journal or indexes may come and go, and a secret may be added. */
+/**
+ * Whether the new part can read the old part's data in place. A journal or indexes may come and go, and a secret may be
+ * added.
+ */
 function readsAlike(before: Part, after: Part): boolean {
   const isInBoth = ({ kind, type }: LayoutEntry): boolean =>
     kind === 'encoder' || [before, after].every(({ wrappers }) => wrappers.some((other) => other.type === type))

@@ -18,7 +18,7 @@ export function appliedSpec(directory: string): Promise<SpecFile | undefined> {
   return unlessGone(SpecFile.read(join(directory, APPLIED_NAME)))
 }
 
-/** No `open` fails for this, as on a full or read-only disk. */
+/** Saves the spec as the one in force. Errors are ignored, so that a full or read-only disk fails no `open`. */
 export function rememberSpec(directory: string, text: string): Promise<void> {
   return writeWhole(join(directory, APPLIED_NAME), text).catch(() => {})
 }
@@ -38,7 +38,10 @@ export class SpecEdit {
     this.#before = before
   }
 
-  /** First it sees to a migration that was cut short. `undefined` if there is no spec, or it is as it was. */
+  /**
+   * The edit of the stack's spec, or `undefined` if there is no spec or it is unchanged. It first deals with any
+   * migration that was cut short.
+   */
   static async of(directory: string, stack: Stack, options: Options): Promise<SpecEdit | undefined> {
     if (!stack.spec) return undefined
     if (existsSync(join(directory, MIGRATION_NAME))) {
@@ -74,7 +77,10 @@ export class SpecEdit {
     )
   }
 
-  /** A back end waits for missing wrappers until its first call. Those that the spec has lost will not come. */
+  /**
+   * Refuses a spec that has lost a recorded wrapper. The back end itself would refuse only at its first call, since an
+   * app may still add wrappers in code.
+   */
   async checkOpen(store: Datastore): Promise<void> {
     if (!this.#before) return
     const { types, store: before } = this.#before
@@ -106,7 +112,10 @@ function withoutSecrets(directory: string, file: SpecFile, types: Types): Promis
   return buildOwnSpec(directory, file, types, { skipped: ['encrypted'] })
 }
 
-/** The back ends that the other stack lacks. A mirror's sides are the mirror's own affair, if it keeps one of them. */
+/**
+ * The back ends that the other stack lacks. A mirror's sides are left out if one of them stays, since the mirror
+ * rebuilds the others.
+ */
 function onlyIn(stack: Stack, other: Stack): [Datastore, Home][] {
   const others = new Set([...(other.spec?.homes.values() ?? [])].map(({ id }) => id))
   const all = routesOf(stack.store).flatMap(({ store, span }) => {

@@ -2,7 +2,10 @@ import type { Finding } from '../../contract/capabilities.js'
 
 const MAX_LISTED = 10_000
 
-/** A job's findings in bounded memory: past a limit they are only counted. Repairs never crowd out what is left. */
+/**
+ * A job's findings in bounded memory: past a limit they are only counted. Repaired and unrepaired findings each have
+ * their own limit, so repairs never crowd out the damage that is left.
+ */
 export class Findings {
   readonly #left: Finding[] = []
   readonly #repaired: Finding[] = []

@@ -25,7 +25,9 @@ export function withoutSlice<T extends SliceOptions>(options: T): T {
   return rest
 }
 
-/** One call of a helper on its way through a stack: which stores are its to run, how much of each, and when it stops. */
+/**
+ * One call of a helper such as `scrub`. It tracks which stores it has to run, how much of each, and when it must stop.
+ */
 export class JobRun {
   readonly isPaced: boolean
   /** It has run a job, and may now stop. */
@@ -36,7 +38,10 @@ export class JobRun {
   readonly #task: Task
   readonly #pace: Pace
   readonly #isPart: boolean
-  /** All the work is another stack's, so its cursors are used as they are, and are the same in every process. */
+  /**
+   * The index of a remote store, if that is the only store with the job. Its cursors are then passed on unchanged, so
+   * they are the same in every process.
+   */
   readonly #remote: number | undefined
   readonly #done: Set<number>
   #at: Standing['at']
@@ -86,9 +91,10 @@ export class JobRun {
   }
 
   /**
-   * Runs a store's job, as often as it gives way to others. False if time was up before it had finished.
+   * Runs a store's job, and runs it again each time that it stops to let other jobs in. Returns false if time was up
+   * before it had finished.
    *
-   * @param runOnce - Takes the lock. It passes the job's options through `prepare` once it has that.
+   * @param runOnce - Takes the lock, and then passes the job's options through `prepare`.
    */
   async run(
     member: Member,
@@ -116,7 +122,7 @@ export class JobRun {
     return !this.#hasStopped
   }
 
-  /** Where to go on, if it has stopped early. A job that ran the stores beneath it answers for them to its end. */
+  /** Where to go on, if the run stopped early. Stores whose job a parent's job has run count as done. */
   cursor(hasRun: (member: Member) => boolean): string | undefined {
     if (!this.#hasStopped) return undefined
     const at = this.#at

@@ -96,7 +96,7 @@ export async function runCapability<T extends Datastore>(
     const search = looksForDamage ? new MarkerSearch(root) : undefined
     const repairs = name === 'scrub' && !options.dryRun
     try {
-      // First, or the back end's own scrub would report the damage as left.
+      // Repair the layout record first, or the back end's own scrub would report it as unrepaired damage.
       if (looksForDamage && repairs && hasDamagedLayout(root)) {
         builder.report.findings.push(...(await inspectLayout(store, { ...passed, repairs })))
       }
@@ -105,14 +105,15 @@ export async function runCapability<T extends Datastore>(
         const [{ path }] = routes
         if (builder.hasRun(member) || run.hasDone(member)) continue
         const perform = async (given: JobOptions): Promise<JobResult | void> => {
-          // Under the lock, since a job that waited for the answer first would lose its place among the calls.
+          // Look for an unfinished restore under the lock. A job that looked first would lose its place among the
+          // calls.
           await search?.askBeneath(member, given)
           if (!search?.reason) return callJob(member.store as T, job, given)
         }
         const jobOptions = isReadOnly(routes) ? { ...passed, dryRun: true, salvage: false } : passed
         const runOnce = async (prepare: (given: JobOptions) => JobOptions): Promise<void> => {
           const outcome = await runJob({ name, member, path, perform: (given) => perform(prepare(given)) }, jobOptions)
-          // The stack that it stands for has refused the cursor, and run nothing.
+          // The remote stack has refused the cursor, and run nothing.
           if (member.declared.remote && outcome.failure?.error instanceof CursorError) throw outcome.failure.error
           if (run.isPaced && name !== 'check' && !takesSlices(member, name ?? '')) {
             outcome.result = { ...outcome.result, notes: [...(outcome.result.notes ?? []), RAN_WHOLE] }
@@ -141,7 +142,7 @@ export async function runCapability<T extends Datastore>(
     }
     if (options.salvage && !options.dryRun) await tellOfSalvage(stack.keys(), builder, passed)
     const report = builder.finish(title, options.dryRun ?? false)
-    // Only a store that stands for a stack can turn out to have had nothing to run.
+    // Only a remote store can turn out, this late, to have had nothing to run.
     if (options.required && report.ran.length + report.skipped.length === 0) throw incapable()
     return report
   }
@@ -191,7 +192,8 @@ function tellWrappers(members: Iterable<Member>, name: string | undefined, build
     if (!member.declared.afterJobs) continue
     const beneath = new Set(member.subtree())
     const shares = builder.shares.filter((share) => beneath.has(share.member))
-    // A job above it that ran the jobs beneath it did so through a helper, which has told it.
+    // If a job above this wrapper ran the jobs beneath it, that job called a helper, which has told the wrapper
+    // already.
     if (shares.length === 0 && [...beneath].some((each) => builder.hasRun(each))) continue
     member.declared.afterJobs({
       name,

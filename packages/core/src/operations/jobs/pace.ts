@@ -1,7 +1,7 @@
 import { sleep } from '../../async/sleep.js'
 import type { SliceOptions } from '../../contract/capabilities.js'
 
-/** How long a job keeps its lock from others that wait, so that two slow jobs do more than take turns. */
+/** How long a job keeps its lock while others wait, so that two slow jobs get work done between handovers. */
 const TURN_MS = 100
 /** How far a job that has fallen behind its rate may catch up. */
 const CREDIT_MS = 500
@@ -11,7 +11,7 @@ export class Pace {
   readonly bytesPerSecond: number | undefined
   readonly #endsAt: number
   readonly #stops: (() => boolean) | undefined
-  /** When the bytes so far are paid for. */
+  /** The time at which the rate allows the bytes handled so far. */
   #due = performance.now()
   #turn = { since: 0, isAwaited: (): boolean => false }
 
@@ -35,13 +35,16 @@ export class Pace {
     this.#turn = { since: performance.now(), isAwaited }
   }
 
-  /** Waits until these bytes are paid for. True if the job is to stop instead: time is up, or its lock is awaited. */
+  /**
+   * Waits until the rate allows these bytes. Returns true if the job must stop instead, because time is up or another
+   * job waits for its lock.
+   */
   async spend(bytes: number, signal: AbortSignal): Promise<boolean> {
     this.#due = Math.max(this.#due, performance.now() - CREDIT_MS) + (1000 * bytes) / (this.bytesPerSecond ?? Infinity)
     return this.#pay(signal, () => this.isAwaited)
   }
 
-  /** Waits for what is still owed, without the lock. True if time is up. */
+  /** Waits, without the lock, until the rate allows the bytes handled so far. Returns true if time is up. */
   settle(signal: AbortSignal): Promise<boolean> {
     return this.#pay(signal, () => false)
   }

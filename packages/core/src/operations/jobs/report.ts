@@ -77,7 +77,10 @@ export class ReportBuilder {
     throw new MaintenanceError(`${name} failed. ${problems.join('\n')}`, this.report, errors)
   }
 
-  /** A job that ran its children's answers for them: what it returns stands for theirs, and what it omits does not. */
+  /**
+   * Adds a job's outcome. If the job ran its children's jobs, the `findings` and `freedBytes` that it returns replace
+   * theirs. Where it returns none, theirs count.
+   */
   #include(outcome: Outcome, countFindings: boolean, countFreed: boolean): void {
     const { member, ms, result, beneath } = outcome
     const routes = this.#stack.get(member)

@@ -81,7 +81,8 @@ export function scheduleMaintenance(store: Datastore, options: ScheduleOptions):
   const member = memberOf(store)
   const slots = slotsOf(options)
   const { onResult } = options
-  // A slow job gives way to another that asks for the lock, so that one must not wait its turn here.
+  // With a rate, each job gets its own loop. A slow job gives way only to a job that asks for the lock, which a job
+  // waiting in the same loop would never do.
   const lines = options.maxBytesPerSecond === undefined && slots[0] ? [slots] : slots.map((slot) => [slot])
   const stopping = new AbortController()
   const ended = runOutsideContext(() =>
@@ -141,7 +142,7 @@ function intervalOf(job: ScheduledRun['job'], options: ScheduleOptions): number 
   throw invalid(`${job}EveryMs`, 'a finite number, 1 or more', everyMs)
 }
 
-/** Apart from the jobs, so that a repository which hangs holds up none of them. */
+/** Takes the backups in a loop of their own, so that a repository which hangs holds up no job. */
 async function backUp(
   member: Member,
   { repository, backupEveryMs, onResult }: ScheduleOptions,
@@ -181,7 +182,7 @@ async function follow(
     const run = await runOnce(member.store, slot, signal)
     // A job that was cut short on purpose has not failed.
     if (signal.aborted && !run.ok) return
-    // A run that could not even start leaves the cursor as it is, unless that was the reason.
+    // A run that could not even start keeps its cursor, unless the cursor was what it refused.
     if (run.report || run.error instanceof CursorError) slot.slice.cursor = run.report?.cursor
     slot.due = performance.now() + slot.everyMs
     // Not awaited, so that it may close the store, which waits for this loop.

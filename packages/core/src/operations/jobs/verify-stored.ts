@@ -38,7 +38,10 @@ export async function verifyStored(
   }
 }
 
-/** A mirror reads around a side that it knows to be faulty. */
+/**
+ * Whether damage at the end of this route can reach the reader as data. It cannot if a wrapper on the way verifies
+ * reads, or if a mirror already avoids that side.
+ */
 function passesDamageOn({ steps }: Route): boolean {
   return steps.every(
     ({ parent, link }) => !declarationsOf(parent).verifiesReads && (link.replica?.().state ?? 'current') === 'current',
@@ -46,7 +49,8 @@ function passesDamageOn({ steps }: Route): boolean {
 }
 
 function dryScrub(store: Datastore, prefix: string, options: CallOptions): Promise<Report> {
-  // With a rate it gives way to an `exclusive`, behind which all traffic would wait.
+  // A scrub that has a rate, even an infinite one, gives way to an `exclusive`. Otherwise that would wait for the
+  // scrub, and all traffic with it.
   const run = (given: CallOptions): Promise<Report> =>
     scrub(store, { ...given, prefix, dryRun: true, maxBytesPerSecond: Infinity })
   // The job of another stack may copy this one, but may not take its lock.
@@ -54,7 +58,7 @@ function dryScrub(store: Datastore, prefix: string, options: CallOptions): Promi
   return isForeign ? runOutsideContext(() => run({ signal: options.signal })) : run(options)
 }
 
-/** Damage that names no key loses none. */
+/** Whether unrepaired damage affects keys beneath the prefix. A finding with no key or range affects none. */
 function touches({ repaired, key, range }: Finding, prefix: string): boolean {
   const wanted = boundsOfPrefix(prefix)
   if (repaired) return false

@@ -64,7 +64,10 @@ export async function snapshot(store: Datastore, options: SnapshotOptions = {}):
   return view
 }
 
-/** For a snapshot: the stack that it was taken of, and options that read any store in that as of the snapshot. */
+/**
+ * For a snapshot: the stack that it was taken of, and the options that read any of that stack's stores as of the
+ * snapshot.
+ */
 export function sourceOfSnapshot(
   view: Datastore,
 ): { stack: Datastore; at(options: CallOptions): ReadOptions } | undefined {

@@ -10,9 +10,10 @@ export function openIfNew(member: Member, options: OpenOptions): void {
 }
 
 /**
- * The stores to capture together. Under a new view, such as a namespace made for the occasion, those already in use
- * cannot wait for it to open, since later writes reach them meanwhile. They must wait only for a wrapper that does work
- * as it opens, which may be to repair them.
+ * The groups of stores to capture together. Usually that is one group. But if the top is a new wrapper, such as a
+ * namespace made for the occasion, the stores already in use cannot wait for it to open, since later writes would reach
+ * them meanwhile. They then form their own group, unless an unopened wrapper does work as it opens, which may be to
+ * repair them.
  */
 export function groupsOf(root: Member, members: readonly Member[]): (readonly Member[])[] {
   const unopened = members.filter(isUnopened)

@@ -7,7 +7,7 @@ import { type Version, beatKey, claimKey } from './keys.js'
 import { isAlone } from './surroundings.js'
 import { getFresh } from './versions.js'
 
-/** However patient the writer's own settings are, those of a `gc` elsewhere may be less so. */
+/** The longest time between heartbeats. A `gc` in another process may have a shorter `abandonedAfterMs` than ours. */
 const MAX_BEAT_MS = 10_000
 
 /** The ids that this process is writing, through any instance. */
@@ -30,7 +30,7 @@ export class Claim {
     this.#isAlone = isAlone(store)
   }
 
-  /** Holds until someone revokes the claim, or a rollback takes its last sign back. */
+  /** Conditions that hold until someone revokes the claim, or a rollback undoes the last claim or heartbeat. */
   get expectations(): Expectation[] {
     return Array.from(this.#signs, ([key, value]) => ({ key, value }))
   }
@@ -44,7 +44,7 @@ export class Claim {
     return this.#sign(claimKey(this.#version), options)
   }
 
-  /** It has a key of its own, since putting the claim again could bring back one that was revoked. */
+  /** Writes a heartbeat. It has its own key, since putting the claim again could bring back a revoked claim. */
   async beat(options: CallOptions): Promise<void> {
     if (!(await this.stands(options))) throw this.lost()
     await this.#sign(beatKey(this.#version), options)

@@ -25,7 +25,7 @@ export function newVersion(name: string): Version {
   return { name, id: randomBytes(12).toString('hex') }
 }
 
-/** A key loses a `/` at its end. NUL keeps it there, and keeps the names in order. */
+/** Stores drop a `/` at the end of a key. A NUL after the `/` protects it, and keeps the names in order. */
 export function headKey(name: string): string {
   return `${HEADS_PREFIX}/${escaped(name).replace(/[/\0]$/, '$&\0')}`
 }
@@ -70,7 +70,10 @@ export function checkName(name: string, maxKeyBytes: number): void {
   }
 }
 
-/** Stores take a key with /.cairnstore/ anywhere in it for a wrapper's record, and let that pass a full disk's margin. */
+/**
+ * Stores take any key that contains /.cairnstore/ for a wrapper's record, and let it use the space that is reserved on
+ * a full disk. A NUL keeps a blob's name from looking like such a key.
+ */
 function escaped(name: string): string {
   return name.replaceAll('.cairnstore', '$&\0')
 }

@@ -7,7 +7,7 @@ import { type BlobStat, CHECKSUM_BYTES, type Head, countPieces, damaged, verifie
 import { type Version, pieceKey } from './keys.js'
 import { readHead } from './versions.js'
 
-/** How many pieces of one blob are under way at a time. Large ones keep a store busy in fewer. */
+/** How many pieces of one blob are in flight at a time. With large pieces, fewer are enough to keep a store busy. */
 function widthFor(pieceBytes: number): number {
   return pieceBytes > 4 << 20 ? 2 : 4
 }

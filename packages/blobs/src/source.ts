@@ -38,7 +38,8 @@ export class SourceReader {
   close(): void {
     if (this.#state === 'ended') return
     new Promise((resolve) => resolve(this.#chunks.return?.())).catch(() => {})
-    // Only between chunks does a Node stream's iterator hear of it, and then it spares an HTTP request's socket.
+    // A Node stream's iterator acts on `return` only between chunks, and then leaves an HTTP request's socket open. At
+    // any other time, the stream must be destroyed.
     if (this.#state !== 'between chunks') this.#stream?.destroy()
   }
 }

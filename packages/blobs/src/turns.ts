@@ -18,7 +18,8 @@ export class Turns {
         if (result !== undefined) return result
       }
     }
-    // As a call in flight, the line empties before `exclusive` begins, whose own changes would else wait in it for ever.
+    // Waiting counts as a call in flight, so the queue empties before `exclusive` begins. Otherwise the changes made
+    // within `exclusive` would wait in the queue for ever.
     return (await attempt()) ?? asRead(this.#wrapper, [], options, () => this.#inTurn(name, options, persist))
   }
 

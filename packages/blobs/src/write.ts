@@ -22,7 +22,7 @@ export class BlobWrite {
   readonly #pieces: PieceWriter
   /** Stops the write between two steps. */
   readonly #signal: AbortSignal
-  /** Their own signal aborts later, so that a step can finish and the write can tidy up. */
+  /** Options for the store's calls. Their signal aborts later, so that a step can finish and the write can tidy up. */
   readonly #options: CallOptions
   #hasSentHead = false
 
@@ -95,7 +95,10 @@ export class BlobWrite {
     throw claim.lost()
   }
 
-  /** A rollback may have taken pieces and left the claim. Any later one takes this beat too, which the head expects. */
+  /**
+   * Checks that every piece is still there, since a rollback may have undone pieces and left the claim. A later
+   * rollback would also undo the heartbeat written here, which the head's write expects.
+   */
   async #checkNothingUndone(head: Head): Promise<void> {
     await this.#claim.beat(this.#options)
     for (let index = 0; index < countPieces(head); index++) {

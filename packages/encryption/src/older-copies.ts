@@ -31,7 +31,10 @@ export async function whatMayHoldOlder(
   return undefined
 }
 
-/** Records are opaque, but one that can give a value back holds its bytes, and so its header. */
+/**
+ * Whether any record has an older secret's header. Records are opaque, but a record that can bring a value back holds
+ * that value's bytes, header included.
+ */
 async function mentions(records: RecordKeeper, older: readonly string[], options: CallOptions): Promise<boolean> {
   const headers = older.map((id) => headerOf(hexToUint8Array(id)))
   for await (const chunk of records.read(options)) {

@@ -55,14 +55,18 @@ export class Rotation {
       done += chunk.length
       options.onProgress?.({ done })
     }
-    // Neither a cursor nor the verdict may outlive the writes that it stands on, be they those of a pass that was killed.
+    // Sync before returning a cursor or a verdict, so that a power cut cannot lose the rewrites that they rely on. That
+    // includes the rewrites of an earlier pass that was killed.
     if (!options.dryRun) await child.sync(options)
     const counted = `${options.dryRun ? 'Would encrypt' : 'Encrypted'} ${this.#rewritten} of ${done} values anew.`
     const notes = this.#hasStopped ? [counted] : [counted, await this.#verdict()]
     return { findings: this.#findings.toArray(), notes }
   }
 
-  /** The slice, with positions that carry the count. One from before the newest secret came starts over. */
+  /**
+   * The slice, with the count of values left behind added to its positions. A position from before the newest secret
+   * was added is ignored, so the pass starts over.
+   */
   #withCount(slice: Slice): Slice {
     const { id } = this.#keyring.newest
     const [newest, left, key] = (slice.from === undefined ? [] : JSON.parse(slice.from)) as Partial<Position>
@@ -95,7 +99,8 @@ export class Rotation {
       return this.#leave(key, error)
     }
     const { child } = this.#wrapper
-    // Read anew, since a renewal may have kept the bytes. A key that has gone must not come back for ever.
+    // Read the deadline now, since it may have been renewed with the same bytes. If the key has gone, use a past
+    // deadline, so that it cannot come back without one.
     const deadline = takesTtl(child, key) ? ((await expiresAt(child, key, options)) ?? 0) : Infinity
     if (
       options.dryRun ||

@@ -140,7 +140,7 @@ export class ContentAddressedDatastore extends WrappingDatastore {
     for (const operation of operations) {
       const wrong = operation.type === 'put' && this.#isWrong(operation)
       if (wrong === true) throw refusal(operation.key)
-      // A hasher that answers later is heard when the batch is written.
+      // The result of an async hasher is awaited when the batch is written.
       if (wrong) wrong.then(undefined, () => {})
     }
   }
@@ -180,7 +180,7 @@ export class ContentAddressedDatastore extends WrappingDatastore {
     try {
       value = await this.child.get(key, options)
     } catch (error) {
-      // A failure that may pass says nothing about this block.
+      // A transient failure does not mean that this block is damaged.
       if (!(error instanceof CorruptError || (error instanceof IOError && !error.transient))) throw error
       return { key, repaired: false, message: `The block cannot be read: ${error.message}` }
     }

@@ -7,7 +7,7 @@ export function toIpfsKey(key: string): Key {
   return new Key(key, false)
 }
 
-/** A `Key` as our key. Throws for one that would share its place with another. */
+/** A `Key` as our key. Throws if it would be stored under the same string as another `Key`. */
 export function fromIpfsKey(key: Key): string {
   const given = key as Partial<Key> | undefined
   if (typeof given?.uint8Array !== 'function' && typeof given !== 'string') {

@@ -64,7 +64,7 @@ class DatastoreAdapter extends Adapter implements IpfsDatastore {
             return this.store.batch(operations, ownOptions(options))
           })
         } catch (error) {
-          // A second commit tries again, and does not report success for nothing.
+          // Keep the operations, so that a second commit tries them again instead of succeeding with nothing written.
           pending = taken.concat(pending)
           throw error
         }

@@ -2,7 +2,7 @@ import { type Datastore, LimitError, UnsupportedError } from '#core'
 import { checkStore, checkType, invalid } from '#kit'
 import { MAX_ID_LENGTH, MIN_PART_BYTES } from './records.js'
 
-/** The longest key of a record is shorter. */
+/** The least `maxKeyBytes` of a child. Every key of the journal's own records is shorter than this. */
 const MIN_KEY_BYTES = 64
 
 export function checkWatermark(watermark: number, least: number, name = 'watermark'): void {

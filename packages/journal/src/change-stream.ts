@@ -72,7 +72,7 @@ export async function* streamChanges(ledger: Ledger, options: ChangesOptions): M
     }
   } catch (error) {
     if (error instanceof CorruptError && ledger.mayLag && !signal.aborted) await stream.checkNotPruned()
-    // A read that was cut has its own words for it.
+    // A read that an abort cut short may throw its own error. The caller gets the abort's reason instead.
     throw signal.aborted ? signal.reason : error
   } finally {
     stopWatching()
@@ -177,7 +177,7 @@ class ChangeStream implements Reader {
     try {
       await this.#ledger.turn(this.#options, () => this.#ledger.refresh(this.#options))
     } catch (error) {
-      // Such as a rollback that is under way. The next look may do.
+      // A transient error may mean that the writer is in a rollback. The next poll tries again.
       if (!(error instanceof IOError && error.transient)) throw error
     }
   }
@@ -204,7 +204,8 @@ class ChangeStream implements Reader {
 
   async *#send(record: LogRecord): Messages {
     const { header } = record
-    // The finality of that moment, not today's: a rewind that this stream has yet to reach may go below today's.
+    // Send the finalized watermark as of this record, not the current one. A rewind that this stream has yet to reach
+    // may go below the current one.
     if (this.#isCheckpointDue(header)) yield* this.#checkpoint(header.finalized)
     yield* header.backTo === undefined ? this.#data(record) : this.#rewind(header, header.backTo)
     this.#at = header
@@ -230,7 +231,8 @@ class ChangeStream implements Reader {
         if (!isUnder(key, this.#prefix)) continue
         const full = this.#buffer.add(changeOf(key, await this.#log.value(value), watermark, expiresAt, time))
         if (!full) continue
-        // Every stream has a checkpoint after a record of several parts, so the promise outlasts a reconnection.
+        // Every stream has a checkpoint after a record of several parts, so `nextCheckpoint` holds even after a
+        // reconnection.
         const sure = parts > 0 ? { nextCheckpoint: this.#cursor(record.header) } : {}
         yield { count: this.#count++, kind: 'data', changes: full, ...sure }
       }

@@ -120,7 +120,7 @@ export class JournalDatastore extends WrappingDatastore {
     const { watermark, id, block } = at as typeof at & { block?: BlockFacts }
     checkWatermark(watermark, 0)
     checkId('id', id)
-    // With no `onRollback` to tell, one that is added some day must not hear of a rollback from long ago.
+    // With no `onRollback`, a commit forgets earlier rollbacks, so that a hook added later is not called for them.
     const commit = { watermark, id, block, forgetsRollbacks: !this.#onRollback }
     const { history, head } = await asWrite(this, operations, options, async (own, given) => {
       this[checkOwnWrite]('A commit', keysOf(own))
@@ -195,7 +195,7 @@ export class JournalDatastore extends WrappingDatastore {
     return prune(this.#ledger, this.#keep, options)
   }
 
-  /** Also finishes a rollback that a crash cut short, and runs `onRollback` if it is still to hear of one. */
+  /** Also finishes a rollback that a crash cut short, and runs `onRollback` if that hook has missed a rollback. */
   override async open(options?: OpenOptions): Promise<void> {
     const forParent = lifecycleOf(this)?.forParent
     await super.open(options)
@@ -229,7 +229,7 @@ export class JournalDatastore extends WrappingDatastore {
       throw error
     }
     this.#release = release
-    // If the hook fails, or may not run, it stays owed to whoever next opens the journal for writing.
+    // If the hook fails, or the journal is read-only, the hook runs when the journal is next opened for writing.
     this.#telling = options.readOnly ? undefined : this.#tell(options)
     this.#telling?.catch(() => {})
   }

@@ -28,7 +28,7 @@ export class JournalDriver implements Driver {
   readonly limits: Limits
   readonly #ledger: Ledger
   readonly #child: Datastore
-  /** The state moved on in the last write that failed, so that was applied. */
+  /** Whether the last write changed the state. If it did, it was applied, even if it then failed. */
   #wasApplied = false
   /** The last head record that was seen to name no rollback. */
   #soundHead: Value
@@ -98,7 +98,10 @@ export class JournalDriver implements Driver {
     await this.#child.sync(options)
   }
 
-  /** Reads the head record too, since a rollback of several steps in another process holds up no read of this one. */
+  /**
+   * Reads the head record along with the keys, to detect a rollback of several batches in another process. Such a
+   * rollback cannot make this process's reads wait.
+   */
   async #getBesideWriter(keys: readonly string[], options: ReadOptions): Promise<(Entry | undefined)[]> {
     // A cache beneath may have kept the head record of a rollback that is over.
     for (const own of [options, upToDate(options)]) {

@@ -115,7 +115,7 @@ export class Ledger {
     if (await new Log(this.child, options).firstKey(boundsOfPrefix(LOG_PREFIX))) throw damaged(HEAD_KEY, 'is missing')
     if (options.readOnly) return
     try {
-      // Not by `save`: whoever opens a journal first is not thereby its writer.
+      // This does not use `save`, which would make this instance the journal's writer merely for opening it first.
       const first = encodeJson(this.#state)
       const expect = this.#guarded ? [{ key: HEAD_KEY, value: undefined }] : undefined
       await this.child.batch([putOf(this.child, { key: HEAD_KEY, value: first })], { ...options, expect })
@@ -152,7 +152,7 @@ export class Ledger {
     return asWrite(this.#journal, [], options, () => this.recover(options).then(fn))
   }
 
-  /** A turn for whoever will `overwrite` the state, and so need not wait for it to be put right. */
+  /** Like `turn`, but without `recover`, for a caller that will `overwrite` the state anyway. */
   discardingTurn<T>(options: CallOptions, fn: () => Promise<T>): Promise<T> {
     return asWrite(this.#journal, [], options, () => this.#repairs.run(fn))
   }
@@ -166,7 +166,7 @@ export class Ledger {
     if (this.needsRecovery) await this.#repairs.run(() => this.#recover(options))
   }
 
-  /** The same for a read, which has no turn. While the data is torn, whoever has one waits here too. */
+  /** Like `recover`, for a read, which takes no turn. While the data is torn, writers wait in the same queue. */
   mend(options: CallOptions): Promise<void> {
     return this.#repairs.run(() => (this.torn ? this.#recover(options) : undefined))
   }
@@ -203,7 +203,7 @@ export class Ledger {
         if (failure instanceof LockedError) throw failure
       })
       if (!(error instanceof ConflictError)) throw error
-      // A retry beneath us met the batch's own first attempt.
+      // A wrapper beneath retried the batch, and the retry conflicted with the first attempt, which had succeeded.
       if (this.#stored !== before && sameValue(this.#stored, stored)) return
       if (error.key !== HEAD_KEY) throw error
       throw new IOError('An earlier write to the journal, which had failed, was applied late. Try again.', {
@@ -235,13 +235,16 @@ export class Ledger {
     this.#tenure.abort()
   }
 
-  /** A put without a deadline of its own lives for ever, also where a wrapper beneath hides that its key is a record's. */
+  /**
+   * Adds the head record to a batch. A put with no deadline is marked as never expiring, since a wrapper beneath may
+   * hide that its key is a record's, and a default TTL would then apply.
+   */
   #withHead(operations: readonly Operation[], head: Uint8Array): readonly Operation[] {
     const all: Operation[] = [...operations, { type: 'put', key: HEAD_KEY, value: head }]
     return withDeadlines(this.child, all, { expiresAt: Infinity }).operations
   }
 
-  /** The child may be open for writing, on another's behalf. */
+  /** The journal must check this itself, since someone else may have opened the child for writing. */
   #checkWritable(): void {
     if (lifecycleOf(this.#journal)?.readOnly)
       throw new ReadOnlyError('The journal was opened read-only. Nothing was changed.')

@@ -16,7 +16,7 @@ import { type Header, type State, damaged } from './state.js'
 
 /** With the size of a part, this bounds what a reader holds. */
 const RECORDS_PER_READ = 16
-/** So many are read at once, if they are no larger together. */
+/** Up to `count` records are read at once, if together they take no more than `bytes`. */
 const SMALL_RECORDS = { count: 256, bytes: 1024 * 1024 }
 
 /** Reads a journal's records. They never change once written, so this needs no lock and holds nothing between reads. */
@@ -45,7 +45,7 @@ export class Log {
     for (let before: Header | undefined, first = after + 1; first <= upTo;) {
       // Reads of a few small records each would cost more than the records do.
       const far = Math.min(upTo, first + SMALL_RECORDS.count - 1)
-      // If that one is damaged, the page that holds it says so.
+      // The far record is read only to learn the page's size. If it is damaged, reading its page reports that.
       const end = before && far >= first + RECORDS_PER_READ ? await this.record(far).catch(() => undefined) : undefined
       const areSmall = before && end && end.header.bytes - before.bytes <= SMALL_RECORDS.bytes
       const page = await this.#records(first, areSmall ? far : Math.min(upTo, first + RECORDS_PER_READ - 1))

@@ -13,7 +13,7 @@ const INLINE_BYTES = 16 * 1024
 const HEADER_ROOM = 4096
 /** For the sizes and deadlines of one change. */
 const CHANGE_ROOM = 80
-/** JSON spells a control character with six. */
+/** The most bytes that one UTF-16 unit of a key takes in JSON, which spells a control character with six. */
 const BYTES_PER_UNIT = 6
 /** What a record is counted as, beyond its changes. */
 const RECORD_OVERHEAD = 200

@@ -66,7 +66,10 @@ async function carryOut(ledger: Ledger, plan: Plan, { onProgress, sync, ...given
   }
 }
 
-/** A restore may have brought records with deadlines to a stack that ignores those. */
+/**
+ * The batch for one step. A restore may have brought old values with deadlines to a stack that cannot expire keys, and
+ * those deadlines are then ignored.
+ */
 function operationsOf(child: Datastore, { values, commits }: UndoStep): Operation[] {
   const put = (old: Entry): Operation => putOf(child, old, true)
   return [

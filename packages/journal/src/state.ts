@@ -46,7 +46,7 @@ export interface State {
   finalized: number
   /** A rollback of several batches is under way. */
   rollback?: { watermark: number; backTo: number } | undefined
-  /** `onRollback` is still to hear of this watermark, for the rewinds up to this position. */
+  /** `onRollback` has yet to be called with this watermark, which covers the rewinds up to this position. */
   untold?: { watermark: number; position: number } | undefined
   restoring?: true | undefined
 }

@@ -13,7 +13,10 @@ export interface UndoStep {
   last: boolean
 }
 
-/** What undoes all that stands at the position `from` and came after `backTo`. There is always a last step. */
+/**
+ * The steps that undo the writes after position `backTo`, up to position `from`, apart from those that are undone
+ * already. There is always a last step.
+ */
 export async function* undoSteps(
   log: Log,
   { from, backTo }: { from: number; backTo: number },

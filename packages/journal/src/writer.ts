@@ -50,7 +50,7 @@ export function recordWrite(
     : record(ledger, ledger.state, ledger.nextHeader('write'), operations, options, { isJoined })
 }
 
-/** The same for a commit. Resolves with the state that it led to. */
+/** Like `recordWrite`, for a commit. Resolves with the new state. */
 export async function recordCommit(
   ledger: Ledger,
   operations: readonly Operation[],
@@ -94,7 +94,10 @@ async function record(
   await ledger.save({ ...state, head: header }, operations.concat(puts), passed)
 }
 
-/** A key that the batch expects has that value, or else nothing is written. Only its deadline would have to be read. */
+/**
+ * The old values of the keys. A key in the batch's `expect` need not be read: it has the expected value, or nothing is
+ * written. With expiry every key is read, since `expect` does not give the deadline.
+ */
 async function oldsOf(
   child: Datastore,
   keys: string[],

@@ -91,7 +91,7 @@ export function changesHandler(journal: ChangeSource, options: ChangesHandlerOpt
     if (connections >= maxConnections) {
       return refuse(response, { status: 429, code: 'ERR_BUSY', message: `All ${maxConnections} streams are in use.` })
     }
-    // A client may have gone while middleware before us was at work, and its 'close' with it.
+    // The client may have disconnected while earlier middleware ran, and then no 'close' event is left to come.
     if (!request.socket.destroyed) void serve(request, response)
   }
 }
@@ -154,7 +154,7 @@ function optionsOf(request: IncomingMessage): ChangesOptions {
   }
 }
 
-/** The status waits for the first line, so that a bad token can still have its own. */
+/** The status is not sent until the first line, so that a bad token can still get an error status. */
 function write(response: ServerResponse, line: string): boolean {
   if (!response.headersSent) response.writeHead(200, headersOf(response))
   return response.write(line)

@@ -21,16 +21,16 @@ export async function promote(store: Datastore, options: CallOptions = {}): Prom
   }
   const hasJournal = watermark >= 0 && stackOf(store).layers.some(({ role }) => role === 'journal')
   const journal = hasJournal ? journalOf(store) : undefined
-  // Before the app can write, or an indexer would apply its blocks again.
+  // Set the journal's head before the app can write. Without it, an indexer would apply its blocks again.
   if (journal && (await journal.head(options)).watermark < watermark) {
     await journal.commit([], { watermark, id }, options)
     await journal.finalize(watermark, options)
   }
-  // With its token, a later `replicate` would take the store for a replica that is up to date.
+  // If the record stayed, a later `replicate` would take the store for a replica that is up to date.
   const forget = (): Promise<void> => store.delete(RECORD_KEY, { ...options, sync: true })
   if (isReplica) await forget()
   const wasMarked = await markReplica(store, false, options)
-  // A `replicate` that is running may have saved it again, and is refused from now on.
+  // A running `replicate` may have saved the record again. Its writes are refused from now on.
   if (await hasRecord(store, options)) await forget()
   return isReplica || wasMarked
 }

@@ -3,7 +3,10 @@ import { type CallOptions, CorruptError, type Datastore, type Operation, Unsuppo
 import { RECORDS_PREFIX, putOf, quote } from '#kit'
 
 export const RECORD_KEY = `${RECORDS_PREFIX}/replica`
-/** Only a record with `ahead` has the second, so that a release which would ignore that refuses it, and no other. */
+/**
+ * Only a record with `ahead` has version 2. An older release, which would ignore `ahead`, then refuses that record and
+ * still reads the others.
+ */
 const VERSIONS = [1, 2]
 
 /** The changes after the token that the store may hold already. They are measured by their weight since the token. */
@@ -33,7 +36,7 @@ export function putRecord(store: Datastore, { token, watermark, id, ahead }: Rep
   return putOf(store, { key: RECORD_KEY, value: stringToUint8Array(JSON.stringify(record)) })
 }
 
-/** A damaged one counts, since `restart` is the way on from it. */
+/** Whether the store has a replica's record. A damaged record counts, so that `restart` can replace it. */
 export function hasRecord(store: Datastore, options: CallOptions): Promise<boolean> {
   return store.has(RECORD_KEY, options).catch((error: unknown) => {
     if (error instanceof CorruptError) return true

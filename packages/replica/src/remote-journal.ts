@@ -54,7 +54,8 @@ export function remoteJournal(url: string | URL, options: RemoteJournalOptions =
     for (let failures = 0; ;) {
       resumption.restart()
       const headers = { ...authorization, [FROM_HEADER]: resumption.from }
-      // Only a response that ends shows that an idle source has lost what it sent before.
+      // If changes past the last checkpoint were yielded, first ask for a stream that ends. A live stream from an idle
+      // source would never show that the source has lost them.
       const follows = live && !resumption.isAhead
       try {
         for await (const received of connect({

@@ -11,7 +11,10 @@ import { storeOf, verified } from './verified.js'
 export interface ReplicateOptions extends CallOptions {
   /** Go on following the source, until the signal aborts. */
   live?: boolean | undefined
-  /** Delete all that a store holds which is no replica yet. Without it, one that has keys is `InvalidArgumentError`. */
+  /**
+   * If the store is not a replica yet, delete all that it holds. Without this, such a store must be empty, or the call
+   * is `InvalidArgumentError`.
+   */
   replace?: boolean | undefined
   /** Ignore the saved token and copy everything anew. This is the way on after a `CursorError`. */
   restart?: boolean | undefined
@@ -57,7 +60,8 @@ export async function replicate(source: ChangeSource, store: Datastore, options:
   for (;;) {
     const { token, ahead } = record
     const target = new Target(store, record, ignoreDeadlines, callOptions)
-    // Only a stream that ends shows that an idle source lacks what the store is ahead by.
+    // If the store holds changes past its token, first read a stream that ends. A live stream from an idle source would
+    // never show that the source has lost them.
     const catchesUp = live && ahead !== undefined
     try {
       for await (const message of verified(source).changes({

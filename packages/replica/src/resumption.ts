@@ -13,14 +13,20 @@ export class Resumption {
   #passed = 0
   /** The changes since `from` that this connection has brought. */
   #received = 0
-  /** Of those, and of the ones passed on. A source that lost its last writes may send others in their place. */
+  /**
+   * Hashes of the changes received and of those passed on. They are compared, since a source that lost its last writes
+   * may send others in their place.
+   */
   #receivedHash = createHash('sha256')
   #passedHash = this.#receivedHash
   /** The checkpoint that the listing leads to, while one is under way. */
   #listingTo: string | undefined
   /** The last checkpoint that was passed on. */
   #told: { token: string; finalized: number | undefined } | undefined
-  /** Data is held until the line after it has come, since the checkpoint that it names may be this connection's alone. */
+  /**
+   * A data message is held until the next message has come. If the connection is lost first, the next connection may
+   * not send the `nextCheckpoint` that it names.
+   */
   #held: Message | undefined
   #count = 0
 
@@ -61,7 +67,7 @@ export class Resumption {
       if (isNew) yield { ...message, changes, count: this.#count++ }
       return
     }
-    // One that lies among the changes passed on comes too late to be of use.
+    // Drop a checkpoint that lies among the changes already passed on: the consumer is past it.
     if (this.#received < this.#passed) return
     const { cursor, finalized } = message
     const repeated = cursor.token === this.#told?.token && finalized === this.#told.finalized

@@ -20,13 +20,13 @@ export class Target {
   readonly #ignoreDeadlines: boolean
   #token: string | undefined
   #hasWatermark: boolean
-  /** What an earlier run left ahead, until the source has sent it again. Nothing is written meanwhile. */
+  /** The changes that an earlier run wrote past the token. Nothing is written until the source has sent them again. */
   #owed: Ahead | undefined
   #waiting: Write[] = []
   /** The weight of the changes since the token, and of those among them that are written. */
   #received = 0
   #written = 0
-  /** Of the written ones. */
+  /** The hash of the changes since the token that are written. */
   #hash = createHash('sha256')
 
   constructor(
@@ -106,7 +106,7 @@ export class Target {
   }
 
   async #save(data: Operation[], record: ReplicaRecord, options: WriteOptions): Promise<void> {
-    // Without it, a power cut could keep the record and lose data from before it.
+    // Without this sync, a power cut could keep the record and lose data that was written before it.
     if (this.#written > 0) await this.#store.sync(this.#options)
     await this.#store.batch([...data, putRecord(this.#store, record)], options)
   }

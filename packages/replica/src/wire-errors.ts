@@ -29,7 +29,7 @@ const LASTING = [
   { type: CorruptError, code: 'ERR_CORRUPT', status: 500 },
 ]
 
-/** What a client is told of an error. The words of the server's own failures may name its files, and stay with it. */
+/** What a client is told of an error. The messages of the server's own failures may name its files, so are not sent. */
 export function refusalOf(error: unknown): Refusal {
   const code = error instanceof DatastoreError ? error.code : 'ERR_IO'
   const away = error instanceof ClosedError || error instanceof LockedError

@@ -16,11 +16,11 @@ export interface Handle {
 export type Opened<T> = Handle & { first: T; end: () => void }
 
 export interface Asking extends CallOptions {
-  /** It changes something, so after a holder's death nobody knows whether it ran. */
+  /** The call changes something, so it cannot be repeated after the holder dies: it may already have run. */
   writes?: boolean
   /** A short call's share of the window. Other requests may stay unanswered for ever, and take none. */
   bytes?: number
-  /** The call is part of this. */
+  /** The handle, such as a snapshot, that the call depends on. */
   within?: Handle | undefined
   /** A hold on traffic only helps a transaction along, so its calls go on without it. */
   hold?: (Handle & { kind: 'exclusive' | 'traffic' }) | undefined
@@ -37,7 +37,7 @@ interface Pending {
   reject: (reason: unknown) => void
 }
 
-/** The error of a call whose handle went with a holder. A scan takes it up again. */
+/** The error of a call whose handle was lost with its holder. A scan catches it and resumes at the next holder. */
 export class HandleLost extends IOError {}
 
 /** Sends a process's requests, in order, to whichever holder there is, and asks the next for what is safe to repeat. */
@@ -127,7 +127,8 @@ export class Caller implements PeerListener {
       else again.push(this.#unsend(pending))
     }
     this.#unsent = [...again, ...this.#takeWaiting()]
-    // At once, since the others may be waiting for a holder. One that broke the protocol is not asked again unasked.
+    // Look for a holder at once, since other processes may be waiting for one. After a protocol error, wait for the
+    // next call instead.
     if (!error || error instanceof IOError) this.#findPeer(true)
     this.#pump()
   }

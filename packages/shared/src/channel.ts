@@ -8,7 +8,7 @@ import { messageOf } from '#kit'
 const MAGIC = 0x637374
 const VERSION = 2
 const HEAD_BYTES = 8
-/** A frame goes as soon as it has so many, so that the other process works on those while this one makes more. */
+/** A frame is sent once it has this many messages, so that the other process can start on them meanwhile. */
 export const FRAME_MESSAGES = 16
 const MAX_FRAME_BYTES = 512 * 1024 * 1024
 

@@ -16,7 +16,7 @@ import {
 import { decodeError } from './wire-errors.js'
 
 const PINGS_PER_TIMEOUT = 4
-/** After so long without a word from the holder, its last ones may be waiting to be read. */
+/** After this long without reading from the holder, its last messages may be waiting unread in the socket. */
 const STALE_MS = 50
 
 /** A guest's connection to the holder. */

@@ -8,7 +8,7 @@ import type { MeetingPlace } from './meeting-place.js'
 
 const POLL_MS = 10
 const LOCKED_POLL_MS = 100
-/** How long what a holder leaves may linger: the gap before the next, or the locks of a process that is dying. */
+/** How long to wait after a holder ends: for the next one to start, or for a dying process to drop its locks. */
 const HANDOVER_MS = 1000
 /** How long a holder may take no connections. One whose socket was deleted makes it anew well within this. */
 const UNREACHABLE_MS = 5000
@@ -32,7 +32,7 @@ export async function elect(place: MeetingPlace, bid: Bid, options: OpenOptions)
   for (let pauseMs: number; ; await abortable(sleep(pauseMs), signal)) {
     const asked = performance.now()
     const connection = await Connection.to(place, signal)
-    // That was a wait for a holder which listened, and then went.
+    // A slow attempt means that a holder was listening and then ended, so it does not count as unreachable.
     if (performance.now() - asked > HANDOVER_MS) unreachableSince = undefined
     if (connection?.facts.standsIn && holding && !bid.isCommand && !options.readOnly) {
       await connection.dismissHolder(signal)
@@ -53,7 +53,7 @@ export async function elect(place: MeetingPlace, bid: Bid, options: OpenOptions)
       })
     }
     pauseMs = connection ? LOCKED_POLL_MS : POLL_MS
-    // A stand-in leaves the apps time to take over.
+    // A stand-in, such as `backup --follow`, first gives the apps time to take over.
     const mayHold = holding && !connection && !(bid.standsIn && isTakeover && performance.now() < patientUntil)
     const seat = mayHold ? await takeSeat(place, bid, options) : undefined
     unreachableSince = mayHold && !seat ? (unreachableSince ?? performance.now()) : undefined
@@ -66,14 +66,17 @@ export async function elect(place: MeetingPlace, bid: Bid, options: OpenOptions)
     try {
       if (holding && seat) return await holding.Holder.start(place, seat.lock, bid, options)
     } catch (error) {
-      // A guest that was being served has no way to try again but this, so it waits for whoever got in between.
+      // At a takeover nobody will call `open` again, so keep waiting for whichever process has locked the stack.
       if (!(error instanceof LockedError) || (!isTakeover && performance.now() >= patientUntil)) throw error
       pauseMs = LOCKED_POLL_MS
     }
   }
 }
 
-/** `undefined` if another process has it. A reader takes no guests, since they could not write. */
+/**
+ * Takes the holder's lock, or gives `undefined` if another process has it. A read-only store takes no lock and serves
+ * no guests, since they could not write.
+ */
 async function takeSeat(
   place: MeetingPlace,
   { isCommand }: Bid,
@@ -84,7 +87,7 @@ async function takeSeat(
     const lock = await place.lock(createIfMissing)
     return lock && { lock }
   } catch (error) {
-    // With no room for a meeting place there is no holder, and the command is how room is made.
+    // On a full disk the command goes on without sharing. There can be no holder, and the command can free space.
     if (isCommand && hasCode(error, 'ENOSPC', 'EDQUOT')) return {}
     throw error
   }

@@ -31,13 +31,16 @@ export interface HolderSettings {
 }
 
 const CHECKS_PER_TIMEOUT = 4
-/** How long a guest has to read the last words. One that writes to a closed socket loses what it has not read. */
+/**
+ * How long a guest has to read the holder's last messages. A guest that writes to a closed socket loses what it has not
+ * read.
+ */
 const LINGER_MS = 1000
 
 interface Guest {
   session: Session
   channel: Channel<Reply>
-  /** How many checks have passed since it was last heard. A clock would blame it for the holder's own stalls. */
+  /** How many checks have passed since the guest was last heard. A clock would blame it for the holder's own stalls. */
   silence: number
 }
 
@@ -51,7 +54,7 @@ export class Holder implements Peer {
   readonly #settings: HolderSettings
   readonly #tenure: Tenure | undefined
   readonly #server = createServer((socket) => this.#accept(socket)).unref()
-  /** Those that come while the stack opens or closes only wait. */
+  /** Every connection. One that arrives while the stack is opening or closing has no `Guest`, and only waits. */
   readonly #sockets = new Map<Socket, Guest | undefined>()
   #own: Session | undefined
   #checks: NodeJS.Timeout | undefined
@@ -62,7 +65,7 @@ export class Holder implements Peer {
     this.#settings = settings
     this.stack = settings.build()
     this.#tenure = lock && new Tenure(place, lock, this.#server)
-    // Such as a lack of file descriptors for one more guest, who tries again.
+    // Ignore errors such as having no file descriptor for one more guest. That guest tries again.
     this.#server.on('error', () => {})
   }
 

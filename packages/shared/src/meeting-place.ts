@@ -29,7 +29,7 @@ export class MeetingPlace {
   async exists(): Promise<boolean> {
     const found = await unlessGone(lstat(this.#folder))
     if (!found) return false
-    // Root joins the user whose store it is, and nobody who has merely put a socket there.
+    // Root trusts the owner of the store's directory, but no other user who has put a socket there.
     const user = process.geteuid?.()
     const isOurs = found.uid === user || (user === 0 && found.uid === (await stat(join(this.#folder, '..'))).uid)
     if (!isOurs) throw this.#foreign(found.uid)
@@ -60,7 +60,7 @@ export class MeetingPlace {
     await chmod(socket, 0o600)
   }
 
-  /** What is there just now. A number tells a folder from another that took its path. */
+  /** What is on disk now. The inode numbers tell a folder from another that has taken its path. */
   async look(): Promise<{ directory: bigint | undefined; folder: bigint | undefined; hasSocket: boolean }> {
     const paths = [join(this.#folder, '..'), this.#folder, join(this.#folder, 'socket')]
     const [directory, folder, socket] = await Promise.all(paths.map((path) => unlessGone(stat(path, { bigint: true }))))

@@ -56,9 +56,9 @@ const stopping = new Map<string | undefined, boolean>()
 const waits = new Map<string | undefined, Wait>()
 
 const short = <Run>(run: Run): { lasts: false; run: Run } => ({ lasts: false, run })
-/** It may be in a snapshot, which the holder's end closes under it. */
+/** Marks a read. It may be reading a snapshot, which is closed under it when the holder ends. */
 const read = <Run>(run: Run): { lasts: false; reads: true; run: Run } => ({ lasts: false, reads: true, run })
-/** It may take long or stay open, so the holder's end aborts it. */
+/** Marks a request that may take long or stay open, and so is aborted when the holder ends. */
 const lasting = <Run>(run: Run): { lasts: true; run: Run } => ({ lasts: true, run })
 
 /** What a guest may ask of the stack. Each reaches the stack before it awaits, which keeps the guest's call order. */
@@ -161,7 +161,7 @@ function stream({ options, keep }: Call, source: AsyncIterable<unknown>): Promis
   return iterator.next()
 }
 
-/** So a guest is mostly at a checkpoint between two replies, from where it can go on at the next holder. */
+/** Groups messages so that a reply usually ends at a checkpoint, from which a guest can resume at the next holder. */
 async function* upToCheckpoints(messages: AsyncIterable<Message>): AsyncGenerator<Message[]> {
   let some: Message[] = []
   let bytes = 0
@@ -190,7 +190,7 @@ async function* backupOf(call: Call, options: BackupOptions): AsyncGenerator<{ b
   try {
     for await (const bytes of pipe as AsyncIterable<Buffer>) yield { bytes, entries }
   } finally {
-    // Its error says more than the pipe's.
+    // If the backup failed, throw its error, which says more than the pipe's.
     await done
   }
 }

@@ -15,7 +15,7 @@ export class Door {
 
   pass<T>(options: CallOptions, start: () => Promise<T>): Promise<T> {
     if (this.holds === 0) return start()
-    // Only the start is a call at the gate, so a hold does not wait for a job.
+    // Only starting the request counts as a call at the gate, so that a hold does not wait for a whole job.
     return new Promise(
       (resolve, reject) => void asRead(this.#gate, [], options, () => void start().then(resolve, reject)).catch(reject),
     )
@@ -93,7 +93,7 @@ export class Session {
     return this.#ended.promise
   }
 
-  /** Where they are the holder's own, its calls stay plain, so that they can share batches. */
+  /** Notes the guest's indexes. If they equal the holder's, its calls carry no extra option, and can share batches. */
   #declare(indexes: string[]): void {
     const own = declaredIndexes(this.#holder.stack).spellings
     this.#declared = isDeepStrictEqual(indexes, own) ? undefined : { declaredIndexes: indexes }

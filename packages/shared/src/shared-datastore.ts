@@ -59,9 +59,9 @@ interface Settings {
 }
 
 const JOBS = ['check', 'scrub', 'gc']
-/** A slow job is asked for in parts this long, since the next holder starts a part anew. */
+/** A paced job is requested in parts of this length, since a takeover restarts the part that is under way. */
 const PART_MS = 600_000
-/** How often it looks whether another job of this process waits for it, which the holder cannot see. */
+/** How often a paced job checks whether another job of this process is waiting, which the holder cannot see. */
 const LOOK_EVERY_MS = 50
 const insides = new WeakMap<Datastore, { driver: SharedDriver; settings: Settings }>()
 
@@ -70,7 +70,7 @@ const insides = new WeakMap<Datastore, { driver: SharedDriver; settings: Setting
  * its guests. So each of them gets all that the stack promises to one process.
  */
 export class SharedDatastore extends WrappingDatastore {
-  /** The stack's. Until the store is open, reading them builds one, which is not opened. */
+  /** The shared stack's traits. Reading them before the store is open builds a stack, but does not open it. */
   override readonly traits: Traits
   readonly online: readonly string[] = JOBS
   readonly dryRuns: readonly string[] = JOBS
@@ -203,7 +203,7 @@ export class SharedDatastore extends WrappingDatastore {
     acceptLayout,
   }: OpenOptions & JobOptions): Promise<void> {
     const stop = new AbortController()
-    // A holder has had the data, so a takeover that finds none must not begin an empty store.
+    // An earlier holder had the data. If it is missing at a takeover, fail instead of creating an empty store.
     this.#reopening = { createIfMissing: false, readOnly, signal: stop.signal }
     await this.#reach(false, { createIfMissing, signal, salvage, readOnly, acceptLayout, ...(dryRun && { dryRun }) })
     this.#stop = stop

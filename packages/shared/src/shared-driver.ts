@@ -99,7 +99,7 @@ export class SharedDriver implements Driver {
     const { gte, lt, reverse, keysOnly, limit } = range
     // Only a scan in order can go on at the next holder, and the holder's own never has to.
     let rest: Range = { gte, lt, reverse, keysOnly, limit, ordered: this.#seat.holder ? range.ordered : true }
-    // Under a hold it must go on as a request, which takes a key to go on after.
+    // If a hold begins, the scan must continue as a request from its last key, which an unordered scan cannot do.
     const stack = range.ordered === false ? undefined : this.#direct(options)
     if (stack) {
       let isHeld = false
@@ -218,7 +218,7 @@ export class SharedDriver implements Driver {
 
   #read<T>(method: string, keys: unknown, options: ReadOptions): Promise<T> {
     const view = this.#viewOf(options)
-    // Spelt out: a spread that then gains fields costs a third of a guest's time in a get.
+    // The fields are spelt out, since spreading an object and adding fields costs a third of a guest's time in a get.
     return this.ask(method, [keys, view?.id, this.#sent(options)], {
       signal: options.signal,
       within: view,
@@ -227,7 +227,10 @@ export class SharedDriver implements Driver {
     })
   }
 
-  /** A watcher's first read goes behind a request that is answered when it is to wake, or fails with its holder. */
+  /**
+   * The options to send with a read. Before a watcher's first read, it sends a `watch` request, which is answered when
+   * the watcher is to wake, or fails when the holder ends.
+   */
   #sent(options: ReadOptions): SentOptions | undefined {
     const { watcher } = options
     if (!watcher) return sentOptions(options)

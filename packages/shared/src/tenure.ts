@@ -51,9 +51,9 @@ export class Tenure {
   async #mend(): Promise<void> {
     const { directory, folder, hasSocket } = await this.#place.look()
     const hasLock = folder === this.#ours?.folder
-    // A store that was moved or deleted leaves its path to whichever comes next.
+    // If the store's directory was moved or deleted, its path is no longer ours, so nothing is made anew there.
     const isAmiss = directory === this.#ours?.directory && !(hasLock && hasSocket)
-    // Not at the first sight, which may be of the whole store on its way to being deleted.
+    // Act only the second time that something is missing, since the whole store may be in the middle of a delete.
     const isDue = isAmiss && this.#wasAmiss
     this.#wasAmiss = isAmiss
     if (!isDue) return

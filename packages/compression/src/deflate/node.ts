@@ -7,7 +7,7 @@ type Soon<T> = T | Promise<T>
 
 /** Up to this size the work takes a few milliseconds at most, and a hop to a thread would add much to it. */
 const AT_ONCE_BYTES = 128 * 1024
-/** From this size on, values that come faster than the event loop can deflate them gain by going side by side. */
+/** From this size on, a value that would have to wait for the event loop is deflated on a thread instead. */
 const WORTH_A_THREAD_BYTES = 16 * 1024
 
 /** How many values wait for the event loop's next turn. */
@@ -49,7 +49,9 @@ export function inflate(
   }, signal)
 }
 
-/** Many small values in one batch would keep the event loop as long as one large. */
+/**
+ * Lets other work run now and then. Many small values in one batch would block the event loop as one large one does.
+ */
 function paced<T>(work: () => T, signal: AbortSignal | undefined): Soon<T> {
   signal?.throwIfAborted()
   const turn = breathe()
@@ -61,7 +63,7 @@ function paced<T>(work: () => T, signal: AbortSignal | undefined): Soon<T> {
   })
 }
 
-/** A lack of memory, say, is no fault of the value. */
+/** Gives `undefined` for bad deflate data. Other errors, such as a lack of memory, are not damage, and are thrown. */
 function unlessBad(error: unknown): undefined {
   const { code = '' } = error as NodeJS.ErrnoException
   if (!['Z_DATA_ERROR', 'Z_BUF_ERROR', 'ERR_BUFFER_TOO_LARGE', 'ERR_OUT_OF_RANGE'].includes(code)) throw error

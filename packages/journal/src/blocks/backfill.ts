@@ -30,7 +30,7 @@ export class Backfill<B extends Block> {
         await breathe()
       }
     } finally {
-      // After an abort it may still be waiting for a block, and ends only once that has come.
+      // After an abort the source may still be waiting for a block, and cannot end until then, so it is not awaited.
       const ended = source.return().catch(() => {})
       if (!signal?.aborted) await ended.then(() => this.#flush())
     }
@@ -45,7 +45,8 @@ export class Backfill<B extends Block> {
     } catch (error) {
       this.#open = undefined
       if (commit.blocks.length === 0) throw error
-      // Alone it may succeed, since a transaction's limits count what the blocks before it have read too.
+      // The block may succeed in a commit of its own, since a transaction's limits also count what the earlier blocks
+      // have read.
       await this.#write(commit.blocks)
       return this.#add(block)
     }

@@ -37,7 +37,7 @@ export class BlockCommit<B extends Block> {
     try {
       await this.#follower.apply(block, this.#pending.tx)
     } catch (error) {
-      // Its refusal comes first, since `apply` may have choked on values that a wrapper above has encoded.
+      // If `#end` refuses the commit, its error wins: `apply` may have failed on values that a wrapper above encoded.
       await this.#end()
       throw error
     }

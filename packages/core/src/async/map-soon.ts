@@ -1,7 +1,7 @@
 import { type Awaitable, allFinished, isPromise } from './promises.js'
 import { TaskQueue } from './task-queue.js'
 
-/** Maps at once for as long as `fn` answers at once. From its first promise on, 32 calls are under way at a time. */
+/** Maps synchronously while `fn` returns plain values. From its first promise on, 32 calls are under way at a time. */
 export function mapSoon<T, R>(items: readonly T[], fn: (item: T, index: number) => Awaitable<R>): Awaitable<R[]> {
   const results: Awaitable<R>[] = []
   for (const item of items) {

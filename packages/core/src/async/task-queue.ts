@@ -5,8 +5,9 @@ import type { Awaitable } from './promises.js'
 /** Runs tasks in the order of their calls, so many at a time. Each runs in the async context of its own caller. */
 export class TaskQueue {
   /**
-   * It holds only the waits. A task that p-queue ran itself would lose its slot as soon as its signal aborted, run in
-   * the context of the task before it, and never give its slot back under Jest's fake timers.
+   * Queues only the wait for a slot, not the task. If p-queue ran a task itself, the task would lose its slot as soon
+   * as its signal aborted, run in the context of the task before it, and never give its slot back under Jest's fake
+   * timers.
    */
   readonly #waits = new PQueue()
   #free: number

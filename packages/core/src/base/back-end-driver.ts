@@ -16,7 +16,10 @@ import { SavedValues } from './saved-values.js'
 
 type Values = (Uint8Array | undefined)[]
 
-/** Builds `expect`, snapshots and the optional hooks on a back end's required ones. Brackets reach them, though protected. */
+/**
+ * Builds `expect`, snapshots and the optional hooks on a back end's required hooks. The hooks are protected methods, so
+ * it calls them with bracket notation, which TypeScript allows.
+ */
 export class BackEndDriver implements OwnDriver {
   readonly limits: Limits
   readonly #member: Member
@@ -39,7 +42,7 @@ export class BackEndDriver implements OwnDriver {
     return options.snapshot === undefined ? this.#getMany(keys, options) : this.#getAtSnapshot(keys, options)
   }
 
-  /** Only a back end that expires keys is asked, and its snapshots are its own. */
+  /** Called only on a back end that expires keys. Such a back end never uses saved values for its snapshots. */
   getEntries(keys: readonly string[], given: ReadOptions): Awaitable<(Entry | undefined)[]> {
     const options = given.snapshot === undefined ? given : { ...given, snapshot: this.#viewOf(given) }
     if (this.#store['_getEntries'] && keys.length > 0) return this.#store['_getEntries'](keys, options)

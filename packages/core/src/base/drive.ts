@@ -44,7 +44,8 @@ export function asWrite<T>(
 /** Throws what the store would refuse this batch with, as far as that can be known without writing. */
 export function preflight(store: Datastore, given: readonly Operation[], options: BatchOptions): void {
   const member = memberOf(store)
-  // A store that is not open, as a mirror's side may be, has told no back end of its wrappers. So the layout is not asked.
+  // A store that is not open, such as a mirror's side, has not announced its wrappers to any back end. The layout guard
+  // would take them for missing, so `replicates` is set to skip that check.
   const passed = member.lifecycle?.isOpen === false ? { ...options, replicates: true } : options
   const { children, declared } = member
   const calls = AbstractDatastore.callsOf(store)
@@ -82,7 +83,10 @@ export function closeChild(wrapper: Datastore, child: Datastore, options: CallOp
   return memberOf(child).closeFor(memberOf(wrapper), options)
 }
 
-/** `forParent`: it is a wrapper that is calling `open` just now. `undefined` for a store of neither base class. */
+/**
+ * The store's state, or `undefined` if it extends neither base class. `forParent` is true while a wrapper above is
+ * calling the store's `open`.
+ */
 export function lifecycleOf(store: Datastore): { isOpen: boolean; readOnly: boolean; forParent: boolean } | undefined {
   const { lifecycle, readOnly, parentsOpening } = memberOf(store)
   return lifecycle && { isOpen: lifecycle.isOpen, readOnly, forParent: parentsOpening > 0 }

@@ -25,8 +25,8 @@ export function getEntries(
 }
 
 /**
- * The values came through the store's own methods, which may be overridden. Where its child has the same, that has the
- * deadline too. For any other, only a scan of the store can tell it.
+ * Adds deadlines to values that were read through the store's own methods, which may be overridden. If the child holds
+ * the same value under the key, the child's entry has the deadline. Otherwise only a scan of the store can tell it.
  */
 async function addDeadlines(
   store: Datastore,

@@ -43,7 +43,10 @@ export class MappedConditions {
     this.#passedOver.add(stored)
   }
 
-  /** A write that came by another way may have stored an expected value anew, so after a conflict it looks again. */
+  /**
+   * Writes the batch, and after a conflict works out the child's conditions again. A write through another stack may
+   * have stored an expected value with different bytes, which is no real conflict.
+   */
   async write(encoded: readonly Operation[], options: BatchOptions): Promise<void> {
     const ranges = (options.expectRanges ?? []).map((own): Listing => {
       const bounds = this.#mapping.encodeRange(own)
@@ -71,7 +74,8 @@ export class MappedConditions {
     const { encodeKey, decodeKey } = this.#mapping
     const { expires } = this.#member.declared
     const { expect = [] } = options
-    // Where keys expire, only its value says whether a key of the child is there. Else a key in the range always is.
+    // If this wrapper expires keys, a key in the child may have expired, which only its value shows. Otherwise every
+    // key that the child has in the range is present.
     const present = new Map<string, boolean>()
     for (const { own, others } of ranges) {
       const listed = new Set(own.keys)

@@ -9,7 +9,7 @@ type Value = Uint8Array | undefined
 /** What a wrapper's `decodeValue` gives. */
 export type Decoded = Value | Omit<Entry, 'key'>
 
-/** What errors said before they were located, since a mapping may throw the same one every time. */
+/** Each error's message before the key and wrapper were added, since a mapping may throw the same error every time. */
 const ownMessages = new WeakMap<Error, string>()
 
 export function bytesOf(decoded: Decoded): Value {
@@ -25,7 +25,7 @@ function wakingAtDeadline(decoded: Awaitable<Decoded>, watcher: Watcher): Awaita
 
 /** Calls a transform's hooks, or does without those that it lacks. What they throw names the key and the wrapper. */
 export class Mapping {
-  /** Whether each has always answered at once. `undefined` until it is first asked. */
+  /** Whether `encodeValue`, or `decodeValue`, has never returned a promise. `undefined` until its first call. */
   encodesAtOnce: boolean | undefined
   decodesAtOnce: boolean | undefined
   readonly #hooks: TransformHooks
@@ -38,7 +38,7 @@ export class Mapping {
     return this.#hooks[hook] !== undefined
   }
 
-  /** Every call asks, and a name that varies would make that slow. */
+  /** Separate from `has`, because every call reads it, and looking up a property by a variable name is slow. */
   get mapsKeys(): boolean {
     return this.#hooks['encodeKey'] !== undefined
   }
@@ -106,7 +106,7 @@ export class Mapping {
     }
   }
 
-  /** It stays the same object, since callers may catch it by its class. */
+  /** Adds the key and the wrapper to an error's message. It stays the same object, since callers may test its class. */
   #located(error: unknown, hook: string, key?: string, options?: CallOptions): unknown {
     if (!(error instanceof Error) || typeof error.message !== 'string' || error === options?.signal?.reason)
       return error

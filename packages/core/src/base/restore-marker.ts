@@ -20,7 +20,7 @@ type Target = Required<Pick<Driver, 'get' | 'write'>>
 
 const markers = new WeakMap<Member, RestoreMarker>()
 
-/** A back end's restore marker. That of a hand-written one keeps its marks, but cannot stop its calls. */
+/** A back end's restore marker. On a hand-written back end it stores the marks, but cannot refuse calls. */
 export function fenceOf(backEnd: Datastore): RestoreMarker {
   const member = memberOf(backEnd)
   const { store } = member

@@ -20,8 +20,9 @@ import type { TransformHooks } from './transform-hooks.js'
 type Value = Uint8Array | undefined
 
 /**
- * Takes every call through a transform. Calls go straight to the child, which keeps them in order. Only a write whose
- * values come later, and one whose conditions need a look at the child, take several steps.
+ * Takes every call through a transform. Calls go straight to the child, which keeps them in order. Only two kinds of
+ * write take several steps: one whose `encodeValue` returns a promise, and one whose conditions need a read of the
+ * child.
  */
 export class TransformDriver implements OwnDriver {
   readonly order = 'none'
@@ -94,7 +95,7 @@ export class TransformDriver implements OwnDriver {
     const passed = this.#childOptions(options)
     const encoded = this.#mapping.encodesAtOnce === false ? undefined : this.#encodeAll(operations, options)
     if (encoded && !isPromise(encoded)) return preflight(this.#child, encoded, passed)
-    // Values that come later cannot be waited for, so the limits that the wrapper states are checked in their place.
+    // `preflight` cannot await `encodeValue`, so it checks the values against the wrapper's stated limits instead.
     encoded?.then(ignore, ignore)
     const empty = normalizeOperations(operations, this.#member.store.traits).map((each): Operation => {
       const key = this.#mapping.encodeKey(each.key)
@@ -173,7 +174,7 @@ export class TransformDriver implements OwnDriver {
       },
     )
     if (!lent || !isPromise(encoded)) return encoded
-    // This is its first promise, so it is asked again, with copies.
+    // `encodeValue` has returned its first promise, but was given the caller's buffers. Encode again, from copies.
     encoded.then(ignore, ignore)
     return this.#encodeAll(given, options)
   }

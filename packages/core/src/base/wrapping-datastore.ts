@@ -53,7 +53,10 @@ export class WrappingDatastore<Child extends Datastore = Datastore> extends Abst
   /** Runs once the calls in flight have finished, before the children close. */
   protected _close?(): Awaitable<void>
 
-  /** A wrapper that can do without a child has its own way of opening them, and one that is misplaced has to be refused. */
+  /**
+   * Whether the wrapper may skip the full `open`. It may not if it opens its children in its own way, as a mirror does,
+   * or if it might be misplaced, which `open` has to refuse.
+   */
   #opensAtOnce(): boolean {
     const does = whatItDoes(memberOf(this))
     return (

@@ -163,7 +163,10 @@ export function normalizeOperations(operations: readonly Operation[], limits: Li
   return normal
 }
 
-/** One with no `value` expects an absent key, so a value under another name must not be overlooked. */
+/**
+ * An expectation with no `value` means an absent key. So other fields are refused then, in case one is a misspelt
+ * `value`.
+ */
 export function checkExpectation(name: string, expectation: Expectation<unknown>): void {
   checkObject(name, expectation)
   if (!('value' in expectation)) checkFields(name, expectation, ['key', 'value'])

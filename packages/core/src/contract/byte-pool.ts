@@ -1,8 +1,8 @@
 const POOL_BYTES = 8192
 
 /**
- * Cuts small values from one buffer, since allocating each would cost more than storing it. A store has a pool of its
- * own, for the values that it passes down: whoever has one of them can reach its neighbours.
+ * Cuts small values from one buffer, since allocating each would cost more than storing it. Whoever has one value can
+ * reach its neighbours through the buffer. So each store has a pool of its own, for the values that it passes down.
  */
 export class BytePool {
   #pool = new Uint8Array()

@@ -42,7 +42,10 @@ export interface Progress {
 
 /** How much of a job to do, and how fast. A store whose job cannot run in slices runs it whole. */
 export interface SliceOptions {
-  /** Only the stores that can hold keys beneath it, and of those, where they can, only these keys. */
+  /**
+   * Run only on the stores that can hold keys beneath this prefix. A store that can limit its job to those keys does
+   * so.
+   */
   prefix?: string | undefined
   /** How fast the job may read and write. */
   maxBytesPerSecond?: number | undefined

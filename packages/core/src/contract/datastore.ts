@@ -20,11 +20,14 @@ export interface CallOptions {
   lockToken?: object | undefined
   /** Judge deadlines at this time. Set by a transaction that has the stack to itself, so that no key expires under it. */
   readAt?: number | undefined
-  /** Set by a transaction on its reads and its commit. A back end refuses ranges that it has not listed for the same one. */
+  /**
+   * Set by a transaction on its reads and its commit. A back end refuses a commit with a range that the same
+   * transaction did not scan there.
+   */
   transaction?: object | undefined
   /** Set at a store that stands for another process's stack: the wrappers that are open above it, for that stack's layout. */
   wrappedBy?: readonly string[] | undefined
-  /** Set by a guest whose indexes are not its holder's: those that it declares. */
+  /** The indexes that a guest of a shared store declares. Set only if they differ from the holder's. */
   declaredIndexes?: readonly string[] | undefined
 }
 
@@ -101,11 +104,17 @@ export interface BatchOptions extends WriteOptions {
   atomic?: boolean | undefined
   /** Write only if these keys hold these values, checked and written as one step. Else `ConflictError`. */
   expect?: readonly Expectation[] | undefined
-  /** The same for ranges. A wrapper maps them as it maps keys. With them, a driver always gets an `expect`, be it empty. */
+  /**
+   * Write only if these ranges hold exactly these keys. A wrapper maps the ranges as it maps keys. A driver that gets
+   * them also gets an `expect`, which may be empty.
+   */
   expectRanges?: readonly ExpectedRange[] | undefined
   /** What a transaction's lookups read. The wrapper that owns it adds it to its conditions, and a back end refuses it. */
   expectHidden?: readonly HiddenRead[] | undefined
-  /** Until this aborts, a shared back end keeps the first expected key for it. Another writer gets `LockedError`. */
+  /**
+   * Until this signal aborts, a shared back end reserves the first key in `expect` for this writer. Another writer gets
+   * `LockedError`.
+   */
   soleWriter?: AbortSignal | undefined
   /** A back end that takes no writes until it is salvaged may take this small one, and its salvage keeps it. */
   despiteDamage?: boolean | undefined

@@ -61,7 +61,10 @@ export interface Declarations {
   link?(index: number): Link
   /** A wrapper's hidden records that describe the data, which `backup` saves and `restore` puts back. */
   records?: RecordKeeper
-  /** What backups call a wrapper that records lie beneath. They fit only beneath the same name. Default: its type. */
+  /**
+   * The wrapper's name in backups. Records that were saved beneath it are restored only beneath a wrapper of the same
+   * name. Default: its type.
+   */
   backupName?: string
   /** Called while the stack is quiet for a snapshot. `capturedBy` gives the result to reads made through it. */
   capture?(snapshot: Capturing): unknown
@@ -116,7 +119,7 @@ export interface LayerFacts extends Pick<Declarations, 'expires' | 'defaultTtlMs
   isBackEnd: boolean
   /** The name of its hidden records. */
   recordsName: string | undefined
-  /** Why it must see every write of the keys beneath it, if it must. It goes on from "the wrapper, which". */
+  /** Why it must see every write of the keys beneath it, if it must. Messages put this after "the wrapper, which". */
   does: 'encodes the values' | 'keeps several copies' | 'records the writes' | 'keeps records of the data' | undefined
   span: Span | undefined
 }

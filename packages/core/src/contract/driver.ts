@@ -21,7 +21,7 @@ export interface Driver {
   readonly hides?: string
   get?(key: string, options: ReadOptions): Awaitable<Uint8Array | undefined>
   getMany?(keys: readonly string[], options: ReadOptions): Awaitable<(Uint8Array | undefined)[]>
-  /** `getMany` with deadlines, asked only where keys can expire. Without it, they are read a second time for those. */
+  /** `getMany` with deadlines, called only where keys can expire. Without it, the deadlines take a second read. */
   getEntries?(keys: readonly string[], options: ReadOptions): Awaitable<(Entry | undefined)[]>
   has?(key: string, options: ReadOptions): Awaitable<boolean>
   /**
@@ -45,7 +45,10 @@ export interface Driver {
    * true if nothing was written and one of them may be at fault, so that they are tried apart.
    */
   splitsOn?(error: unknown): boolean
-  /** Opens the children, as `openAll` does, at each `open`. A first call skips it if they are open and no replicas. */
+  /**
+   * Opens the children, as `openAll` does, at each `open`. If a first call opens the wrapper, this is skipped when the
+   * children are open already and are not replicas.
+   */
   open?(options: OpenOptions, openAll: (options: OpenOptions) => Promise<void>): Promise<void>
   /** Closes the children, as `closeAll` does, also after an `open` that failed. */
   close?(closeAll: () => Promise<void>): Promise<void>

@@ -1,11 +1,15 @@
 import type { ReadOptions } from './datastore.js'
 
-/** Deadlines differ by a millisecond as a rule, so half as many cover a clock that goes back by a minute at least. */
+/**
+ * When the map is full, its older half is dropped. Deadlines usually differ by a millisecond or more, so the other half
+ * still covers a clock that goes back by a minute.
+ */
 const MAX_KEPT = 131_072
 
 /**
- * The deadlines that this process has seen pass, each with the number of that finding. They are not kept by key or by
- * store, since a record has the deadline of its index entries, and of its copies on a mirror's other sides.
+ * The deadlines that this process has seen pass, each with a sequence number that says when it saw that. They are not
+ * kept by key or by store, since a record shares its deadline with its index entries, and with its copies on a mirror's
+ * other sides.
  */
 const found = new Map<number, number>()
 let findings = 0
@@ -17,7 +21,7 @@ export class ExpiryClock {
   readonly #until: number
   readonly #stoppedAt: number | undefined
 
-  /** It remembers from now on. With `running`, it is that clock as it stands now, and does not go on. */
+  /** A new clock remembers the deadlines that pass from now on. Given `running`, it is a frozen copy of that clock. */
   constructor(running?: ExpiryClock) {
     this.#since = running ? running.#since : findings
     this.#until = running ? findings : Infinity
@@ -39,7 +43,10 @@ export class ExpiryClock {
     return true
   }
 
-  /** The deadline to store for a write. After the clock went back it may be one that was seen to pass, and is then a hair earlier. */
+  /**
+   * The deadline to store for a write. After the clock was set back, `wanted` may be a deadline that was already seen
+   * to pass. The result is then slightly earlier, so that the new key does not count as expired.
+   */
   static unused(wanted: number): number {
     let deadline = wanted
     if (wanted > latest || wanted <= Date.now()) return wanted

@@ -28,7 +28,7 @@ export interface LayoutEntry {
   prefix: string
   /** That prefix as the wrapper spells it, since an encoder may bind each value to its key. */
   outer: string
-  /** How many entries that are alike in all of the above lie beneath it, if any. */
+  /** Tells apart wrappers whose fields above are all equal: how many such wrappers lie beneath this one, if any. */
   nth?: number | undefined
   /** The prefix of the wrapper's own records in the back end. */
   records?: string | undefined
@@ -74,10 +74,10 @@ export interface LayoutSite {
   replace(seen: readonly LayoutEntry[], entries: readonly LayoutEntry[], wiped: readonly string[]): Promise<boolean>
 }
 
-/** Among the ids in `wrappedBy`, for a call of a job, whose token does not travel. */
+/** Put in `wrappedBy` to mark a job's call, since a lock token does not travel to another process. */
 export const BY_A_JOB = 'job'
 
-/** The same for a wrapper in a stack and its entry in the record. */
+/** An id that is equal for a wrapper in a stack and for that wrapper's entry in the record. */
 export function idOf({ kind, type, prefix, outer, nth = 0 }: LayoutEntry): string {
   return JSON.stringify([kind, type, prefix, outer, nth])
 }
@@ -98,7 +98,7 @@ export function recordsOf(entries: readonly LayoutEntry[]): string[] {
   return entries.flatMap(({ records }) => records ?? [])
 }
 
-/** Those of them that say nothing without the data, so that a store with only these counts as empty. */
+/** The prefixes of the records that are derived from the data. A store that has only such records counts as empty. */
 export function derivedRecordsOf(entries: readonly LayoutEntry[]): string[] {
   return [...new Set(recordsOf(entries.filter(({ kind }) => kind === 'keeper')))]
 }

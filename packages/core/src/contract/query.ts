@@ -138,7 +138,7 @@ class Unchunked<Item, T> implements AsyncIterableIterator<T, undefined> {
     return { done: false, value: this.#pick(this.#chunk[this.#index++] as Item) }
   }
 
-  /** A loop does not end an iterator that throws, so this one ends its scan itself. */
+  /** `for await` does not call `return` on an iterator that throws, so the iterator must end its scan itself. */
   async #fail(error: unknown): Promise<never> {
     await this.return()
     throw error

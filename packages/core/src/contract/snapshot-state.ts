@@ -41,7 +41,7 @@ export class SnapshotState {
   }
 }
 
-/** The value of `options.snapshot`, made anew for each read so that one which a wrapper mishandles is noticed. */
+/** The value of `options.snapshot`. Each read gets a new one, so that a read which a wrapper mishandles is noticed. */
 export class SnapshotRead {
   readonly state: SnapshotState
   honoured = false

@@ -295,7 +295,8 @@ export class Calls {
     const run = (): Awaitable<T> => (isOwn ? how(operations, options) : (this.#toDriver(operations, options, how) as T))
     if (this.#series) {
       this.#series.ownValues(operations)
-      // Such a read may be waiting for the last group, so this write must not join that.
+      // An earlier read of these keys may be waiting for the last group of writes, so this write must not join that
+      // group.
       const reads = this.#order.afterReads(keys)
       const joined = isOwn || reads ? undefined : (this.#series.join(operations, options) as Promise<T> | undefined)
       const done = joined ?? this.#series.between(() => after(reads, options, run))
@@ -334,7 +335,7 @@ export class Calls {
     }
   }
 
-  /** For a write that only the child knows of. */
+  /** Counts a write that was handed straight to the child, so that `close` can wait for it if the child stays open. */
   #counted<T>(write: Promise<T>): Promise<T> {
     return this.#member.writesToShared?.count(() => write) ?? write
   }

@@ -92,7 +92,7 @@ class OpenScan {
       lifecycle?.closers.add(this.#close)
       this.#stopListening = onAbort(this.#options?.signal, this.abandon)
     }
-    // The store was closed and opened again. Only that takes the source from a scan that goes on.
+    // A running scan loses its source only if the store was closed, so the store has been closed and reopened.
     if (!this.#chunks) throw (lifecycle as OpenState).closedError()
     return this.#chunks.next()
   }

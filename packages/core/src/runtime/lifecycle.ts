@@ -168,7 +168,10 @@ export class Lifecycle implements OpenState {
     return this.onlyOpensChildren && !this.#member.gate.isHeld && this.#steps.needsNoReview?.() !== false
   }
 
-  /** A view of open stores opens within its first call, which so keeps its place among the calls on those. */
+  /**
+   * Opens a wrapper over open stores synchronously, within its first call. That call then keeps its place among the
+   * other calls on those stores.
+   */
   #openAtOnce(): void {
     if (this.#wanted !== 'new') return
     this.#want('open')

@@ -25,7 +25,10 @@ export function scansRanges({ store, children, declared }: Member): boolean {
   )
 }
 
-/** What transactions have scanned of a store that checks ranges, to find out a wrapper that moves keys and not ranges. */
+/**
+ * The ranges that each transaction has scanned in this store. A commit with any other range reveals a wrapper that maps
+ * keys but not `expectRanges`.
+ */
 export class ScannedRanges {
   readonly #member: Member
   readonly #byTransaction = new WeakMap<object, Bounds[]>()

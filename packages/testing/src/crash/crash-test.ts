@@ -183,7 +183,7 @@ function readLines(stream: Readable, onLine: (line: string) => void): void {
   })
 }
 
-/** The test writes to the store and may damage it, so it must be nobody's. */
+/** The test writes to the store and may damage it, so the folder must hold no data. */
 async function checkEmpty(location: string): Promise<void> {
   const names = await readdir(location).catch(() => undefined)
   if (names?.length !== 0)

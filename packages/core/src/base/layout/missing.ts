@@ -1,4 +1,5 @@
-// A stack opens though wrappers are missing from its top, since the app may still put them there. These say that it will not.
+// A stack may open with wrappers missing from its top, since the app may still put them there. These functions are for
+// callers that know the stack to be complete, so that a missing wrapper is an error.
 
 import type { CallOptions, Datastore } from '../../contract/datastore.js'
 import type { LayoutError } from '../../contract/errors.js'
@@ -24,7 +25,7 @@ export async function refuseMissing(
   }
 }
 
-/** What is recorded over the keys that show, and is neither in this stack nor open beside it. */
+/** The record's entries that cover the stack's keys, but are neither in this stack nor open in another. */
 export function missingFrom(place: Place, { entries, open }: Layout): LayoutEntry[] {
   const over = entries.filter(
     (entry) => (isWrapper(entry) || entry.kind === 'replica') && covers(entry.prefix, place.shown ?? ''),

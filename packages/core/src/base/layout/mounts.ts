@@ -50,7 +50,8 @@ export async function reviewMounts(mount: Datastore, options: ReviewOptions): Pr
     }
   }
 
-  // A store is named by the others only once it has an entry itself, so a kill in between cannot make it seem lost.
+  // A back end gets its own entry before the others' records name it. In the other order, a kill in between would make
+  // it seem lost.
   const isLone = (part: Part): boolean => !part.recorded && updates.has(part)
   for (const part of parts.filter(isLone)) await save(part, part.entry, options)
   for (const [part, entry] of updates) {
@@ -94,7 +95,7 @@ async function checkHidden(
     if (!isUnder(other, entry.outer) || hides.includes(other) || recorded?.beside?.includes(other)) continue
     if ((await isVacant(site, entry.prefix + other.slice(entry.outer.length), [])) !== false) continue
     hides.push(other)
-    // With data on both sides and no record, an earlier release had these same mounts.
+    // If both stores have data and neither has a record, an earlier release wrote them with these same mounts.
     if (recorded ?? (await areNew(parts.filter((each) => each.point === other)))) {
       refuse(`The new mount at ${quote(other)} would hide the keys that are stored beneath ${quote(other)}.`)
     }

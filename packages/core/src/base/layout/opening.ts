@@ -1,4 +1,4 @@
-// When a stack is held against its back ends' layout records.
+// Decides when, during `open`, a stack is compared with its back ends' layout records.
 
 import { ignore } from '../../async/promises.js'
 import type { Datastore, OpenOptions } from '../../contract/datastore.js'
@@ -16,7 +16,7 @@ import { type Change, type ReviewOptions, isSettled, passed, reviewWrappers } fr
 /** One `open` of a whole stack. */
 interface Opening {
   routes: Map<Member, Routes>
-  /** Some wrapper that is not open yet bears on the records. */
+  /** The stack has a wrapper that belongs in the layout records, and is not open yet. */
   isNews: boolean
   changes: Change[]
 }
@@ -57,7 +57,7 @@ export async function openWithLayout(
     await open(options, afterChildren)
     if (isTop) await finish(wrapper, opening, options)
   } catch (error) {
-    // A job that waits for this opening would else hear only that the children were closed.
+    // Give the real error to a job that waits for this opening. It would otherwise hear only of closed children.
     if (close && error instanceof LayoutError) for (const job of member.maintenance) job.abort(error)
     await close?.()
     // A stack that is refused leaves no trace. One that was cut short goes on at its next opening.
@@ -109,7 +109,7 @@ export async function openAlone(backEnd: Datastore, options: OpenOptions): Promi
   if (!options.top && options.acceptLayout) await review(begin(memberOf(backEnd)), memberOf(backEnd), options)
 }
 
-/** Whether the records that are in memory say all that opening this wrapper over open stores needs. */
+/** Whether this wrapper can open over open stores by the layout records in memory, without reading a back end. */
 export function needsNoReview(wrapper: Member): boolean {
   const kinds = kindsOf(wrapper)
   if (kinds.length === 0) return true
@@ -127,7 +127,7 @@ export function needsNoReview(wrapper: Member): boolean {
   })
 }
 
-/** Tells the back ends of this process, also those that open later, as a mirror's side may. */
+/** Tells the back ends in this process that the wrapper is open, even those that open later, as a mirror's side may. */
 export function announceItself(wrapper: Member): void {
   if (kindsOf(wrapper).length === 0) return
   for (const route of routesOf(wrapper.store)) {

@@ -23,7 +23,7 @@ export interface Place {
   remote: RemoteLayer | undefined
   path: string
   durable: boolean
-  /** The back end's keys beneath it show at the top. */
+  /** The prefix of the back end's keys that are visible at the top of the stack. */
   shown: string | undefined
   /** From the back end upwards. */
   wrappers: Wrapper[]
@@ -84,7 +84,10 @@ function siteOf(backEnd: Datastore, options: CallOptions): LayoutSite {
   }
 }
 
-/** Wrappers above one that spells keys in a way of its own are left out, since nothing says which keys are theirs. */
+/**
+ * The route's wrappers that belong in the record, from the back end upwards. Wrappers above one that maps keys by more
+ * than a prefix are left out, since nothing says which of the back end's keys are theirs.
+ */
 export function wrappersOn({ steps }: Route, remote?: RemoteLayer): Wrapper[] {
   const wrappers: Wrapper[] = (remote?.layout?.entries ?? []).map((entry) => ({ entry }))
   const links = [...steps.map(({ link }) => link), ...(remote?.span ? [{ prefixes: remote.span }] : [])]
@@ -117,7 +120,10 @@ export function spanOf(links: readonly Link[]): Span | undefined {
   return links.reduce<Span | undefined>((span, link) => span && spanThrough(span, link), WHOLE)
 }
 
-/** A hand-written wrapper does not say when it opens, so it is none. Nor is a transform that only looks at what is put. */
+/**
+ * The wrapper's kind of entry in a layout record, if it gets one. A hand-written wrapper gets none, since it does not
+ * say when it opens. Nor does a transform that has no `decodeValue`, since the data can be read without it.
+ */
 export function kindOf({ store, declared, lifecycle }: Member, link: Link): LayoutEntry['kind'] | undefined {
   if (!lifecycle) return undefined
   if (declared.records) return 'history'
@@ -126,7 +132,7 @@ export function kindOf({ store, declared, lifecycle }: Member, link: Link): Layo
   return link.prefixes && link.holds ? 'mount' : undefined
 }
 
-/** What the wrapper is to the records of its children. */
+/** The kinds of entry that the wrapper gets in the layout records beneath its children. */
 export function kindsOf(wrapper: Member): LayoutEntry['kind'][] {
   return wrapper.children.flatMap((_, index) => kindOf(wrapper, wrapper.declared.link?.(index) ?? {}) ?? [])
 }

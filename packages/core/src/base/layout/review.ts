@@ -45,7 +45,10 @@ interface Problem {
   cause?: unknown
 }
 
-/** Holds the wrappers on one way to a back end against its record. It throws `LayoutError`, or records those that are new. */
+/**
+ * Compares the wrappers on one route to a back end with that back end's layout record. Throws `LayoutError` if they do
+ * not fit, and otherwise records the new wrappers.
+ */
 export async function reviewWrappers(place: Place, options: ReviewOptions): Promise<void> {
   const shown = place.shown ?? place.wrappers.at(-1)?.entry.prefix
   if (shown === undefined) return
@@ -71,7 +74,7 @@ export function mayRecord(place: Place, { isKept, isDamaged }: Layout, options: 
   return !isDamaged || Boolean(options.repairs ?? options.acceptLayout ?? options.forRestore)
 }
 
-/** No `open` fails because the record cannot be written. `undefined` if it could not. */
+/** Gives `undefined` if the record could not be written, since that must not fail an `open`. */
 export function unlessUnwritable(written: Promise<boolean>): Promise<boolean | undefined> {
   return written.catch((error: unknown) => (error instanceof DatastoreError ? undefined : Promise.reject(error)))
 }
@@ -87,9 +90,9 @@ class Review {
   readonly #added: LayoutEntry[]
   /** What `acceptLayout` takes out of the record. */
   readonly #dropped: LayoutEntry[]
-  /** The steps of the encoders that must prove themselves on the data, lowest first. */
+  /** The route's steps with new encoders, lowest first. Each must be tried on a sample of the data. */
   readonly #unproven: number[]
-  /** The last step through which nothing is written, or -1. */
+  /** The index of the route's last read-only link, or -1. */
   readonly #readOnlyAt: number
 
   constructor(place: Place, shown: string, site: LayoutSite, layout: Layout, options: ReviewOptions) {
@@ -158,7 +161,7 @@ class Review {
     if (kept.some((entry, at) => idOf(entry) !== idOf(needed[at] as LayoutEntry))) return {}
     const missing = needed.slice(kept.length)
     if (missing.some(({ prefix }) => this.#added.some((entry) => covers(prefix, entry.prefix)))) return {}
-    // A recorded encoder has proved itself on what lies beneath it, so no other can lie in between.
+    // A recorded encoder is known to decode what is stored beneath it, so no new encoder can lie beneath it.
     const liesAbove = (recorded: LayoutEntry, entry: LayoutEntry): boolean =>
       isUnder(recorded.prefix, entry.prefix) ||
       this.#given.indexOf(find(this.#given, recorded) as LayoutEntry) > this.#given.indexOf(entry)

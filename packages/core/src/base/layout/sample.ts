@@ -10,7 +10,7 @@ import { AbstractDatastore } from '../abstract-datastore.js'
 import { spanOf, wrappersOn } from './places.js'
 
 const SAMPLED_VALUES = 16
-/** A wrapper with keys of its own may disown most of those in its child. */
+/** A wrapper that maps keys may find that most of its child's keys are not its own. */
 const LISTED_KEYS = 256
 
 /** `none`: there was no value to try. `later`: a wrapper must open before it can decode. */

@@ -40,7 +40,7 @@ export function guardOf(backEnd: Member): LayoutGuard | undefined {
 /** Hides a back end's layout record, and refuses the calls that need a recorded wrapper while none such is open. */
 export class LayoutGuard {
   readonly record: LayoutRecord
-  /** False while no read can be refused, which is all that a read pays for. */
+  /** False while no read can be refused. Testing this flag is then all that the guard costs a read. */
   stopsReads = false
   #stopsWrites = false
   #isRaw = false
@@ -48,7 +48,7 @@ export class LayoutGuard {
   readonly #member: Member
   #entries: readonly LayoutEntry[] = []
   #rules = new Map<string, Rule[]>()
-  /** What went from the record while this process relied on it. */
+  /** The entries that were removed from the record while this process relied on them. */
   readonly #ousted = new Map<string, Rule>()
 
   constructor(member: Member, backEnd: Unguarded) {
@@ -103,7 +103,10 @@ export class LayoutGuard {
     })
   }
 
-  /** Whether the store is empty cannot be asked here, so that goes by how it was at `open`. A restore asks with `replicates`. */
+  /**
+   * This cannot await a read, so it goes by whether the store was empty at `open`. A restore sets `replicates`, which
+   * skips the check for missing wrappers.
+   */
   preflight(operations: readonly Operation[], options: BatchOptions): void {
     this.#keepOut(operations, options)
     if (!this.#stopsWrites || options.replicates) return

@@ -96,7 +96,8 @@ export class LayoutRecord implements LayoutSite {
       this.#member.checkWritable()
       if (this.#member.declared.shared) await this.#load()
       if (JSON.stringify(seen) !== JSON.stringify(this.entries)) return false
-      // Other processes tell an emptied record from one that a salvage has lost.
+      // On shared data an empty record is still stored, so that other processes can tell it from one that a salvage
+      // lost.
       const value = entries.length > 0 || this.leaseMs > 0 ? encodeLayout(entries) : undefined
       if (value && value.length > MAX_RECORD_BYTES) throw new LimitError('The layout record is full.')
       for (const prefix of wiped) await this.#wipe(prefix)

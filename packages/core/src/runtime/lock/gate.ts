@@ -15,16 +15,20 @@ interface Waiter {
  * it first come, first served, so neither can starve the other.
  */
 export class Gate extends InFlight {
-  /** A call may go straight in. This and the count of calls in flight are all that the data path pays. */
+  /**
+   * True if a call may go straight in. This flag and the count of calls in flight are all that the lock costs a call.
+   */
   clear = true
 
   /** Told of a call that finds the gate not clear, before it waits. It may throw to refuse the call. */
   onBlockedCall: ((options: CallOptions | undefined) => void) | undefined
 
-  /** Innermost last: a holder's nested request stacks on top of it. */
+  /**
+   * The tokens that hold the gate. If a holder asks for the gate again, as a nested job does, the new token comes last.
+   */
   readonly #holders: LockToken[] = []
   readonly #waiters = new Set<Waiter>()
-  /** Kept, since a new iterator would step over all who have left. */
+  /** The iterator over `#waiters`. It is reused, since a new one would have to step over all the deleted entries. */
   #next: Iterator<Waiter, undefined> | undefined
   /** The waiters that bear a token. No other can go while the gate is held. */
   readonly #bearers = new Set<Waiter>()
@@ -62,7 +66,7 @@ export class Gate extends InFlight {
     const caller = callerOf(options)
     const mayGo = (): boolean => this.#holders.at(-1)?.admits(caller) ?? true
     if (mayGo()) return start()
-    // Whoever releases the gate starts the call, which must get neither their token nor their app's context.
+    // The call is started by whoever releases the gate, and must not inherit that code's token or async context.
     return this.#wait(caller.given ?? caller.context, mayGo, bindContext(start), options?.signal)
   }
 

@@ -64,7 +64,10 @@ function jobOf(token: LockToken | undefined): JobToken | undefined {
   return !token || token instanceof JobToken ? token : jobOf(token.parent)
 }
 
-/** Keeps a job's place among the calls until its turn. It lets in the jobs that are running, since it may wait for them. */
+/**
+ * Holds the gates while a job waits in the job queues, which keeps the job's place among the calls. It lets in the
+ * calls of running jobs, since the waiting job may be queued behind them.
+ */
 class WaitingToken extends LockToken {
   override admits({ given, context }: Caller): boolean {
     return (given !== undefined && this.isWithin(given)) || this.#isOfRunningJob(given) || this.#isOfRunningJob(context)
@@ -127,7 +130,8 @@ export function withLock<Options extends CallOptions, T>(
         const held = members.filter(({ gate }) => gate.isHeld)
         return behindCalls(held, false, { ...options, signal }, () => inQueue(tokenOf(options), signal))
       }
-      // If an online job gets in while the gates are being taken, its own must be taken too, in their order.
+      // An online job may join the queues while the gates are being taken. The gates of its stores are then needed too,
+      // so all are released and taken again in lock order.
       for (let span = withOnlineJobs(members, queueOf); ; span = withOnlineJobs(span, queueOf)) {
         const waiting = new WaitingToken(tokenOf(options))
         const ran = await holdGates(span, waiting, signal, async () =>
@@ -143,7 +147,8 @@ export function withLock<Options extends CallOptions, T>(
 
 /**
  * Starts `fn` when a call made now would have passed these stores, top first. With `drain`, the calls that are in
- * flight in them finish first. None is held for longer, so what `fn` waits for holds up none of their other calls.
+ * flight in them finish first. The gates are released as soon as `fn` has started, so a wait inside `fn` holds up no
+ * other call on these stores.
  */
 export async function behindCalls<T>(
   [member, ...rest]: readonly Member[],
@@ -176,7 +181,10 @@ export function holdRemotes<T>(
   return remotes.reduceRight((run, remote) => () => remote.hold(kind, options, run), fn)()
 }
 
-/** A job's locks were taken in order. One more, from outside them, might be held by a job that waits for this one. */
+/**
+ * Refuses a job's request for the lock of a store outside its own subtree. That would break the lock order: the lock
+ * might be held by another job that is waiting for this one.
+ */
 export function checkNesting(member: Member, outer: JobToken | undefined): void {
   if (!outer || outer.covers(member)) return
   throw new UnsupportedError(
@@ -185,7 +193,7 @@ export function checkNesting(member: Member, outer: JobToken | undefined): void 
   )
 }
 
-/** Runs `fn` as work that the `close` of any of these stores aborts and awaits. So does each signal abort it. */
+/** Runs `fn` as work that the `close` of any of these stores aborts and awaits. Any of the signals aborts it too. */
 export async function asMaintenance<T>(
   stores: readonly Datastore[],
   signals: readonly (AbortSignal | undefined)[],

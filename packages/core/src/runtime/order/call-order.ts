@@ -13,10 +13,16 @@ interface Latch {
  */
 export class CallOrder {
   readonly #byKey = new Map<string, Latch>()
-  /** The latest write. Its keys are entered only once another call asks, which a caller that awaits each batch never does. */
+  /**
+   * The latest write. Its keys are entered in the map only once another call needs them. A caller that awaits each
+   * batch never pays for that.
+   */
   #unentered: { keys: readonly string[]; latch: Latch } | undefined
   readonly #reads = new Map<string, Latch>()
-  /** The writes since the last `afterWrites`. Each of those waits for its own share and for the one before it. */
+  /**
+   * The writes since the last call of `afterWrites`. Each such call waits for these, and for the previous call's
+   * result.
+   */
   #recent = new InFlight()
   readonly #ranges = new Map<Latch, readonly Bounds[]>()
   #earlier: Promise<void> | undefined

@@ -111,7 +111,8 @@ export class SplittingGroup<Write extends CallOptions> implements Group<Write> {
 
   async commit(): Promise<void> {
     await this.#commit([...this.#waiting.keys()], false)
-    // Only the aborted are left. Had they ended earlier, a read behind one could have overtaken the writes before it.
+    // Only the aborted writes are unsettled now. If one had been rejected earlier, a read that waited behind it could
+    // have overtaken the writes before it.
     for (const [{ signal }, done] of this.#waiting) if (signal?.aborted) done.reject(signal.reason)
   }
 

@@ -67,7 +67,10 @@ export class Member {
   parentsOpening = 0
   /** How many wrappers anywhere above it are opening or closing right now. */
   changingAbove = 0
-  /** Counted only once a child may stay open after this store, since a child that closes waits for its own. */
+  /**
+   * The writes in flight that it handed straight to a child. They are counted only if a child may stay open after this
+   * store closes, since a child that closes waits for its writes itself.
+   */
   writesToShared: InFlight | undefined
   /** Kept only once a cache has asked. */
   recentWrites: RecentWrites | undefined
@@ -93,7 +96,9 @@ export class Member {
   #holders = 0
   /** Those of them whose `close` was called. */
   #leaving: Set<Member> | undefined
-  /** Its only holder, which has to hear of a second. */
+  /**
+   * The only parent that holds it open, if there is just one. That parent has to be told when a second holder comes.
+   */
   #soleHolder: WeakRef<Member> | undefined
   /** The back ends that count this wrapper as open, each with its ids there. */
   #announced: Map<Member, Set<string>> | undefined
@@ -130,7 +135,10 @@ export class Member {
     backEnd.#countAbove(id, 1)
   }
 
-  /** Reads that it has handed on may still wait at the gate of a store that others hold open, so this queues behind them. */
+  /**
+   * Takes back what `announceTo` said. Reads that this wrapper handed on may still be waiting at the gate of a store
+   * that stays open, so the withdrawal queues behind them.
+   */
   withdraw(): void {
     const announced = this.#announced
     if (!announced) return

@@ -39,7 +39,8 @@ const RULES: readonly Rule[] = [
     why: 'Blobs would pass it by.',
     at: 'A blob write',
   },
-  // Stores were written with expiry or encryption above their journal, so these open.
+  // These stacks are refused at the call and not at `open`, because stores exist that were written with expiry or
+  // encryption above their journal.
   { holds: (_, lower) => lower.role === 'journal', at: 'A commit' },
   { holds: (upper, lower) => lower.role === 'journal' && upper.does !== 'encodes the values', at: 'A rollback' },
 ]
@@ -71,8 +72,9 @@ export function checkPlacement(wrapper: Member): void {
 }
 
 /**
- * For the constructor of a store whose own methods write. The result refuses such a write, of these keys or else of any,
- * if it would pass by a wrapper that was built above the store.
+ * For the constructor of a store whose own methods write. Returns a function to call before such a write, with its
+ * keys, or with none if it may touch any key. That function throws if the write would bypass a wrapper that was built
+ * above the store.
  */
 export function guardOwnWrites(store: Datastore): (write: OwnWrite, keys?: readonly string[]) => void {
   const unseen: Member[] = []

@@ -1,6 +1,9 @@
 const KEPT_KEYS = 8192
 
-/** The keys that this process wrote last to one back end, through any stack. Readers ask, so a write costs the same however many there are. */
+/**
+ * The keys that this process wrote last to one back end, through any stack. Readers poll it and are not notified, so a
+ * write costs the same however many readers there are.
+ */
 export class RecentWrites {
   /** How many keys there have been. */
   count = 0

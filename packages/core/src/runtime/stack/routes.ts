@@ -22,7 +22,7 @@ export interface Route {
 /** The ways to one store. The first gives it its path. */
 export type Routes = [Route, ...Route[]]
 
-/** Stores that share children can have exponentially many. */
+/** The most routes that are kept to one store. Wrappers that share children can make exponentially many. */
 const MAX_ROUTES = 1024
 
 /** The ways to every store in the stack, the top first and each store after all of its parents. */
@@ -46,7 +46,7 @@ export function walk(root: Member): Map<Member, Routes> {
       const own = reached.get(member) ?? []
       reached.set(member, own)
       for (const { path, steps, readOnly, span } of routes) {
-        // Past the limit, one more may still be the only one that allows a repair.
+        // Past the limit, still keep a writable route if all so far are read-only, since a repair needs one.
         if (own.length >= MAX_ROUTES && (readOnly || link.readOnly || !isReadOnly(own))) continue
         own.push({
           ...routeTo(member),

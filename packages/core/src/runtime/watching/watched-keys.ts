@@ -11,7 +11,10 @@ type Table = Map<string, Set<Listed>>
 
 /** Finds the watchers of a key without a look at the others. */
 export class WatchedKeys {
-  /** By the length of their names, and then by the last character. Most beginnings of a written key so need not be cut and hashed. */
+  /**
+   * The tables, by the length of the watched key or prefix, and then by its last character. Most prefixes of a written
+   * key can then be ruled out without slicing and hashing them.
+   */
   readonly #tables = new Map<number, Map<string, Table>>()
 
   /** Returns the function that takes it out again. */

@@ -15,7 +15,7 @@ type Read = string | Bounds
  */
 export function watchRead(member: Member, driver: object, watcher: Watcher, reads: readonly Read[]): void {
   const { children, declared } = member
-  // Only a transform tells its deadlines.
+  // Only a transform wakes a watcher at a key's deadline. Any other store that expires keys has to be polled.
   if (declared.expires && !('decode' in driver)) watcher.wake(Date.now() + watcher.pollMs)
   if (children.length > 0 && !declared.link?.(0).replica) return
   if (watcher instanceof Wait) watcher.noted += reads.length
@@ -28,7 +28,7 @@ class Watchers {
   readonly #keys = new WatchedKeys()
   /** Each with the functions that take its keys out. */
   readonly #all = new Map<Watcher, (() => void)[]>()
-  /** It is older than every watcher's reads, which is why the first poll wakes them all. */
+  /** The `dataVersion` at the last poll. It is unknown at first, so the first poll wakes every watcher. */
   #version: string | undefined
   #polledAt = performance.now()
   #nextPoll: { afterMs: number; timer: ReturnType<typeof setTimeout> } | undefined

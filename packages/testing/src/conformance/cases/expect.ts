@@ -70,7 +70,7 @@ export const expectChecks: Check[] = [
       const { store } = trial
       const each = trial.count(10)
       const increment = async (): Promise<void> => {
-        // An attempt fails only if another's succeeded, so more than this many mean that none can.
+        // An attempt fails only if another writer's succeeded. So if this many are not enough, no attempt can succeed.
         for (let done = 0, attempts = 0; done < each && attempts < 3 * each; attempts++) {
           const value = await store.get('/k')
           const next = put('/k', String(Number(value ? uint8ArrayToString(value) : 0) + 1))

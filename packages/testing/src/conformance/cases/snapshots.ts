@@ -16,7 +16,7 @@ export const snapshotChecks: Check[] = [
       await writer.put('/a/changed', bytes('once'))
       await writer.batch([put('/a/changed', 'twice'), remove('/deleted'), remove('/replaced'), put('/new', 'new')])
       await writer.put('/replaced', bytes('again'))
-      // A wrapper that keeps results now has the live ones, and later must not have the snapshot's.
+      // This read fills a cache with the live value. The cache must not later take the snapshot's value instead.
       await reads(store, '/a/changed', bytes('twice'), 'while a snapshot is open')
       await gc(store)
       for (const { key, value } of entries) await reads(view, key, value, 'in the snapshot')

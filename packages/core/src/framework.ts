@@ -23,6 +23,7 @@ export { expiresAt } from './operations/values/expires-at.js'
 export { type UsageOptions, usage } from './operations/values/usage.js'
 export { type KeyPart, key, parseKey } from './operations/keys/tuple-keys.js'
 export { type Codec, json, text } from './operations/values/codecs.js'
+export type { CodecOrSchema, StandardSchema } from './operations/values/schemas.js'
 export { type TypedDatastore, typed } from './operations/values/typed.js'
 
 export { WrappingDatastore } from './base/wrapping-datastore.js'

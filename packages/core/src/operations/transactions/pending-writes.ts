@@ -30,6 +30,7 @@ import { checkRangeNow } from '../../runtime/ranged-write.js'
 import { withDeadlines } from '../../runtime/stack/deadlines.js'
 import { stackOf } from '../../runtime/stack/stack.js'
 import { typedTransaction } from '../values/coding.js'
+import { codecFrom } from '../values/schemas.js'
 import { type HiddenAnswer, type TransactionInside, insides } from './inside.js'
 import type { FullTransaction } from './transaction-types.js'
 
@@ -67,7 +68,7 @@ export class PendingWrites {
       const key = this.#use(given)
       this.#writes.set(key, { type: 'delete', key })
     },
-    as: (codec) => typedTransaction(this.tx, codec),
+    as: (codec, format) => typedTransaction(this.tx, codecFrom(codec, format)),
   }
 
   readonly #store: Datastore

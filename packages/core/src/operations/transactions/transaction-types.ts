@@ -1,5 +1,6 @@
 import type { Entry, Lifetime, Query, Results } from '../../contract/datastore.js'
 import type { Codec } from '../values/codecs.js'
+import type { CodecOrSchema } from '../values/schemas.js'
 
 /** What a transaction's function is given: reads and writes that take effect together, or not at all. It reads its own writes. */
 export interface FullTransaction<T = Uint8Array> {
@@ -15,6 +16,6 @@ export interface FullTransaction<T = Uint8Array> {
   query(query?: Query<T>): Results<Entry<T>>
   /** Like `query`, but a changed value is a conflict only if there is a filter. */
   queryKeys(query?: Query<T>): Results<string>
-  /** The same transaction, on values of another type. */
-  as<V>(codec: Codec<V>): FullTransaction<V>
+  /** The same transaction, on values of another type. It takes the same codecs and schemas as `typed`. */
+  as<V>(codec: CodecOrSchema<V>, format?: Codec<unknown>): FullTransaction<V>
 }

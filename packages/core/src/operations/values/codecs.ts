@@ -1,9 +1,17 @@
+import { checkObject } from '../../contract/arguments.js'
+import { InvalidArgumentError } from '../../contract/errors.js'
 import { kindOf, quote } from '../../contract/messages.js'
 
 /** Turns values into bytes and back. Either function may throw to refuse its input. */
 export interface Codec<T> {
   encode(value: T): Uint8Array
   decode(bytes: Uint8Array): T
+}
+
+export function checkCodec<T>(codec: Codec<T>): Codec<T> {
+  checkObject('codec', codec)
+  if (typeof codec.encode === 'function' && typeof codec.decode === 'function') return codec
+  throw new InvalidArgumentError('A codec needs the functions encode and decode. A Standard Schema will do too.')
 }
 
 const encoder = new TextEncoder()

@@ -13,10 +13,6 @@ export class Coding<T> {
   readonly #codec: Codec<T>
 
   constructor(codec: Codec<T>) {
-    checkObject('codec', codec)
-    if (typeof codec.encode !== 'function' || typeof codec.decode !== 'function') {
-      throw new InvalidArgumentError('A codec needs the functions encode and decode.')
-    }
     this.#codec = codec
   }
 
@@ -74,7 +70,7 @@ export function typedTransaction<T>(tx: FullTransaction, codec: Codec<T>): FullT
     queryKeys: (query = {}) => tx.queryKeys(coding.onBytes(query)),
     put: (key, value, options) => tx.put(key, coding.encode(key, value), options),
     delete: (key) => tx.delete(key),
-    as: (other) => tx.as(other),
+    as: (other, format) => tx.as(other, format),
   }
   const inside = insides.get(tx)
   if (inside) insides.set(typed, { ...inside, decode: (entry) => coding.decodeEntry(entry) })

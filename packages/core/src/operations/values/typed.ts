@@ -18,6 +18,7 @@ import { runTransaction } from '../transactions/run-transaction.js'
 import type { FullTransaction } from '../transactions/transaction-types.js'
 import type { Codec } from './codecs.js'
 import { Coding } from './coding.js'
+import { type CodecOrSchema, codecFrom } from './schemas.js'
 
 /** A store's calls, on values of `T`. */
 export interface TypedDatastore<T> extends AsyncDisposable {
@@ -44,10 +45,13 @@ export interface TypedDatastore<T> extends AsyncDisposable {
 /**
  * The store's calls on values of `T`. A value that the codec cannot write is `InvalidArgumentError`, and stored bytes
  * that it cannot read are `CorruptError`. Both name the key.
+ *
+ * @param codec - Or a schema, which then checks each value that is written or read.
+ * @param format - How the values of a schema are stored. Default: `json`.
  */
-export function typed<T>(store: Datastore, codec: Codec<T>): TypedDatastore<T> {
+export function typed<T>(store: Datastore, codec: CodecOrSchema<T>, format?: Codec<unknown>): TypedDatastore<T> {
   checkStore('The store', store)
-  return new Typed(store, codec)
+  return new Typed(store, codecFrom(codec, format))
 }
 
 /** How a store from `typed` decodes an entry, for a helper that reads the bytes itself. `undefined` for any other. */

@@ -11,6 +11,9 @@ const alias = Object.entries({ ...manifest.exports, ...manifest.imports }).map((
     new URL((target.default ?? target).replace('/dist/', '/src/').replace(/\.js$/, '.ts'), import.meta.url),
   ),
 }))
+// Vite does not compile CommonJS.
+const replacement = fileURLToPath(new URL('packages/disk/dist/require-addon.cjs', import.meta.url))
+alias.push({ find: './require-addon.cjs', replacement })
 
 // `npm test` is the quick run. A test belongs to the integration run if it is slow (seconds, where most take
 // milliseconds), needs what `npm ci` does not install (a server, or SQLite on Node 20), or mocks a module.

@@ -2,9 +2,11 @@
 
 import { promisify } from 'node:util'
 import { constants, deflateRaw, inflateRaw } from 'node:zlib'
-import { crc32c } from '@node-rs/crc32'
 import { CorruptError, InvalidArgumentError, UnsupportedError } from '#core'
+import { loadAddon } from '#disk'
 import { ByteReader } from './byte-reader.js'
+
+const { crc32c } = loadAddon('@node-rs/crc32')
 
 /** How a backup is compressed. A reader finds that out by itself. */
 export type Compression = 'none' | 'deflate'
@@ -23,14 +25,6 @@ const Version = { full: 1, incremental: 2 } as const
 const HEADER_BYTES = MAGIC.length + 2
 const LENGTH_BYTES = 4
 const CHECKSUM_BYTES = 4
-
-/** What may have become of a backup on its way, by the first bytes that it then has. */
-const DISGUISES = new Map([
-  ['1f8b', 'It is compressed with gzip: unpack it first.'],
-  ['28b5', 'It is compressed with zstd: unpack it first.'],
-  ['504b', 'It is a zip archive: unpack it first.'],
-  ['fffe', 'It was saved as UTF-16 text, as `>` does in Windows PowerShell. Back up straight to a file.'],
-])
 
 const deflate = promisify(deflateRaw)
 const inflate = promisify(inflateRaw)
@@ -115,8 +109,9 @@ export class FrameReader {
   async #readHeader(): Promise<Compression> {
     const header = await this.#reader.take(HEADER_BYTES)
     if (!startsLikeBackup(header)) {
-      const hint = DISGUISES.get(header.toString('hex', 0, 2)) ?? 'Give what `backup` wrote, byte for byte.'
-      throw new InvalidArgumentError(`${this.#name} is not a cairnstore backup. ${hint}`)
+      throw new InvalidArgumentError(
+        `${this.#name} is not a cairnstore backup. Give what \`backup\` wrote, byte for byte.`,
+      )
     }
     if (header.length < HEADER_BYTES) throw this.#cutShort()
     const [version, method = 0] = header.subarray(MAGIC.length)

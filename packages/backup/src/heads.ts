@@ -1,16 +1,12 @@
-import { z } from 'zod'
-import { type CallOptions, type Entry, InvalidArgumentError, UnsupportedError } from '#core'
+import { type CallOptions, type Entry, InvalidArgumentError, UnsupportedError, json } from '#core'
 import { RECORDS_PREFIX, covers, declarationsOf, quote } from '#kit'
 import { type Keeper, type Position, fits } from './keepers.js'
 import { isCurrent } from './reached.js'
 
 /** What `replicate` keeps in its store. */
 const RECORD_KEY = `${RECORDS_PREFIX}/replica`
-const record = z.object({ version: z.literal(1), watermark: z.int().min(-1), id: z.string().max(512).optional() })
-const anyRecord = z.looseObject({ version: z.literal([1, 2]) })
-/** A journal's own head record, of one that has had a commit. */
+/** A journal's own head record. */
 export const HEAD_KEY = `${RECORDS_PREFIX}/journal/head`
-const committed = z.object({ head: z.object({ watermark: z.int().min(0) }) })
 
 interface Head {
   watermark: number
@@ -46,13 +42,13 @@ export class Heads {
   note(entries: readonly Entry[], saved: Position | undefined): void {
     if (saved?.name === 'journal') {
       this.#saved.add(saved)
-      if (entries.some(({ key, value }) => key === HEAD_KEY && parse(committed, value))) this.#committed.push(saved)
+      if (entries.some(({ key, value }) => key === HEAD_KEY && hasCommit(value))) this.#committed.push(saved)
     }
     if (saved || this.#journals.length === 0) return
     for (const { key, value } of entries) {
       const journal =
         key.endsWith(RECORD_KEY) && this.#journals.find(({ position }) => key === position.prefix + RECORD_KEY)
-      if (journal) this.#heads.set(journal.position.prefix, parse(record, value))
+      if (journal) this.#heads.set(journal.position.prefix, headOfReplica(value))
     }
   }
 
@@ -112,8 +108,9 @@ export async function checkNoCommits(keepers: readonly Keeper[], options: CallOp
 
 /** A restored store takes the app's writes, so its copy of a replica's record must not let `replicate` go on from there. */
 export function asRestored<T extends Entry>(entry: T): T {
-  const fields = entry.key.endsWith(RECORD_KEY) && parse(anyRecord, entry.value)
-  return fields ? { ...entry, value: new TextEncoder().encode(JSON.stringify({ ...fields, restored: true })) } : entry
+  const fields = entry.key.endsWith(RECORD_KEY) ? fieldsOf(entry.value) : {}
+  const isKnown = fields['version'] === 1 || fields['version'] === 2
+  return isKnown ? { ...entry, value: json.encode({ ...fields, restored: true }) } : entry
 }
 
 export function isJournal({ route }: Keeper): boolean {
@@ -127,10 +124,25 @@ export function overlap(a: Position, b: Position): boolean {
   return holds(a, b.prefix) || holds(b, a.prefix)
 }
 
-function parse<T>(shape: z.ZodType<T>, value: Uint8Array): T | undefined {
+function hasCommit(headRecord: Uint8Array): boolean {
+  return isWatermark((fieldsOf(headRecord)['head'] as Partial<Head> | null | undefined)?.watermark, 0)
+}
+
+function headOfReplica(record: Uint8Array): Head | undefined {
+  const { version, watermark, id } = fieldsOf(record)
+  if (version !== 1 || !isWatermark(watermark, -1)) return undefined
+  return id === undefined || (typeof id === 'string' && id.length <= 512) ? { watermark, id } : undefined
+}
+
+function isWatermark(value: unknown, least: number): value is number {
+  return Number.isSafeInteger(value) && (value as number) >= least
+}
+
+/** What is no JSON has no fields. */
+function fieldsOf(value: Uint8Array): Record<string, unknown> {
   try {
-    return shape.parse(JSON.parse(new TextDecoder().decode(value)))
+    return json.decode<Record<string, unknown> | null>(value) ?? {}
   } catch {
-    return undefined
+    return {}
   }
 }

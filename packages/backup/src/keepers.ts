@@ -1,21 +1,18 @@
 import { isDeepStrictEqual } from 'node:util'
-import { z } from 'zod'
-import type { Datastore, WrappingDatastore } from '#core'
+import { type Datastore, type WrappingDatastore, json } from '#core'
 import { type RecordKeeper, type Route, covers, declarationsOf } from '#kit'
 import { shownRoutesOf } from './reached.js'
 
 /** Where a keeper stands in its stack, as far as that bears on what its records mean. */
-const position = z.object({
-  name: z.string(),
+export interface Position {
+  name: string
   /** Where its keys show at the top. */
-  prefix: z.string(),
+  prefix: string
   /** The wrappers above it, top first, that change values, keep records or choose among children. */
-  beneath: z.array(z.string()),
+  beneath: string[]
   /** The prefixes within its own that other mounts take. */
-  except: z.array(z.string()),
-})
-
-export type Position = z.infer<typeof position>
+  except: string[]
+}
 
 /** A wrapper in a stack whose hidden records describe the data. */
 export interface Keeper {
@@ -58,7 +55,10 @@ export function encodePosition(saved: Position): Uint8Array {
 
 /** Throws for bytes that are not a position. */
 export function decodePosition(bytes: Uint8Array): Position {
-  return position.parse(JSON.parse(new TextDecoder().decode(bytes)))
+  const { name, prefix, beneath, except } = json.decode<Position>(bytes)
+  const texts: unknown[] = Array.isArray(beneath) && Array.isArray(except) ? [name, prefix, ...beneath, ...except] : [0]
+  if (texts.some((each) => typeof each !== 'string')) throw new TypeError('A field has the wrong type.')
+  return { name, prefix, beneath, except }
 }
 
 function above({ steps }: Route): string[] {

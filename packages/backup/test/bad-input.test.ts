@@ -72,8 +72,8 @@ test('damage far into a large backup, and frames that are lost, repeated or swap
 
 test.each([
   ['text', bytes('{"version": 1}'), 'ERR_INVALID_ARGUMENT', 'not a cairnstore backup'],
-  ['a gzipped backup', gzipSync(GOOD), 'ERR_INVALID_ARGUMENT', 'gzip'],
-  ['a backup saved as UTF-16', Buffer.from(`\ufeff${GOOD}`, 'utf16le'), 'ERR_INVALID_ARGUMENT', 'UTF-16'],
+  ['a gzipped backup', gzipSync(GOOD), 'ERR_INVALID_ARGUMENT', 'byte for byte'],
+  ['a backup saved as UTF-16', Buffer.from(`\ufeff${GOOD}`, 'utf16le'), 'ERR_INVALID_ARGUMENT', 'byte for byte'],
   ['a newer version', craft([END], { version: 3 }), 'ERR_UNSUPPORTED', 'version 3'],
   ['an unknown compression', craft([END], { compression: 9 }), 'ERR_UNSUPPORTED', 'method 9'],
   ['two backups in a row', frame(GOOD, GOOD), 'ERR_CORRUPT', 'more follows its end'],

@@ -1,10 +1,12 @@
 // Every value ends in a CRC-32 of its key and of the bytes before. Those of a head, a claim and a beat are JSON with a
 // version. Later formats keep that much, so that damage cannot pass for one of them.
 
-import { crc32 } from '@node-rs/crc32'
 import { CorruptError, UnsupportedError } from '#core'
+import { loadAddon } from '#disk'
 import { quote } from '#kit'
 import { ID, type Version, headKey } from './keys.js'
+
+const { crc32 } = loadAddon('@node-rs/crc32')
 
 const FORMAT = 1
 export const CHECKSUM_BYTES = 4

@@ -137,11 +137,11 @@ describe('an identity file', async () => {
 
   test.each([
     ['# nothing\n', 'holds no identity'],
-    [`${recipient}\n`, 'is a public key'],
+    [`${recipient}\n`, 'nor a secret age identity'],
     [`# mine\nkey = ${identity}\n`, 'Line 2 of'],
-    ['-----BEGIN OPENSSH PRIVATE KEY-----\n', 'SSH'],
-    ['age-encryption.org/v1\n-> scrypt\n', 'starts an age file'],
-    [Buffer.from(`\ufeff${identity}\r\n`, 'utf16le'), 'UTF-16'],
+    ['-----BEGIN OPENSSH PRIVATE KEY-----\n', 'nor a secret age identity'],
+    ['age-encryption.org/v1\n-> scrypt\n', 'nor a secret age identity'],
+    [Buffer.from(`\ufeff${identity}\r\n`, 'utf16le'), 'is not UTF-8 text'],
   ])('is refused by its fault, and never quoted (%#)', async (content, words) => {
     await refused(readIdentities([fileWith(content)]), code('ERR_INVALID_ARGUMENT', words), identity)
   })

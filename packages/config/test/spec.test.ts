@@ -30,13 +30,13 @@ const nested = (depth) => (depth === 1 ? memory : wrap('measure', nested(depth -
 
 describe('a bad spec', () => {
   test.each([
-    ['', 'spec:1:1: not valid JSON: value expected. The file is empty'],
+    ['', 'spec:1:1: not valid JSON: value expected'],
     ['{"version": 1,\n "store": {"type" "memory"}}', 'spec:2:19: not valid JSON: colon expected'],
     ['{“version”: 1}', 'straight double quotes'],
     ['{"version": 1, "store": {"type": "memory"}} {}', 'end of file expected'],
-    ['```json\n{}\n```', 'Remove the ``` lines'],
-    ['{"version": NaN}', 'must be finite'],
-    ['{"path": "C:\\data"}', 'write / or \\\\ for \\.'],
+    ['```json\n{}\n```', 'spec:1:1: not valid JSON: this is neither'],
+    ['{"version": NaN}', 'a finite number'],
+    ['{"path": "C:\\data"}', 'a backslash must be doubled'],
     ['[]', 'the spec must be an object, not an array'],
     ['{"store": {}}', 'version is missing'],
     ['{"version": "1"}', 'version must be a number, not a string'],

@@ -3,6 +3,7 @@
  * @module cairnstore/kit/disk
  */
 
+export { IF_BUNDLED, loadAddon } from './addons.js'
 export { folderSize, hasCode, isStray, syncFolder, unlessGone } from './files.js'
 export { Margin, type MarginOptions } from './margin.js'
 export { type FolderLock, lockFolder } from './folder-lock.js'

@@ -4,8 +4,10 @@ import { closeSync, openSync } from 'node:fs'
 import { type FileHandle, constants, open } from 'node:fs/promises'
 import { constants as os } from 'node:os'
 import { getSystemErrorName } from 'node:util'
+import type Koffi from 'koffi'
 import { UnsupportedError } from '#core'
 import { messageOf } from '#kit'
+import { loadAddon } from './addons.js'
 import { hasCode } from './files.js'
 
 /** The calls give 0, or the error's number. */
@@ -157,7 +159,7 @@ async function load(): Promise<Libc> {
   // Before 2.8 its descriptors are not the system's, so some other file would get the lock. In 2.8.0, timers stall once
   // LevelDB has run.
   if (/^(1\.|2\.[0-8]\.)/.test(process.versions['deno'] ?? '')) throw new Error('Upgrade to Deno 2.9 or later.')
-  const { default: koffi } = await import('koffi')
+  const koffi = loadAddon('koffi') as typeof Koffi
   const library = koffi.load(null)
   const flock = library.func('int flock(int, int)')
   const fcntl = library.func('int fcntl(int, int, ...)')

@@ -39,16 +39,20 @@ describe.each([
 test('where no addon can take a lock, memory works, and a store on disk says why it cannot open', () => {
   const folder = tempFolder()
   mkdirSync(join(folder, 'data'))
-  const refuse = `export const resolve = (name, context, next) =>
-    /^(koffi|fs-native-extensions)$/.test(name) ? Promise.reject(new Error('No build')) : next(name, context)`
-  writeFileSync(join(folder, 'refuse.mjs'), refuse)
   const script = `
-    (await import('node:module')).register('./refuse.mjs', 'file://' + process.argv[1] + '/')
+    const { extensions } = (await import('node:module')).createRequire(import.meta.url)
+    const loadAddon = extensions['.node']
+    extensions['.node'] = (module, file) => {
+      if (/koffi/.test(file)) throw new Error('No build')
+      return loadAddon(module, file)
+    }
     const { LevelDatastore, MemoryDatastore } = await import('cairnstore/level')
     console.log(await new MemoryDatastore().has('/a'))
     await new LevelDatastore(process.argv[1] + '/data').open().catch((error) => console.log(error.code, error.message))`
   const output = execFileSync(process.execPath, ['--input-type=module', '-e', script, folder], { encoding: 'utf8' })
-  expect(output).toMatch(/^false\nERR_UNSUPPORTED .*needs a file lock.*No build\n$/)
+  expect(output).toMatch(
+    /^false\nERR_UNSUPPORTED .*needs a file lock.*addon koffi cannot be loaded.*If the app was bundled/,
+  )
   expect(readdirSync(join(folder, 'data'))).toEqual([])
 })
 

@@ -16,9 +16,11 @@ import { layeredStore, log, manifest, noise, tables, withBare } from './stores.j
 
 // Work and memory are counted, not timed: the bytes given to the checksum, and the largest buffer asked for.
 const summed = vi.hoisted(() => ({ bytes: 0 }))
-vi.mock('@node-rs/crc32', async (original) => {
-  const { crc32c } = await original()
-  return { crc32c: (input, state) => ((summed.bytes += input.length), crc32c(input, state)) }
+vi.mock('#disk', async (original) => {
+  const disk = await original()
+  const { crc32c } = disk.loadAddon('@node-rs/crc32')
+  const counting = { crc32c: (input, state) => ((summed.bytes += input.length), crc32c(input, state)) }
+  return { ...disk, loadAddon: (name) => (name === '@node-rs/crc32' ? counting : disk.loadAddon(name)) }
 })
 
 const RUNS = { seed: 20, numRuns: 100 }

@@ -4,6 +4,7 @@ import https from 'node:https'
 import { DatastoreError, IOError, InvalidArgumentError, UnsupportedError } from '#core'
 import type { Message } from '#journal'
 import { messageOf, onAbort, onDrop, quote } from '#kit'
+import { readLines } from './read-lines.js'
 import { type Refusal, errorOf } from './wire-errors.js'
 import { type Notice, PROTOCOL_VERSIONS, type ProtocolVersion, VERSION_HEADER } from './wire.js'
 
@@ -19,8 +20,6 @@ interface Request {
 /** The messages of one response. It ends only where the server says that the stream does; a cut is a transient `IOError`. */
 export async function* connect(asked: Request): AsyncGenerator<Message, void> {
   const { url, version, headers, timeoutMs, signal } = asked
-  // Only a client needs zod, which takes longer to load than all the rest.
-  const { readLines } = await import('./read-lines.js')
   signal?.throwIfAborted()
   const where = url.origin + url.pathname
   const request = (url.protocol === 'https:' ? https : http).get(url, {

@@ -1,32 +1,11 @@
 import { concatUint8Arrays } from 'uint8array-extras'
-import { z } from 'zod'
-import { CorruptError, LimitError } from '#core'
-import type { Change, Cursor, Message } from '#journal'
+import { LimitError } from '#core'
+import type { Change, Message } from '#journal'
 import { DEFAULT_LIMITS } from '#kit'
+import { malformed, parseLine } from './parse-line.js'
 import { MAX_LINE_BYTES, type Notice, type WireChange } from './wire.js'
 
 const NEWLINE = 0x0a
-
-const whole = z.int().min(-1)
-const cursor = z.object({ token: z.string(), watermark: whole, id: z.string().optional() })
-const changes = z.array(
-  z.object({
-    key: z.string(),
-    watermark: whole,
-    value: z.base64().nullable().optional(),
-    pieces: whole.optional(),
-    expiresAt: z.number().min(0).optional(),
-    time: whole.optional(),
-  }),
-)
-const line = z.discriminatedUnion('kind', [
-  z.object({ kind: z.literal('data'), changes, nextCheckpoint: cursor.optional() }),
-  z.object({ kind: z.literal('checkpoint'), cursor, finalized: whole.nullable() }),
-  z.object({ kind: z.literal('rewind'), backTo: cursor, changes }),
-  z.object({ kind: z.literal('piece'), bytes: z.base64() }),
-  z.object({ kind: z.enum(['heartbeat', 'end']) }),
-  z.object({ kind: z.literal('error'), code: z.string(), message: z.string() }),
-])
 
 /** What a response's body says, in bounded memory. The messages are not yet counted. A cut last line is dropped. */
 export async function* readLines(body: AsyncIterable<Buffer>): AsyncGenerator<Message | Notice, void> {
@@ -45,7 +24,7 @@ export async function* readLines(body: AsyncIterable<Buffer>): AsyncGenerator<Me
   }
 
   for await (const text of splitLines(body)) {
-    const read = parse(text)
+    const read = parseLine(text)
     if (read.kind === 'piece') {
       const piece = Buffer.from(read.bytes, 'base64')
       if (piece.length === 0) throw malformed('a piece is empty')
@@ -55,7 +34,7 @@ export async function* readLines(body: AsyncIterable<Buffer>): AsyncGenerator<Me
       }
       pieces.push(piece)
     } else if (read.kind === 'checkpoint') {
-      yield { count: 0, kind: 'checkpoint', cursor: read.cursor as Cursor, finalized: read.finalized ?? undefined }
+      yield { count: 0, kind: 'checkpoint', cursor: read.cursor, finalized: read.finalized ?? undefined }
     } else if (read.kind === 'data' || read.kind === 'rewind') {
       const message = { count: 0, ...read, changes: read.changes.map(toChange) } as Message
       pieces = []
@@ -84,16 +63,4 @@ async function* splitLines(body: AsyncIterable<Buffer>): AsyncGenerator<string, 
       start = end + 1
     }
   }
-}
-
-function parse(text: string): z.infer<typeof line> {
-  try {
-    return line.parse(JSON.parse(text))
-  } catch (error) {
-    throw malformed(error instanceof z.ZodError ? 'a line has an unknown shape' : 'a line is not JSON', error)
-  }
-}
-
-function malformed(problem: string, cause?: unknown): CorruptError {
-  return new CorruptError(`The server does not keep to the change stream's format: ${problem}.`, { cause })
 }

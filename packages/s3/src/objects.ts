@@ -1,10 +1,12 @@
-import { crc32c } from '@node-rs/crc32'
 import { CorruptError, type Expectation, IOError, type Operation, UnsupportedError } from '#core'
+import { loadAddon } from '#disk'
 import { TaskQueue, allFinished, checkExpectations, quote } from '#kit'
 import { Bucket, isTransientReason, statusOf } from './bucket.js'
 import { addContentMd5 } from './client.js'
 import { type Condition, Conditions, wasApplied } from './conditions.js'
 import type { Names } from './names.js'
+
+const { crc32c } = loadAddon('@node-rs/crc32')
 
 /** Travels as the header `x-amz-meta-crc32c`. */
 const CHECKSUM = 'crc32c'

@@ -1,3 +1,4 @@
+import { isUtf8 } from 'node:buffer'
 import { createReadStream } from 'node:fs'
 import { buffer } from 'node:stream/consumers'
 import { InvalidArgumentError } from '#core'
@@ -6,17 +7,6 @@ import { cannotRead } from '../files/cannot-read.js'
 const IDENTITY = /^AGE-SECRET-KEY-[A-Z\d-]+$/
 /** So that a backup which is named by mistake is not read whole. */
 const MAX_BYTES = 1024 * 1024
-
-/** What else a file may hold, by how its first bad line starts. */
-const MISTAKES: [RegExp, string][] = [
-  [/^age1/, 'is a public key. Give the file that `age-keygen` wrote, with the secret one.'],
-  [
-    /^(age-encryption\.org|-----BEGIN AGE)/,
-    'starts an age file. If it holds identities, give `<(age --decrypt file)`.',
-  ],
-  [/^(AGE-PLUGIN-|-----BEGIN|ssh-)/, 'is an SSH or plugin key. Pipe the backup in from `age --decrypt` instead.'],
-  [/\0/, 'is not UTF-8 text. If it is UTF-16, as `>` writes in Windows PowerShell, save it as UTF-8.'],
-]
 
 /** The identities in files as `age-keygen` writes them. No message quotes a line, or a name that may be a secret. */
 export async function readIdentities(files: readonly string[] = []): Promise<string[]> {
@@ -30,14 +20,15 @@ async function identitiesIn(file: string): Promise<string[]> {
   const bytes = await buffer(createReadStream(file, { end: MAX_BYTES })).catch((error: unknown) => {
     throw cannotRead(file, error)
   })
+  if (!isUtf8(bytes))
+    throw new InvalidArgumentError(`${file} is not UTF-8 text. Give the file that \`age-keygen\` wrote.`)
   const lines = bytes.toString().split(/\r\n?|\n/)
   const identities = lines.flatMap((given, index) => {
     const line = given.trim()
     if (line === '' || line.startsWith('#')) return []
     if (IDENTITY.test(line)) return [line]
-    const fault = MISTAKES.find(([start]) => start.test(line))?.[1]
     throw new InvalidArgumentError(
-      `Line ${index + 1} of ${file} ${fault ?? 'is neither a comment (#) nor an identity (AGE-SECRET-KEY-...).'}`,
+      `Line ${index + 1} of ${file} is neither a comment (#) nor a secret age identity (AGE-SECRET-KEY-...).`,
     )
   })
   if (identities.length > 0) return identities

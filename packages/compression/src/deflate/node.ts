@@ -1,7 +1,9 @@
 import { promisify } from 'node:util'
 import { constants, deflateRaw, deflateRawSync, inflateRaw, inflateRawSync } from 'node:zlib'
-import { crc32 as nativeCrc32 } from '@node-rs/crc32'
+import { loadAddon } from '#disk'
 import { abortable, breathe } from '#kit'
+
+const { crc32: nativeCrc32 } = loadAddon('@node-rs/crc32')
 
 type Soon<T> = T | Promise<T>
 

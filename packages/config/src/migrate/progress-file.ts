@@ -1,7 +1,6 @@
 import { existsSync } from 'node:fs'
 import { mkdir, readFile, rename, rm } from 'node:fs/promises'
 import { dirname, isAbsolute, join, relative, resolve } from 'node:path'
-import { z } from 'zod'
 import { CorruptError, InvalidArgumentError, LayoutError, LockedError, type OpenOptions, UnsupportedError } from '#core'
 import { type FolderLock, lockFolder, syncFolder, unlessGone } from '#disk'
 import { SPEC_NAME, isInside, writeWhole } from '../folders.js'
@@ -14,27 +13,25 @@ const VERSION = 1
 const FILE_NAME = 'progress.json'
 
 /** Paths are relative to the store's folder if they lie inside it, so that a copy of the folder finishes by itself. */
-const progress = z.object({
+export interface Progress {
   /**
    * - `copy`: the old store is in force, and all that was made for the new one may be thrown away.
    * - `switch`: the new store is in force, once its folders have their names.
    * - `clean`: only the old folders are still to be deleted.
    */
-  phase: z.enum(['copy', 'switch', 'clean']),
+  phase: 'copy' | 'switch' | 'clean'
   /** The text of the new spec. */
-  spec: z.string(),
+  spec: string
   /** The folders that it creates. */
-  made: z.array(z.string()),
+  made: string[]
   /** The ids of the other back ends that it writes to, which were empty. */
-  filled: z.array(z.string()),
+  filled: string[]
   /** In this order. Each is done if its `to` is there. */
-  renames: z.array(z.object({ from: z.string(), to: z.string() })),
-  doomed: z.array(z.string()),
+  renames: { from: string; to: string }[]
+  doomed: string[]
   /** Some back ends stay as they are, and their layout records have yet to hear of the others. */
-  keepsSome: z.boolean(),
-})
-
-export type Progress = z.infer<typeof progress>
+  keepsSome: boolean
+}
 
 type Options = OpenOptions & { types?: Types; dryRun?: boolean | undefined }
 
@@ -80,12 +77,12 @@ export class ProgressFile {
     return writeWhole(join(this.#directory, APPLIED_NAME), spec, join(this.#folder, 'spec.partial'))
   }
 
-  /** Gives the folders their names, and the spec its place as the one in force. */
+  /** Renames the old and new folders, and records the new spec as the one in force. */
   async finishSwitch({ types, signal }: Options): Promise<void> {
     const { phase, renames, spec, keepsSome } = this.progress ?? {}
     if (phase !== 'switch' || spec === undefined) return
     for (const [at, { from, to }] of renames?.entries() ?? []) {
-      // An old folder's name may be a new one's by now.
+      // A later rename may have moved a new folder to `from`, so that `from` exists although this rename is done.
       const isDone = existsSync(to) && (!existsSync(from) || renames?.slice(at).some((later) => later.to === from))
       if (isDone) continue
       if (existsSync(to)) throw new InvalidArgumentError(`The migration needs the name ${to}. Move that folder away.`)
@@ -101,7 +98,10 @@ export class ProgressFile {
     await this.save({ ...(this.progress as Progress), phase: 'clean' })
   }
 
-  /** Deletes the old folders after a switch, and otherwise those that a copy made. What it filled on servers stays known. */
+  /**
+   * After a switch, deletes the old folders. After an unfinished copy, deletes the folders that the copy made, and
+   * keeps the list of back ends that it filled on servers, so that the next run may overwrite them.
+   */
   async cleanUp(): Promise<void> {
     const { progress } = this
     if (!progress || progress.phase === 'switch') return
@@ -124,14 +124,14 @@ export class ProgressFile {
     const text = await unlessGone(readFile(path, 'utf8'))
     if (text === undefined) return
     try {
-      const parsed = JSON.parse(text) as { version: unknown }
+      const parsed = JSON.parse(text) as Progress & { version: unknown }
       if (typeof parsed.version === 'number' && parsed.version !== VERSION) {
         throw new UnsupportedError(
           `${path} has version ${parsed.version}, and this cairnstore reads version ${VERSION}. Nothing was changed. ` +
             'Finish the migration with the cairnstore that began it.',
         )
       }
-      this.progress = withPaths(progress.parse(parsed), (each) =>
+      this.progress = withPaths(checkProgress(parsed), (each) =>
         isAbsolute(each) ? each : join(this.#directory, each),
       )
     } catch (cause) {
@@ -146,7 +146,8 @@ export class ProgressFile {
 
   async #release(readOnly: boolean): Promise<void> {
     const isOver = !readOnly && !existsSync(join(this.#folder, FILE_NAME))
-    // Windows deletes no file that is held. Elsewhere, a folder that is let go may be the next migration's.
+    // Windows cannot delete a locked file, so the lock goes first there. Elsewhere it goes last, since the next
+    // migration may take the folder as soon as it is released.
     if (process.platform === 'win32') await this.#lock?.release()
     if (isOver) await rm(this.#folder, { recursive: true, force: true })
     if (process.platform !== 'win32') await this.#lock?.release()
@@ -173,4 +174,17 @@ export async function settleBeforeOpening(directory: string, spec: SpecFile, opt
 function withPaths(all: Progress, map: (path: string) => string): Progress {
   const renames = all.renames.map(({ from, to }) => ({ from: map(from), to: map(to) }))
   return { ...all, made: all.made.map(map), doomed: all.doomed.map(map), renames }
+}
+
+/** These paths are renamed and deleted, so none is taken on trust. */
+function checkProgress({ phase, spec, made, filled, renames, doomed, keepsSome }: Progress): Progress {
+  const isWhole =
+    ['copy', 'switch', 'clean'].includes(phase) &&
+    typeof keepsSome === 'boolean' &&
+    [made, filled, renames, doomed].every(Array.isArray) &&
+    [spec, ...made, ...filled, ...doomed, ...renames.flatMap(({ from, to }) => [from, to])].every(
+      (each) => typeof each === 'string',
+    )
+  if (!isWhole) throw new TypeError('A field is missing, or has the wrong type.')
+  return { phase, spec, made, filled, renames, doomed, keepsSome }
 }

@@ -8,6 +8,12 @@ const MAX_SPEC_BYTES = 1024 * 1024
 /** A store takes at most two levels of JSON, so this only stops what would overflow the parser's stack. */
 const MAX_NESTING = 4 * MAX_STACK_DEPTH
 const LENIENT = { allowTrailingComma: true }
+/** For the errors whose names do not say what is wrong. */
+const WORDING: Record<string, string> = {
+  InvalidSymbol: 'this is neither text in straight double quotes ("), a finite number, true, false nor null',
+  InvalidEscapeCharacter: 'a backslash must be doubled, or in a path be written as /',
+  InvalidUnicode: 'a backslash must be doubled, or in a path be written as /',
+}
 
 /** A JSON file that describes a stack. Its messages give places, never the text there, which may be secret. */
 export class SpecFile {
@@ -51,22 +57,10 @@ export class SpecFile {
     const leave = (): void => void depth--
     const onError = (code: number, offset: number): never => {
       const name = printParseErrorCode(code)
-      const problem = name.replace(/\B[A-Z]/g, ' $&').toLowerCase()
-      const hint = hintFor(name, this.text.slice(offset))
-      throw new InvalidArgumentError(`${this.placeOf(offset)}: not valid JSON: ${problem}.${hint}`)
+      const problem = WORDING[name] ?? name.replace(/\B[A-Z]/g, ' $&').toLowerCase()
+      throw new InvalidArgumentError(`${this.placeOf(offset)}: not valid JSON: ${problem}.`)
     }
     const visitor = { onObjectBegin: enter, onArrayBegin: enter, onObjectEnd: leave, onArrayEnd: leave, onError }
     visit(this.text, visitor, LENIENT)
   }
-}
-
-/** The likely cause of a syntax error, from the parser's name for it and the text that it starts with. */
-function hintFor(name: string, found: string): string {
-  if (name === 'InvalidEscapeCharacter' || name === 'InvalidUnicode') return ' In a path, write / or \\\\ for \\.'
-  if (name === 'ValueExpected' && found === '') return ' The file is empty, or cut short.'
-  if (name !== 'InvalidSymbol') return ''
-  if (found.startsWith('```')) return ' Remove the ``` lines around the JSON.'
-  if (/^-?(NaN|Infinity)/.test(found))
-    return ' A number must be finite. Where a field takes Infinity, put it in quotes.'
-  return ' Names and text need straight double quotes (").'
 }

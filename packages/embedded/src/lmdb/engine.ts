@@ -1,6 +1,7 @@
 import { accessSync, constants, existsSync } from 'node:fs'
 import { endianness } from 'node:os'
 import { LockedError, UnsupportedError } from '#core'
+import { IF_BUNDLED } from '#disk'
 import type { Step } from '../damage.js'
 import type { Access, Engine } from '../engine.js'
 import { trySystemLock } from '../locks.js'
@@ -27,7 +28,10 @@ export const LMDB: Engine = {
     try {
       loadDriver()
     } catch (cause) {
-      throw new UnsupportedError('LmdbDatastore cannot load the package lmdb. Run `npm install lmdb`.', { cause })
+      throw new UnsupportedError(
+        `LmdbDatastore cannot load the package lmdb. Run \`npm install lmdb\`. ${IF_BUNDLED}`,
+        { cause },
+      )
     }
   },
 

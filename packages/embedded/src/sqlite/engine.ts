@@ -1,4 +1,5 @@
 import { UnsupportedError } from '#core'
+import { IF_BUNDLED } from '#disk'
 import { DEFAULT_LIMITS } from '#kit'
 import { type Fault, type Step, isBusy } from '../damage.js'
 import type { Access, Engine, Release } from '../engine.js'
@@ -27,7 +28,7 @@ export const SQLITE: Engine = {
     try {
       connect(':memory:').close()
     } catch (cause) {
-      const advice = 'Run `npm install better-sqlite3@12`, or use Node 22.13 or later.'
+      const advice = `Run \`npm install better-sqlite3@12\`, or use Node 22.13 or later. ${IF_BUNDLED}`
       throw new UnsupportedError(`SqliteDatastore finds no node:sqlite, and cannot load better-sqlite3. ${advice}`, {
         cause,
       })

@@ -3,7 +3,12 @@
 // descriptor, and that SQLite respects. We put those on SQLite's own descriptors: closing ours would drop its locks too.
 
 import { type BigIntStats, closeSync, fstatSync, openSync, readFileSync, readdirSync, statSync } from 'node:fs'
+import { createRequire } from 'node:module'
 import { threadId } from 'node:worker_threads'
+import type Koffi from 'koffi'
+
+// Threads need this file too, and `loadAddon` would have them load all of core.
+const require = createRequire(import.meta.url)
 
 const DESCRIPTORS = '/proc/self/fd'
 const [F_OFD_GETLK, F_OFD_SETLK] = [36, 37]
@@ -94,7 +99,7 @@ function control(fd: number, command: number, type: number, byte: number): boole
 async function load(): Promise<void> {
   // A `struct flock` differs between 32-bit machines, and Deno's descriptors need not be the system's.
   if (process.platform !== 'linux' || !process.arch.endsWith('64') || process.versions['deno']) return
-  const library = (await import('koffi')).default.load(null)
+  const library = (require('koffi') as typeof Koffi).load(null)
   const fd = openSync(DESCRIPTORS, 'r')
   libc = { library, fcntl: library.func('int fcntl(int, int, ...)') }
   if (!control(fd, F_OFD_GETLK, F_RDLCK, 0)) libc = undefined

@@ -30,7 +30,10 @@ async function answer({ engine, task, args }: Request): Promise<Reply> {
   try {
     if (task === 'next') return { result: run(nextSteps) }
     if (task === 'return') return { result: void run(() => running?.return()) }
-    const tasks = loaded.get(engine) ?? ((await import(`../${engine}/tasks.js`)) as Tasks)
+    // Both are named in full, so that a tool which copies only the files in use finds them.
+    const tasks =
+      loaded.get(engine) ??
+      ((await (engine === 'lmdb' ? import('../lmdb/tasks.js') : import('../sqlite/tasks.js'))) as unknown as Tasks)
     loaded.set(engine, tasks)
     const result = run(() => tasks[task]?.(...args))
     if (String(result) !== '[object Generator]') return { result: await result }

@@ -1,5 +1,6 @@
 import { Worker } from 'node:worker_threads'
 import pDefer, { type DeferredPromise } from 'p-defer'
+import { IF_BUNDLED, hasCode } from '#disk'
 import { runOutsideContext } from '#kit'
 import type { Coded, Step } from '../damage.js'
 import { DRIVER_FLAGS } from '../sqlite/choice.js'
@@ -108,7 +109,10 @@ class Line {
       if (this.#waiting.length === 0) this.#worker.unref()
       call?.resolve(reply)
     })
-    this.#worker.on('error', (error: Error) => (this.failure = error))
+    this.#worker.on('error', (cause: Error) => {
+      const isMissing = hasCode(cause, 'MODULE_NOT_FOUND', 'ERR_MODULE_NOT_FOUND')
+      this.failure = isMissing ? new Error(`The store's thread cannot start. ${IF_BUNDLED}`, { cause }) : cause
+    })
     this.#worker.on('exit', () => {
       this.failure ??= new Error('The thread of the store has ended.')
       for (const call of this.#waiting.splice(0)) call.reject(this.failure)

@@ -1,6 +1,6 @@
-import { ClassicLevel } from 'classic-level'
+import type { ClassicLevel } from 'classic-level'
 import { CorruptError, DatastoreError, IOError } from '#core'
-import { hasCode } from '#disk'
+import { hasCode, loadAddon } from '#disk'
 import { messageOf } from '#kit'
 import { lockedError } from '../folder/claim.js'
 import type { LiveTable } from '../folder/find-version.js'
@@ -15,7 +15,8 @@ export async function openDatabase(
   createIfMissing: boolean,
   tuning: { writeBufferSize?: number } = {},
 ): Promise<Database> {
-  const db: Database = new ClassicLevel(folder, {
+  const addon = loadAddon('classic-level') as { ClassicLevel: typeof ClassicLevel }
+  const db: Database = new addon.ClassicLevel(folder, {
     keyEncoding: 'buffer',
     valueEncoding: 'buffer',
     createIfMissing,

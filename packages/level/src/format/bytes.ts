@@ -1,4 +1,6 @@
-import { crc32c } from '@node-rs/crc32'
+import { loadAddon } from '#disk'
+
+const { crc32c } = loadAddon('@node-rs/crc32')
 
 /** Bytes that are not what LevelDB writes. */
 export class FormatError extends Error {}

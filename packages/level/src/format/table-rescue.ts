@@ -1,4 +1,4 @@
-import { crc32c } from '@node-rs/crc32'
+import { loadAddon } from '#disk'
 import { breathe } from '#kit'
 import { BlockCursor, type Handle, TRAILER_BYTES, encodeIndex } from './block.js'
 import { FormatError, mask, unlessMalformed } from './bytes.js'
@@ -6,6 +6,8 @@ import { FileWindow } from './file-window.js'
 import { compareInternalKeys, isInternalKey, sequenceOf, userKey } from './internal-key.js'
 import type { Table } from './manifest.js'
 import { encodeFooter, handleAfter, passes, readIndex } from './table.js'
+
+const { crc32c } = loadAddon('@node-rs/crc32')
 
 const SEARCH_BYTES = 64 << 10
 

@@ -1,11 +1,13 @@
 // A table is its data blocks, a filter block, an index of filters, an index of data blocks, and a footer that says
 // where the two indexes lie.
 
-import { crc32c } from '@node-rs/crc32'
+import { loadAddon } from '#disk'
 import { breathe } from '#kit'
 import { BlockCursor, type Handle, TRAILER_BYTES, isSound, readHandle } from './block.js'
 import { ByteReader, FormatError, encode, mask, unlessMalformed } from './bytes.js'
 import { FileWindow, WINDOW_BYTES } from './file-window.js'
+
+const { crc32c } = loadAddon('@node-rs/crc32')
 
 const FOOTER_BYTES = 48
 const MAGIC = Buffer.from('57fb808b247547db', 'hex')

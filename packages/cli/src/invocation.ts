@@ -6,7 +6,7 @@ import { type OpenStack, type StackOptions, type StoreType, openStack } from '#c
 import { IOError, InvalidArgumentError, InvalidKeyError, LockedError } from '#core'
 import { hasCode } from '#disk'
 import { abortable, messageOf } from '#kit'
-import { FAILURE, USAGE } from './exit-status.js'
+import { FAILURE, IN_USE, USAGE } from './exit-status.js'
 import { harmless, toJson } from './terminal/harmless.js'
 import { ProgressDisplay } from './terminal/progress.js'
 
@@ -144,6 +144,7 @@ export class Invocation {
   #report(error: unknown): number {
     if (error instanceof ReaderGone) return 0
     this.warn(`cairnstore: ${messageOf(error)}`)
+    if (error instanceof LockedError) return IN_USE
     return error instanceof InvalidArgumentError || error instanceof InvalidKeyError ? USAGE : FAILURE
   }
 

@@ -1,5 +1,7 @@
 import { createRequire } from 'node:module'
 import { Command } from 'commander'
+import type { KeyPart } from '#core'
+import { examplesOf } from './examples.js'
 import type { CommonOptions, Invocation } from './invocation.js'
 import { duration, fieldValue, fieldValues, rate, repeated, wholeNumber } from './option-values.js'
 import { harmless } from './terminal/harmless.js'
@@ -19,29 +21,18 @@ const IGNORE_DEADLINES = [
 ] as const
 const RAW = ['--raw', 'show what the back ends store, past the wrappers that encode values or keep records'] as const
 const IDENTITY = ['-i, --identity <file>', 'holds the age identities that open an encrypted backup', repeated] as const
+const VALUES = ['-v, --values', 'show the values too: as text, as decoded CBOR, or in hex'] as const
+const CBOR = ['--cbor', 'the same, but decode CBOR also where a value could be text'] as const
+const PART = [
+  '--part <value>',
+  'add a part to the key or prefix, as key() spells it: text, or 12, 12n, true, "12", date:2026-01-31 or hex:00ff',
+  fieldValues,
+] as const
 const FIELD_VALUES = [
   '[value...]',
   'of its first fields: text, or 12, 12n, true, "12", date:2026-01-31 or hex:00ff',
   fieldValues,
 ] as const
-
-const MIGRATE_EXAMPLES = `
-Examples:
-  cairnstore migrate repo --dry-run    # after editing repo/cairnstore.json: the plan, and the room that it needs
-  cairnstore migrate repo              # do it; after a kill, the same command finishes the work`
-
-const BACKUP_EXAMPLES = `
-Examples:
-  cairnstore backup shop               # a full backup to the repository in shop/cairnstore.json
-  cairnstore backup shop --follow      # one a day, and every change in between
-  cairnstore backup shop shop.backup   # one file`
-
-const RESTORE_EXAMPLES = `
-Examples:
-  cairnstore restore shop --at latest                                  # a new folder that has only the spec
-  cairnstore restore shop --at 14:04 --prefix /tenants/acme --dry-run  # what would change for one tenant
-  cairnstore restore shop --at 14:04 --prefix /tenants/acme --replace  # put it back, while the app runs
-  cairnstore restore shop shop.backup --replace                        # everything, from a file`
 
 /** The command line. Nothing but commander is loaded until a verb runs, and then only that verb's modules. */
 export function program(): Command {
@@ -55,7 +46,10 @@ export function program(): Command {
     .configureHelp({
       subcommandTerm: (command) => `${command.name()} ${command.usage().replace(/^\[options\] ?/, '')}`,
     })
-    .addHelpText('after', '\nExit status: 0 for success, 1 for damage or failure, 2 for wrong usage.')
+    .addHelpText(
+      'after',
+      '\nExit status: 0 success, 1 damage or failure, 2 wrong usage, 3 no such key or blob, 4 store in use.',
+    )
   addStoreVerbs(root.commandsGroup('Stores:'))
   addKeyVerbs(root.commandsGroup('Keys:'))
   addBlobVerbs(root.commandsGroup('Blobs:'))
@@ -63,6 +57,10 @@ export function program(): Command {
   addTransferVerbs(root.commandsGroup('Moving data:'))
   addBackupVerbs(root.commandsGroup('Backups:'))
   addJournalVerbs(root.commandsGroup('Journals:'))
+  for (const command of root.commands) {
+    if (command.usage().includes('<key>') || command.options.some(({ long }) => long === '--prefix'))
+      command.option(...PART)
+  }
   return root.commandsGroup('Help:').helpCommand('help [verb]', "show a verb's options")
 }
 
@@ -82,7 +80,6 @@ function addStoreVerbs(root: Command): void {
     .option('--app-stopped', 'say that no process uses the store, where a server cannot tell')
     .option(...IGNORE_DEADLINES)
     .option(...DRY_RUN)
-    .addHelpText('after', MIGRATE_EXAMPLES)
   verb(root, 'du <directory>', () => import('./verbs/du.js'), 'du')
     .description('show where the bytes are, largest first')
     .option(...RAW)
@@ -108,6 +105,8 @@ function addKeyVerbs(root: Command): void {
     .option(...DRY_RUN)
   verb(root, 'ls <directory>', () => import('./verbs/ls.js'), 'ls')
     .description('list keys')
+    .option(...VALUES)
+    .option(...CBOR)
     .option(...RAW)
     .option(...PREFIX)
     .option('-r, --reverse', 'last key first')
@@ -115,6 +114,8 @@ function addKeyVerbs(root: Command): void {
     .option('--cursor <cursor>', 'go on after an earlier page')
   verb(root, 'lookup <directory> <index>', () => import('./verbs/lookup.js'), 'lookup')
     .description('list the keys that an index finds')
+    .option(...VALUES)
+    .option(...CBOR)
     .argument(...FIELD_VALUES)
     .option('--gt <value>', 'the next field is above this', fieldValue)
     .option('--gte <value>', 'it is this or above', fieldValue)
@@ -215,7 +216,6 @@ function addBackupVerbs(root: Command): void {
     .option(...IDENTITY)
     .option('--plaintext', 'save the values of a stack that encrypts in clear')
     .option('--allow-empty', 'let a backup with no keys replace one that has some')
-    .addHelpText('after', BACKUP_EXAMPLES)
   verb(root, 'backups <directory>', () => import('./verbs/repository.js'), 'backups')
     .description("list the repository's backups, and the spans of time that can be restored")
     .option('--max-age <time>', 'exit with 1 if the newest such moment is older, as in 5m or 26h', duration)
@@ -228,7 +228,6 @@ function addBackupVerbs(root: Command): void {
     .option(...IGNORE_DEADLINES)
     .option('--ignore-head', 'start a journal afresh, without the head that the backup has')
     .option(...IDENTITY)
-    .addHelpText('after', RESTORE_EXAMPLES)
   verb(root, 'verify <directory|file...>', () => import('./verbs/backups.js'), 'verify')
     .description("read all of a store's repository, a backup or a chain of them; - for a pipe")
     .option(...IDENTITY)
@@ -279,10 +278,19 @@ function verb<Name extends string>(
   return command
     .option('--json', 'print the result as JSON')
     .option('--types <module>', 'a file or package whose default export holds your own spec types')
+    .addHelpText('after', examplesOf(root.parent ? `${root.name()} ${command.name()}` : command.name()))
     .action(async function (this: Command) {
       const [{ Invocation }, verbs] = await Promise.all([import('./invocation.js'), load()])
-      const options = this.opts<CommonOptions>()
-      await new Invocation(options).perform((run) => verbs[name](run, options as never, ...(this.processedArgs as [])))
+      const { part, ...options } = this.opts<CommonOptions & { prefix?: string; part?: KeyPart[] }>()
+      const args = this.processedArgs as string[]
+      await new Invocation(options).perform(async (run) => {
+        if (part) {
+          const { withParts } = await import('./key-parts.js')
+          if (usage.includes('<key>')) args[1] = withParts(args[1], part)
+          else options.prefix = withParts(options.prefix, part)
+        }
+        return verbs[name](run, options as never, ...(args as []))
+      })
     })
 }
 

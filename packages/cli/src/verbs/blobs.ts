@@ -5,7 +5,7 @@ import type { BlobDatastore } from '#blobs'
 import { InvalidArgumentError } from '#core'
 import { quote } from '#kit'
 import { inBatches } from '../batches.js'
-import { FAILURE } from '../exit-status.js'
+import { ABSENT } from '../exit-status.js'
 import { cannotRead } from '../files/cannot-read.js'
 import type { Invocation } from '../invocation.js'
 import { checkWrite } from '../joined.js'
@@ -59,7 +59,7 @@ export async function get(
     const stat = await blobs.statBlob(name, { signal })
     if (!stat) {
       run.warn(`cairnstore: ${directory} has no blob ${quote(name)}.`)
-      return FAILURE
+      return ABSENT
     }
     const bytes = blobs.readBlob(name, { start, end, signal })
     const total = Math.min(end, stat.size) - start

@@ -2,6 +2,7 @@ import { type Datastore, InvalidArgumentError, clear as clearKeys } from '#core'
 import type { Invocation } from '../invocation.js'
 import { count } from '../terminal/amounts.js'
 import { checkWrite } from '../joined.js'
+import { pointToParts } from '../key-parts.js'
 
 /** `cairnstore clear` */
 export async function clear(run: Invocation, { prefix }: { prefix: string }, directory: string): Promise<void> {
@@ -9,9 +10,9 @@ export async function clear(run: Invocation, { prefix }: { prefix: string }, dir
   if (prefix === '') throw new InvalidArgumentError('--prefix is empty. To delete every key, give --prefix /.')
   const { signal } = run
   const deleted = await run.withStore(directory, async ({ store }) => {
-    if (run.dryRun) return countKeys(store, prefix, signal)
-    const done = await clearKeys(store, { prefix, signal })
-    await store.sync()
+    const done = await (run.dryRun ? countKeys(store, prefix, signal) : clearKeys(store, { prefix, signal }))
+    if (!run.dryRun) await store.sync()
+    if (done === 0) await pointToParts(run, store, prefix, 'prefix')
     return done
   })
   await run.result(deleted, `${run.dryRun ? 'Would delete' : 'Deleted'} ${count(deleted, 'key')}.`)

@@ -2,6 +2,7 @@ import prettyBytes from 'pretty-bytes'
 import { type Entry, compareKeys } from '#core'
 import { isUnder, normalizePrefix } from '#kit'
 import type { Invocation } from '../invocation.js'
+import { pointToParts } from '../key-parts.js'
 import { count, showTotals } from '../terminal/amounts.js'
 import { showKey } from '../terminal/harmless.js'
 
@@ -24,6 +25,7 @@ export async function du(
       tally.add(entry)
       if (total.keys % 100 === 0) run.progress.show({ label: 'du', done: total.keys, detail })
     }
+    if (total.keys === 0) await pointToParts(run, store, prefix, 'prefix')
   })
   const { largest, unlisted } = tally.finish()
   const lines = draw([total, ...largest])

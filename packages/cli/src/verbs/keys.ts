@@ -3,10 +3,11 @@ import { type Readable, addAbortSignal } from 'node:stream'
 import prettyBytes from 'pretty-bytes'
 import { InvalidArgumentError, LimitError, type Operation } from '#core'
 import { DEFAULT_LIMITS, normalizeKey, quote } from '#kit'
-import { FAILURE } from '../exit-status.js'
+import { ABSENT } from '../exit-status.js'
 import { cannotRead } from '../files/cannot-read.js'
 import type { Invocation } from '../invocation.js'
 import { checkWrite } from '../joined.js'
+import { pointToParts } from '../key-parts.js'
 import { harmless } from '../terminal/harmless.js'
 
 /** `cairnstore put` */
@@ -28,11 +29,14 @@ export async function put(
 /** `cairnstore get` */
 export async function get(run: Invocation, _options: unknown, directory: string, given: string): Promise<number> {
   const key = normalizeKey(given)
-  const found = await run.reading(directory, ({ store }) => store.get(key, { signal: run.signal }))
-  if (!found) {
+  const found = await run.reading(directory, async ({ store }) => {
+    const stored = await store.get(key, { signal: run.signal })
+    if (stored) return stored
     run.warn(`cairnstore: ${directory} has no key ${quote(key)}.`)
-    return FAILURE
-  }
+    await pointToParts(run, store, key, 'key')
+    return undefined
+  })
+  if (!found) return ABSENT
   const value = Buffer.from(found.buffer, found.byteOffset, found.length)
   if (run.json) await run.result({ key, value: value.toString('base64') }, [])
   else await run.write(process.stdout.isTTY ? forTerminal(value.toString()) : value)

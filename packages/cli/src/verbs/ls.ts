@@ -1,19 +1,22 @@
 import { paginate } from '#core'
 import type { Invocation } from '../invocation.js'
-import { type PageOptions, checkPageOptions, printAll, printPage } from '../listing.js'
+import { pointToParts } from '../key-parts.js'
+import { type ListOptions, Listing } from '../listing.js'
 
 /** `cairnstore ls` */
 export async function ls(
   run: Invocation,
-  options: PageOptions & { prefix?: string; reverse?: boolean },
+  options: ListOptions & { prefix?: string; reverse?: boolean },
   directory: string,
 ): Promise<void> {
-  checkPageOptions(options)
+  const listing = new Listing(run, options)
   const { prefix, reverse, limit, cursor } = options
   const { signal } = run
-  if (limit === undefined) {
-    return run.reading(directory, ({ store }) => printAll(run, store.queryKeys({ prefix, reverse }, { signal })))
-  }
-  const query = { prefix, reverse, limit, cursor, signal }
-  await printPage(run, await run.reading(directory, ({ store }) => paginate(store, query)))
+  await run.reading(directory, async ({ store }) => {
+    const hasAny =
+      limit === undefined
+        ? await listing.printAll(store[listing.showsValues ? 'query' : 'queryKeys']({ prefix, reverse }, { signal }))
+        : await listing.printPage(await paginate(store, { prefix, reverse, limit, cursor, signal }))
+    if (!hasAny) await pointToParts(run, store, prefix, 'prefix')
+  })
 }

@@ -17,7 +17,7 @@ const restrict = (folders, ...patterns) => ({
 })
 
 export default defineConfig(
-  { ignores: ['**/dist', 'api-docs', '.tools'] },
+  { ignores: ['**/dist', '**/.next', '**/.nitro', '**/.output', 'api-docs', '.tools'] },
   js.configs.recommended,
   ts.configs.recommended,
   { languageOptions: { globals: { ...globals.node, ...globals.browser } } },

@@ -1,6 +1,6 @@
 import { execFile } from 'node:child_process'
 import { cpSync, existsSync, readFileSync, readdirSync, writeFileSync } from 'node:fs'
-import { join } from 'node:path'
+import { delimiter, dirname, join } from 'node:path'
 import { promisify } from 'node:util'
 import { root } from './docs.js'
 import { tempFolder } from './folders.js'
@@ -8,6 +8,7 @@ import { tempFolder } from './folders.js'
 export const manifest = JSON.parse(readFileSync(join(root, 'package.json'), 'utf8'))
 
 export const node22 = process.env.CAIRNSTORE_NODE22 ?? process.execPath
+export const node24 = process.env.CAIRNSTORE_NODE24 ?? process.execPath
 
 // `npm run` tells its children where this project is, and the installs must not hear of it.
 // Nor may they need a compiler.
@@ -17,7 +18,12 @@ export const env = Object.fromEntries(
   ),
 )
 
-export async function run(cwd, program, ...args) {
+/** With that Node first on the PATH, where `npm` and the commands of packages find it. */
+export const envOf = (node) => ({ ...env, PATH: [dirname(node), env.PATH].join(delimiter) })
+
+export const run = (cwd, program, ...args) => runWith(env, cwd, program, ...args)
+
+export async function runWith(env, cwd, program, ...args) {
   const { stdout } = await promisify(execFile)(program, args, { cwd, env, maxBuffer: 2 ** 26 }).catch((error) => {
     throw new Error(`${program} ${args.join(' ')} failed:\n${error.stdout}${error.stderr}`)
   })

@@ -9,7 +9,7 @@ describe('README.md', () => {
   test('runs as it says', () => runExamples('README.md'))
 })
 
-test('every link leads somewhere, and the README lists every page', () => {
+test('every link leads somewhere, and the README lists every guide, which links to its reference', () => {
   for (const page of PAGES) {
     for (const [, target, anchor] of read(page).matchAll(/\]\((?!https?:)([^)#]*)#?([^)]*)\)/g)) {
       const path = target ? join(dirname(page), target) : page
@@ -25,7 +25,10 @@ test('every link leads somewhere, and the README lists every page', () => {
       expect(anchors, `${page} links to ${target}#${anchor}`).toContain(anchor)
     }
   }
-  for (const page of PAGES.slice(1)) expect(read('README.md')).toContain(`(${page})`)
+  for (const page of PAGES.slice(1)) {
+    const [, name] = page.split('/reference/')
+    expect(read(name ? `docs/${name}` : 'README.md')).toContain(name ? `(reference/${name}` : `(${page})`)
+  }
 })
 
 test('CI runs the commands that the README gives for a fresh clone', () => {

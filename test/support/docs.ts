@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process'
-import { chmodSync, mkdirSync, readFileSync, readdirSync, symlinkSync, writeFileSync } from 'node:fs'
+import { chmodSync, mkdirSync, mkdtempSync, readFileSync, readdirSync, symlinkSync, writeFileSync } from 'node:fs'
 import { createRequire } from 'node:module'
 import { delimiter, dirname, join } from 'node:path'
 import { fileURLToPath } from 'node:url'
@@ -12,7 +12,7 @@ export const root = fileURLToPath(new URL('../..', import.meta.url))
 /** The README, and then the rest of the manual. */
 export const PAGES = [
   'README.md',
-  ...readdirSync(join(root, 'docs'))
+  ...readdirSync(join(root, 'docs'), { recursive: true })
     .filter((name) => name.endsWith('.md'))
     .map((name) => `docs/${name}`),
 ]
@@ -82,9 +82,12 @@ export function typeErrorsOf(programs) {
 /**
  * Runs a page's blocks in order, in one empty folder. Each `// => text` in a program must be a line that it prints.
  * Blocks marked `integration` need a server, and run only on request. Those marked `clone` are run by `.ci/run`.
+ * With `app`, they run in that project, on the package that is installed there.
  */
-export async function runExamples(page, { integration = false, env = {} } = {}) {
-  const { project, folder, bin } = createProject()
+export async function runExamples(page, { integration = false, env = {}, app = undefined } = {}) {
+  const { project, folder, bin } = app
+    ? { project: app, folder: mkdtempSync(join(app, 'work-')), bin: join(app, 'node_modules/.bin') }
+    : createProject()
   const merged = { ...process.env, NO_COLOR: '1', FORCE_COLOR: undefined, ...env }
   const options = {
     cwd: folder,

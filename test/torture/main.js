@@ -1,4 +1,4 @@
-// Kills, power cuts, failed syncs, full disks, damaged files, a soak, sharing and blobs, on the built package. docs/testing.md says
+// Kills, power cuts, failed syncs, full disks, damaged files, a soak, sharing and blobs, on the built package. docs/reference/testing.md says
 // what each part proves.
 
 import { execFile } from 'node:child_process'

@@ -3,9 +3,20 @@ import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { afterAll, expect, test } from 'vitest'
-import { blocksOf, root } from '../support/docs.js'
+import { blocksOf, root, runExamples } from '../support/docs.js'
 import { tempFolder } from '../support/folders.js'
-import { copyOfProject, env, install, manifest, node22, run, tarball } from '../support/installing.js'
+import {
+  copyOfProject,
+  env,
+  envOf,
+  install,
+  manifest,
+  node22,
+  node24,
+  run,
+  runWith,
+  tarball,
+} from '../support/installing.js'
 import { useRedis } from '../support/redis.js'
 
 const ENTRIES = Object.keys(manifest.exports)
@@ -92,8 +103,8 @@ async function useCommand(app) {
   await useEngine(app, node22, 'sqlite')
 }
 
-async function useEngine(app, node, engine) {
-  const cairnstore = (...args) => run(app, node, 'node_modules/.bin/cairnstore', ...args)
+async function useEngine(app, node, engine, ...flags) {
+  const cairnstore = (...args) => run(app, node, ...flags, 'node_modules/.bin/cairnstore', ...args)
   await cairnstore('init', engine, '--engine', engine)
   await cairnstore('put', engine, '/key', 'value')
   expect(JSON.parse(await cairnstore('gc', engine, '--full', '--json'))).toMatchObject({ ran: [{ type: engine }] })
@@ -136,10 +147,11 @@ test.each([
   ['a tarball', tarball],
   ['a git URL', gitUrl],
 ])(
-  'installed from %s, the command works and a strict consumer compiles against every export',
+  'installed from %s, the command and the guide work, and a strict consumer compiles against every export',
   async (_, source) => {
     const app = await projectWith(source)
     await useCommand(app)
+    await runExamples('docs/guide.md', { app })
     await useLibrary(
       app,
       ENTRIES.filter((name) => !NEED_PEERS.includes(name)),
@@ -156,6 +168,19 @@ test.each([
     )
     await useLibrary(app, ['cairnstore/unstorage'], true)
     await useEngine(app, process.execPath, 'lmdb')
+  },
+  TIMEOUT,
+)
+
+test(
+  'on Node 24 it installs beside better-sqlite3 13, runs the guide, and can use that driver',
+  async () => {
+    const [app, env] = [tempFolder(), envOf(node24)]
+    expect(await runWith(env, app, 'node', '--version'), 'set CAIRNSTORE_NODE24 to its path').toMatch(/^v24/)
+    writeFileSync(join(app, 'package.json'), '{ "type": "module" }')
+    await runWith(env, app, 'npm', 'install', '--no-audit', '--engine-strict', 'better-sqlite3@13', await tarball())
+    await runExamples('docs/guide.md', { app, env })
+    await useEngine(app, node24, 'sqlite', '--no-experimental-sqlite')
   },
   TIMEOUT,
 )

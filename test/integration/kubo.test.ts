@@ -81,7 +81,7 @@ describe.each(['default', 'flatfs-measure'])('a Kubo repo of the %s profile', (p
       await expect(openStore(folder)).rejects.toMatchObject({ code: 'ERR_LOCKED' })
     }
     await expect(new LevelDatastore(join(repo, 'datastore')).open()).rejects.toMatchObject({ code: 'ERR_LOCKED' })
-    expect(await cairnstore('gc', repo)).toMatchObject({ status: 1, stderr: expect.stringContaining('Stop Kubo') })
+    expect(await cairnstore('gc', repo)).toMatchObject({ status: 4, stderr: expect.stringContaining('Stop Kubo') })
     kubo.stdin.end()
     expect(await once(kubo, 'exit')).toEqual([0, null])
     await ok('scrub', repo)

@@ -116,9 +116,9 @@ test('a read-only driver refuses writes instead of dropping them, and a missing 
 })
 
 test('failures that the fs driver hides are IOError', async () => {
-  const base = join(tempFolder(), 'node_modules/store')
-  mkdirSync(base, { recursive: true })
-  await using store = fromUnstorageDriver(fsDriver({ base }))
+  const base = join(tempFolder(), 'store')
+  mkdirSync(base)
+  await using store = fromUnstorageDriver(fsDriver({ base, ignore: ['**/*'] }))
   await store.batch([put('/a')])
   await expect(contents(store)).rejects.toMatchObject({ code: 'ERR_IO', message: expect.stringContaining('lacks') })
 

@@ -29,7 +29,7 @@ test('what cannot be done is said, and changes nothing', async () => {
   const [folder, plain] = [await storeWith({}, blobs(level())), await storeWith()]
   const readOnly = await storeWith({}, wrap('readonly', blobs(level())))
   for (const [status, message, ...args] of [
-    [1, 'has no blob "a".', 'get', folder, 'a'],
+    [3, 'has no blob "a".', 'get', folder, 'a'],
     [2, 'it is a folder.', 'put', folder, 'a', plain],
     [2, 'keeps no blobs. To keep some, wrap the store in {"type": "blobs"', 'put', plain, 'a'],
     [1, 'read-only', 'put', readOnly, 'a'],

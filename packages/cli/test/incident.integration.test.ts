@@ -23,7 +23,7 @@ test('ls shows each kind of value on one harmless line', async () => {
   })
   expect((await ok('ls', folder, '--values')).split('\n')).toEqual([
     '/bytes\thex:ff00',
-    "/cbor\tcbor:{ at: 1970-01-01T00:00:00.000Z, says: '\\x1B[2J\\u202e', coins: 5n }",
+    "/cbor\tcbor:{ at: 1970-01-01T00:00:00.000Z, coins: 5n, says: '\\x1B[2J\\u202e' }",
     '/json\t{"a":"é"}',
     '/large\t(100 kB)',
     '/lines\t"one\\ntwo"',

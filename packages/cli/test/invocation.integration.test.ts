@@ -56,7 +56,7 @@ test('a store in use is a failure, in one line', async () => {
   const repo = await storeWith()
   const held = await openStore(repo)
   onTestFinished(() => held.close())
-  expect(await cairnstore('ls', repo)).toMatchObject({ status: 1, stderr: expect.stringMatching(/^cairnstore: .*\n$/) })
+  expect(await cairnstore('ls', repo)).toMatchObject({ status: 4, stderr: expect.stringMatching(/^cairnstore: .*\n$/) })
 })
 
 async function startLongListing() {

@@ -18,7 +18,7 @@ test('a value goes in from an argument, a pipe or a file, and comes out as the s
   expect(JSON.parse(await ok('get', repo, '/file', '--json'))).toEqual({ key: '/file', value: 'w6kK' })
   await ok('delete', repo, '/piped')
   expect(await cairnstore('get', repo, '/piped')).toMatchObject({
-    status: 1,
+    status: 3,
     stdout: '',
     stderr: `cairnstore: ${repo} has no key "/piped".\n`,
   })

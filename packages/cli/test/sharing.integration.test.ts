@@ -79,7 +79,7 @@ test('every verb that is safe does beside an app what it does alone', async () =
   }
   const [alone, beside] = await Promise.all([runAll(false), runAll(true)])
   expect(beside).toEqual(alone)
-  expect(alone[0].map(([, status]) => status).join('')).toBe('00011010100200020000000')
+  expect(alone[0].map(([, status]) => status).join('')).toBe('00011030100200020000000')
 })
 
 test('beside an app that writes without pause, gc shrinks the disk and a backup holds one instant', async () => {
@@ -123,7 +123,7 @@ test('restore and rollback refuse to run beside an app, and change nothing', asy
     ['rollback', repo, '0'],
   ]) {
     expect(await cairnstore(...args)).toMatchObject({
-      status: 1,
+      status: 4,
       stderr: expect.stringContaining('Stop the app first'),
     })
   }

@@ -109,7 +109,7 @@ describe('when the lock files of an open store are deleted', () => {
     deleteLocks(folder)
 
     const second = await cairnstore('put', folder, '/second', { input: 'x' })
-    expect(second).toMatchObject({ status: 1, stderr: expect.stringContaining('is in use') })
+    expect(second).toMatchObject({ status: 4, stderr: expect.stringContaining('is in use') })
     app.send('put')
     await once(app, 'message')
     app.kill('SIGKILL')

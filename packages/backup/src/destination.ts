@@ -3,6 +3,7 @@ import { open, realpath, rename, rm, stat } from 'node:fs/promises'
 import { basename, dirname, join, resolve } from 'node:path'
 import { Readable, type Writable, finished } from 'node:stream'
 import { pipeline } from 'node:stream/promises'
+import pDefer from 'p-defer'
 import { IOError, InvalidArgumentError } from '#core'
 import { syncFolder, unlessGone } from '#disk'
 import { asDatastoreError, invalid, quote } from '#kit'
@@ -55,11 +56,14 @@ async function writeStream(stream: Writable, begin: Begin, signal: AbortSignal):
     yield* await begin()
   }
   const source = Readable.from(chunks(), { objectMode: false })
-  // A pipeline waits for ever if someone else ends its destination.
+  const failed = pDefer<never>()
   const stopWatching = finished(stream, { readable: false }, (error) => {
-    if (!error && !source.readableEnded) source.destroy(new Error('it was ended before the backup was complete'))
+    // On Node 24, a pipeline that has failed still waits for its source, which may be waiting for a job.
+    if (error) failed.reject(error)
+    // It would wait for ever if someone else has ended its destination.
+    else if (!source.readableEnded) source.destroy(new Error('it was ended before the backup was complete'))
   })
-  await pipeline(source, stream, { signal }).finally(stopWatching)
+  await Promise.race([pipeline(source, stream, { signal }), failed.promise]).finally(stopWatching)
 }
 
 /** The file appears under its name only when it is complete and synced. */

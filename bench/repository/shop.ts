@@ -6,7 +6,7 @@ import { initStore } from 'cairnstore/config'
 export const RECIPIENT = 'age1lacgt0ql4tqmtevkura6s67j9yw8rh4utvk6lvm95nmqdcra8sxsstcj39'
 export const IDENTITY = 'AGE-SECRET-KEY-1ADZMLNK0DWVPEMRF5VY0MMCK7DX3CF8N6L8JLCMKGU8TRD0EF8SSVEJQHA'
 
-export const STACK = { type: 'journal', child: { type: 'checksum', child: { type: 'level', path: 'data' } } }
+const STACK = { type: 'journal', child: { type: 'checksum', child: { type: 'level', path: 'data' } } }
 
 /** Makes the folder a shared store with a journal, whose backups are encrypted. */
 export async function createShop(folder: string, backups: object = { type: 'flatfs', path: 'backups' }): Promise<void> {

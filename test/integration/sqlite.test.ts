@@ -7,7 +7,7 @@ import { tempFolder } from '../support/folders.js'
 import { node22, run } from '../support/installing.js'
 import { bytes } from '../support/values.js'
 
-test('on Node 22's node:sqlite, the store passes the conformance suite, and reads the sample', async () => {
+test('on the node:sqlite of Node 22, the store passes the conformance suite, and reads the sample', async () => {
   expect(await run(root, node22, '-p', "typeof process.getBuiltinModule('node:sqlite')")).toBe('object\n')
   const report = join(tempFolder(), 'report.json')
   const vitest = ['node_modules/vitest/vitest.mjs', 'run', '--reporter=default', '--reporter=json']

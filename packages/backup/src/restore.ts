@@ -101,7 +101,7 @@ export function checkRestore(store: Datastore, options: RestoreOptions): Restore
 }
 
 /** Runs once the backup is written, while the store is still locked and marked. */
-export type Sequel = (keepers: readonly Keeper[], options: CallOptions) => Promise<void>
+type Sequel = (keepers: readonly Keeper[], options: CallOptions) => Promise<void>
 
 /** Reads all the contents, and throws if they are bad or the store would refuse any. The result reads them again, and writes. */
 export async function prepareRestore(

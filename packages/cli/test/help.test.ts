@@ -7,9 +7,8 @@ test.each(verbsOf(program()).map((verb, at) => [verb.name(), at]))(
   'the help of %s ends with examples that parse',
   async (_name, at) => {
     let help = ''
-    verbsOf(program())
-      [at].configureOutput({ writeOut: (text) => (help += text) })
-      .outputHelp()
+    const verb = verbsOf(program())[at]
+    verb.configureOutput({ writeOut: (text) => (help += text) }).outputHelp()
     const examples = help.split('\nExamples:\n')[1].trimEnd().split('\n')
     for (const example of examples) {
       const [, line] = /^ {2}cairnstore (.*?)(?: > \S+)? +# \S/.exec(example)

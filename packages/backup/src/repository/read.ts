@@ -25,7 +25,7 @@ export function chainOf(
 }
 
 /** A shipment whose record is whole. */
-export interface Shipment extends Found<ShipmentRecord> {
+interface Shipment extends Found<ShipmentRecord> {
   key: string
 }
 

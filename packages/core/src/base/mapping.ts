@@ -7,7 +7,7 @@ import type { TransformHooks } from './transform-hooks.js'
 
 type Value = Uint8Array | undefined
 /** What a wrapper's `decodeValue` gives. */
-export type Decoded = Value | Omit<Entry, 'key'>
+type Decoded = Value | Omit<Entry, 'key'>
 
 /** Each error's message before the key and wrapper were added, since a mapping may throw the same error every time. */
 const ownMessages = new WeakMap<Error, string>()

@@ -11,7 +11,7 @@ import { type Route, routesOf, spanThrough, whyUnavailable } from '../../runtime
 import { AbstractDatastore } from '../abstract-datastore.js'
 
 /** A wrapper on the way to a back end. `step` is its place in the route, unless it lies in another process. */
-export interface Wrapper {
+interface Wrapper {
   entry: LayoutEntry
   step?: number
 }

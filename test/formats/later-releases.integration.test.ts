@@ -7,19 +7,18 @@ import { initStore, openStore } from 'cairnstore/config'
 import { lookup, lookupPage } from 'cairnstore/indexes'
 import { JournalDatastore } from 'cairnstore/journal'
 import { replicate } from 'cairnstore/replica'
-import { expect, test, vi } from 'vitest'
+import { describe, expect, test, vi } from 'vitest'
 import { briefs, put } from '../journal/support.js'
 import { onDisk, unpacked } from '../support/release.js'
 import { contents } from '../support/values.js'
 
-const { files, token, cursor, identity, deadline } = unpacked('folders', '0.2.0')
 vi.stubEnv('SAMPLE_KEYS', Buffer.alloc(32, 7).toString('base64'))
 
 const journalsIn = (store) =>
   findCapability(store, (each) => each instanceof JournalDatastore).map((each) => each.store)
 const keysOf = (entries) => entries.map(({ key }) => key)
 
-async function expectWholeThenRollBack(store) {
+async function expectWholeThenRollBack(store, deadline) {
   expect(await contents(store)).toEqual({
     '/carts/ann': '["tea","milk"]',
     '/sessions/lasting': '{"user":"ann"}',
@@ -45,38 +44,49 @@ async function expectWholeThenRollBack(store) {
   expect(await expiresAt(store, '/carts/ann')).toBeCloseTo(deadline, -4)
 }
 
-test.each(['repo', 'killed'])(
-  'a folder of 0.2.0 opens whole, also where expiry lies above a journal (%s)',
-  async (name) => {
-    await using store = await openStore(onDisk(files)(name))
-    await expectWholeThenRollBack(store)
-  },
-)
+describe.each(['0.2.0', '0.3.0'])('what %s wrote', (release) => {
+  const { files, token, cursor, identity, deadline } = unpacked('folders', release)
 
-test('its encrypted chain of backups restores', async () => {
-  const at = onDisk(files)
-  mkdirSync(at('copy'))
-  copyFileSync(at('repo/cairnstore.json'), at('copy/cairnstore.json'))
-  await initStore(at('copy'))
-  await using copy = await openStore(at('copy'))
-  await restore([at('full.backup'), at('since.backup')], copy, { identities: [identity] })
-  await expectWholeThenRollBack(copy)
+  test.each(['repo', 'killed'])('a folder opens whole, also where expiry lies above a journal (%s)', async (name) => {
+    await using store = await openStore(onDisk(files)(name))
+    await expectWholeThenRollBack(store, deadline)
+  })
+
+  test('its encrypted chain of backups restores', async () => {
+    const at = onDisk(files)
+    mkdirSync(at('copy'))
+    copyFileSync(at('repo/cairnstore.json'), at('copy/cairnstore.json'))
+    await initStore(at('copy'))
+    await using copy = await openStore(at('copy'))
+    await restore([at('full.backup'), at('since.backup')], copy, { identities: [identity] })
+    await expectWholeThenRollBack(copy, deadline)
+  })
+
+  test('its token, its cursor and its replica go on where they were', async () => {
+    const at = onDisk(files)
+    await using store = await openStore(at('repo'))
+    await using replica = await openStore(at('replica'))
+    const [journal] = journalsIn(store)
+    expect(await briefs(journal.changes({ from: token }))).toEqual([
+      'data /users/bob={"email":"robert@example.com"}@2',
+      'checkpoint 2',
+    ])
+    expect(keysOf((await lookupPage(store, 'byEmail', { limit: 5, cursor })).entries)).toEqual([
+      '/users/cy',
+      '/users/bob',
+    ])
+    const write = vi.spyOn(replica, 'batch')
+    await replicate(journal, replica)
+    expect(keysOf(write.mock.calls.flatMap(([operations]) => operations))).toEqual([
+      '/users/bob',
+      '/.cairnstore/replica',
+    ])
+  })
 })
 
-test('its token, its cursor and its replica go on where they were', async () => {
-  const at = onDisk(files)
+test("a store that 0.3.0 restored from a replica's backup is not taken for that replica", async () => {
+  const at = onDisk(unpacked('folders', '0.3.0').files)
   await using store = await openStore(at('repo'))
-  await using replica = await openStore(at('replica'))
-  const [journal] = journalsIn(store)
-  expect(await briefs(journal.changes({ from: token }))).toEqual([
-    'data /users/bob={"email":"robert@example.com"}@2',
-    'checkpoint 2',
-  ])
-  expect(keysOf((await lookupPage(store, 'byEmail', { limit: 5, cursor })).entries)).toEqual([
-    '/users/cy',
-    '/users/bob',
-  ])
-  const write = vi.spyOn(replica, 'batch')
-  await replicate(journal, replica)
-  expect(keysOf(write.mock.calls.flatMap(([operations]) => operations))).toEqual(['/users/bob', '/.cairnstore/replica'])
+  await using restored = await openStore(at('restored'))
+  await expect(replicate(journalsIn(store)[0], restored)).rejects.toThrow(/restored/)
 })

@@ -30,7 +30,7 @@ const nested = (depth) => (depth === 1 ? memory : wrap('measure', nested(depth -
 
 describe('a bad spec', () => {
   test.each([
-    ['', 'spec:1:1: not valid JSON: value expected'],
+    ['', 'spec:1:1: not valid JSON: a value is missing, or the file is empty'],
     ['{"version": 1,\n "store": {"type" "memory"}}', 'spec:2:19: not valid JSON: colon expected'],
     ['{“version”: 1}', 'straight double quotes'],
     ['{"version": 1, "store": {"type": "memory"}} {}', 'end of file expected'],

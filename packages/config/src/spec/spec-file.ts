@@ -11,6 +11,7 @@ const LENIENT = { allowTrailingComma: true }
 /** For the errors whose names do not say what is wrong. */
 const WORDING: Record<string, string> = {
   InvalidSymbol: 'this is neither text in straight double quotes ("), a finite number, true, false nor null',
+  ValueExpected: 'a value is missing, or the file is empty or cut short',
   InvalidEscapeCharacter: 'a backslash must be doubled, or in a path be written as /',
   InvalidUnicode: 'a backslash must be doubled, or in a path be written as /',
 }

@@ -109,7 +109,7 @@ test('one tenant of 10,000 keys is put back beside a writing app', async () => {
   const putBack = ['restore', folder, '--prefix', '/tenants/acme', '--at']
   expect(await ok(...putBack, at, '--dry-run')).toContain('Would put back 10000 keys and delete 1; 0 unchanged.')
   expect(await ok(...putBack, at, '--replace')).toContain('Put back 10000 keys and deleted 1; 0 unchanged.')
-  await refuses(1, /not safe beside a running app/, 'restore', folder, '--at', at, '--replace')
+  await refuses(4, /not safe beside a running app/, 'restore', folder, '--at', at, '--replace')
   isDone = true
   await writing
 
@@ -127,7 +127,7 @@ test('a follower that starts first hands the store to each app, and goes on betw
   const { folder } = await shop()
   const follower = start(['backup', folder, '--follow'])
   await follower.shows(/Following/)
-  await refuses(1, /has a follower already/, 'backup', folder, '--follow')
+  await refuses(4, /has a follower already/, 'backup', folder, '--follow')
   for (const role of ['any', 'holder']) {
     {
       await using app = await openStore(folder, { shared: { role } })

@@ -68,7 +68,7 @@ async function keepCalling(call) {
     await call().then(
       () => report.calls++,
       (error) =>
-        call === write && /may or may not have been done/.test(error.message)
+        call === write && /may or may not have taken effect/.test(error.message)
           ? report.inDoubt++
           : report.failures.push(error.stack),
     )

@@ -121,7 +121,7 @@ test('a side that cannot note what it is about to give up is salvaged only when 
   sides[0].range = { gte: '/a', lt: '/b' }
   sides[1].range = { gte: '/b', lt: '/c' }
   const { report } = await scrub(mirror).catch((error) => error)
-  expect(report.findings.filter(({ message }) => /cannot note.*salvage/.test(message))).toHaveLength(2)
+  expect(report.findings.filter(({ message }) => /cannot record.*salvage/.test(message))).toHaveLength(2)
   expect(sides.filter(({ range }) => range)).toHaveLength(2)
   await scrub(mirror, { salvage: true })
   expect([mirror.status().degraded, await contents(mirror)]).toEqual([false, { '/a': '1', '/b': '2' }])

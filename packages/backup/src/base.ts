@@ -21,8 +21,9 @@ export async function verifyBase(
 ): Promise<Base> {
   const refusal = (link: string): Error =>
     new InvalidArgumentError(
-      `${link} is both in the base and the destination${typeof destination === 'string' ? ` ${quote(destination)}` : ''}. ` +
-        'The new backup is of no use without it, so choose another destination.',
+      `${link} is both in the base and the ` +
+        `destination${typeof destination === 'string' ? ` ${quote(destination)}` : ''}. The new backup cannot be ` +
+        'restored without its base, so choose another destination.',
     )
   const replaced = await fileOf(destination)
   const files = await Promise.all(given.map(fileOf))

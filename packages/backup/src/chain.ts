@@ -147,8 +147,8 @@ function checkKinds([first, ...later]: Pick<Link, 'name' | 'base'>[]): void {
   const full = later.find(({ base }) => base === undefined)
   if (full) {
     throw new InvalidArgumentError(
-      `${full.name} is a full backup, and is out of order: a chain has one, at its start. ` +
-        'Give it first, and then only those that were built on it, oldest first.',
+      `${full.name} is a full backup, and is out of order: a chain has one full backup, at its start. Give it ` +
+        'first, and then only the incremental backups that were built on it, oldest first.',
     )
   }
   if (first?.base === undefined) return
@@ -168,8 +168,8 @@ function checkOrder(links: readonly Link[]): void {
     const parent = links.find((other) => other.sha256 === base)
     if (!parent) {
       throw new InvalidArgumentError(
-        `${name} does not follow ${before.name}: a link between them is missing, or it was built on another base. ` +
-          `Give before it the backup whose SHA-256 is ${base}.`,
+        `${name} does not follow ${before.name}: a link between them is missing, or it was built on another ` +
+          `base. Its base is the backup whose SHA-256 is ${base}: give that backup before it.`,
       )
     }
     throw new InvalidArgumentError(

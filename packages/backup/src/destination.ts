@@ -74,7 +74,7 @@ async function writeFile(given: string, begin: Begin, { signal, ownerOnly, mayRe
   const chunks = await begin()
   const partial = join(dirname(path), `${basename(path).slice(0, NAME_CHARACTERS)}.${randomUUID()}.partial`)
   const file = await unlessGone(open(partial, 'wx', ownerOnly ? 0o600 : mode))
-  if (!file) throw new IOError(`${quote(given)} cannot be written: its folder does not exist. Create that first.`)
+  if (!file) throw new IOError(`${quote(given)} cannot be written: its folder does not exist. Create the folder first.`)
   try {
     try {
       let unsynced = 0

@@ -60,9 +60,10 @@ export class Heads {
       const other = lost.find((saved) => overlap(saved, position))
       if (other) {
         throw new UnsupportedError(
-          `${backupName} has the head of a journal at ${quote(other.prefix || '/')}, whose records do not fit ${route.path}. ` +
-            'That would have no head, and an indexer would apply its blocks again. Nothing was changed. Restore into ' +
-            'a stack like the one that was saved, or pass ignoreHead (--ignore-head) to start the journal afresh.',
+          `${backupName} has the head of a journal at ${quote(other.prefix || '/')}, whose records do not fit ` +
+            `${route.path}. The restored journal would have no head, and an indexer would apply its blocks again. ` +
+            'Nothing was changed. Restore into a stack like the one that was saved, or pass ignoreHead ' +
+            '(--ignore-head) to start the journal afresh.',
         )
       }
       if (!this.#heads.has(prefix) || this.#heads.get(prefix) || this.#savedAt(prefix)) continue

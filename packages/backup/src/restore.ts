@@ -96,7 +96,8 @@ export function checkRestore(store: Datastore, options: RestoreOptions): Restore
   const remote = stackOf(store).layers.find(({ remote }) => remote)?.route
   if (!remote) return { ...options, identities }
   throw new UnsupportedError(
-    `A restore cannot go through ${remote.path}. Restore into the stack itself, in its holder, or give a prefix.`,
+    `A restore cannot go through ${remote.path}. Run it in the process that holds the store, on the stack that ` +
+      'is shared, or give a prefix.',
   )
 }
 

@@ -55,7 +55,7 @@ export class Claim {
     const idleMs = Date.now() - this.#activeAt
     this.#activeAt += idleMs
     if (this.#isAlone || idleMs < this.#abandonedAfterMs / 2) return
-    throw this.#failure(`it was idle for ${idleMs} ms, half of abandonedAfterMs or more`)
+    throw this.#failure(`it was idle for ${idleMs} ms, which is at least half of abandonedAfterMs`)
   }
 
   async stands(options: CallOptions): Promise<boolean> {

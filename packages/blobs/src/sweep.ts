@@ -7,8 +7,8 @@ import { DELETES_PER_BATCH, type Site, deleteRevoked, findHead, revoke } from '.
 type Verdict = 'current' | 'garbage' | 'claimed' | 'unknown'
 
 export const OF_A_REPLICA =
-  "It is a replica, where a write's pieces come before its head, so only its source's gc sweeps blobs. " +
-  'If it no longer follows one, promote it.'
+  "It is a replica, and a blob that is still arriving would look abandoned, so only its source's gc sweeps " +
+  'blobs. If the replica no longer follows a source, promote it.'
 
 /** Deletes the keys of the versions that no name has and nobody is writing. */
 export async function sweep(

@@ -134,7 +134,7 @@ describe('gc where others write, and there is no expect', () => {
     const { blobs, pass, hasOnly } = await twoProcesses()
     const { finish } = await halfWritten(blobs, 'a', NEW)
     pass(HOUR / 2)
-    await expect(finish()).rejects.toThrow('it was idle for 1800000 ms, half of abandonedAfterMs or more')
+    await expect(finish()).rejects.toThrow('it was idle for 1800000 ms, which is at least half of abandonedAfterMs')
     await hasOnly(OLD)
   })
 

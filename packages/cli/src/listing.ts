@@ -22,7 +22,7 @@ export class Listing {
 
   constructor(run: Invocation, { limit, cursor, values = false, cbor = false }: ListOptions) {
     if (limit === undefined && cursor !== undefined) {
-      throw new InvalidArgumentError('--cursor needs --limit, as the page before it had.')
+      throw new InvalidArgumentError('--cursor needs --limit. Give it as you did for the page before.')
     }
     this.showsValues = values || cbor
     this.#run = run

@@ -31,7 +31,7 @@ export function rate(text: string): number {
 export function fieldValue(text: string): KeyPart {
   if (/^-?[1-9]\d*$/.test(text) && String(Number(text)) !== text) {
     throw new InvalidArgumentError(
-      `No number has just these digits. Write ${text}n for a bigint, or '"${text}"' for text.`,
+      `A number cannot hold all these digits exactly. Write ${text}n for a bigint, or '"${text}"' for text.`,
     )
   }
   if (/^(-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d+)?|true|false)$/.test(text)) return JSON.parse(text) as number | boolean

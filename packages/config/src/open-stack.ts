@@ -80,8 +80,8 @@ function checkLocksNobodyOut(directory: string, { store }: Stack): void {
   )
   if (!locked) return
   throw new InvalidArgumentError(
-    `One process at a time can open the ${locked.type} store of ${directory}, so this would keep the app out. Add ` +
-      '"shared": true to its spec, or follow it in the app.',
+    `One process at a time can open the ${locked.type} store of ${directory}, so a follower beside the app would ` +
+      'keep the app out. Add "shared": true to its spec, or follow it in the app.',
   )
 }
 

@@ -133,8 +133,8 @@ export class Instance {
       return this.#start(await engine.open(folder.file, 'read', false))
     if (hasWriter) {
       throw new LockedError(
-        `${wording.path} is open for writing elsewhere, and a reader beside that needs the right to write to ` +
-          `${engine.title}'s files. Close it there first, or read a backup.`,
+        `${wording.path} is open for writing elsewhere, and to read beside a writer, this process needs the ` +
+          `right to write to ${engine.title}'s files. Close it there first, or read a backup.`,
       )
     }
     await locks.freeze()

@@ -68,7 +68,7 @@ export class Jobs {
     if (full || slice.from !== undefined) return { freedBytes }
     return {
       freedBytes,
-      notes: ['Some space in the file is kept for new keys. A gc with the option full gives it back.'],
+      notes: ['Some space in the file is kept for new keys. A gc with the option full gives that space back.'],
     }
   }
 

@@ -6,7 +6,8 @@ import type { Engine } from './engine.js'
 const ADVICE = 'Restore a backup, or run scrub with salvage (`cairnstore scrub --salvage`) to keep the rest.'
 const VALUE_ADVICE = 'Put it again, or delete it.'
 const ROOM_ADVICE =
-  'Free some space on it, and try again. A delete needs a little, and a salvage or a gc with full as much as the live keys take.'
+  'Free some space on it, and try again. A delete needs a little room. A salvage, or a gc with the option full, ' +
+  'needs as much room as the live keys take.'
 const SHOWN = 3
 
 /** Puts one store's errors and findings in words. */

@@ -26,7 +26,7 @@ export async function whatMayHoldOlder(
     const encoder = steps.find(({ link }) => link.transformsValues)?.parent.traits.type
     if (encoder) return `gc cannot look into ${history}, through the ${encoder} wrapper`
     if (await mentions(records, older, options)) return `${history} has values from before. Run gc once they are pruned`
-    if (wasResumed) return `only a gc that runs in one piece can vouch for ${history}`
+    if (wasResumed) return `only a gc that runs in one piece can check ${history}`
   }
   return undefined
 }

@@ -131,7 +131,7 @@ export class Rotation {
     const { prefix, from } = this.#slice
     if (this.#options.dryRun) return 'this was a dry run'
     if (this.#left > 0) return `${this.#left} values could not be encrypted anew`
-    if (prefix !== '') return 'only the keys beneath a prefix were seen to'
+    if (prefix !== '') return 'only the keys beneath a prefix were checked'
     return whatMayHoldOlder(this.#wrapper.child, this.#older, from !== undefined, this.#options)
   }
 }

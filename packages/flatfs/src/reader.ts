@@ -103,7 +103,8 @@ async function readLater(path: string): Promise<Uint8Array> {
 
 function sizeOf(stats: Stats): number {
   if (!stats.isFile()) throw new Error('it is not a file.')
-  if (stats.size > DEFAULT_LIMITS.maxValueBytes) throw new Error(`its ${stats.size} bytes are more than a value holds.`)
+  if (stats.size > DEFAULT_LIMITS.maxValueBytes)
+    throw new Error(`its ${stats.size} bytes are over the limit for a value.`)
   return stats.size
 }
 

@@ -27,8 +27,8 @@ export function parseSharding(text: string, where: string): Sharding | undefined
   const sharding = shardingOf(match[1] ?? '', Number(match[2]))
   if (sharding) return sharding
   throw new UnsupportedError(
-    `${where}: the sharding function ${quote(id)} is unknown. Known are v1's next-to-last, prefix and suffix. ` +
-      'Nothing was changed.',
+    `${where}: the sharding function ${quote(id)} is unknown. The known ones are next-to-last, prefix and ` +
+      'suffix, of v1. Nothing was changed.',
   )
 }
 

@@ -9,8 +9,8 @@ export function checkChild(child: Datastore, indexes: Readonly<Record<string, In
   const { type, atomicBatch, maxKeyBytes } = child.traits
   if (!atomicBatch) {
     throw new UnsupportedError(
-      `Indexes need atomic batches, which the ${type} store does not have. Put the IndexingDatastore over one that ` +
-        'does, such as one of the stores of a mount.',
+      `Indexes need atomic batches, which the ${type} store does not have. Put the IndexingDatastore over a ` +
+        'store that has them. In a mount, put it over one of the mounted stores.',
     )
   }
   if (maxKeyBytes < MIN_KEY_BYTES) {

@@ -66,7 +66,9 @@ export function checkDefinition(name: string, given: IndexDefinition): Definitio
   checkObject(`The definition of ${index}`, given)
   const unknown = Object.keys(given).find((setting) => !SETTINGS.includes(setting))
   if (unknown !== undefined) {
-    throw new InvalidArgumentError(`${quote(unknown)} is no setting of ${index}. There are ${SETTINGS.join(', ')}.`)
+    throw new InvalidArgumentError(
+      `${quote(unknown)} is not a setting of ${index}. The settings are ${SETTINGS.join(', ')}.`,
+    )
   }
   const { prefix, codec, fields, unique = false, hashed, totals } = given
   if (typeof prefix !== 'string') throw invalid(`The prefix of ${index}`, 'a string', prefix)
@@ -113,14 +115,14 @@ function refusePatterns(definition: Definition): Definition {
   const { name, prefix, fields, totals = [] } = definition
   if (/\*$|[^/]\*\//.test(prefix)) {
     throw new InvalidArgumentError(
-      `The prefix ${quote(prefix)} of the index ${quote(name)} is not a pattern that it knows. A prefix takes in all keys ` +
+      `The prefix ${quote(prefix)} of the index ${quote(name)} is not a valid pattern. A prefix covers all keys ` +
         'beneath it, and a * stands only for one whole part in its middle, as in "/tenants/*/users".',
     )
   }
   const path = [...fields.map(pathOf), ...totals].find((each) => /\[(\d*|\*)\]|(^|\.)\*(\.|$)/.test(each))
   if (path === undefined) return definition
   throw new InvalidArgumentError(
-    `The field ${quote(path)} of the index ${quote(name)} is not a path that it knows. Write "lines.id" for each element ` +
+    `The field ${quote(path)} of the index ${quote(name)} is not a valid path. Write "lines.id" for each element ` +
       'of an array, or "lines.0.id" for the first.',
   )
 }

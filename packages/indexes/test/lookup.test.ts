@@ -159,11 +159,11 @@ describe('lookup', () => {
     ['byEmail', { equal: ['a'] }, 'but no "equal"'],
     ['byEmail', { cursor: 'a' }, 'but no "cursor"'],
     ['byEmail', { equals: 'a' }, 'equals must be an array'],
-    ['byEmail', { equals: [undefined] }, 'equals[0] is no value of the index "byEmail". It is undefined'],
-    ['byEmail', { gte: NaN }, 'gte is no value of the index "byEmail". It is NaN'],
+    ['byEmail', { equals: [undefined] }, 'equals[0] cannot be a value in the index "byEmail". It is undefined'],
+    ['byEmail', { gte: NaN }, 'gte cannot be a value in the index "byEmail". It is NaN'],
     ['byEmail', { lt: new Date(NaN) }, 'It is an invalid Date'],
     ['byEmail', { equals: ['a', 'b'] }, '"byEmail" has only the fields "email"'],
-    ['byEmail', { equals: ['a'], gte: 1 }, 'this lookup speaks of 2'],
+    ['byEmail', { equals: ['a'], gte: 1 }, 'this lookup uses 2 fields'],
     ['byEmail', { limit: -1 }, 'limit must be'],
   ])('refuses %s %o', async (index, query, says) => {
     const error = await failure(found((await people()).store, index, query))

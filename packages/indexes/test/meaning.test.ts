@@ -132,7 +132,7 @@ describe('fields', () => {
   ])("another tool's pattern is refused: %j", async (given) => {
     const child = await childWith()
     const by = { prefix: '/users', codec: 'json', fields: ['v'], ...given }
-    expect(() => new IndexingDatastore(child, { by })).toThrow(/of the index "by" is not a pat(h|tern) that it knows/)
+    expect(() => new IndexingDatastore(child, { by })).toThrow(/of the index "by" is not a valid pat(h|tern)/)
   })
 })
 

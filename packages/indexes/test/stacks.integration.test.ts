@@ -62,7 +62,7 @@ test.each([
   [[], 'indexes must be an object'],
   [{ '': byEmail }, 'The name of the index "" must have'],
   [{ a: null }, 'The definition of the index "a" must be an object'],
-  [{ a: { ...byEmail, uniqe: true } }, '"uniqe" is no setting of the index "a"'],
+  [{ a: { ...byEmail, uniqe: true } }, '"uniqe" is not a setting of the index "a"'],
   [{ a: { ...byEmail, prefix: undefined } }, 'The prefix of the index "a" must be a string'],
   [{ a: { ...byEmail, codec: 'text' } }, 'The codec of the index "a" must be'],
   [{ a: { ...byEmail, unique: 1 } }, 'unique of the index "a" must be a boolean'],

@@ -166,7 +166,7 @@ test('a write to another mount than the index is refused, and so is one after th
   }
   const drop = async () => dropUnusedIndexes((await indexed({}, child)).store)
   for (const fn of [writing('/log/1'), writing('/note', drop)]) {
-    expect((await failure(transaction(mount, fn))).message).toContain('read an index that its commit does not pass')
+    expect((await failure(transaction(mount, fn))).message).toContain('read an index that cannot be checked')
   }
   expect(await mount.queryKeys().toArray()).toEqual([])
 })

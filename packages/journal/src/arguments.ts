@@ -23,7 +23,8 @@ export function checkChild(child: Datastore): void {
   const { type, atomicBatch, maxKeyBytes, maxValueBytes } = child.traits
   if (!atomicBatch) {
     throw new UnsupportedError(
-      `A journal needs atomic batches, which the ${type} store does not have. Put the journal over one that does.`,
+      `A journal needs atomic batches, which the ${type} store does not have. Put the journal over a store that ` +
+        'has them.',
     )
   }
   if (maxKeyBytes < MIN_KEY_BYTES || maxValueBytes < MIN_PART_BYTES) {

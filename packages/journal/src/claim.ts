@@ -13,7 +13,7 @@ export function claim(child: Datastore, name: string): () => void {
   if (taken) {
     throw new LockedError(
       `Another JournalDatastore is open on this ${taken.traits.type} store, and a journal can have only one ` +
-        'writer. Use that one, or close it first.',
+        'writer. Use that JournalDatastore, or close it first.',
     )
   }
   for (const store of backEnds) claimed.set(store, (claimed.get(store) ?? new Set<string>()).add(name))

@@ -107,8 +107,8 @@ export class Ledger {
     this.torn = this.#state.rollback !== undefined
     if (this.torn && options.readOnly) {
       throw new ReadOnlyError(
-        'A rollback of the journal was cut short, so its data is a mix of two states. Open it for writing once, ' +
-          'or a copy of it, which finishes the rollback.',
+        'A rollback of the journal was cut short, so its data is a mix of two states. To finish the rollback, ' +
+          'open the store or a copy of it for writing once.',
       )
     }
     if (stored) return

@@ -25,7 +25,9 @@ export async function prune(ledger: Ledger, keep: Keep, options: JobOptions): Pr
       const at = await resolveToken(token, state, log).catch(unlessGone)
       if (!at || at.position >= allowed) continue
       if (state.head.bytes - at.bytes > keep.maxBacklogBytes) {
-        notes.push('A backup repository is more than maxBacklogBytes behind, so its history is no longer kept.')
+        notes.push(
+          'A backup repository is more than maxBacklogBytes behind, so the journal no longer keeps history for it.',
+        )
         continue
       }
       notes.push(`Kept ${allowed - at.position} records that a backup repository has yet to get.`)

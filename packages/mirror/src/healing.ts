@@ -98,7 +98,9 @@ export class Healing {
         // A side that is being rebuilt gets one finding, not one for each key.
         const isNews = kind === 'guessed' || isWitness
         const guess =
-          kind === 'guessed' ? ` No copy was sure, so that of ${copy.from.name} was taken: it may be stale.` : ''
+          kind === 'guessed'
+            ? ` No copy was known to be current, so the copy of ${copy.from.name} was taken: it may be stale.`
+            : ''
         repairs.get(side)?.push({ copy, problem: isNews ? problemOf(side, key, reading) + guess : undefined })
       }
     }

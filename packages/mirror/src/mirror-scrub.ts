@@ -110,7 +110,8 @@ export class MirrorScrub {
     await this.#sides.tryAdvance({ ...this.#options, despiteDamage: true } as JobOptions)
     if (side.refusal !== undefined && !this.#options.salvage) {
       side.doubts = before
-      const message = 'It cannot note what a salvage would give up, so it was left as it is. Scrub with salvage.'
+      const message =
+        'This side cannot record which keys a salvage would lose, so it was left as it is. Scrub with salvage.'
       this.#problems.get(side)?.push({ message, repaired: false })
       return
     }

@@ -225,7 +225,8 @@ async function adopt(sides: Sides, options: OpenOptions, salvage: boolean): Prom
     for await (const { keys, failed } of differences(sides, filled, options)) {
       if (failed.size === 0 && (await areAlike(filled, keys, options))) continue
       throw new InvalidArgumentError(
-        'The sides of a new mirror hold different data. Nothing was changed. Start with one store and empty others.',
+        'The sides of a new mirror hold different data. Nothing was changed. When a mirror first opens, one side ' +
+          'may have data and the others must be empty.',
       )
     }
   }

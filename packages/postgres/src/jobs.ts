@@ -94,6 +94,6 @@ export async function vacuum(run: Run, table: string, where: string, options: Jo
   if (options.full) return { freedBytes }
   return {
     freedBytes,
-    notes: ['Space inside the table is kept for new rows. A gc with the option full gives it back.'],
+    notes: ['Space inside the table is kept for new rows. A gc with the option full gives that space back.'],
   }
 }

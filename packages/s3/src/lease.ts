@@ -142,7 +142,8 @@ class Lease {
 
   #unsupported(fault: string): UnsupportedError {
     return new UnsupportedError(
-      `${this.#bucket.where}: the server ${fault}. Of the jobs, only dry runs work on it, and exclusive and restore need shared: false.`,
+      `${this.#bucket.where}: the server ${fault}. On this server a job works only as a dry run. exclusive and ` +
+        'restore work only with the option shared: false.',
     )
   }
 

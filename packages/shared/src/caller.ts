@@ -220,7 +220,7 @@ export class Caller implements PeerListener {
 }
 
 function mayHaveRun(cause: Error): IOError {
-  return new IOError(`${cause.message} What was asked of it may or may not have been done.`, { cause, transient: true })
+  return new IOError(`${cause.message} The call may or may not have taken effect.`, { cause, transient: true })
 }
 
 function handleLost(): HandleLost {

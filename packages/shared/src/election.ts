@@ -60,7 +60,8 @@ export async function elect(place: MeetingPlace, bid: Bid, options: OpenOptions)
     if (unreachableSince !== undefined && performance.now() - unreachableSince >= UNREACHABLE_MS) {
       throw new LockedError(
         `${place.directory} is held by a process that has taken no connection for ${UNREACHABLE_MS / 1000} s. ` +
-          'Its socket may have been deleted while it is stopped or blocked. Let it go on, or restart it.',
+          'Its socket may have been deleted while the process is stopped or blocked. Let that process go on, or ' +
+          'restart it.',
       )
     }
     try {

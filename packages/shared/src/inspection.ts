@@ -116,8 +116,8 @@ export function findJournal(
   const above = stack.above(found).find(({ does }) => does === 'encodes the values' || does === 'keeps several copies')
   if (above) {
     throw new UnsupportedError(
-      `The journal at ${found.route.path} lies beneath a ${above.type} wrapper, so it does not ` +
-        'show the store as it is. That takes a journal above that wrapper.',
+      `The journal at ${found.route.path} lies beneath a ${above.type} wrapper, so it does not show the store as ` +
+        'it is. The journal has to lie above that wrapper.',
     )
   }
   if (others.length > 0) {

@@ -235,7 +235,7 @@ describe.each(['holder', 'guest'])('the %s', (role) => {
     expect((await target.child.head()).watermark).toBe(4)
     await expect(restore(streamOf(saved), new MemoryDatastore())).rejects.toThrow('"/brief" has a deadline')
     await expect(backupOf(new MeasureDatastore(store))).rejects.toThrow('would leave out the records')
-    await expect(restore(streamOf(saved), store, { replace: true })).rejects.toThrow('Restore into the stack itself')
+    await expect(restore(streamOf(saved), store, { replace: true })).rejects.toThrow('the process that holds the store')
   })
 
   test('tells deadlines to the wrappers above it', async () => {

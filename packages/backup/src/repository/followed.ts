@@ -22,14 +22,16 @@ export async function followedIn(store: Datastore, options: CallOptions): Promis
     new UnsupportedError(`To be followed, a store needs one journal that records every durable key. ${problem}`)
   const journals = stack.layers.filter(({ role, span }) => role === 'journal' && span)
   const [journal, other] = journals
-  if (!journal) throw refuse('This one has none. Put a journal on top of its stack, beneath any blobs.')
-  if (other) throw refuse(`This one has several: ${journals.map(({ path }) => path).join(', and ')}.`)
+  if (!journal) throw refuse('This store has none. Put a journal on top of its stack, beneath any blobs.')
+  if (other) throw refuse(`This store has several: ${journals.map(({ path }) => path).join(', and ')}.`)
   const { path, span, route, remote } = journal
   const above = stack.above(journal).find(({ does }) => does !== undefined)
   if (above)
-    throw refuse(`${path} lies beneath the ${above.type} wrapper, which ${above.does}. Move that wrapper down.`)
+    throw refuse(
+      `${path} lies beneath the ${above.type} wrapper, which ${above.does}. Move that wrapper beneath the journal.`,
+    )
   if (!span?.exact || span.inner !== '')
-    throw refuse(`The stack shows ${path} only in part. Follow all of that journal.`)
+    throw refuse(`The stack shows ${path} only in part. Follow a store that shows all keys of that journal.`)
 
   if (remote && route.store !== store)
     throw refuse(`A backup from here would leave out the records of ${path}. Follow the shared store itself.`)

@@ -34,8 +34,8 @@ export class FollowerLease {
     if (found.id === this.#id || !isAlive(found)) return found.run
     this.#held = undefined
     throw new AnotherFollower(
-      `The backup repository has a follower already: process ${found.pid} on ${quote(found.host)}. Stop that one. If it ` +
-        `has died, try again in ${Math.ceil((found.until - Date.now()) / 1000)} s.`,
+      `The backup repository has a follower already: process ${found.pid} on ${quote(found.host)}. Stop that ` +
+        `process. If it has died, try again in ${Math.ceil((found.until - Date.now()) / 1000)} s.`,
     )
   }
 

@@ -44,9 +44,12 @@ async function pinned<T>(
   }
   const checkHeld = (): void => {
     if (!hasLapsed && Date.now() <= until) return
-    throw new IOError('The backup stood still for so long that its pieces may have been deleted. Try again.', {
-      transient: true,
-    })
+    throw new IOError(
+      'The backup made no progress for so long that another process may have deleted its pieces. Try again.',
+      {
+        transient: true,
+      },
+    )
   }
   await renew().catch(onRefused)
   let renewing = Promise.resolve()

@@ -119,7 +119,7 @@ export class Replay implements AsyncIterable<Step> {
     } catch (error) {
       if (!(error instanceof CorruptError)) throw error
       const reached = showMoment(Math.max(before?.time ?? 0, this.#since))
-      throw new CorruptError(`${error.message} The moments up to ${reached} do not need it.`, { cause: error })
+      throw new CorruptError(`${error.message} The moments up to ${reached} can still be restored.`, { cause: error })
     }
   }
 }

@@ -135,8 +135,8 @@ export class Turns {
 
 function missing(cause: Error): IOError {
   return new IOError(
-    'The backup repository is not there. If it lies on another disk, mount that. To begin a new one, run cairnstore ' +
-      `init, or call init(). ${cause.message}`,
+    'The backup repository is not there. If it lies on another disk, mount that disk. To begin a new repository, ' +
+      `run cairnstore init, or call init(). ${cause.message}`,
     { cause },
   )
 }

@@ -72,7 +72,7 @@ export async function verifyAll(shelf: Shelf, options: VerifyOptions): Promise<V
   if (faults.length === 0) return read
   const more = faults.length > FAULTS_SHOWN ? ` It has ${faults.length - FAULTS_SHOWN} more faults.` : ''
   throw new CorruptError(
-    `The backup repository is damaged. ${faults.slice(0, FAULTS_SHOWN).join(' ')}${more} Moments that need none of that ` +
-      'can still be restored. Take a new backup.',
+    `The backup repository is damaged. ${faults.slice(0, FAULTS_SHOWN).join(' ')}${more} Moments that do not ` +
+      'need the damaged parts can still be restored. Take a new backup.',
   )
 }

@@ -186,7 +186,7 @@ test('one that stood still until its pin ran out is not listed', async () => {
   const pass = clockAt()
   const { repository, disk } = repositoryIn()
   disk.before = (call, [key]) => call === 'get' && key.startsWith('/backups') && pass(HOUR)
-  await expect(repository.backup(await holding({ '/a': '1' }))).rejects.toThrow('stood still')
+  await expect(repository.backup(await holding({ '/a': '1' }))).rejects.toThrow('made no progress')
   expect((await repository.list()).backups).toEqual([])
 })
 

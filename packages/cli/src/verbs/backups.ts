@@ -80,7 +80,7 @@ export async function restore(
   files: string[],
 ): Promise<void> {
   if (files.length > 0)
-    refuseFlags({ at }, 'is for a repository. A file holds one moment, so leave out one of the two.')
+    refuseFlags({ at }, 'is for a repository. A file holds one moment, so leave out either the file or --at.')
   else if (at === undefined) throw new InvalidArgumentError('Name a backup file, or give --at, as in --at latest.')
   const chain = files.map(sourceOf)
   const identities = await readIdentities(identity)

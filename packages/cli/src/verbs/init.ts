@@ -2,7 +2,8 @@ import { type InitStoreOptions, findRepository, initStore } from '#config/intern
 import type { Invocation } from '../invocation.js'
 
 const UNVERIFIED =
-  'The data that was there has no checksums, so reads are not verified. For that, add a checksum to the spec and run cairnstore migrate.'
+  'The data that was there has no checksums, so reads are not verified. To verify them, add a checksum to the ' +
+  'spec and run cairnstore migrate.'
 
 /** `cairnstore init` */
 export async function init(

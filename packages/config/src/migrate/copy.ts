@@ -151,7 +151,8 @@ function warningsOf(source: Stack, { dropped, headless }: { dropped: string[]; h
   const lost = dropped.map((path) =>
     headless.includes(path)
       ? `The history and the head of ${path} are dropped, since the new stack has no journal there.`
-      : `The history of ${path} is dropped, since other wrappers lie above the new journal. Its head arrives, as final.`,
+      : `The history of ${path} is dropped, since other wrappers lie above the new journal. Its head is kept, and ` +
+        'counts as final.',
   )
   const hasJournal = partsOf(source).some(({ wrappers }) => wrappers.some(({ kind }) => kind === 'history'))
   return hasJournal ? [...lost, 'The tokens of its change stream end here, so each replica has to copy anew.'] : lost

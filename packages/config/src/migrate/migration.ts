@@ -61,8 +61,8 @@ export class Migration {
     const blind = this.before.filter(holdsData).find(cannotTell)
     if (blind && !appStopped && !dryRun) {
       throw new InvalidArgumentError(
-        `This change needs the app stopped, and ${blind.home.name} cannot tell whether it is. Nothing was changed. Stop ` +
-          'every process that uses the store, and pass appStopped: true (--app-stopped).',
+        `This change needs the app stopped, and ${blind.home.name} cannot tell whether the app is running. ` +
+          'Nothing was changed. Stop every process that uses the store, and pass appStopped: true (--app-stopped).',
       )
     }
     try {

@@ -137,8 +137,9 @@ export class ProgressFile {
     } catch (cause) {
       if (cause instanceof UnsupportedError) throw cause
       throw new CorruptError(
-        `${path} is damaged, so it is not known how far a migration came. Nothing was changed. A folder whose name ends ` +
-          'in .old has the old store. Give it its name back, and delete that file and any that end in .migrating.',
+        `${path} is damaged, so it is not known how far a migration came. Nothing was changed. A folder whose ` +
+          'name ends in .old has the old store. Take .old off that name. Then delete the damaged file, and any ' +
+          'folder whose name ends in .migrating.',
         { cause },
       )
     }
@@ -164,7 +165,7 @@ export async function settleBeforeOpening(directory: string, spec: SpecFile, opt
   if (found?.phase === 'copy') {
     const applied = await unlessGone(SpecFile.read(join(directory, APPLIED_NAME)))
     if (applied?.text === spec.text) return
-    throw unfinished(`The old store is whole: to use that, copy ${APPLIED_NAME} over ${SPEC_NAME}.`)
+    throw unfinished(`The old store is whole: to go on using it, copy ${APPLIED_NAME} over ${SPEC_NAME}.`)
   }
   if (found?.phase !== 'switch') return
   if (options.readOnly || options.dryRun) throw unfinished('Opening the store for writing also finishes it.')

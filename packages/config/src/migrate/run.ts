@@ -79,8 +79,8 @@ async function specInForce(
   if (!applied) {
     if (given) return given
     throw new InvalidArgumentError(
-      `${directory} does not remember which spec wrote its data. Nothing was changed. Give that spec with from (--from), ` +
-        'or put it back, open the store once, and then edit it.',
+      `${directory} does not remember which spec wrote its data. Nothing was changed. Give the old spec with ` +
+        'from (--from). Or put the old spec back, open the store once, and then edit the spec again.',
     )
   }
   if (!given || given.text === applied.text) return applied

@@ -71,9 +71,9 @@ export class SpecEdit {
     signal?.throwIfAborted()
     if (!full) return
     throw new LayoutError(
-      `The data of ${this.#directory} is in ${full.name}, and its spec now has ${added.map(([, { name }]) => name).join(', ')}, ` +
-        'which has none. Nothing was changed. To bring the data there, run cairnstore migrate. To begin with an empty ' +
-        'store, run cairnstore init --accept-layout.',
+      `The data of ${this.#directory} is in ${full.name}, and its spec now has ` +
+        `${added.map(([, { name }]) => name).join(', ')}, which holds no data. Nothing was changed. To bring the ` +
+        'data there, run cairnstore migrate. To begin with an empty store, run cairnstore init --accept-layout.',
     )
   }
 

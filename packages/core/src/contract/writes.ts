@@ -29,8 +29,8 @@ export function withoutConditions<Options extends CallOptions>(options: Options)
 /** For a batch with `expectHidden` that does not come to the wrapper which owns those records. */
 export function passesIndexBy(): UnsupportedError {
   return new UnsupportedError(
-    'The transaction read an index that its commit does not pass, so nothing was written. The index lies in another ' +
-      'mount than the keys, or was dropped.',
+    'The transaction read an index that cannot be checked as it commits, so nothing was written. The index lies ' +
+      'in another mount than the keys that it writes, or was dropped.',
   )
 }
 

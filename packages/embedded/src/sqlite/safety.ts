@@ -5,10 +5,10 @@ import { inChild } from './in-child.js'
 import type { Mended } from './mend.js'
 
 const ADVICE = {
-  held: 'An open snapshot or backup keeps it from being repaired. Close that, in every process, and try again.',
+  held: 'An open snapshot or backup keeps the log from being repaired. Close them all, in every process, and try again.',
   lost:
-    'The system has dropped a part of it. Close the store in every process, and open it again: it will lack the ' +
-    'writes since the last sync that succeeded.',
+    'The system has dropped a part of the log. Close the store in every process, and open it again: it will lack ' +
+    'the writes since the last sync that succeeded.',
 }
 
 /** Whether one session may acknowledge writes, which it may not between a failed sync and the repair of the log. */

@@ -181,7 +181,7 @@ export class SqliteSession implements Session {
     }
     const advice = hasRoom
       ? 'was opened on a full disk. Close its snapshots, and its other instances in this process.'
-      : 'lies on a full disk, and even a delete needs a little room. Make some.'
+      : 'lies on a full disk, and even a delete needs a little room. Free some space on the disk.'
     throw new IOError(`Nothing was written: ${this.#file} ${advice}`, { unapplied: true, cause: noSpace() })
   }
 

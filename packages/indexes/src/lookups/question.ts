@@ -70,7 +70,7 @@ export class Question {
         return key(part)
       } catch (cause) {
         const why = messageOf(cause).replace(/^Part 1 of a key/, 'It')
-        throw new InvalidArgumentError(`${what} is no value of the index ${quote(name)}. ${why}`, { cause })
+        throw new InvalidArgumentError(`${what} cannot be a value in the index ${quote(name)}. ${why}`, { cause })
       }
     }
     const fixed = Array.from(equals, (part, at) => spell(`equals[${at}]`, part)).join('')

@@ -38,8 +38,8 @@ export function equalsOf(name: string, definition: IndexDefinition, terms: Terms
   if (hashed && (hasBounds || (spoken > 0 && spoken < fields.length))) throw onlyEquals(name, definition)
   if (spoken > fields.length) {
     throw new InvalidArgumentError(
-      `The index ${quote(name)} has only the fields ${listFields(definition)}, and this lookup speaks of ${spoken}. equals fixes the ` +
-        'first fields, and the bounds apply to the next.',
+      `The index ${quote(name)} has only the fields ${listFields(definition)}, and this lookup uses ${spoken} ` +
+        'fields. equals fixes the first fields, and the bounds apply to the next.',
     )
   }
   const parts = terms.equals.map((value, at) => {
@@ -108,12 +108,14 @@ function typeOf(value: KeyPart): Type {
 
 function onlyEquals(name: string, definition: IndexDefinition): InvalidArgumentError {
   return new InvalidArgumentError(
-    `The index ${quote(name)} is hashed, so it knows no order. It takes no bounds, and needs equals on all its fields: ${listFields(definition)}.`,
+    `The index ${quote(name)} is hashed, so its entries have no order. It takes no bounds, and needs equals on ` +
+      `all its fields: ${listFields(definition)}.`,
   )
 }
 
 function notInJson(name: string, what: string, type: Type): InvalidArgumentError {
   return new InvalidArgumentError(
-    `${what} has the type ${type}, which the JSON records of the index ${quote(name)} cannot hold. Give the value as they have it.`,
+    `${what} has the type ${type}, which the JSON records of the index ${quote(name)} cannot hold. Give the ` +
+      'value in the form that the records store, such as a string.',
   )
 }

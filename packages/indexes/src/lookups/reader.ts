@@ -106,7 +106,9 @@ export class Reader {
     if (index?.isOutdated) why = 'It has an older format, and lacks entries. Opening the store for writing adds them.'
     if (cause) why = `It could not be built. ${messageOf(cause)} Then run scrub, or open the store again.`
     else if (standing.unfit) {
-      why = `${standing.unfit.message} Put that right, then run scrub, which lists any others, or open the store again.`
+      why =
+        `${standing.unfit.message} Correct or delete that record. Then run scrub, which lists any other such ` +
+        'records, or open the store again.'
     }
     const message = `The index ${quote(definition.name)} is not complete, so it gives no answers. ${why}`
     throw new UnsupportedError(message, cause ? { cause } : {})

@@ -99,8 +99,9 @@ export class Backfill<B extends Block> {
       const ours = isStored ? await log.mark(number) : head
       if (!ours || ours.id === given) return isStored
       throw new InvalidArgumentError(
-        `Block ${number} (${quote(hash)}) is on a branch without our block ${height}. If ours is not final, call ` +
-          'fallBack(), and backfill from the number that it gives. Otherwise check the source.',
+        `Block ${number} (${quote(hash)}) is on a branch that lacks the stored block ${height}. If the stored ` +
+          'block is not final, call fallBack(), and backfill from the number that it gives. Otherwise check the ' +
+          'source.',
       )
     })
   }

@@ -124,8 +124,8 @@ async function stepFor({ number, hash, parentHash }: Block, { head, finalized }:
   const replacing = (height: number, step: Step): Step => {
     if (height > finalized) return step
     throw new FinalityError(
-      `Block ${number} (${quote(hash)}) is on a branch without our block ${height}, and all up to ${finalized} is ` +
-        'final. Nothing was changed. Check the source, or index again with more confirmations.',
+      `Block ${number} (${quote(hash)}) is on a branch that lacks the stored block ${height}, and all blocks up ` +
+        `to ${finalized} are final. Nothing was changed. Check the source, or index again with more confirmations.`,
     )
   }
   const fork = { rollbackTo: number - 1 }

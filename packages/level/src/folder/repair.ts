@@ -34,7 +34,7 @@ export function wasSalvaged(damage: Damage, known: readonly number[]): boolean {
 
 function outcomeOfMending(damage: Damage, known: readonly number[]): string {
   if (damage.kind === 'tail')
-    return 'A crash, a power failure or a full disk leaves that. The writes before it were kept.'
+    return 'A crash, a power failure or a full disk can cause this. The earlier writes were kept.'
   if (!wasSalvaged(damage, known)) return 'Repaired without loss.'
   return `A salvage that was cut off is now finished. Its report.txt, in ${OWN.aside}, says what was lost.`
 }

@@ -46,7 +46,7 @@ export class BlockCursor {
     const shared = reader.varint()
     const own = reader.varint()
     const valueLength = reader.varint()
-    if (shared > this.#keyLength) throw new FormatError('A key shares more than there is.')
+    if (shared > this.#keyLength) throw new FormatError('A key claims to share more bytes than the key before it has.')
     const start = reader.skip(own)
     this.#keyLength = shared + own
     if (this.#keyLength > this.#key.length) this.#key = Buffer.concat([this.#key], 2 * this.#keyLength)

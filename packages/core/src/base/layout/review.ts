@@ -172,7 +172,9 @@ class Review {
     if (!locked) return undefined
     const [needs, has] = [find(this.#recorded, locked), locked].map((entry) => entry?.secrets?.join(', '))
     return {
-      why: `Its secrets have the ids ${needs}, and keys has only ${has}. This is not damage: give one of its own.`,
+      why:
+        `Its secrets have the ids ${needs}, and keys has only ${has}. This is not damage: add one of the store's ` +
+        'secrets to keys.',
     }
   }
 

@@ -28,7 +28,7 @@ import { MarkerSearch } from '../unfinished-restores.js'
 import { JobRun, withoutSlice } from './job-run.js'
 import { ReportBuilder } from './report.js'
 
-const RAN_WHOLE = 'It cannot run this job in slices, so it ran it in one go and at full speed.'
+const RAN_WHOLE = 'It cannot run this job in slices, so the job ran in one go and at full speed.'
 
 /** Looks, quickly, for what a crash leaves, in every store of the stack that can. Rejects if damage is left. */
 export function check(store: Datastore, options?: MaintenanceOptions): Promise<Report> {

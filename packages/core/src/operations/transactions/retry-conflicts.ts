@@ -33,6 +33,6 @@ export async function retryConflicts<T>(
     }
     if (conflicts > 0) await sleep(Math.random() * Math.min(conflicts, MAX_PAUSE_MS), options.signal)
   }
-  const message = `Other writers got in first ${MAX_TRIES} times in a row. Nothing was written. Try again.`
+  const message = `The write conflicted with other writers ${MAX_TRIES} times in a row. Nothing was written. Try again.`
   throw new IOError(message, { transient: true, unapplied: true })
 }

@@ -21,6 +21,7 @@ import {
   preflight,
   putOf,
   quote,
+  refuseMissing,
   sameValue,
 } from '#kit'
 import { type Contents, readContents } from './contents.js'
@@ -116,6 +117,8 @@ class Difference {
     const counts = { added: 0, changed: 0, deleted: 0, unchanged: 0 }
     for await (const puts of this.#puts(counts)) preflight(this.#store, puts, { allowsRecords: true })
     for await (const deletes of this.#deletes()) counts.deleted += deletes.length
+    // A guest's preflight does not reach its holder's back ends.
+    await refuseMissing(this.#store, () => true, { signal })
     const { added, changed, deleted, unchanged } = counts
     const summary = { entries: added + changed, deleted, unchanged, bytes: this.#bytes }
     if (dryRun) return summary

@@ -4,6 +4,7 @@ import { ChecksumDatastore, ExpiringDatastore, WrappingDatastore, expiresAt, jso
 import { backup, restore } from 'cairnstore/backup'
 import { BlobDatastore } from 'cairnstore/blobs'
 import { IndexingDatastore, lookup } from 'cairnstore/indexes'
+import { JournalDatastore } from 'cairnstore/journal'
 import { LevelDatastore, MemoryDatastore } from 'cairnstore/level'
 import { SharedDatastore } from 'cairnstore/shared'
 import { expect, test } from 'vitest'
@@ -130,4 +131,19 @@ test('a stack that lacks the recorded indexes is refused, also through a holder'
     await expect(restore(file, guest ?? bare, { prefix: '/a' })).rejects.toMatchObject({ code: 'ERR_LAYOUT' })
     expect(await bare.has('/a/1')).toBe(false)
   }
+})
+
+test('a guest whose holder lacks the recorded journal is refused, though its indexes refuse the batch first', async () => {
+  const folder = tempFolder()
+  const byTag = { prefix: '/', codec: 'json', fields: ['tag'], unique: true }
+  const indexed = () => new IndexingDatastore(new LevelDatastore(`${folder}/data`), { byTag })
+  await (await holding({ '/b': '{"tag":1}' }, new JournalDatastore(indexed()))).close()
+  const file = await saved(await holding({ '/a/1': '{"tag":1}' }))
+  await using holder = new SharedDatastore(folder, indexed)
+  await holder.open()
+  await using guest = new SharedDatastore(folder, indexed)
+  for (const dryRun of [false, true]) {
+    await expect(restore(file, guest, { prefix: '/a', dryRun })).rejects.toMatchObject({ code: 'ERR_LAYOUT' })
+  }
+  expect(await holder.has('/a/1')).toBe(false)
 })

@@ -2,5 +2,4 @@
 
 export { MAX_STACK_DEPTH } from './runtime/stack/member.js'
 export { nextTurn } from '#platform'
-export { refuseMissing } from './base/layout/missing.js'
 export { describeWrappers, find as findEntry } from './contract/layout.js'

@@ -31,6 +31,7 @@ export {
   renewLayout,
   repositoryMarksOf,
 } from './operations/layout.js'
+export { refuseMissing } from './base/layout/missing.js'
 
 // Snapshots, deadlines, restores and transactions
 export { capturedBy, markHonoured } from './contract/snapshot-state.js'

@@ -149,7 +149,8 @@ export class JobRun {
         return stops
       },
       handOn(cursor) {
-        const maxMs = Number.isFinite(pace.msLeft) ? Math.max(pace.msLeft, 1) : undefined
+        // maxMs must be above 0. If time is up, the smallest such number allows one step and no more.
+        const maxMs = Number.isFinite(pace.msLeft) ? Math.max(pace.msLeft, Number.MIN_VALUE) : undefined
         return { prefix, cursor, ...(isPaced && { maxBytesPerSecond: pace.bytesPerSecond, maxMs, pace }) }
       },
     }

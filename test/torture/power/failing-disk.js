@@ -10,6 +10,7 @@ const IMAGE_BYTES = 256 << 20
 const SLACK_BYTES = 4 << 20
 
 const holderOf = (folder) => `${folder}.tmpfs`
+const deviceOf = (folder) => run('findmnt', '--noheadings', '--output', 'SOURCE', folder).trim()
 const resize = (holder, bytes) => run('mount', '-o', `remount,size=${bytes}`, holder)
 
 export class FailingDisk extends Disk {
@@ -40,6 +41,9 @@ export class FailingDisk extends Disk {
 /** For the `FailingDisk` that is mounted at `folder`, from any process. */
 export function startFailing(folder) {
   const holder = holderOf(folder)
+  // ext4 also takes free blocks for a file's extents, and turns read-only if one of those cannot be written back.
+  // Syncing the device writes them now, and no file's data.
+  run('sync', deviceOf(folder))
   const { blocks, bfree, bsize } = statfsSync(holder)
   resize(holder, (blocks - bfree) * bsize + SLACK_BYTES)
   try {
@@ -56,6 +60,5 @@ export function stopFailing(folder) {
 
 /** How many writes of a file's data the disk has failed since it was mounted, by the count of ext4's warnings. */
 export function countFailures(folder) {
-  const device = run('findmnt', '--noheadings', '--output', 'SOURCE', folder).trim()
-  return Number(readFileSync(`/sys/fs/ext4/${basename(device)}/warning_count`, 'utf8'))
+  return Number(readFileSync(`/sys/fs/ext4/${basename(deviceOf(folder))}/warning_count`, 'utf8'))
 }

@@ -19,6 +19,8 @@ alias.push({ find: './require-addon.cjs', replacement })
 // milliseconds), needs what `npm ci` does not install (a server, or SQLite on Node 20), or mocks a module.
 const INTEGRATION = ['test/integration/**/*.test.ts', '{packages/*/test,test}/**/*.integration.test.ts']
 
+const globalSetup = 'test/support/own-temporary-folder.ts'
+
 export default defineConfig({
   resolve: { alias },
   test: {
@@ -35,12 +37,13 @@ export default defineConfig({
           exclude: INTEGRATION,
           // A new process and new imports for each file would take as long as the tests do.
           isolate: false,
+          globalSetup,
           setupFiles: ['test/support/shared-process.ts'],
         },
       },
       {
         extends: true,
-        test: { name: 'integration', include: INTEGRATION, exclude: ['**/node_modules/**'] },
+        test: { name: 'integration', include: INTEGRATION, exclude: ['**/node_modules/**'], globalSetup },
       },
     ],
   },

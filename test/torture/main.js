@@ -105,7 +105,8 @@ async function runTask(task) {
   const kind = ['blob-cuts', 'failed-syncs'].includes(task.part) ? 'power-cuts' : task.part
   const [program, ...rest] = [...(namespaces[kind] ?? []), ...node]
   // No task makes a connection, and reading certificates would slow the start of a thousand processes.
-  const env = { ...process.env, NODE_EXTRA_CA_CERTS: undefined }
+  // A process that is killed cannot remove its temporary files, so they go where the task's own do.
+  const env = { ...process.env, NODE_EXTRA_CA_CERTS: undefined, TMPDIR: location }
   const timeout = task.part === 'soak' ? SOAK_TIMEOUT_MS : TASK_TIMEOUT_MS
   const limits = { env, timeout, killSignal: 'SIGKILL', maxBuffer: 64 << 20 }
   const ended = await promisify(execFile)(program, rest, limits).catch((error) => error)

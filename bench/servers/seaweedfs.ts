@@ -1,14 +1,15 @@
-import { writeFile } from 'node:fs/promises'
+import { rm, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { LOOPBACK, freePorts } from './program.js'
 import { CREDENTIALS, type S3Server, startS3Server } from './s3.js'
 
-const PORT_FLAGS = ['s3', 'master', 'volume', 'filer'].flatMap((part) => [`-${part}.port`, `-${part}.port.grpc`])
+const PARTS = ['s3', 'master', 'volume', 'filer']
+const PORT_FLAGS = PARTS.flatMap((part) => [`-${part}.port`, `-${part}.port.grpc`])
 
 /** Needs `weed` on PATH. */
 export async function startSeaweedfs(): Promise<S3Server> {
   const ports = await freePorts(PORT_FLAGS.length)
-  return startS3Server('weed', ports[0], async (dataFolder) => {
+  const server = await startS3Server('weed', ports[0], async (dataFolder) => {
     const credentials = [{ accessKey: CREDENTIALS.accessKeyId, secretKey: CREDENTIALS.secretAccessKey }]
     const identities = [{ name: 'cairn', credentials, actions: ['Admin', 'Read', 'Write', 'List', 'Tagging'] }]
     await writeFile(join(dataFolder, 's3.json'), JSON.stringify({ identities }))
@@ -27,4 +28,11 @@ export async function startSeaweedfs(): Promise<S3Server> {
     ]
     return { args }
   })
+  // No flag moves these sockets, and it leaves them behind.
+  const sockets = PARTS.map((part, index) => `/tmp/seaweedfs-${part}-grpc-${ports[2 * index + 1]}.sock`)
+  const stop = async (): Promise<void> => {
+    await server.stop()
+    for (const socket of sockets) await rm(socket, { force: true })
+  }
+  return { ...server, stop }
 }

@@ -1,10 +1,10 @@
 import { join } from 'node:path'
-import { LOOPBACK, freePorts } from './program.js'
+import { LOOPBACK, reservePorts } from './ports.js'
 import { CREDENTIALS, type S3Server, startS3Server } from './s3.js'
 
 /** Needs `minio` on PATH. */
 export async function startMinio(): Promise<S3Server> {
-  const [port] = await freePorts(1)
+  const [port] = await reservePorts(1)
   return startS3Server('minio', port, async (dataFolder) => ({
     args: ['server', '--quiet', `--address=${LOOPBACK}:${port}`, join(dataFolder, 'drive')],
     env: {

@@ -1,8 +1,9 @@
 import { chmod, mkdtemp, rm, writeFile } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
+import { LOOPBACK, reservePorts } from './ports.js'
 import { type PostgresServer, sqlOn } from './postgres.js'
-import { LOOPBACK, Program, freePorts, startOrStop, unprivilegedUser } from './program.js'
+import { Program, startOrStop, unprivilegedUser } from './program.js'
 
 /** Starts PgBouncer on loopback, in front of every database of the server. Needs `pgbouncer` on PATH. */
 export async function startPgbouncer(
@@ -11,7 +12,7 @@ export async function startPgbouncer(
 ): Promise<Pick<PostgresServer, 'connectionString' | 'stop'>> {
   const folder = await mkdtemp(join(tmpdir(), 'cairnstore-pgbouncer-'))
   const url = new URL(postgres.connectionString)
-  const [port] = await freePorts(1)
+  const [port] = await reservePorts(1)
   const settings = [
     '[databases]',
     `* = host=${LOOPBACK} port=${url.port}`,

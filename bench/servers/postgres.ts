@@ -2,7 +2,8 @@ import { chown, mkdtemp, rm, writeFile } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import pg from 'pg'
-import { LOOPBACK, Program, freePorts, startOrStop, unprivilegedUser } from './program.js'
+import { LOOPBACK, reservePorts } from './ports.js'
+import { Program, startOrStop, unprivilegedUser } from './program.js'
 
 /** A PostgreSQL server of our own, on loopback. */
 export interface PostgresServer {
@@ -23,7 +24,7 @@ const PASSWORD = 'loopback-only-password'
 export async function startPostgres(): Promise<PostgresServer> {
   const folder = await mkdtemp(join(tmpdir(), 'cairnstore-postgres-'))
   const dataFolder = join(folder, 'data')
-  const [port] = await freePorts(1)
+  const [port] = await reservePorts(1)
   const connectionString = `postgres://cairn:${PASSWORD}@${LOOPBACK}:${port}/postgres`
   const user = unprivilegedUser()
   const spawning = { ...user, cwd: folder }

@@ -1,22 +1,9 @@
 import { type ChildProcess, type SpawnOptions, execFileSync, spawn } from 'node:child_process'
-import { once } from 'node:events'
-import { type AddressInfo, createServer } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
-
-export const LOOPBACK = '127.0.0.1'
 
 const START_TIMEOUT_MS = 100_000
 const STOP_TIMEOUT_MS = 15_000
 const LOG_TAIL = 4000
-
-/** Loopback ports that were free a moment ago. */
-export async function freePorts(count: number): Promise<number[]> {
-  const servers = Array.from({ length: count }, () => createServer().listen(0, LOOPBACK))
-  await Promise.all(servers.map((server) => once(server, 'listening')))
-  const ports = servers.map((server) => (server.address() as AddressInfo).port)
-  await Promise.all(servers.map((server) => once(server.close(), 'close')))
-  return ports
-}
 
 /** PostgreSQL and PgBouncer will not run as root. */
 export function unprivilegedUser(): { uid: number; gid: number } | undefined {

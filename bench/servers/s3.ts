@@ -2,7 +2,8 @@ import { mkdtemp, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { CreateBucketCommand, GetObjectCommand, PutObjectCommand, S3Client } from '@aws-sdk/client-s3'
-import { LOOPBACK, Program, startOrStop } from './program.js'
+import { LOOPBACK } from './ports.js'
+import { Program, startOrStop } from './program.js'
 
 /** An S3 server of our own, on loopback, with one bucket. */
 export interface S3Server {
@@ -19,14 +20,14 @@ export interface S3Server {
 export const CREDENTIALS = { accessKeyId: 'LOOPBACKONLYKEYID', secretAccessKey: 'loopback-only-secret' }
 const BUCKET = 'cairn'
 
-/** @param prepare - Given the server's new folder, says how to run it. */
+/** @param prepare - Given the server's new folder, says how to run it, and which files it leaves elsewhere. */
 export async function startS3Server(
   program: string,
   port: number | undefined,
-  prepare: (dataFolder: string) => Promise<{ args: string[]; env?: NodeJS.ProcessEnv }>,
+  prepare: (dataFolder: string) => Promise<{ args: string[]; env?: NodeJS.ProcessEnv; leaves?: string[] }>,
 ): Promise<S3Server> {
   const dataFolder = await mkdtemp(join(tmpdir(), 'cairnstore-s3-'))
-  const { args, env: settings } = await prepare(dataFolder)
+  const { args, env: settings, leaves = [] } = await prepare(dataFolder)
   const endpoint = `http://${LOOPBACK}:${port}`
   const clientConfig = { endpoint, region: 'us-east-1', forcePathStyle: true as const, credentials: CREDENTIALS }
   let server: Program | undefined
@@ -50,7 +51,7 @@ export async function startS3Server(
   }
   const stop = async (): Promise<void> => {
     await server?.stop('SIGKILL')
-    await rm(dataFolder, { recursive: true, force: true })
+    for (const path of [dataFolder, ...leaves]) await rm(path, { recursive: true, force: true })
   }
 
   await startOrStop(start, stop)

@@ -1,6 +1,6 @@
-import { rm, writeFile } from 'node:fs/promises'
+import { writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
-import { LOOPBACK, freePorts } from './program.js'
+import { LOOPBACK, reservePorts } from './ports.js'
 import { CREDENTIALS, type S3Server, startS3Server } from './s3.js'
 
 const PARTS = ['s3', 'master', 'volume', 'filer']
@@ -8,8 +8,8 @@ const PORT_FLAGS = PARTS.flatMap((part) => [`-${part}.port`, `-${part}.port.grpc
 
 /** Needs `weed` on PATH. */
 export async function startSeaweedfs(): Promise<S3Server> {
-  const ports = await freePorts(PORT_FLAGS.length)
-  const server = await startS3Server('weed', ports[0], async (dataFolder) => {
+  const ports = await reservePorts(PORT_FLAGS.length)
+  return startS3Server('weed', ports[0], async (dataFolder) => {
     const credentials = [{ accessKey: CREDENTIALS.accessKeyId, secretKey: CREDENTIALS.secretAccessKey }]
     const identities = [{ name: 'cairn', credentials, actions: ['Admin', 'Read', 'Write', 'List', 'Tagging'] }]
     await writeFile(join(dataFolder, 's3.json'), JSON.stringify({ identities }))
@@ -26,13 +26,8 @@ export async function startSeaweedfs(): Promise<S3Server> {
       ...['-s3', '-s3.config=s3.json', '-s3.port.iceberg=0', `-s3.localSocket=${join(dataFolder, 's3.sock')}`],
       ...PORT_FLAGS.map((flag, index) => `${flag}=${ports[index]}`),
     ]
-    return { args }
+    // No flag moves these sockets.
+    const leaves = PARTS.map((part, index) => `/tmp/seaweedfs-${part}-grpc-${ports[2 * index + 1]}.sock`)
+    return { args, leaves }
   })
-  // No flag moves these sockets, and it leaves them behind.
-  const sockets = PARTS.map((part, index) => `/tmp/seaweedfs-${part}-grpc-${ports[2 * index + 1]}.sock`)
-  const stop = async (): Promise<void> => {
-    await server.stop()
-    for (const socket of sockets) await rm(socket, { force: true })
-  }
-  return { ...server, stop }
 }

@@ -1,27 +1,19 @@
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { cpSync, readFileSync, readdirSync, renameSync, rmSync } from 'node:fs'
-import { createServer } from 'node:net'
 import { join } from 'node:path'
 import { initStore } from 'cairnstore/config'
 import { expect, onTestFinished, test } from 'vitest'
+import { LOOPBACK, reservePorts } from '../../bench/servers/ports.js'
 import { blocksOf, root } from '../support/docs.js'
 import { tempFolder } from '../support/folders.js'
 import { envOf, node24, runWith, tarball } from '../support/installing.js'
 
 const env = { ...envOf(node24), NEXT_TELEMETRY_DISABLED: '1', DO_NOT_TRACK: '1' }
 
-async function freePort() {
-  const server = createServer().listen(0, '127.0.0.1')
-  await once(server, 'listening')
-  const { port } = server.address()
-  await new Promise((resolve) => server.close(resolve))
-  return port
-}
-
 /** Starts the server on a store, and gives a function that posts to it. */
 async function serve(main, store) {
-  const [host, port] = ['127.0.0.1', await freePort()]
+  const [host, port] = [LOOPBACK, ...(await reservePorts(1))]
   const child = spawn(node24, [main], { env: { ...env, STORE: store, HOST: host, HOSTNAME: host, PORT: port } })
   const exited = once(child, 'close')
   const stop = () => (child.kill('SIGKILL'), exited)

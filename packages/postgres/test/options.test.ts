@@ -1,7 +1,7 @@
 import { inspect } from 'node:util'
 import { PostgresDatastore } from 'cairnstore/postgres'
 import { expect, test } from 'vitest'
-import { freePorts } from '../../../bench/servers/program.js'
+import { reservePorts } from '../../../bench/servers/ports.js'
 
 const connectionString = 'postgres://app:s3cret@127.0.0.1:1/app'
 
@@ -54,7 +54,7 @@ test.each([
 })
 
 test('a server that is down gives a transient error without the password', async () => {
-  const [port] = await freePorts(1)
+  const [port] = await reservePorts(1)
   const store = new PostgresDatastore({ connectionString: connectionString.replace(':1/', `:${port}/`), table: 't' })
   const error = await store.put('/a', new Uint8Array()).catch((thrown) => thrown)
   expect(error).toMatchObject({ code: 'ERR_IO', transient: true, unapplied: true })

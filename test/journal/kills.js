@@ -13,6 +13,7 @@ import { check } from 'cairnstore'
 import { JournalDatastore } from 'cairnstore/journal'
 import { LevelDatastore } from 'cairnstore/level'
 import { replicate } from 'cairnstore/replica'
+import { reservePorts } from '../../bench/dist/servers/ports.js'
 import { SeededRandom } from '../../packages/testing/dist/seeded-random.js'
 import { assertSame, assertWhole, dataOf } from './killed-chain.js'
 
@@ -92,11 +93,11 @@ async function killReplica(replica) {
 }
 
 try {
-  let url, source, replica, token
+  const [port] = await reservePorts(1)
+  let source, replica, token
   while (counts.kills < kills) {
-    const port = url ? new URL(url).port : 0
     source ??= await start('killed-source.js', folders.source, port, random.below(2 ** 31))
-    url = source.events[0].url
+    const { url } = source.events[0]
     const restart = !replica && random.oneIn(4)
     replica ??= await start('killed-replica.js', folders.replica, url, restart ? 'restart' : 'resume')
     await (restart ? replica.until((events) => events.some(({ listing }) => listing)) : sleep(random.below(400)))

@@ -40,13 +40,10 @@ export class KeyvStore extends EventEmitter implements KeyvStoreAdapter {
     await this.#values.put(keyOf(name), value, { ttlMs })
   }
 
-  /** In a transaction, so that of two callers only one hears that it was there. */
-  delete(name: string): Promise<boolean> {
-    return this.#values.transaction(async (tx) => {
-      const wasThere = (await tx.get(keyOf(name))) !== undefined
-      tx.delete(keyOf(name))
-      return wasThere
-    })
+  /** Both calls begin at once. Calls on a key take effect in call order, so no other comes between them. */
+  async delete(name: string): Promise<boolean> {
+    const [wasThere] = await Promise.all([this.has(name), this.#values.delete(keyOf(name))])
+    return wasThere
   }
 
   async clear(): Promise<void> {

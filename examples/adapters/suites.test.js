@@ -20,6 +20,14 @@ afterAll(() => store.close().finally(() => rmSync(folder, { recursive: true })))
 describe('Keyv', () => {
   keyvSuite(vitest, Keyv, () => new KeyvStore(store))
   keyvIteratorTests(vitest, Keyv, () => new KeyvStore(store))
+
+  test('a delete keeps its place among calls that are not awaited', async () => {
+    const adapter = new KeyvStore(store)
+    await adapter.set('name', 'old')
+    const calls = [adapter.delete('name'), adapter.delete('name'), adapter.set('name', 'new')]
+    expect(await Promise.all(calls)).toEqual([true, false, undefined])
+    expect(await adapter.get('name')).toBe('new')
+  })
 })
 
 describe('Automerge', () => {

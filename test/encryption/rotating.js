@@ -1,11 +1,11 @@
 // Runs gc on the stack in a folder beside four writers, and prints each write before and after it. It never ends by itself.
-import { writeSync } from 'node:fs'
 import { gc } from 'cairnstore'
 import { openStore } from 'cairnstore/config'
+import { say } from '../support/say.js'
 
 const [folder, count, round] = process.argv.slice(2)
 const store = await openStore(folder)
-const print = (...line) => writeSync(1, `${JSON.stringify(line)}\n`)
+const print = (...line) => say(JSON.stringify(line))
 
 async function write(writer) {
   // Every eighth key is a writer's, so that the rest is left to gc.

@@ -4,7 +4,7 @@
 
 import assert from 'node:assert/strict'
 import { once } from 'node:events'
-import { rmSync, writeSync } from 'node:fs'
+import { rmSync } from 'node:fs'
 import { ExpiringDatastore, WrappingDatastore, compareKeys, gc, json, scrub, typed } from 'cairnstore'
 import { backup, restore } from 'cairnstore/backup'
 import { openStore } from 'cairnstore/config'
@@ -13,6 +13,7 @@ import { JournalDatastore } from 'cairnstore/journal'
 import { LevelDatastore } from 'cairnstore/level'
 import { SharedDatastore } from 'cairnstore/shared'
 import { SeededRandom } from '../../packages/testing/dist/seeded-random.js'
+import { say } from '../support/say.js'
 import { definitionsOf, duplicatesIn, filter, queryOf, recordOf, totalOf } from './model.js'
 import { startWatchers, withoutDeadlines } from './watchers.js'
 
@@ -22,7 +23,6 @@ let now = Number(start)
 Date.now = () => now
 const random = new SeededRandom(Number(seed))
 const definitions = definitionsOf(new SeededRandom(Number(generation)), generation % 3 > 0)
-const say = (line) => writeSync(1, `${line}\n`)
 let action
 const begin = (name) => say((action = name))
 const die = () => process.kill(process.pid, 'SIGKILL')

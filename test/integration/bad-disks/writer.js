@@ -1,7 +1,7 @@
 // Puts one key after another, prints the number of each that was acknowledged, and closes once one is refused.
 
-import { writeSync } from 'node:fs'
 import { openStore } from 'cairnstore/config'
+import { say } from '../../support/say.js'
 import { keyOf, valueOf } from './stacks.js'
 
 const [folder, most = Infinity] = process.argv.slice(2)
@@ -9,7 +9,7 @@ const store = await openStore(folder)
 try {
   for (let index = 0; index < Number(most); index++) {
     await store.put(keyOf(index), valueOf(index))
-    writeSync(1, `${index}\n`)
+    say(index)
   }
 } catch (error) {
   console.error(error.message)

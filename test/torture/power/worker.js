@@ -11,6 +11,7 @@ import { JournalDatastore } from 'cairnstore/journal'
 import { MemoryDatastore } from 'cairnstore/level'
 import { LANES, TORN, nextWrite, perform, versionOf } from '../../../packages/testing/dist/crash/workload.js'
 import { SeededRandom } from '../../../packages/testing/dist/seeded-random.js'
+import { say } from '../../support/say.js'
 import { createStack, isMirror } from '../stacks.js'
 import { countFailures, startFailing, stopFailing } from './failing-disk.js'
 
@@ -29,7 +30,7 @@ const bottom = createStack(isJournal ? 'level' : stack, location)
 const store = isJournal ? new JournalDatastore(bottom, { keepBytes: 1 << 20 }) : bottom
 const backupFile = join(location, 'latest.backup')
 
-const say = (type, details) => process.stdout.write(`${JSON.stringify({ type, ...details })}.\n`)
+const print = (type, details) => say(`${JSON.stringify({ type, ...details })}.`)
 let isAimed = false
 
 /**
@@ -37,7 +38,7 @@ let isAimed = false
  * partial writeback just before it, and `isBusy` says that writes go on, so the cut can wait for dirty pages.
  */
 function aim(withinMs, { writesBack = true, isBusy = false } = {}) {
-  if (!isAimed) say('aim', { ms: random.below(withinMs), writesBack, isBusy })
+  if (!isAimed) print('aim', { ms: random.below(withinMs), writesBack, isBusy })
   isAimed = true
 }
 
@@ -66,7 +67,7 @@ const PHASES = {
   async 'new log'() {
     for (let left = 20 + random.below(100); left > 0; left--) await write(nextWrite(store, 0, random), false)
     await sync(0)
-    say('doing', { what: 'new log' })
+    print('doing', { what: 'new log' })
     const before = logId()
     writeAllBack()
     for (let writes = 0; logId() === before; writes++) {
@@ -85,20 +86,20 @@ const PHASES = {
   /** The system's cache still shows the pages that never reached the disk, so the next open finds nothing wrong. */
   async 'failure and reopen'() {
     await failOneSync()
-    await store.close().catch((error) => (mustBeIOError(error), say('abandon')))
+    await store.close().catch((error) => (mustBeIOError(error), print('abandon')))
     await store.open()
     await PHASES.resume()
   },
 
   async 'failure and kill'() {
     await failOneSync()
-    say('abandon')
+    print('abandon')
     process.kill(process.pid, 'SIGKILL')
   },
 
   /** The disk works again. The store may refuse some writes while it recovers, and must then take synced ones. */
   async resume() {
-    say('doing', { what: { resume: 'a failure and kill' }[phase] ?? `a ${phase}` })
+    print('doing', { what: { resume: 'a failure and kill' }[phase] ?? `a ${phase}` })
     for (let left = 1 + random.below(20), refused = 0; left > 0;) {
       try {
         await writeAndSync(nextWrite(store, random.below(LANES), random))
@@ -107,7 +108,7 @@ const PHASES = {
         mustBeIOError(error)
         if (++refused === 50)
           throw new Error('The store takes no synced write, though its disk works.', { cause: error })
-        say('note', { what: 'writes: refused once the disk worked' })
+        print('note', { what: 'writes: refused once the disk worked' })
         await sleep(refused)
       }
     }
@@ -118,7 +119,7 @@ const PHASES = {
     const { watermark = -1 } = isJournal ? await store.head() : {}
     if (watermark >= 0) await store.finalize(watermark)
     const collect = async () => {
-      say('doing', { what: 'gc' })
+      print('doing', { what: 'gc' })
       aim(random.pick([30, 200, 1000]), { isBusy: true })
       for (;;) await gc(store, { full: random.oneIn(2) })
     }
@@ -174,11 +175,11 @@ if (phase === 'open') {
   await PHASES.resume()
 } else {
   await recover()
-  say('doing', { what: 'writes' })
+  print('doing', { what: 'writes' })
   await PHASES[phase]()
 }
 if (phase !== 'close') {
-  if (!/failure|resume/.test(phase)) say('doing', { what: `the pause after ${phase}` })
+  if (!/failure|resume/.test(phase)) print('doing', { what: `the pause after ${phase}` })
   setInterval(() => {}, 1000)
 }
 
@@ -186,17 +187,17 @@ if (phase !== 'close') {
 async function recover() {
   if (isJournal) {
     const head = await bottom.get('/.cairnstore/journal/head').catch(mustBeUnfinishedRestore)
-    if (head && JSON.parse(Buffer.from(head)).rollback) say('resumesRollback')
+    if (head && JSON.parse(Buffer.from(head)).rollback) print('resumesRollback')
   }
   await store.open()
   let contents = await read().catch(mustBeUnfinishedRestore)
-  if (contents) say('read', { contents })
+  if (contents) print('read', { contents })
   if (!contents || (isMirror(stack) && (await isMarkedOnOneSide()))) {
     await assert.rejects(check(store), UNFINISHED_RESTORE)
     await restore(backupFile, store)
-    say('restoredAgain')
+    print('restoredAgain')
     contents = await read()
-    say('read', { contents })
+    print('read', { contents })
   }
   // A mirror's sides may differ until then. Other stores go without it half of the time, since it could hide a fault.
   if (isMirror(stack) || random.oneIn(2)) {
@@ -204,7 +205,7 @@ async function recover() {
     if (isMirror(stack)) await store.sync()
     contents = await read()
   }
-  say('settle', { contents })
+  print('settle', { contents })
   if (isMirror(stack)) {
     await check(store)
     assert.equal(store.status().degraded, false)
@@ -231,15 +232,15 @@ async function read() {
 }
 
 async function write(details, isSynced, work = () => perform(store, details, isSynced)) {
-  say('begin', { write: { ...details, sync: isSynced } })
+  print('begin', { write: { ...details, sync: isSynced } })
   await work()
-  say('finish', { lane: details.lane })
+  print('finish', { lane: details.lane })
 }
 
 async function sync(lane) {
-  say('beginSync', { lane })
+  print('beginSync', { lane })
   await store.sync()
-  say('finishSync', { lane })
+  print('finishSync', { lane })
 }
 
 /** In one of the two ways to make a write last. */
@@ -306,7 +307,7 @@ function writeOnAllLanes(onWarm, signal) {
 
 /** A restore or a rollback is judged as one synced, atomic write. */
 function asOneWrite(kind, versions, work) {
-  say('doing', { what: kind })
+  print('doing', { what: kind })
   return write({ lane: 0, versions, atomic: true, kind }, true, work)
 }
 
